@@ -1,0 +1,120 @@
+// Package tokens obtains Consul tokens and sees each one through its life.
+//
+// A Source says where tokens come from: a file, a fixed value, or Vault's
+// Consul secrets engine. A Keeper holds the tokens of one role, each of which
+// passes through three stages:
+//
+//	pending   obtained and recorded; the Consul servers have not confirmed it
+//	current   the one to use; written to the sink and announced by the command
+//	retiring  replaced, but kept alive until the caller releases it and the
+//	          overlap has passed; then its lease is revoked
+//
+// The package knows nothing of Consul. It is handed a Verifier, and is told by
+// SetInUse when nothing depends on a retiring token any more. Only the
+// Verifier's ErrDead makes a current token dead: an empty file, a time-out or
+// the end of a lease does not, since a Vault that is down revokes nothing.
+//
+// # Crashes
+//
+// Every change is written to the Store before it is acted on, so a new Keeper
+// carries on where the last one stopped, also while Vault is down. It verifies
+// or revokes a pending lease, runs the command if that had not yet succeeded,
+// and counts every retiring token as in use. Stopping revokes nothing.
+//
+// # Caveats
+//
+// A lease whose reply from Vault was lost, or that was minted in the instant
+// before a crash, is not recorded and lives until it expires. While the Store
+// cannot be written work goes on from memory, and a crash then forgets what
+// happened since. The command may run twice for one token. Vault and Consul
+// are asked from the Keeper's one goroutine, so a server that hangs delays its
+// other work by a time-out.
+package tokens
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/tokens/secret"
+)
+
+// ErrDead is what a Verifier returns, or wraps, when the Consul servers say
+// that a token does not exist.
+var ErrDead = errors.New("the Consul servers do not know the token")
+
+// Verifier asks the Consul servers about a token.
+type Verifier interface {
+	// Verify returns nil if the servers know the token and ErrDead if they do
+	// not. Any other error is no verdict. It is safe to repeat.
+	Verify(ctx context.Context, token secret.Token) error
+}
+
+// Options configure a Keeper. Role, Source and Verifier are required.
+type Options struct {
+	Role     string // "registration" or "cleanup"; the key in the Store
+	Source   Source
+	Verifier Verifier
+	Store    *Store // nil keeps nothing across restarts
+
+	Sink     string // the file that each new token is written to
+	OnRotate string // the shell command that runs after that
+
+	RotateEvery time.Duration // the longest a lease stays current; 0 for no limit
+	Overlap     time.Duration // how long a released token lives on
+	DryRun      bool          // write no sink and run no command
+
+	Log     hclog.Logger
+	Record  func(Event) // receives the history
+	Changed func()      // says that State has changed; must not block
+}
+
+// Event is one line of history.
+type Event struct {
+	// Action is mint, activate (a role's first token), rotate, dead, on-rotate,
+	// revoke or drop (forgotten without a revocation).
+	Action string
+	Role   string
+	Reason string
+	Token  secret.Fingerprint
+}
+
+// State is what a Keeper holds at one moment.
+type State struct {
+	Ready     bool   // there is a current token, not known to be dead
+	Source    string // for people
+	Current   secret.Token
+	Dead      bool      // Current is known to be dead
+	Expires   time.Time // unless renewed; zero if unknown
+	Rotates   time.Time // zero if unknown
+	Retiring  []Retiring
+	Rotations int       // since the Store was opened
+	Problems  []Problem // at most one for each code
+}
+
+// Retiring is a token that has been replaced.
+type Retiring struct {
+	Token    secret.Token
+	Leased   bool // it will be revoked, not just forgotten
+	Dead     bool // known to be dead, or past its expiry
+	Released bool // SetInUse(false) was the last word on it
+	Expires  time.Time
+}
+
+// Problem is something that an operator should know. The Message names the
+// cause and the next step.
+type Problem struct{ Code, Message string }
+
+// The codes of Problems. They are stable.
+const (
+	codeFile       = "token-file"
+	codeInvalid    = "token-invalid"
+	codeUnverified = "token-unverified"
+	codeDead       = "token-dead"
+	codeVault      = "vault"
+	codeCommand    = "on-rotate"
+	codeSink       = "token-sink"
+	codeState      = "state"
+)

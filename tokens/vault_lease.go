@@ -1,0 +1,111 @@
+package tokens
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	vaultapi "github.com/hashicorp/vault/api"
+
+	"regkeep/tokens/secret"
+)
+
+// mintGrace is how long a mint may outlast its context, so that stopping does
+// not abandon a lease that Vault has already made.
+const mintGrace = 500 * time.Millisecond
+
+// Creds returns a source that mints tokens at a path such as consul/creds/web.
+func (v *Vault) Creds(path string) Source { return credsSource{v, strings.Trim(path, "/")} }
+
+type credsSource struct {
+	v    *Vault
+	path string
+}
+
+func (c credsSource) name() string                              { return "vault " + c.path }
+func (c credsSource) vault() *Vault                             { return c.v }
+func (c credsSource) watch(ctx context.Context, changed func()) { c.v.subscribe(ctx, changed) }
+
+func (c credsSource) obtain(ctx context.Context) (*held, error) {
+	var h *held
+	err := c.v.withLogin(ctx, func(l login) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		defer cancel()
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(mintGrace, cancel) })()
+
+		start := time.Now()
+		reply, err := c.v.request(lingering, l.Token.Token, c.path, nil)
+		if err != nil {
+			return explain(err, "get a token from "+c.path, fmt.Sprintf("check that the role exists and that the Vault policy grants read on %q", c.path))
+		}
+		text, _ := reply.Data["token"].(string)
+		token, err := secret.Parse(text)
+		if err != nil || reply.LeaseID == "" {
+			if reply.LeaseID != "" {
+				// Another engine's credential is of no use. If this fails it expires.
+				_, _ = c.v.leaseRequest(lingering, l, "revoke", reply.LeaseID)
+			}
+			return fmt.Errorf("%s gave no leased Consul token; name a role of Vault's Consul secrets engine, such as consul/creds/web", c.path)
+		}
+		h = &held{
+			Token: plain{token}, Source: c.name(), Lease: reply.LeaseID,
+			Term:   newTerm(start, seconds(reply.LeaseDuration), reply.Renewable),
+			Parent: l.ID, ParentEnds: l.Term.Ends,
+		}
+		return nil
+	})
+	return h, err
+}
+
+// leaseRequest renews or revokes. A policy can confine either by the lease_id
+// parameter or by the path, so a refusal of one form is tried in the other.
+func (v *Vault) leaseRequest(ctx context.Context, l login, verb, lease string) (*vaultapi.Secret, error) {
+	endpoint := "sys/leases/" + verb
+	reply, err := v.request(ctx, l.Token.Token, endpoint, &vaultBody{LeaseID: lease})
+	if answered(err, http.StatusForbidden) {
+		reply, err = v.request(ctx, l.Token.Token, endpoint+"/"+lease, &vaultBody{})
+	}
+	return reply, explain(err, verb+" a lease of "+path.Dir(lease), fmt.Sprintf("check that the Vault policy grants update on %q for these leases", endpoint))
+}
+
+func leaseGone(err error) bool {
+	return answered(err, http.StatusBadRequest, "lease not found", "lease expired", "invalid lease")
+}
+
+// renew updates the lease's term. That the lease has ended, or cannot be
+// extended, is an answer and not an error.
+func (v *Vault) renew(ctx context.Context, h *held) error {
+	return v.withLogin(ctx, func(l login) error {
+		start := time.Now()
+		reply, err := v.leaseRequest(ctx, l, "renew", h.Lease)
+		switch {
+		case err == nil && reply.LeaseID == "":
+			return fmt.Errorf("cannot renew a lease of %s: the answer names no lease; check that %s is Vault", path.Dir(h.Lease), v.client.Address())
+		case err == nil:
+			h.Term.extend(start, seconds(reply.LeaseDuration), reply.Renewable)
+		case leaseGone(err):
+			h.Term.extend(start, 0, false)
+		case answered(err, http.StatusBadRequest, "not renewable", "past the max TTL"):
+			h.Term.Final = true
+		default:
+			return err
+		}
+		return nil
+	})
+}
+
+// revoke is idempotent: a lease that is already gone is no error.
+func (v *Vault) revoke(ctx context.Context, lease string) error {
+	return v.withLogin(ctx, func(l login) error {
+		if _, err := v.leaseRequest(ctx, l, "revoke", lease); !leaseGone(err) {
+			return err
+		}
+		return nil
+	})
+}

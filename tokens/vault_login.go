@@ -1,0 +1,236 @@
+package tokens
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+// loginGap is the least time between two AppRole logins.
+const loginGap = 500 * time.Millisecond
+
+// login is the Vault token that leases are made with: their parent.
+type login struct {
+	Token plain              `json:"token,omitzero"` // stored only if it came from AppRole
+	ID    secret.Fingerprint `json:"id"`
+	Vault string             `json:"vault"`            // address, namespace and mount
+	Role  secret.Fingerprint `json:"role_id,omitzero"` // of the AppRole
+	Term  term               `json:"term"`
+
+	// Inspectable says that it may look itself up, so that a refused lookup
+	// proves its death. Old Vaults give no other sign.
+	Inspectable bool `json:"inspectable,omitzero"`
+}
+
+func (v *Vault) appRole() bool { return v.how.RoleIDFile != "" }
+
+func (v *Vault) identity() string {
+	return fmt.Sprintf("%s %s %s", v.client.Address(), v.client.Namespace(), v.how.AppRoleMount)
+}
+
+// resume takes up the stored login, if this configuration could have made it.
+func (v *Vault) resume() {
+	l, ok := v.store.login()
+	if !ok || l.Vault != v.identity() {
+		return
+	}
+	if v.appRole() {
+		role, err := secret.ReadFile(v.how.RoleIDFile)
+		if !l.Token.IsZero() && (err != nil || role.Fingerprint() == l.Role) {
+			v.login = &l
+		}
+	} else if token, err := v.givenToken(); err == nil && token.Fingerprint() == l.ID {
+		l.Token = plain{token}
+		v.login = &l
+	}
+}
+
+func (v *Vault) setLogin(l *login) {
+	v.login, v.renewals = l, retry{}
+	v.troubles.clear("renew login")
+	if l != nil && !v.appRole() {
+		public := *l
+		public.Token = plain{}
+		l = &public
+	}
+	// Keepers hear of every new login; their next save reports and retries a failed write.
+	_ = v.store.saveLogin(l)
+}
+
+// maintain is one step of Run.
+func (v *Vault) maintain(ctx context.Context, a *alarm) {
+	if v.filesChanged.Swap(false) {
+		v.stale, v.logins = !v.appRole(), retry{}
+	}
+	if l := v.login; l != nil && l.Term.renewable() && a.due(l.Term.renewAt(), v.renewals.at) {
+		v.renewLogin(ctx)
+	}
+	l := v.login
+	if l == nil || v.stale || v.appRole() && !l.Term.Ends.IsZero() && a.reached(l.Term.replaceAt()) {
+		v.logInIfDue(ctx, a)
+	} else {
+		v.troubles.clear("log in")
+	}
+
+	// Whoever writes a token file normally replaces the token before this point.
+	if l = v.login; l != nil && !v.appRole() && l.Term.Final && !l.Term.Ends.IsZero() && a.reached(between(l.Term.Start, l.Term.Ends, 0.9)) {
+		v.troubles.set("login ends", codeVault, fmt.Sprintf("the Vault token cannot be renewed past %s, and its Consul tokens die with it; %s",
+			l.Term.Ends.UTC().Format(time.RFC3339), v.supplyAnother()))
+	} else {
+		v.troubles.clear("login ends")
+	}
+}
+
+func (v *Vault) supplyAnother() string {
+	if v.how.TokenFile != "" {
+		return "put a new Vault token in " + v.how.TokenFile
+	}
+	return "restart with a new VAULT_TOKEN, or use a token file or AppRole"
+}
+
+// logInIfDue keeps the present login, if any, when it fails.
+func (v *Vault) logInIfDue(ctx context.Context, a *alarm) {
+	if !a.due(v.logins.at) {
+		return
+	}
+	logIn := v.adoptToken
+	if v.appRole() {
+		logIn = v.logInAppRole
+	}
+	l, err := logIn(ctx)
+	if err != nil {
+		v.loginErr = err
+		v.logins.failed(vaultPace())
+		if ctx.Err() == nil {
+			v.troubles.set("log in", codeVault, err.Error())
+		}
+		return
+	}
+	v.troubles.clear("log in")
+	v.stale, v.logins = false, retry{at: time.Now().Add(loginGap)}
+	v.loginErr = errors.New("the Vault token died right after the login; check the token's TTL and number of uses")
+	if l != v.login {
+		l.ID, l.Vault = l.Token.Fingerprint(), v.identity()
+		v.setLogin(l)
+		v.log.Info("logged in to Vault", "vault_token", string(l.ID), "ttl", l.Term.Grant.String())
+	}
+}
+
+func (v *Vault) givenToken() (secret.Token, error) {
+	if v.how.TokenFile == "" {
+		if v.how.Token.IsZero() {
+			return secret.Token{}, errors.New("no Vault login is configured; give a token file, AppRole files or VAULT_TOKEN")
+		}
+		return v.how.Token, nil
+	}
+	token, err := secret.ReadFile(v.how.TokenFile)
+	if err != nil {
+		return token, fmt.Errorf("cannot read the Vault token file: %w; put a Vault token there, readable by this user", err)
+	}
+	return token, nil
+}
+
+func (v *Vault) adoptToken(ctx context.Context) (*login, error) {
+	token, err := v.givenToken()
+	if err != nil {
+		return nil, err
+	}
+	if v.login != nil && v.login.Token.Token == token {
+		return v.login, nil
+	}
+	t, err := v.lookUp(ctx, token)
+	// A token without the default policy works, though its lifetime is unknown.
+	// It does not displace one that is known to be good.
+	opaque := answered(err, http.StatusForbidden) && !invalidToken(err) && (v.login == nil || !v.login.Inspectable)
+	if err != nil && !opaque {
+		return nil, explain(err, "use the Vault token", v.supplyAnother())
+	}
+	return &login{Token: plain{token}, Term: t, Inspectable: err == nil}, nil
+}
+
+func (v *Vault) logInAppRole(ctx context.Context) (*login, error) {
+	role, err := secret.ReadFile(v.how.RoleIDFile)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the role ID file: %w; put the AppRole's role ID there, readable by this user", err)
+	}
+	id, err := secret.ReadFile(v.how.SecretIDFile)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the secret ID file: %w; put a secret ID there, readable by this user", err)
+	}
+	start, path := time.Now(), "auth/"+v.how.AppRoleMount+"/login"
+	reply, err := v.request(ctx, secret.Token{}, path, &vaultBody{RoleID: plain{role}, SecretID: plain{id}})
+	if err != nil {
+		return nil, explain(err, "log in at "+path, "check the mount and the role ID, and put a valid secret ID in "+v.how.SecretIDFile)
+	}
+	if reply.Auth == nil || reply.Auth.ClientToken == "" {
+		return nil, fmt.Errorf("%s gave no token; check that AppRole is mounted there and asks for no second factor", path)
+	}
+	token := secret.New(reply.Auth.ClientToken)
+	_, err = v.lookUp(ctx, token)
+	return &login{
+		Token: plain{token}, Role: role.Fingerprint(), Inspectable: !answered(err, http.StatusForbidden),
+		Term: newTerm(start, seconds(reply.Auth.LeaseDuration), reply.Auth.Renewable),
+	}, nil
+}
+
+func (v *Vault) lookUp(ctx context.Context, token secret.Token) (term, error) {
+	start := time.Now()
+	reply, err := v.request(ctx, token, "auth/token/lookup-self", nil)
+	if err != nil {
+		return term{}, err
+	}
+	duration := func(key string) time.Duration {
+		number, _ := reply.Data[key].(json.Number)
+		n, _ := number.Int64()
+		return seconds(int(n))
+	}
+	renewable, _ := reply.Data["renewable"].(bool)
+	ttl := duration("ttl")
+	if reply.Data["expire_time"] != nil {
+		ttl = max(ttl, time.Millisecond) // in its last second the TTL reads 0, as for a token without end
+	}
+	t := newTerm(start, ttl, renewable)
+	t.Grant = duration("creation_ttl")
+	return t, nil
+}
+
+func (v *Vault) renewLogin(ctx context.Context) {
+	l, start := *v.login, time.Now()
+	reply, err := v.request(ctx, l.Token.Token, "auth/token/renew-self", &vaultBody{})
+	switch {
+	case err == nil && reply.Auth != nil:
+		l.Term.extend(start, seconds(reply.Auth.LeaseDuration), reply.Auth.Renewable)
+		v.setLogin(&l)
+	case answered(err, http.StatusForbidden) && v.dropIfDead(ctx, err):
+	case err == nil || answered(err, http.StatusBadRequest):
+		l.Term.Final = true
+		v.setLogin(&l)
+	case ctx.Err() == nil:
+		v.renewals.failed(vaultPace())
+		v.troubles.set("renew login", codeVault,
+			explain(err, "renew the Vault token", `give it the default policy, or update on "auth/token/renew-self"`).Error())
+	}
+}
+
+func invalidToken(err error) bool { return answered(err, http.StatusForbidden, "invalid token") }
+
+// dropIfDead tells a dead login from a weak policy: Vault answers 403 to both.
+func (v *Vault) dropIfDead(ctx context.Context, refusal error) bool {
+	dead := invalidToken(refusal)
+	if !dead && v.login.Inspectable {
+		_, err := v.lookUp(ctx, v.login.Token.Token)
+		dead = answered(err, http.StatusForbidden)
+	} else if !dead {
+		dead = v.login.Term.over(time.Now())
+	}
+	if dead {
+		v.log.Warn("the Vault token is dead, and its leases with it", "vault_token", string(v.login.ID))
+		v.setLogin(nil)
+	}
+	return dead
+}
