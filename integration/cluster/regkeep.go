@@ -1,0 +1,56 @@
+package cluster
+
+import "fmt"
+
+// Command is a run of the regkeep binary. When the test ends, all that it
+// printed is searched for secrets and for reports from the race detector.
+type Command struct {
+	*Process
+	stdout, stderr string
+}
+
+// Result is the outcome of a command.
+type Result struct {
+	Code           int
+	Stdout, Stderr string
+}
+
+func (r Result) String() string {
+	return fmt.Sprintf("exit code %d\nstdout: %s\nstderr: %s", r.Code, r.Stdout, r.Stderr)
+}
+
+// Regkeep runs the binary to its end.
+func (s *Sandbox) Regkeep(args ...string) Result {
+	s.t.Helper()
+	return s.StartRegkeep(nil, args...).Result()
+}
+
+// StartRegkeep starts the binary, which is built once per run, with the race
+// detector if this program has it. env holds extra NAME=value settings.
+func (s *Sandbox) StartRegkeep(env []string, args ...string) *Command {
+	s.t.Helper()
+	binary, err := regkeepBinary()
+	s.must(err)
+	name := s.unique("regkeep")
+	stdout, stderr := s.openLog(name+".stdout"), s.openLog(name+".stderr")
+	defer stdout.Close()
+	defer stderr.Close()
+	s.mu.Lock()
+	s.outputs = append(s.outputs, stdout.Name(), stderr.Name())
+	s.mu.Unlock()
+
+	cmd := s.command(binary, args...)
+	cmd.Env = append(cmd.Env, env...)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	return &Command{Process: s.spawn(cmd), stdout: stdout.Name(), stderr: stderr.Name()}
+}
+
+// Stderr returns what the command has logged so far.
+func (c *Command) Stderr() string { return c.s.ReadFile(c.stderr) }
+
+// Result waits for the command to end.
+func (c *Command) Result() Result {
+	c.s.t.Helper()
+	code := c.Wait()
+	return Result{Code: code, Stdout: c.s.ReadFile(c.stdout), Stderr: c.Stderr()}
+}
