@@ -1,0 +1,146 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"regkeep/tokens/secret"
+)
+
+// maxSocketPath is the shortest limit among the systems regkeep runs on.
+const maxSocketPath = 103
+
+// server points at the settings of Consul, Vault or Nomad.
+type server struct {
+	name, title string
+	example     string
+	scheme      string // for an address without one; empty if it must have one
+	addr        *string
+	auth        *secret.Token
+	tls         *TLS
+}
+
+func (s *Settings) consul() server {
+	scheme := "http"
+	if s.ConsulSSL {
+		scheme = "https"
+	}
+	return server{"consul", "Consul", "http://127.0.0.1:8500", scheme, &s.ConsulAddr, &s.consulAuth, &s.ConsulTLS}
+}
+
+func (s *Settings) vault() server {
+	return server{"vault", "Vault", "https://vault.example.com:8200", "", &s.VaultAddr, &s.vaultAuth, &s.VaultTLS}
+}
+
+func (s *Settings) nomad() server {
+	return server{"nomad", "Nomad", "http://127.0.0.1:4646", "http", &s.NomadAddr, &s.nomadAuth, &s.NomadTLS}
+}
+
+func (s *Settings) servers() []server { return []server{s.consul(), s.vault(), s.nomad()} }
+
+// address is where a server is.
+type address struct {
+	url    *url.URL // without credentials
+	socket string   // if set, the URL's host is a placeholder
+	auth   secret.Token
+}
+
+func (srv server) parse() (address, error) {
+	text := *srv.addr
+	bad := func(why string) (address, error) {
+		return address{}, fmt.Errorf("%q %s; give an address such as %s or unix:///path", withoutAuth(text), why, srv.example)
+	}
+	if socket, ok := strings.CutPrefix(text, "unix://"); ok {
+		if socket == "" {
+			return bad("names no socket")
+		}
+		return address{url: &url.URL{Scheme: "http", Host: "localhost"}, socket: socket, auth: *srv.auth}, nil
+	}
+	full, bare := text, !strings.Contains(text, "://")
+	if bare && srv.scheme == "" {
+		return bad("has no scheme")
+	} else if bare {
+		full = srv.scheme + "://" + text
+	}
+	u, err := url.Parse(full)
+	switch {
+	case err != nil:
+		return bad("is not an address")
+	case u.Scheme != "http" && u.Scheme != "https":
+		return bad("has an unknown scheme")
+	case u.Hostname() == "":
+		return bad("has no host")
+	case strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "["):
+		return bad("has too many colons")
+	case (bare || u.Port() != "" || strings.HasSuffix(u.Host, ":")) && !validPort(u.Port(), 1):
+		return bad("has no valid port")
+	case u.RawQuery != "" || u.Fragment != "" || strings.Contains(u.Path, "@"):
+		return bad("has more than a host and a path")
+	}
+	a := address{url: &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}, auth: *srv.auth}
+	if u.User != nil {
+		password, _ := u.User.Password()
+		a.auth = secret.New(u.User.Username() + ":" + password)
+	}
+	return a, nil
+}
+
+// withoutAuth drops what may be a credential, even from a malformed address.
+func withoutAuth(text string) string {
+	if strings.HasPrefix(text, "unix://") {
+		return text
+	}
+	if at := strings.LastIndex(text, "@"); at >= 0 {
+		scheme, _, ok := strings.Cut(text[:at], "://")
+		if text = text[at+1:]; ok {
+			text = scheme + "://" + text
+		}
+	}
+	text, _, _ = strings.Cut(text, "?")
+	return text
+}
+
+func validPort(port string, lowest uint64) bool {
+	n, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && n >= lowest
+}
+
+func loopback(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}
+
+// listenHost checks an address to listen at and returns its host.
+func listenHost(addr string) (string, error) {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil || !validPort(port, 0) || strings.ContainsAny(host, "/ @") {
+		return "", fmt.Errorf("%q is not a host and a port", withoutAuth(addr))
+	}
+	return host, nil
+}
+
+func checkGateway(addr string) error {
+	if socket, ok := strings.CutPrefix(addr, "unix://"); ok {
+		if !filepath.IsAbs(socket) {
+			return errors.New("the socket's path is not absolute; write unix:///path, with three slashes")
+		}
+		if len(socket) > maxSocketPath {
+			return fmt.Errorf("the socket's path is longer than %d bytes; choose a shorter one", maxSocketPath)
+		}
+		return nil
+	}
+	host, err := listenHost(addr)
+	if err == nil && !loopback(host) {
+		err = fmt.Errorf("%q is not a loopback address, and the gateway lends out a token", addr)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; give one such as 127.0.0.1:8501 or unix:///run/regkeep/consul.sock", err)
+	}
+	return nil
+}

@@ -1,0 +1,208 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+func (s *Settings) usesVault() bool { return s.VaultCreds != "" || s.CleanupVaultCreds != "" }
+
+// check returns the first thing that is wrong, and brings addresses into the
+// form that Settings promises.
+func (s *Settings) check(from origins) error {
+	for _, check := range []func(origins) error{s.checkServers, s.checkVault, s.checkDirs, s.checkFiles, s.checkListeners} {
+		if err := check(from); err != nil {
+			return err
+		}
+	}
+	if !slices.Contains([]string{"trace", "debug", "info", "warn", "error"}, strings.ToLower(s.LogLevel)) {
+		return from.blame("log-level", fmt.Errorf("%q is not a level; give trace, debug, info, warn or error", s.LogLevel))
+	}
+	return nil
+}
+
+func (s *Settings) checkServers(from origins) error {
+	// As in Consul's own tools, asking for TLS upgrades an http:// address, but
+	// here only one that was not given at a higher level.
+	if rest, ok := strings.CutPrefix(s.ConsulAddr, "http://"); ok && s.ConsulSSL && from["consul-ssl"].level >= from["consul-addr"].level {
+		s.ConsulAddr = "https://" + rest
+	}
+	for _, srv := range s.servers() {
+		name := srv.name + "-addr"
+		if srv.name != "consul" && *srv.addr == "" {
+			continue
+		}
+		if srv.name == "vault" && !s.usesVault() && from[name].level == fromEnv {
+			*srv.addr = "" // meant for some other tool
+			continue
+		}
+		// Variables are often set for other tools; flags and keys are meant for regkeep.
+		wantsTLS := slices.ContainsFunc([]string{"-ca-file", "-ca-path", "-cert-file", "-key-file"}, func(suffix string) bool {
+			g := from[srv.name+suffix]
+			return g.level > fromEnv && !g.blank()
+		})
+		if wantsTLS && srv.scheme == "http" && !strings.Contains(*srv.addr, "://") {
+			*srv.addr = "https://" + *srv.addr
+		}
+		a, err := srv.parse()
+		if err != nil {
+			return from.blame(name, err)
+		}
+		*srv.addr, *srv.auth = withoutAuth(*srv.addr), a.auth
+		if wantsTLS || a.url.Scheme == "https" {
+			if err := srv.checkTLS(from); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (srv server) checkTLS(from origins) error {
+	ca, cert, key := srv.name+"-ca-file", srv.name+"-cert-file", srv.name+"-key-file"
+	if err := checkPair(from, cert, srv.tls.CertFile, key, srv.tls.KeyFile); err != nil {
+		return err
+	}
+	if _, err := srv.tls.loadRoots(); err != nil {
+		if srv.tls.CAFile == "" {
+			ca = srv.name + "-ca-path"
+		}
+		return from.blame(ca, err)
+	}
+	if _, err := srv.tls.loadPair(); err != nil {
+		return fmt.Errorf("%s and %s: %w", from.where(cert), from.where(key), err)
+	}
+	return nil
+}
+
+func checkPair(from origins, a, aValue, b, bValue string) error {
+	if (aValue == "") == (bValue == "") {
+		return nil
+	}
+	if aValue == "" {
+		a, b = b, a
+	}
+	return from.blame(a, fmt.Errorf("it needs -%s too; give both or neither", b))
+}
+
+// named is a setting's name and its value.
+type named struct{ name, value string }
+
+func (s *Settings) checkVault(from origins) error {
+	if err := checkPair(from, "vault-role-id-file", s.VaultRoleIDFile, "vault-secret-id-file", s.VaultSecretIDFile); err != nil {
+		return err
+	}
+	for _, creds := range []named{{"vault-creds", s.VaultCreds}, {"cleanup-vault-creds", s.CleanupVaultCreds}} {
+		parts := strings.Split(strings.Trim(creds.value, "/"), "/")
+		switch {
+		case creds.value == "":
+		case len(parts) < 2 || parts[0] == "v1" || slices.Contains(parts, "") || slices.Contains(parts, "..") || strings.ContainsAny(creds.value, " ?#"):
+			return from.blame(creds.name, fmt.Errorf("%q is not a path in Vault; give one such as consul/creds/web", withoutAuth(creds.value)))
+		case s.VaultAddr == "":
+			return from.blame(creds.name, errors.New("no Vault address is set; give -vault-addr or VAULT_ADDR"))
+		case s.VaultTokenFile == "" && s.VaultRoleIDFile == "" && s.vaultToken.IsZero():
+			return from.blame(creds.name, errors.New("no Vault login is set; give -vault-token-file, or -vault-role-id-file with -vault-secret-id-file, or VAULT_TOKEN"))
+		}
+	}
+	return nil
+}
+
+func (s *Settings) checkStateDir(from origins) error {
+	if s.StateDir == "" {
+		return from.blame("state-dir", errors.New("it is empty; name a directory"))
+	}
+	if err := notAFile(s.StateDir); err != nil {
+		return from.blame("state-dir", err)
+	}
+	return nil
+}
+
+func (s *Settings) checkDirs(from origins) error {
+	for _, dir := range []named{{"consul-data-dir", s.ConsulDataDir}, {"services-dir", s.ServicesDir}} {
+		if err := notAFile(dir.value); err != nil {
+			return from.blame(dir.name, err)
+		}
+	}
+	if _, err := os.Stat(s.ConsulDataDir); s.ConsulDataDir != "" && err != nil {
+		next := "run regkeep as the Consul agent's user"
+		if errors.Is(err, fs.ErrNotExist) {
+			next = "give the data_dir of the Consul agent's configuration"
+		}
+		return from.blame("consul-data-dir", fmt.Errorf("%w; %s", err, next))
+	}
+	return nil
+}
+
+// notAFile accepts a directory, or a path at which one may yet appear.
+func notAFile(path string) error {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() || errors.Is(err, syscall.ENOTDIR) {
+		return fmt.Errorf("%s is not a directory; name a directory", path)
+	}
+	return nil
+}
+
+// checkFiles lets token files be missing: whoever writes them may start later.
+func (s *Settings) checkFiles(from origins) error {
+	sink := named{"token-sink", s.TokenSink}
+	files := []named{
+		sink, {"config", s.File}, {"token-file", s.TokenFile}, {"cleanup-token-file", s.CleanupTokenFile},
+		{"vault-token-file", s.VaultTokenFile}, {"vault-role-id-file", s.VaultRoleIDFile}, {"vault-secret-id-file", s.VaultSecretIDFile},
+		{"nomad-token-file", s.NomadTokenFile}, {"gateway-key-file", s.GatewayKeyFile},
+	}
+	for _, file := range files {
+		if info, err := os.Stat(file.value); err == nil && !info.Mode().IsRegular() {
+			return from.blame(file.name, fmt.Errorf("%s is not a regular file; name the file itself", file.value))
+		}
+		if file != sink && sameFile(sink.value, file.value) {
+			return from.blame(sink.name, fmt.Errorf("it would overwrite the file of %s; give the sink a file of its own", from.where(file.name)))
+		}
+	}
+	return nil
+}
+
+// sameFile sees through links, also for files that do not exist yet.
+func sameFile(a, b string) bool {
+	if a == "" || b == "" {
+		return false
+	}
+	resolve := func(path string) string {
+		if abs, err := filepath.Abs(path); err == nil {
+			path = abs
+		}
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			return target
+		}
+		if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+			return filepath.Join(dir, filepath.Base(path))
+		}
+		return path
+	}
+	return resolve(a) == resolve(b)
+}
+
+func (s *Settings) checkListeners(from origins) error {
+	if s.HTTP != "" {
+		if _, err := listenHost(s.HTTP); err != nil {
+			return from.blame("http", fmt.Errorf("%w; give one such as 127.0.0.1:9180", err))
+		}
+	}
+	if s.Gateway == "" {
+		return nil
+	}
+	if err := checkGateway(s.Gateway); err != nil {
+		return from.blame("gateway", err)
+	}
+	if s.GatewayKeyFile == "" {
+		return from.blame("gateway", errors.New("it needs -gateway-key-file too; put a long random key in a file and name it"))
+	}
+	if a, err := s.consul().parse(); err == nil && (s.Gateway == a.url.Host || s.Gateway == "unix://"+a.socket) {
+		return from.blame("gateway", fmt.Errorf("it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr")))
+	}
+	return nil
+}

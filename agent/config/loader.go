@@ -1,0 +1,180 @@
+package config
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"strings"
+
+	"regkeep/tokens/secret"
+)
+
+type level int
+
+const (
+	fromDefault level = iota
+	fromEnv
+	fromFile
+	fromFlag
+)
+
+// given is what one level says about one setting.
+type given struct {
+	level  level
+	where  string // for messages: the flag, the file, line and key, or the variable
+	values []string
+}
+
+func (g given) blank() bool { return strings.TrimSpace(strings.Join(g.values, "")) == "" }
+
+// origins says, by setting name, where the values in force came from.
+type origins map[string]given
+
+func (o origins) where(name string) string {
+	if g, ok := o[name]; ok {
+		return g.where
+	}
+	return "-" + name
+}
+
+func (o origins) blame(name string, err error) error { return fmt.Errorf("%s: %w", o.where(name), err) }
+
+// Loader remembers a command line, so that the settings can be loaded again.
+type Loader struct {
+	command Command
+	file    string
+	flags   map[string]*flagValue
+}
+
+// flagValue collects a flag's arguments. Load parses them, so that a bad value
+// gets the same message wherever it was given.
+type flagValue struct {
+	initial string
+	isBool  bool
+	args    []string
+}
+
+func (f *flagValue) Set(arg string) error { f.args = append(f.args, arg); return nil }
+func (f *flagValue) String() string       { return f.initial }
+func (f *flagValue) IsBoolFlag() bool     { return f.isBool }
+
+// Bind registers -config and the settings that the command takes. The caller
+// adds its own flags, parses, and calls Load.
+func Bind(fs *flag.FlagSet, c Command) *Loader {
+	l := &Loader{command: c, flags: map[string]*flagValue{}}
+	fs.StringVar(&l.file, "config", "", "read settings from the HCL or JSON `FILE`; flags beat it")
+	for _, row := range table(defaults()) {
+		if !row.takenBy(c) {
+			continue
+		}
+		_, isBool := row.value.(toggle)
+		l.flags[row.name] = &flagValue{initial: row.value.String(), isBool: isBool}
+		if row.env == consulVerifyEnv {
+			row.usage += " [" + row.env + "=false]"
+		} else if row.env != "" {
+			row.usage += " [" + row.env + "]"
+		}
+		fs.Var(l.flags[row.name], row.name, row.usage)
+	}
+	return l
+}
+
+// Load merges the flags, the file and the environment, and checks the result.
+// Each call reads the file again and returns new Settings.
+func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
+	s := defaults()
+	file := origins{}
+	if s.File = strings.TrimSpace(l.file); s.File != "" {
+		var err error
+		if file, err = readFile(s.File); err != nil {
+			return nil, err
+		}
+	}
+
+	rows, from := table(s), origins{}
+	for _, row := range rows {
+		if !row.takenBy(l.command) {
+			continue
+		}
+		if args := l.flags[row.name].args; len(args) > 0 {
+			from[row.name] = given{fromFlag, "-" + row.name, args}
+		} else if g, ok := file[row.name]; ok {
+			from[row.name] = g
+		} else if row.env != "" && strings.TrimSpace(getenv(row.env)) != "" {
+			from[row.name] = given{fromEnv, row.env, []string{getenv(row.env)}}
+		}
+	}
+	if err := from.displaceRivals(); err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		if err := row.apply(from[row.name]); err != nil {
+			return nil, err
+		}
+	}
+	if from["consul-tls-skip-verify"].level == fromEnv {
+		s.ConsulTLS.SkipVerify = !s.ConsulTLS.SkipVerify
+	}
+
+	if err := s.checkStateDir(from); err != nil {
+		return nil, err
+	}
+	if l.command != Client {
+		if err := s.readSecrets(getenv); err != nil {
+			return nil, err
+		}
+		if err := s.check(from); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s setting) apply(g given) error {
+	for _, v := range g.values {
+		if err := s.value.set(v); err != nil {
+			return fmt.Errorf("%s: %q is not valid; %w", g.where, v, err)
+		}
+	}
+	return nil
+}
+
+func (o origins) displaceRivals() error {
+	for _, pair := range rivals() {
+		a, b := o[pair[0]], o[pair[1]]
+		switch {
+		case a.blank() || b.blank():
+		case a.level < b.level:
+			delete(o, pair[0])
+		case a.level > b.level || a.level == fromEnv: // as in HashiCorp's tools, a CA file beats a CA path
+			delete(o, pair[1])
+		default:
+			return fmt.Errorf("%s and %s are alternatives; keep one of them", a.where, b.where)
+		}
+	}
+	return nil
+}
+
+// readSecrets takes from the environment only what nothing else supplies.
+func (s *Settings) readSecrets(getenv func(string) string) error {
+	for _, v := range []struct {
+		name   string
+		field  *secret.Token
+		wanted bool
+	}{
+		{"CONSUL_HTTP_TOKEN", &s.consulToken, s.TokenFile == "" && s.VaultCreds == ""},
+		{"VAULT_TOKEN", &s.vaultToken, s.usesVault() && s.VaultTokenFile == "" && s.VaultRoleIDFile == "" && s.VaultSecretIDFile == ""},
+		{"NOMAD_TOKEN", &s.nomadToken, s.NomadAddr != "" && s.NomadTokenFile == ""},
+	} {
+		if !v.wanted {
+			continue
+		}
+		var err error
+		if *v.field, err = secret.Parse(getenv(v.name)); err != nil && !errors.Is(err, secret.ErrEmpty) {
+			return fmt.Errorf("%s: %w", v.name, err)
+		}
+	}
+	s.consulAuth = secret.New(strings.TrimSpace(getenv("CONSUL_HTTP_AUTH")))
+	s.nomadAuth = secret.New(strings.TrimSpace(getenv("NOMAD_HTTP_AUTH")))
+	return nil
+}

@@ -1,0 +1,97 @@
+// Package config loads regkeep's settings and builds the clients they describe.
+//
+// One table lists every setting. Each is a flag, and a key of the file given
+// by -config; some have one of the usual CONSUL_*, VAULT_* or NOMAD_* variables
+// too. A flag beats the file, and the file beats the environment. One file
+// serves all commands: each checks every key, and applies those it takes.
+//
+// Load reads local files and opens no connection, so regkeep can start before
+// its servers. Token files need not exist yet. Every error is one line that
+// names the flag, key or variable at fault and quotes no credential.
+//
+// The clients re-read certificates and token files when those change, follow
+// no redirect, and have no overall time-out: callers set one per request.
+//
+// One caveat: Vault's library reads the process's VAULT_* variables whenever a
+// client is made. Their values are overridden, but a malformed one is an error.
+package config
+
+import (
+	"io"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/tokens/secret"
+)
+
+// Command selects the settings that a subcommand takes.
+type Command string
+
+// The commands. Client stands for status, log and rotate.
+const (
+	Agent   Command = "agent"
+	Cleanup Command = "cleanup"
+	Doctor  Command = "doctor"
+	Client  Command = "client"
+)
+
+// Settings is a checked configuration; the table says what each field means.
+// It holds no printable secret, and reflect.DeepEqual compares two.
+type Settings struct {
+	File     string // the -config file, if any
+	JSON     bool
+	StateDir string
+
+	ConsulAddr, VaultAddr, NomadAddr string // without user and password
+	ConsulTLS, VaultTLS, NomadTLS    TLS
+
+	ConsulDataDir, ConsulNamespace, ConsulPartition string
+	ConsulSSL                                       bool
+	VaultNamespace, VaultAppRoleMount               string
+	NomadNodeID, NomadRegion                        string
+
+	TokenFile, VaultCreds                              string
+	CleanupTokenFile, CleanupVaultCreds                string
+	VaultTokenFile, VaultRoleIDFile, VaultSecretIDFile string
+	NomadTokenFile                                     string
+
+	TokenSink, OnRotate  string
+	RotateEvery, Overlap time.Duration
+
+	Adopt, Exclude []string
+	ServicesDir    string
+
+	Grace                   time.Duration // 0 when not given; a given 0s is 1ns
+	MaxDeletes              int
+	IncludeLost, DryRun, GC bool
+
+	Gateway, GatewayKeyFile string
+	HTTP                    string
+	LogLevel                string
+	LogJSON                 bool
+
+	// These have no flag or key, since a command line is public.
+	consulToken, vaultToken, nomadToken secret.Token
+	consulAuth, vaultAuth, nomadAuth    secret.Token // user:password
+}
+
+// TLS is how to authenticate one server, and to it.
+type TLS struct {
+	CAFile, CAPath    string // CAFile wins; with neither, the system's roots
+	CertFile, KeyFile string
+	ServerName        string
+	SkipVerify        bool
+}
+
+func defaults() *Settings {
+	return &Settings{
+		StateDir: "/var/lib/regkeep", ConsulAddr: "127.0.0.1:8500", VaultAppRoleMount: "approle",
+		Overlap: time.Minute, MaxDeletes: 100, GC: true, LogLevel: "info",
+	}
+}
+
+// Logger returns a logger with the configured level and format.
+func (s *Settings) Logger(w io.Writer) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Name: "regkeep", Output: w, Level: hclog.LevelFromString(s.LogLevel), JSONFormat: s.LogJSON})
+}

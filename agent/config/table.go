@@ -1,0 +1,107 @@
+package config
+
+import (
+	"slices"
+	"strings"
+)
+
+// setting is one row of the table, tied to a field of one Settings.
+type setting struct {
+	name     string
+	value    value
+	commands []Command
+	env      string
+	usage    string // a word in backquotes names the flag's argument
+}
+
+func (s setting) key() string { return strings.ReplaceAll(s.name, "-", "_") }
+
+func (s setting) takenBy(c Command) bool { return slices.Contains(s.commands, c) }
+
+func table(s *Settings) []setting {
+	var (
+		all     = []Command{Agent, Cleanup, Doctor, Client}
+		printer = []Command{Cleanup, Doctor, Client}
+		online  = []Command{Agent, Cleanup, Doctor}
+		daemon  = []Command{Agent, Doctor} // doctor checks the daemon's set-up
+	)
+	rows := []setting{
+		{"state-dir", text{&s.StateDir}, all, "", "the `DIR` of the daemon's state and control socket"},
+		{"json", toggle{&s.JSON}, printer, "", "print the result as JSON"},
+		{"log-level", text{&s.LogLevel}, online, "", "log at `LEVEL`: trace, debug, info, warn or error"},
+		{"log-json", toggle{&s.LogJSON}, online, "", "log as JSON lines"},
+
+		{"consul-addr", text{&s.ConsulAddr}, online, "CONSUL_HTTP_ADDR", "the local Consul agent's `ADDR`: host:port, an http or https URL, or unix:///path"},
+		{"consul-ssl", toggle{&s.ConsulSSL}, online, "CONSUL_HTTP_SSL", "use HTTPS for a Consul address of the form host:port"},
+		{"consul-data-dir", text{&s.ConsulDataDir}, online, "", "the Consul agent's data `DIR`, which is only read; without it nothing is adopted"},
+		{"consul-namespace", text{&s.ConsulNamespace}, online, "CONSUL_NAMESPACE", "keep to the Consul Enterprise namespace `NAME`"},
+		{"consul-partition", text{&s.ConsulPartition}, online, "CONSUL_PARTITION", "keep to the Consul Enterprise admin partition `NAME`"},
+
+		{"token-file", text{&s.TokenFile}, online, "CONSUL_HTTP_TOKEN_FILE", "follow the registration token in `FILE`"},
+		{"vault-creds", text{&s.VaultCreds}, online, "", "get registration tokens from Vault at `PATH`, such as consul/creds/web"},
+		{"cleanup-token-file", text{&s.CleanupTokenFile}, online, "", "follow the cleanup token in `FILE`; without a cleanup token the registration token serves"},
+		{"cleanup-vault-creds", text{&s.CleanupVaultCreds}, online, "", "get cleanup tokens from Vault at `PATH`"},
+		{"token-sink", text{&s.TokenSink}, daemon, "", "write each new registration token to `FILE`, atomically and with mode 0600"},
+		{"on-rotate", text{&s.OnRotate}, daemon, "", "run the shell `COMMAND` for each new registration token; the old one is kept until it succeeds"},
+		{"rotate-every", duration{&s.RotateEvery}, daemon, "", "replace a token from Vault at least once every `DURATION`"},
+		{"overlap", duration{&s.Overlap}, daemon, "", "let a replaced token live for `DURATION` after its entries have moved, cut to fit the lease"},
+
+		{"vault-addr", text{&s.VaultAddr}, online, "VAULT_ADDR", "Vault's `ADDR`: an http or https URL, or unix:///path"},
+		{"vault-namespace", text{&s.VaultNamespace}, online, "VAULT_NAMESPACE", "use the Vault Enterprise namespace `NAME`"},
+		{"vault-token-file", text{&s.VaultTokenFile}, online, "", "follow the Vault token in `FILE`, in place of VAULT_TOKEN"},
+		{"vault-role-id-file", text{&s.VaultRoleIDFile}, online, "", "log in to Vault with the AppRole role ID in `FILE`"},
+		{"vault-secret-id-file", text{&s.VaultSecretIDFile}, online, "", "log in to Vault with the AppRole secret ID in `FILE`"},
+		{"vault-approle-mount", text{&s.VaultAppRoleMount}, online, "", "the `PATH` under auth/ at which AppRole is mounted"},
+
+		{"nomad-addr", text{&s.NomadAddr}, online, "NOMAD_ADDR", "Nomad's `ADDR`: host:port, an http or https URL, or unix:///path; without it Nomad is not consulted"},
+		{"nomad-region", text{&s.NomadRegion}, online, "NOMAD_REGION", "ask the Nomad region `NAME`"},
+		{"nomad-node-id", text{&s.NomadNodeID}, online, "", "this node's `ID` in Nomad, for when Nomad cannot be asked for it"},
+		{"nomad-token-file", text{&s.NomadTokenFile}, online, "", "follow the Nomad token in `FILE`, in place of NOMAD_TOKEN"},
+
+		{"adopt", list{&s.Adopt}, daemon, "", "rescue entries whose ID matches `GLOB` from other people's dead or expiring tokens; repeatable"},
+		{"exclude", list{&s.Exclude}, online, "", "never move or delete entries whose ID matches `GLOB`; repeatable"},
+		{"services-dir", text{&s.ServicesDir}, daemon, "", "register the Consul service definition files in `DIR`"},
+		{"dry-run", toggle{&s.DryRun}, daemon, "", "report everything, but write nothing to Consul or the sink and run no command"},
+		{"gc", toggle{&s.GC}, daemon, "", "delete orphans; with -gc=false entries are only moved"},
+		{"grace", givenDuration{duration{&s.Grace}}, online, "", "delete only when the evidence has held for `DURATION` (default 5s; 30s in the daemon, except for catalog-only orphans)"},
+		{"max-deletes", count{&s.MaxDeletes}, online, "", "if more than `N` deletes in one pass rest on absence alone, do none of them"},
+		{"include-lost", toggle{&s.IncludeLost}, online, "", "count allocations that Nomad has lost as dead, though they may still be serving"},
+
+		{"gateway", text{&s.Gateway}, daemon, "", "serve the gateway at `ADDR`: unix:///path or a loopback host:port"},
+		{"gateway-key-file", text{&s.GatewayKeyFile}, daemon, "", "the `FILE` with the key that the gateway swaps for the current token"},
+		{"http", text{&s.HTTP}, daemon, "", "serve /metrics, /healthz and /readyz at `ADDR`, a host:port"},
+	}
+	for _, srv := range s.servers() {
+		env, title, t := strings.ToUpper(srv.name)+"_", srv.title, srv.tls
+		skipVerify := env + "SKIP_VERIFY"
+		if srv.name == "consul" {
+			skipVerify = consulVerifyEnv
+		}
+		rows = append(rows, []setting{
+			{srv.name + "-ca-file", text{&t.CAFile}, online, env + "CACERT", "verify " + title + " with the CA certificates in `FILE`"},
+			{srv.name + "-ca-path", text{&t.CAPath}, online, env + "CAPATH", "verify " + title + " with the CA certificates in `DIR`"},
+			{srv.name + "-cert-file", text{&t.CertFile}, online, env + "CLIENT_CERT", "present the client certificate in `FILE` to " + title},
+			{srv.name + "-key-file", text{&t.KeyFile}, online, env + "CLIENT_KEY", "the `FILE` with the key of the client certificate for " + title},
+			{srv.name + "-tls-server-name", text{&t.ServerName}, online, env + "TLS_SERVER_NAME", "expect `NAME` in " + title + "'s certificate"},
+			{srv.name + "-tls-skip-verify", toggle{&t.SkipVerify}, online, skipVerify, "do not verify " + title + "'s certificate (unsafe)"},
+		}...)
+	}
+	return rows
+}
+
+// consulVerifyEnv is the one variable that says the opposite of its setting.
+const consulVerifyEnv = "CONSUL_HTTP_SSL_VERIFY"
+
+// rivals lists the settings that are alternatives to each other. The one given
+// at the higher level displaces the other.
+func rivals() [][2]string {
+	return [][2]string{
+		{"token-file", "vault-creds"},
+		{"cleanup-token-file", "cleanup-vault-creds"},
+		{"vault-token-file", "vault-role-id-file"},
+		{"vault-token-file", "vault-secret-id-file"},
+		{"consul-ca-file", "consul-ca-path"},
+		{"vault-ca-file", "vault-ca-path"},
+		{"nomad-ca-file", "nomad-ca-path"},
+	}
+}

@@ -1,0 +1,123 @@
+package config
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// idleConnections is enough for a pass, and well below the 200 that a
+	// Consul agent allows one client address.
+	idleConnections = 32
+)
+
+// Endpoint is a server and the way to reach it.
+type Endpoint struct {
+	URL     *url.URL // http(s)://host[/prefix]; the host is a placeholder for a unix socket
+	Address string   // as given but without a password, for messages
+	// Transport follows no redirect and has no overall time-out. It also has
+	// the method CloseIdleConnections.
+	Transport http.RoundTripper
+}
+
+// transport reaches one server, and follows changes to its TLS files.
+type transport struct {
+	addr address
+
+	mu    sync.Mutex
+	certs certificates
+	inner *http.Transport
+}
+
+// connect opens no connection. Anonymous means without client certificate or
+// basic authentication.
+func (srv server) connect(anonymous bool) (*transport, error) {
+	addr, err := srv.parse()
+	if err != nil {
+		return nil, fmt.Errorf("-%s-addr: %w", srv.name, err)
+	}
+	t := &transport{addr: addr, certs: certificates{files: *srv.tls}}
+	if anonymous {
+		t.addr.auth, t.certs.files.CertFile, t.certs.files.KeyFile = secret.Token{}, "", ""
+	}
+	if addr.url.Scheme == "https" {
+		if _, err := t.certs.refresh(); err != nil {
+			return nil, fmt.Errorf("TLS for %s: %w", srv.title, err)
+		}
+	}
+	t.inner = t.build()
+	return t, nil
+}
+
+func (t *transport) build() *http.Transport {
+	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}
+	inner := &http.Transport{
+		DialContext: dialer.DialContext, TLSClientConfig: t.certs.config(), TLSHandshakeTimeout: 2 * dialTimeout,
+		MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
+	}
+	if socket := t.addr.socket; socket != "" {
+		inner.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", socket)
+		}
+	} else if !loopback(t.addr.url.Hostname()) {
+		inner.Proxy = http.ProxyFromEnvironment
+	}
+	return inner
+}
+
+func (t *transport) current() *http.Transport {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.addr.url.Scheme == "https" {
+		// After an error the last good files stay in use.
+		if changed, _ := t.certs.refresh(); changed {
+			t.inner.CloseIdleConnections() // busy ones close when their requests end
+			t.inner = t.build()
+		}
+	}
+	return t.inner
+}
+
+// RoundTrip refuses any other server, so that not even a client that follows
+// redirects can carry a token or the certificate elsewhere.
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Scheme != t.addr.url.Scheme || !strings.EqualFold(req.URL.Host, t.addr.url.Host) {
+		return refuse(req, fmt.Errorf("%s://%s is not the configured address", req.URL.Scheme, req.URL.Host))
+	}
+	if !t.addr.auth.IsZero() && req.Header.Get("Authorization") == "" {
+		user, password, _ := strings.Cut(t.addr.auth.Reveal(), ":")
+		req = req.Clone(req.Context())
+		req.SetBasicAuth(user, password)
+	}
+	return t.current().RoundTrip(req)
+}
+
+func (t *transport) CloseIdleConnections() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inner.CloseIdleConnections()
+}
+
+// refuse closes the body, as a RoundTripper must even when it fails.
+func refuse(req *http.Request, err error) (*http.Response, error) {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	return nil, err
+}
+
+func httpClient(transport http.RoundTripper) *http.Client {
+	return &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}

@@ -1,0 +1,86 @@
+package config
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// value parses text into one field of Settings. Its errors do not quote the text.
+type value interface {
+	set(text string) error
+	// String is empty for the zero value.
+	String() string
+}
+
+type text struct{ field *string }
+
+func (v text) set(s string) error { *v.field = strings.TrimSpace(s); return nil }
+func (v text) String() string     { return *v.field }
+
+type toggle struct{ field *bool }
+
+func (v toggle) set(s string) (err error) {
+	if *v.field, err = strconv.ParseBool(strings.TrimSpace(s)); err != nil {
+		return errors.New("give true or false")
+	}
+	return nil
+}
+
+func (v toggle) String() string {
+	if *v.field {
+		return "true"
+	}
+	return ""
+}
+
+type count struct{ field *int }
+
+func (v count) set(s string) (err error) {
+	if *v.field, err = strconv.Atoi(strings.TrimSpace(s)); err != nil || *v.field < 0 {
+		return errors.New("give a whole number that is not negative")
+	}
+	return nil
+}
+
+func (v count) String() string { return strconv.Itoa(*v.field) }
+
+type duration struct{ field *time.Duration }
+
+func (v duration) set(s string) (err error) {
+	if *v.field, err = time.ParseDuration(strings.TrimSpace(s)); err != nil || *v.field < 0 {
+		return errors.New("give a duration that is not negative, with a unit, such as 30s, 5m or 24h")
+	}
+	return nil
+}
+
+func (v duration) String() string {
+	if *v.field == 0 {
+		return ""
+	}
+	return v.field.String()
+}
+
+// givenDuration keeps zero for "not given".
+type givenDuration struct{ duration }
+
+func (v givenDuration) set(s string) error {
+	err := v.duration.set(s)
+	*v.field = max(*v.field, time.Nanosecond)
+	return err
+}
+
+// list gains an element with each set.
+type list struct{ field *[]string }
+
+func (v list) set(s string) error {
+	// An unset shell variable must not silently replace the file's list.
+	if s = strings.TrimSpace(s); s == "" {
+		return errors.New("give a pattern that is not empty, such as '_nomad-*'")
+	}
+	*v.field = append(*v.field, s)
+	return nil
+}
+
+func (v list) String() string { return strings.Join(*v.field, ",") }
