@@ -85,24 +85,28 @@ func (c *Cluster) Server() *Agent {
 	return c.Servers[i]
 }
 
-// WaitForLeader waits until there is a leader and its ACL system works.
+// WaitForLeader waits until every running server knows a leader and serves ACLs.
 func (c *Cluster) WaitForLeader() {
 	c.t.Helper()
-	server := c.Server()
-	server.process.eventually("Consul has a leader", func() error {
-		var leader string
-		if err := server.Do(http.MethodGet, "/v1/status/leader", nil, &leader); err != nil {
-			return err
+	for _, server := range c.Servers {
+		if !server.Running() {
+			continue
 		}
-		if leader == "" {
-			return errors.New("no leader")
-		}
-		if c.Root == "" {
-			return nil
-		}
-		// Consul 1.7 begins in a legacy mode, in which it refuses this call.
-		return server.Do(http.MethodGet, "/v1/acl/policies", nil, nil)
-	})
+		server.process.eventually(server.Node+" has a leader", func() error {
+			var leader string
+			if err := server.Do(http.MethodGet, "/v1/status/leader", nil, &leader); err != nil {
+				return err
+			}
+			if leader == "" {
+				return errors.New("no leader")
+			}
+			if c.Root == "" {
+				return nil
+			}
+			// Each Consul 1.7 server begins in a legacy mode, in which it refuses this call.
+			return server.Do(http.MethodGet, "/v1/acl/token/self?stale", nil, nil)
+		})
+	}
 }
 
 // Token is a Consul ACL token.

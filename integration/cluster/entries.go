@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -124,12 +125,15 @@ func (a *Agent) Stored() map[string]StoredFile {
 	a.t.Helper()
 	stored := map[string]StoredFile{}
 	for _, folder := range []string{"services", "checks"} {
-		paths, err := filepath.Glob(filepath.Join(a.DataDir, folder, "*"))
-		a.c.must(err)
-		for _, path := range paths {
-			if strings.HasSuffix(path, "tmp") || filepath.Base(path) == "state" {
+		entries, err := os.ReadDir(filepath.Join(a.DataDir, folder))
+		if !os.IsNotExist(err) {
+			a.c.must(err)
+		}
+		for _, entry := range entries {
+			if entry.IsDir() || strings.HasSuffix(entry.Name(), "tmp") {
 				continue
 			}
+			path := filepath.Join(a.DataDir, folder, entry.Name())
 			if text := a.c.ReadFile(path); text != "" { // Else it was deleted since the listing.
 				key, file := a.parseStored([]byte(text))
 				stored[key] = file

@@ -32,6 +32,16 @@ func (v Version) AtLeast(minimum string) bool {
 	return v.GreaterThanOrEqual(version.Must(version.NewVersion(minimum)))
 }
 
+// ConsulVersion returns the version that clusters will run.
+func ConsulVersion(t TB) Version {
+	t.Helper()
+	consul, err := consulTool()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return consul.version
+}
+
 type tool struct {
 	path    string
 	version Version

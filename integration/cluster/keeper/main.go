@@ -17,6 +17,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,30 +40,48 @@ func run(dir, program string, args []string) error {
 		return fmt.Errorf("become a subreaper: %w", err)
 	}
 	unix.CloseOnExec(endedFD)
-	interrupts := make(chan os.Signal, 1)
+	interrupts, deaths := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(interrupts, os.Interrupt)
+	signal.Notify(deaths, unix.SIGCHLD)
 
 	cmd := exec.Command(program, args...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	over := make(chan struct{})
 	go func() {
-		for sig := range interrupts {
-			_ = cmd.Process.Signal(sig) // It may have ended.
-		}
-	}()
-	ended := make(chan struct{})
-	go func() {
-		_ = cmd.Wait()
-		_ = unix.Close(endedFD)
-		close(ended)
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		close(over)
 	}()
 
-	_, _ = io.Copy(io.Discard, os.Stdin)
-	_ = cmd.Process.Kill()
-	<-ended
-	return errors.Join(killChildren(), unmountBelow(dir))
+	for running := true; ; {
+		select {
+		case <-interrupts:
+			if running {
+				_ = cmd.Process.Signal(os.Interrupt) // It may just have ended.
+			}
+		case <-deaths:
+			if slices.Contains(reap(), cmd.Process.Pid) && running {
+				running = false
+				_ = unix.Close(endedFD)
+			}
+		case <-over:
+			return errors.Join(killChildren(), unmountBelow(dir))
+		}
+	}
+}
+
+// reap collects the children that have ended, as init would. A restarted Nomad
+// waits for the ID of a task's executor to vanish, which a zombie's never does.
+func reap() (pids []int) {
+	for {
+		pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
+		if err != nil || pid == 0 {
+			return pids
+		}
+		pids = append(pids, pid)
+	}
 }
 
 // killChildren goes on until none is left, since each one's death hands its own
