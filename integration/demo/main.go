@@ -1,0 +1,95 @@
+// Command demo plays one token rotation twice on real Consul and Vault servers,
+// without regkeep and with it, and prints what the catalog says afterwards.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+// settle is how long the catalog is given to catch up by itself.
+const settle = 5 * time.Second
+
+func main() {
+	fmt.Println("Starting Consul and Vault on loopback. The first run installs them in .tools.")
+	ok := play(func(r *run) { rotation(r, false) }) && play(func(r *run) { rotation(r, true) })
+	cluster.RemoveBuilds()
+	if !ok {
+		os.Exit(1)
+	}
+}
+
+func rotation(r *run, withRegkeep bool) {
+	c := cluster.Start(r, cluster.Options{})
+	agent, vault := c.Agent, c.StartVault()
+	vault.AddRole("web", cluster.RegistrationPolicy(agent.Node), time.Hour, time.Hour)
+	old, oldLease := vault.Creds("web")
+	tokenFile := c.WriteFile("token", old.Secret)
+
+	if withRegkeep {
+		fmt.Printf("\nWith regkeep following the token file (Consul %s)\n", c.Version)
+		cleanupFile := c.WriteFile("cleanup-token", c.Mint(cluster.CleanupPolicy(agent.Node)).Secret)
+		agent.StartDaemon("-token-file", tokenFile, "-cleanup-token-file", cleanupFile)
+	} else {
+		fmt.Printf("\nWithout regkeep (Consul %s)\n", c.Version)
+	}
+
+	agent.RegisterPassing(old, "web-1", "web-2", "web-3")
+	fmt.Println("  1. web-1, web-2 and web-3 register with a Consul token from Vault.")
+
+	next, _ := vault.Creds("web")
+	c.WriteFile(tokenFile, next.Secret)
+	vault.RevokeLease(oldLease)
+	fmt.Println("  2. The token is rotated, and the old one is revoked at once.")
+
+	agent.SetCheck(cluster.CheckID("web-2"), "critical")
+	agent.Deregister("web-3")
+	fmt.Println("  3. web-2 fails its health check, and web-3 is deregistered.")
+
+	start := time.Now()
+	if withRegkeep {
+		cluster.Eventually(r, "the catalog is true", func() error {
+			return errors.Join(agent.CheckIs(cluster.CheckID("web-2"), "critical"), agent.ServicesAre("web-1", "web-2"))
+		})
+	} else {
+		cluster.Holds(r, settle, "health is frozen", func() error { return agent.CheckIs(cluster.CheckID("web-2"), "passing") })
+	}
+	fmt.Printf("  %.1f s later:\n", time.Since(start).Seconds())
+	compare(agent, "web-1", "web-2", "web-3")
+}
+
+// compare prints what the agent knows of each service beside what the catalog tells clients.
+func compare(agent *cluster.Agent, ids ...string) {
+	var local map[string]cluster.JSON
+	agent.Get("/v1/agent/checks", &local)
+	catalog := agent.Catalog()
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "     SERVICE\tAGENT\tCATALOG\tVERDICT")
+	for _, id := range ids {
+		truth, told := status(local, id), status(catalog.Checks, id)
+		verdict := "true"
+		switch {
+		case truth == gone && told != gone:
+			verdict = "orphan: still gets traffic"
+		case truth != told:
+			verdict = "frozen health: still gets traffic"
+		}
+		fmt.Fprintf(table, "     %s\t%s\t%s\t%s\n", id, truth, told, verdict)
+	}
+	table.Flush()
+}
+
+const gone = "gone"
+
+func status(checks map[string]cluster.JSON, serviceID string) string {
+	if check, ok := checks[cluster.CheckID(serviceID)]; ok {
+		return fmt.Sprint(check["Status"])
+	}
+	return gone
+}
