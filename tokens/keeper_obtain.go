@@ -96,6 +96,7 @@ func (k *Keeper) mint(ctx context.Context) {
 		at, reason = time.Time{}, "the token is dead"
 	case at.IsZero() || !k.alarm.reached(at):
 		k.troubles.clear("mint")
+		k.troubles.clear("new token")
 		return
 	default:
 		at, scheduled = k.holdUntil(at), true

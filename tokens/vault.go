@@ -30,6 +30,7 @@ type Vault struct {
 	how    VaultLogin
 	store  *Store
 	log    hclog.Logger
+	watch  func(ctx context.Context, path string, changed func())
 
 	wake         signal
 	filesChanged atomic.Bool
@@ -69,7 +70,10 @@ func NewVault(client *vaultapi.Client, login VaultLogin, store *Store, log hclog
 		login.AppRoleMount = "approle"
 	}
 	log = orQuiet(log)
-	return &Vault{client: client, how: login, store: store, log: log, wake: newSignal(), turn: make(chan struct{}, 1), troubles: troubles{log: log}}
+	return &Vault{
+		client: client, how: login, store: store, log: log, watch: watchFile,
+		wake: newSignal(), turn: make(chan struct{}, 1), troubles: troubles{log: log},
+	}
 }
 
 // Run keeps the login alive until ctx ends: it renews the Vault token, logs in
@@ -80,7 +84,7 @@ func (v *Vault) Run(ctx context.Context) {
 	for _, path := range []string{v.how.TokenFile, v.how.RoleIDFile, v.how.SecretIDFile} {
 		if path != "" {
 			watchers.Go(func() {
-				watchFile(ctx, path, func() {
+				v.watch(ctx, path, func() {
 					v.filesChanged.Store(true)
 					v.wake.send()
 				})

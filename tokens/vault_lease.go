@@ -63,8 +63,8 @@ func (c credsSource) obtain(ctx context.Context) (*held, error) {
 	return h, err
 }
 
-// leaseRequest renews or revokes. A policy can confine either by the lease_id
-// parameter or by the path, so a refusal of one form is tried in the other.
+// leaseRequest renews or revokes. A policy may grant the form with a lease_id
+// parameter or the one with the lease in the path, so both are tried.
 func (v *Vault) leaseRequest(ctx context.Context, l login, verb, lease string) (*vaultapi.Secret, error) {
 	endpoint := "sys/leases/" + verb
 	reply, err := v.request(ctx, l.Token.Token, endpoint, &vaultBody{LeaseID: lease})

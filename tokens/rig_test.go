@@ -1,0 +1,234 @@
+package tokens
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	vaultapi "github.com/hashicorp/vault/api"
+	"go.uber.org/goleak"
+
+	"regkeep/tokens/secret"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const year = 365 * 24 * time.Hour
+
+// rig is a keeper on fake servers and a fake clock.
+type rig struct {
+	*servers
+	*Keeper
+	t     *testing.T
+	dir   string
+	opts  Options // a nil Source means Vault
+	how   VaultLogin
+	creds string
+	v     *Vault
+	store *Store
+	stop  func()
+	file  handFile
+
+	outputMu sync.Mutex
+	output   bytes.Buffer
+}
+
+func (r *rig) Write(p []byte) (int, error) {
+	r.outputMu.Lock()
+	defer r.outputMu.Unlock()
+	return r.output.Write(p)
+}
+
+func (r *rig) logged(text string) int {
+	r.outputMu.Lock()
+	defer r.outputMu.Unlock()
+	return strings.Count(r.output.String(), text)
+}
+
+// rigged runs a test with leases of an hour that renewal does not extend.
+// Afterwards it checks that no output held a secret.
+func rigged(t *testing.T, test func(r *rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{
+			t: t, dir: t.TempDir(), creds: credsPath, stop: func() {}, how: VaultLogin{Token: secret.New(givenToken)},
+			opts: Options{Role: "registration", Overlap: time.Minute},
+			servers: &servers{
+				leaseTTL: time.Hour, leaseMax: time.Hour, loginTTL: year, loginMax: year,
+				logins: map[string]*grant{givenToken: newGrant(givenToken, year, year)},
+				leases: map[string]*grant{}, known: map[string]bool{},
+			},
+		}
+		defer func() {
+			r.stop()
+			if r.logged("SECRET") > 0 {
+				t.Error("a secret reached the log, the history or a problem")
+			}
+			if t.Failed() {
+				t.Log(r.output.String())
+			}
+		}()
+		test(r)
+	})
+}
+
+func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
+
+func (r *rig) newVault(store *Store) *Vault {
+	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://127.0.0.1:1", HttpClient: &http.Client{Transport: r.servers}, MaxRetries: 2, DisableRedirects: true})
+	must(r.t, err)
+	return NewVault(client, r.how, store, hclog.New(&hclog.LoggerOptions{Output: r}))
+}
+
+// start starts, or restarts from what is on disk.
+func (r *rig) start() {
+	r.stop()
+	var err error
+	log := hclog.New(&hclog.LoggerOptions{Output: r})
+	r.store, err = OpenStore(r.path("state"), log)
+	must(r.t, err)
+	ctx, cancel := context.WithCancel(r.t.Context())
+	var running sync.WaitGroup
+	opts := r.opts
+	opts.Verifier, opts.Store, opts.Log = r.servers, r.store, log
+	opts.Record = func(e Event) { _, _ = fmt.Fprintf(r, "history %s %v\n", e.Action, e) }
+	if opts.Source == nil {
+		r.v = r.newVault(r.store)
+		r.v.watch = func(context.Context, string, func()) {}
+		opts.Source = r.v.Creds(r.creds)
+		running.Go(func() { r.v.Run(ctx) })
+	}
+	r.Keeper = NewKeeper(opts)
+	running.Go(func() { r.Run(ctx) })
+	r.stop = func() { cancel(); running.Wait() }
+	synctest.Wait()
+}
+
+func (r *rig) pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// live lets time pass as under a daemon, which releases tokens at once. The
+// current token must be alive throughout.
+func (r *rig) live(d, tick time.Duration) {
+	r.t.Helper()
+	for end := time.Now().Add(d); time.Now().Before(end); r.pass(tick) {
+		if s := r.State(); !s.Ready || !r.alive(s.Current) {
+			r.t.Fatalf("no living token, %s before the end: %+v", time.Until(end), s)
+		}
+		r.releaseAll()
+	}
+}
+
+func (r *rig) releaseAll() {
+	for _, old := range r.State().Retiring {
+		r.SetInUse(old.Token.Fingerprint(), false)
+	}
+	synctest.Wait()
+}
+
+// rotate returns the token that was replaced.
+func (r *rig) rotate(revokeNow bool) secret.Token {
+	r.t.Helper()
+	old := r.State().Current
+	if changed, err := r.Rotate(r.t.Context(), revokeNow); !changed || err != nil || r.State().Current == old {
+		r.t.Fatalf("Rotate = %v, %v", changed, err)
+	}
+	synctest.Wait()
+	return old
+}
+
+func (r *rig) useAppRole() {
+	r.how = VaultLogin{RoleIDFile: r.path("role"), SecretIDFile: r.path("id")}
+	write(r.t, r.how.RoleIDFile, "SECRET-role")
+	write(r.t, r.how.SecretIDFile, "SECRET-id")
+}
+
+// setFile writes the token file, and makes it the source for the next start.
+func (r *rig) setFile(content string, known bool) secret.Token {
+	if r.file.Source == nil {
+		r.file = handFile{File(r.path("token")), newSignal()}
+	}
+	r.opts.Source = r.file
+	r.with(func() { r.known[content] = known })
+	write(r.t, r.path("token"), content+"\n")
+	r.file.changes.send()
+	synctest.Wait()
+	return secret.New(content)
+}
+
+func (r *rig) wantProblems(codes ...string) {
+	r.t.Helper()
+	var have []string
+	for _, p := range r.State().Problems {
+		_, _ = fmt.Fprintln(r, p.Message)
+		have = append(have, p.Code)
+	}
+	slices.Sort(have)
+	if slices.Sort(codes); !slices.Equal(have, codes) {
+		r.t.Fatalf("problems = %v, want %v", r.State().Problems, codes)
+	}
+}
+
+func (r *rig) wantCurrent(token secret.Token) {
+	r.t.Helper()
+	if s := r.State(); !s.Ready || s.Current != token {
+		r.t.Fatalf("current = %s, ready = %v; want %s", s.Current.Fingerprint(), s.Ready, token.Fingerprint())
+	}
+}
+
+func (r *rig) wantAlive(token secret.Token, want bool, when string) {
+	r.t.Helper()
+	if r.alive(token) != want {
+		r.t.Fatalf("%s: alive = %v, want %v", when, !want, want)
+	}
+}
+
+func (r *rig) wantCount(what string, field *int, least, most int) {
+	r.t.Helper()
+	if n := r.count(field); n < least || n > most {
+		r.t.Fatalf("%s = %d, want %d to %d", what, n, least, most)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t *testing.T, path, content string) {
+	t.Helper()
+	must(t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return string(data)
+}
+
+// untouched returns a check that the file has been neither written nor replaced.
+func untouched(t *testing.T, path string) func() {
+	t.Helper()
+	must(t, os.Chtimes(path, time.Unix(1, 0), time.Unix(1, 0)))
+	return func() {
+		t.Helper()
+		if info, err := os.Stat(path); err != nil || info.ModTime().Unix() != 1 {
+			t.Fatalf("%s was written (%v)", filepath.Base(path), err)
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package tokens
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+func TestParentIsRenewed(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.logins[givenToken] = newGrant(givenToken, 5*time.Second, year)
+		r.start()
+		r.live(time.Minute, 100*time.Millisecond)
+		r.wantCount("mints", &r.servers.mints, 1, 1)
+		if strings.Contains(read(r.t, r.path("state/leases.json")), givenToken) {
+			r.t.Fatal("a Vault token that was given is stored")
+		}
+	})
+}
+
+func TestNoMintWhenTheParentEndsFirst(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.logins[givenToken] = newGrant(givenToken, 50*time.Minute, 50*time.Minute)
+		r.start()
+		r.pass(48 * time.Minute)
+		r.wantCount("mints", &r.servers.mints, 1, 1)
+		r.wantProblems(codeVault)
+		if left := time.Until(r.State().Expires); left > 2*time.Minute {
+			r.t.Fatalf("expires in %s, after its parent", left)
+		}
+	})
+}
+
+func TestAppRoleLogsInAgainAndRotates(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.loginTTL, r.loginMax = 10*time.Second, 20*time.Second
+		r.start()
+		r.live(time.Minute, 100*time.Millisecond)
+		r.wantCount("logins", &r.appRoleLogins, 4, 6)
+		logins := r.count(&r.appRoleLogins)
+		r.wantCount("mints", &r.servers.mints, logins, logins)
+		r.wantCount("most alive", &r.mostAlive, 2, 2)
+	})
+}
+
+func TestDeadLoginIsReplacedButAWeakOneIsNot(t *testing.T) {
+	for _, oldVault := range []bool{false, true} {
+		rigged(t, func(r *rig) {
+			r.useAppRole()
+			r.oldVault = oldVault
+			r.start()
+			r.pass(time.Second)
+			r.with(func() { r.logins["SECRET-vault-1"].revoked = true })
+			r.Suspect()
+			r.pass(time.Second)
+			r.wantAlive(r.State().Current, true, "a second after the login was revoked")
+
+			r.with(func() { r.denied = credsPath })
+			if _, err := r.Rotate(r.t.Context(), false); err == nil || !strings.Contains(err.Error(), `read on "consul/creds/web"`) {
+				r.t.Fatalf("Rotate = %v, want the missing rule", err)
+			}
+			r.wantCount("logins", &r.appRoleLogins, 2, 2)
+		})
+	}
+}
+
+func TestFollowsTheVaultTokenFile(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.how = VaultLogin{Token: secret.New(givenToken), TokenFile: r.path("vault-token")}
+		set := func(content string) {
+			write(r.t, r.how.TokenFile, content)
+			r.v.filesChanged.Store(true)
+			r.v.wake.send()
+			r.pass(time.Second)
+		}
+		r.logins["SECRET-a"], r.logins["SECRET-b"] = newGrant("", year, year), newGrant("", year, year)
+		r.start()
+		r.wantProblems(codeVault)
+		r.wantCount("requests while the file is missing", &r.servers.requests, 0, 0)
+		set("SECRET-a")
+		r.wantProblems()
+		first := r.State().Current
+		for _, bad := range []string{"", "SECRET-invalid"} {
+			set(bad)
+			r.wantProblems(codeVault)
+			r.wantCurrent(first)
+		}
+		set("SECRET-b")
+		r.wantProblems()
+		r.with(func() { r.logins["SECRET-a"].revoked = true })
+		r.wantAlive(r.State().Current, true, "after the old login died")
+	})
+}
+
+func TestTokenWithoutTheDefaultPolicyWorks(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.denied = "auth/token/"
+		r.start()
+		r.live(3*time.Hour, time.Minute)
+		r.wantProblems()
+	})
+}
+
+func TestFailedLoginIsExplainedWithoutSecrets(t *testing.T) {
+	for status, want := range map[int]string{400: "valid secret ID", 307: "redirects are not followed", 503: "unsealed"} {
+		rigged(t, func(r *rig) {
+			r.useAppRole()
+			r.vaultStatus = status
+			r.start()
+			r.wantProblems(codeVault)
+			if message := r.State().Problems[0].Message; !strings.Contains(message, want) || strings.Contains(message, "\n") {
+				r.t.Errorf("%d: %q lacks %q or is not one line", status, message, want)
+			}
+		})
+	}
+}
+
+func TestBorrow(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.lag, r.leaseTTL, r.loginTTL = time.Second, 6*time.Second, 6*time.Second
+		ctx, source := r.t.Context(), r.newVault(nil).Creds(credsPath)
+		a, releaseA, err := Borrow(ctx, source, r.servers)
+		must(r.t, err)
+		must(r.t, r.Verify(ctx, a))
+		b, releaseB, err := Borrow(ctx, source, r.servers)
+		must(r.t, err)
+		r.pass(time.Minute)
+		must(r.t, releaseA(ctx))
+		must(r.t, releaseA(ctx))
+		r.wantAlive(a, false, "released")
+		r.wantAlive(b, true, "still borrowed")
+		must(r.t, releaseB(ctx))
+		if r.logins["SECRET-vault-1"].alive() {
+			r.t.Fatal("the login outlived the last loan")
+		}
+
+		r.lag = year
+		if _, _, err := Borrow(ctx, source, r.servers); !errors.Is(err, ErrDead) {
+			r.t.Fatalf("unknown token: %v", err)
+		}
+		r.wantCount("revocations", &r.revocations, 3, 3)
+	})
+}
