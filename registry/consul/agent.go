@@ -1,0 +1,160 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"regkeep/registry"
+	"regkeep/tokens/secret"
+)
+
+// Self is what the agent says of itself.
+type Self struct {
+	Node, NodeID, Datacenter, Version, DataDir string
+	ScriptChecks                               bool // script checks may be registered over HTTP
+}
+
+// Owner names the node for state that must not be used on another. The node ID is
+// no part of it, since an agent that loses its data directory makes a new one.
+func (s Self) Owner() string { return strings.ToLower(s.Node + "@" + s.Datacenter) }
+
+func (s Self) atLeast(major, minor, patch int) bool {
+	have := make([]int, 3)
+	if _, err := fmt.Sscanf(s.Version, "%d.%d.%d", &have[0], &have[1], &have[2]); err != nil {
+		return true // not a release, so probably a recent build
+	}
+	return slices.Compare(have, []int{major, minor, patch}) >= 0
+}
+
+// MarksSidecars reports whether the agent stores which sidecars are nested.
+func (s Self) MarksSidecars() bool { return s.atLeast(1, 8, 5) }
+
+// KeepsTombstones reports whether the agent retries a blocked deregistration
+// under the dead token for ever.
+func (s Self) KeepsTombstones() bool { return !s.atLeast(1, 15, 0) }
+
+// Self needs agent:read.
+func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
+	const op = "ask the agent its name"
+	answer, err := get[struct {
+		Config      struct{ NodeName, NodeID, Datacenter, Version string }
+		DebugConfig struct {
+			DataDir                  string
+			EnableRemoteScriptChecks bool
+		}
+	}](ctx, c, token, op, "/v1/agent/self")
+	if err == nil && answer.Config.NodeName == "" {
+		err = explain(op, token, errNotConsul)
+	}
+	config, debug := answer.Config, answer.DebugConfig
+	return Self{config.NodeName, config.NodeID, config.Datacenter, config.Version, debug.DataDir, debug.EnableRemoteScriptChecks}, err
+}
+
+// AgentView lists what the agent holds. During a reload the lists are briefly
+// empty.
+func (c *Client) AgentView(ctx context.Context, token secret.Token) (*registry.View, error) {
+	services, err := get[map[string]*registry.Service](ctx, c, token, "list the agent's services", "/v1/agent/services")
+	if err != nil {
+		return nil, err
+	}
+	checks, err := get[map[string]*registry.Check](ctx, c, token, "list the agent's checks", "/v1/agent/checks")
+	if err != nil {
+		return nil, err
+	}
+	return registry.NewView(values(services), values(checks)), nil
+}
+
+// values lists a map's values in key order, without nulls.
+func values[T any](m map[string]*T) []*T {
+	list := make([]*T, 0, len(m))
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		if m[key] != nil {
+			list = append(list, m[key])
+		}
+	}
+	return list
+}
+
+// Status is the status of one check.
+type Status struct{ Status string }
+
+// NotPassing returns the checks that are not passing, by ID. The agent does the
+// filtering, which makes this the cheap way to notice a change of health.
+func (c *Client) NotPassing(ctx context.Context, token secret.Token) (map[string]Status, error) {
+	return get[map[string]Status](ctx, c, token, "list the agent's checks",
+		"/v1/agent/checks?filter="+url.QueryEscape(`Status != "passing"`))
+}
+
+var errUnaddressable = fmt.Errorf("%w: the agent would take this ID for another one", ErrRefused)
+
+// Holds asks for one service by ID. Unlike a list, a false here is not the work
+// of an ACL filter: a service that the token may not read gives ErrDenied.
+func (c *Client) Holds(ctx context.Context, token secret.Token, serviceID string) (bool, error) {
+	if !registry.Addressable(serviceID) {
+		return false, errUnaddressable
+	}
+	_, err := get[struct{}](ctx, c, token, "look up the service at the agent", "/v1/agent/service/"+url.PathEscape(serviceID))
+	if errors.Is(err, ErrUnknownID) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Member is a node in the agent's gossip pool.
+type Member struct{ Server, Alive bool }
+
+// Members returns the members that the token may read, by lower-case name.
+func (c *Client) Members(ctx context.Context, token secret.Token) (map[string]Member, error) {
+	const serfAlive = 1
+	list, err := get[[]api.AgentMember](ctx, c, token, "list the agent's members", "/v1/agent/members")
+	members := make(map[string]Member, len(list))
+	for _, m := range list {
+		members[strings.ToLower(m.Name)] = Member{Server: m.IsConsulServer(), Alive: m.Status == serfAlive}
+	}
+	return members, err
+}
+
+// Register sends a service or check definition to the agent. Success says
+// nothing of the catalog.
+func (c *Client) Register(ctx context.Context, token secret.Token, kind registry.Kind, body json.RawMessage) error {
+	return c.put(ctx, token, "register the "+string(kind), "/v1/agent/"+string(kind)+"/register", body)
+}
+
+// Deregister removes an entry from the agent; a service takes its checks and its
+// nested sidecar along. An absent entry may give ErrUnknownID.
+func (c *Client) Deregister(ctx context.Context, token secret.Token, key registry.Key) error {
+	if !registry.Addressable(key.ID) {
+		return errUnaddressable
+	}
+	return c.put(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
+		"/v1/agent/"+string(key.Kind)+"/deregister/"+url.PathEscape(key.ID), nil)
+}
+
+// Maintain enables the maintenance mode that a stored check stands for: a
+// service's, or the node's.
+func (c *Client) Maintain(ctx context.Context, token secret.Token, check *registry.Entry) error {
+	path := "/v1/agent/maintenance"
+	if check.ServiceID != "" {
+		if !registry.Addressable(check.ServiceID) {
+			return errUnaddressable
+		}
+		path = "/v1/agent/service/maintenance/" + url.PathEscape(check.ServiceID)
+	}
+	return c.put(ctx, token, "enable maintenance mode", path+"?enable=true&reason="+url.QueryEscape(check.Notes), nil)
+}
+
+// FailTTL turns a TTL check critical.
+func (c *Client) FailTTL(ctx context.Context, token secret.Token, checkID, output string) error {
+	if !registry.Addressable(checkID) {
+		return errUnaddressable
+	}
+	return c.put(ctx, token, "fail the TTL check", "/v1/agent/check/fail/"+url.PathEscape(checkID)+"?note="+url.QueryEscape(output), nil)
+}

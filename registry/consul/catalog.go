@@ -1,0 +1,125 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"regkeep/registry"
+	"regkeep/tokens/secret"
+)
+
+// nodeServices is the answer of node-services, which filters by service name.
+// The older /v1/catalog/node/ filters by ID, and so hides readable services.
+type nodeServices struct {
+	Node     *registry.Node
+	Services []*registry.Service
+}
+
+func servicesPath(node string) string { return "/v1/catalog/node-services/" + url.PathEscape(node) }
+func checksPath(node string) string   { return "/v1/health/node/" + url.PathEscape(node) }
+
+// newCatalog leaves out imported rows, which belong to another cluster.
+func newCatalog(rows nodeServices, checks []*registry.Check) *registry.Catalog {
+	return &registry.Catalog{Node: rows.Node, View: registry.NewView(
+		slices.DeleteFunc(slices.Clone(rows.Services), func(s *registry.Service) bool { return s == nil || s.PeerName != "" }),
+		slices.DeleteFunc(slices.Clone(checks), func(c *registry.Check) bool { return c == nil || c.PeerName != "" }),
+	)}
+}
+
+// Freshness is how a catalog read is answered.
+type Freshness string
+
+const (
+	// Stale may be answered by any server. It is never enough for a write.
+	Stale Freshness = "?stale"
+	// Consistent is answered by a leader that has confirmed it still leads.
+	Consistent Freshness = "?consistent"
+)
+
+// Catalog reads one node's rows.
+func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f Freshness) (*registry.Catalog, error) {
+	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+string(f))
+	if err != nil {
+		return nil, err
+	}
+	checks, err := get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", checksPath(node)+string(f))
+	if err != nil {
+		return nil, err
+	}
+	return newCatalog(rows, checks), nil
+}
+
+// Nodes lists the names of the nodes that the token may read.
+func (c *Client) Nodes(ctx context.Context, token secret.Token) (names []string, err error) {
+	err = call(ctx, token, "list the catalog's nodes", requestTimeout, func(ctx context.Context) error {
+		nodes, _, err := c.api.Catalog().Nodes((&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+		for _, n := range nodes {
+			names = append(names, n.Node)
+		}
+		return err
+	})
+	return names, err
+}
+
+// ReadsServices reports whether the token may read any service at all. There is
+// always one to read: the servers' own.
+func (c *Client) ReadsServices(ctx context.Context, token secret.Token) (bool, error) {
+	names, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services"+string(Stale))
+	return len(names) > 0, err
+}
+
+// Repair writes rows to the catalog without touching the node's own row. The
+// service may be nil.
+func (c *Client) Repair(ctx context.Context, token secret.Token, node string, service json.RawMessage, checks []json.RawMessage) error {
+	body, err := json.Marshal(struct {
+		Node           string
+		SkipNodeUpdate bool
+		Service        json.RawMessage   `json:",omitempty"`
+		Checks         []json.RawMessage `json:",omitempty"`
+	}{node, true, service, checks})
+	if err != nil {
+		return err
+	}
+	return c.put(ctx, token, "write the agent's view to the catalog", "/v1/catalog/register", body)
+}
+
+var errNoID = errors.New("refusing a catalog deregister without an ID, which would delete the whole node")
+
+// DeleteRow removes one service, with its checks, or one check from the catalog.
+// It is idempotent for a token with node:write.
+func (c *Client) DeleteRow(ctx context.Context, token secret.Token, node string, key registry.Key) error {
+	request := api.CatalogDeregistration{Node: node}
+	switch key.Kind {
+	case registry.KindService:
+		request.ServiceID = key.ID
+	case registry.KindCheck:
+		request.CheckID = key.ID
+	}
+	if request.ServiceID == "" && request.CheckID == "" {
+		return errNoID
+	}
+	return c.deregister(ctx, token, &request)
+}
+
+var errNodeNotFailed = errors.New("refusing to delete a node whose agent is not failed")
+
+// DeleteFailedNode removes a node with all its rows. It takes the reading that
+// shows the node failed, so that no stray name or empty key can get here.
+func (c *Client) DeleteFailedNode(ctx context.Context, token secret.Token, reading *registry.Catalog) error {
+	if reading.Node == nil || reading.Serf() != registry.Critical {
+		return errNodeNotFailed
+	}
+	return c.deregister(ctx, token, &api.CatalogDeregistration{Node: reading.Node.Name})
+}
+
+func (c *Client) deregister(ctx context.Context, token secret.Token, request *api.CatalogDeregistration) error {
+	return call(ctx, token, "delete from the catalog", requestTimeout, func(ctx context.Context) error {
+		_, err := c.api.Catalog().Deregister(request, new(api.WriteOptions).WithContext(ctx))
+		return err
+	})
+}

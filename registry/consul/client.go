@@ -1,0 +1,131 @@
+// Package consul talks to the local Consul agent, and through it to the servers.
+//
+// Every call names its token; none falls back on the environment. Redirects are
+// never followed, because the agent redirects some IDs to other IDs. A read-only
+// client refuses every write in its transport, which is how a dry run is
+// enforced. Definitions pass as raw JSON, since the library's types drop fields.
+package consul
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"regkeep/tokens/secret"
+)
+
+// requestTimeout is longer than the 7 s for which an agent holds a request
+// while there is no leader, so that the agent's own error gets through.
+const requestTimeout = 15 * time.Second
+
+// Options describe the agent's address.
+type Options struct {
+	URL                  *url.URL
+	Transport            http.RoundTripper
+	Namespace, Partition string
+	ReadOnly             bool
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	base string
+	http *http.Client
+	api  *api.Client
+}
+
+// New makes a client without contacting the agent.
+func New(o Options) (*Client, error) {
+	httpClient := &http.Client{
+		Transport:     transport(o),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	base := strings.TrimSuffix(o.URL.String(), "/")
+	// The placeholder keeps the library from reading a token file named in the
+	// environment. The transport replaces it.
+	typed, err := api.NewClient(&api.Config{Address: base, Scheme: o.URL.Scheme, HttpClient: httpClient, Token: "per-request"})
+	if err != nil {
+		return nil, fmt.Errorf("set up the Consul client: %w", err)
+	}
+	return &Client{base: base, http: httpClient, api: typed}, nil
+}
+
+type tokenKey struct{}
+
+// transport gives each request the token of its call, and nothing else.
+type transport Options
+
+func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.ReadOnly && req.Method != http.MethodGet {
+		return nil, errReadOnly
+	}
+	req = req.Clone(req.Context())
+	req.Header.Del("X-Consul-Token")
+	if token, _ := req.Context().Value(tokenKey{}).(secret.Token); !token.IsZero() {
+		req.Header.Set("X-Consul-Token", token.Reveal())
+	}
+	query := req.URL.Query()
+	for name, value := range map[string]string{"ns": t.Namespace, "partition": t.Partition} {
+		if query.Del(name); value != "" {
+			query.Set(name, value)
+		}
+	}
+	req.URL.RawQuery = query.Encode()
+	return t.Transport.RoundTrip(req)
+}
+
+// call runs one request of the library's or ours, under a token and a time limit.
+func call(ctx context.Context, token secret.Token, op string, limit time.Duration, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, token), limit)
+	defer cancel()
+	return explain(op, token, f(ctx))
+}
+
+// send makes a raw request. The path is already escaped.
+func (c *Client) send(ctx context.Context, method, path string, body []byte) ([]byte, http.Header, error) {
+	req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, nil, err
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	answer, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, nil, err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return nil, nil, api.StatusError{Code: resp.StatusCode, Body: string(answer)}
+	}
+	return answer, resp.Header, nil
+}
+
+var errNotConsul = errors.New("the answer is not what a Consul agent sends; check -consul-addr")
+
+func get[T any](ctx context.Context, c *Client, token secret.Token, op, path string) (out T, err error) {
+	err = call(ctx, token, op, requestTimeout, func(ctx context.Context) error {
+		answer, _, err := c.send(ctx, http.MethodGet, path, nil)
+		if err == nil && json.Unmarshal(answer, &out) != nil {
+			return errNotConsul
+		}
+		return err
+	})
+	return out, err
+}
+
+func (c *Client) put(ctx context.Context, token secret.Token, op, path string, body []byte) error {
+	return call(ctx, token, op, requestTimeout, func(ctx context.Context) error {
+		_, _, err := c.send(ctx, http.MethodPut, path, body)
+		return err
+	})
+}

@@ -1,0 +1,73 @@
+package consul
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"regkeep/tokens"
+	"regkeep/tokens/secret"
+)
+
+// Errors wrap one of these, or tokens.ErrDead, where the answer was that clear.
+var (
+	// ErrDenied is returned when the token lives but lacks a rule.
+	ErrDenied = errors.New("permission denied")
+	// ErrUnknownID is returned when the agent holds no entry with the ID.
+	ErrUnknownID = errors.New("unknown ID")
+	// ErrRefused is returned when the agent finds fault with a definition.
+	ErrRefused = errors.New("refused")
+
+	errACLsOff  = errors.New("ACLs are off")
+	errReadOnly = errors.New("a dry run writes nothing")
+)
+
+// answerError is an answer other than 200.
+type answerError struct {
+	op     string
+	status int
+	text   string
+}
+
+func (e *answerError) Error() string {
+	return fmt.Sprintf("%s: Consul answered %d: %s", e.op, e.status, e.text)
+}
+
+// Unwrap classifies the answer. Old versions use 500 for nearly everything, so
+// the text counts as well as the status.
+func (e *answerError) Unwrap() error {
+	text := strings.ToLower(e.text)
+	clientError := e.status/100 == 4
+	switch {
+	case clientError && (strings.Contains(text, "acl not found") || strings.Contains(text, "token does not exist")):
+		return tokens.ErrDead
+	case clientError && strings.Contains(text, "acl support disabled"):
+		return errACLsOff
+	case e.status == http.StatusForbidden && strings.Contains(text, "permission denied"):
+		return ErrDenied
+	case (e.status == http.StatusNotFound || e.status == http.StatusInternalServerError) &&
+		(strings.HasPrefix(text, "unknown service") || strings.HasPrefix(text, "unknown check")):
+		return ErrUnknownID
+	case e.status == http.StatusBadRequest || strings.HasPrefix(text, "scripts are disabled"):
+		return ErrRefused
+	}
+	return nil
+}
+
+// explain names the operation and keeps the token out of the message.
+func explain(op string, token secret.Token, err error) error {
+	if err == nil {
+		return nil
+	}
+	if status, ok := errors.AsType[api.StatusError](err); ok {
+		return &answerError{op, status.Code, fmt.Sprintf("%.300s", token.Scrub(strings.TrimSpace(status.Body)))}
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	return fmt.Errorf("%s: %w", op, err)
+}

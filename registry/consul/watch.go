@@ -1,0 +1,134 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
+
+	"regkeep/registry"
+	"regkeep/tokens/secret"
+)
+
+const (
+	blockFor = 10 * time.Minute // the longest wait that Consul allows
+	// blockLimit allows for the sixteenth that Consul adds as jitter.
+	blockLimit = blockFor + blockFor/16 + requestTimeout
+	queryGap   = time.Second
+	queryBurst = 3
+)
+
+// Watch mirrors one node's catalog rows under one token, with two stale blocking
+// queries. Its copy may lag, and so only ever prompts a consistent read.
+type Watch struct {
+	client  *Client
+	token   secret.Token
+	node    string
+	changed func()
+	stop    func()
+
+	mu      sync.Mutex
+	catalog *registry.Catalog // nil until first read
+	updates int
+	errs    [2]error
+}
+
+// Watch starts the queries. changed is called after each answer or failure and
+// must not block.
+func (c *Client) Watch(ctx context.Context, token secret.Token, node string, changed func()) *Watch {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	w := &Watch{client: c, token: token, node: node, changed: changed, stop: func() { cancel(); running.Wait() }}
+	var rows *nodeServices
+	var checks *[]*registry.Check
+	publish := func() {
+		if rows != nil && checks != nil {
+			w.catalog = newCatalog(*rows, *checks)
+			w.updates++
+		}
+	}
+	running.Go(func() { follow(ctx, w, 0, servicesPath(node), func(v *nodeServices) { rows = v; publish() }) })
+	running.Go(func() { follow(ctx, w, 1, checksPath(node), func(v *[]*registry.Check) { checks = v; publish() }) })
+	return w
+}
+
+// Stop ends the queries and waits for them.
+func (w *Watch) Stop() { w.stop() }
+
+// Latest returns the copy, and why it may be out of date. Both are nil before
+// the first answer.
+func (w *Watch) Latest() (*registry.Catalog, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.errs[0] != nil {
+		return w.catalog, w.errs[0]
+	}
+	return w.catalog, w.errs[1]
+}
+
+// Refresh makes a consistent read, which also replaces the copy unless a query
+// answered meanwhile.
+func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
+	w.mu.Lock()
+	before := w.updates
+	w.mu.Unlock()
+	catalog, err := w.client.Catalog(ctx, w.token, w.node, Consistent)
+	if err != nil {
+		return nil, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.updates == before {
+		w.catalog = catalog
+	}
+	w.errs = [2]error{}
+	return catalog, nil
+}
+
+// follow runs one blocking query until ctx ends. store is called under w.mu.
+func follow[T any](ctx context.Context, w *Watch, slot int, path string, store func(*T)) {
+	limiter := rate.NewLimiter(rate.Every(queryGap), queryBurst)
+	retry := backoff.NewExponentialBackOff(backoff.WithMaxInterval(20*time.Second), backoff.WithMaxElapsedTime(0))
+	var index uint64
+	for limiter.Wait(ctx) == nil {
+		var value T
+		err := call(ctx, w.token, "watch the catalog", blockLimit, func(ctx context.Context) error {
+			answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%s?stale&index=%d&wait=%s", path, index, blockFor), nil)
+			if err != nil {
+				return err
+			}
+			next, err := strconv.ParseUint(header.Get("X-Consul-Index"), 10, 64)
+			if err != nil || json.Unmarshal(answer, &value) != nil {
+				return errNotConsul
+			}
+			// An index that went back, after a snapshot restore, is taken as it
+			// is. Only zero is not, since it would never block.
+			index = max(next, 1)
+			return nil
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		w.mu.Lock()
+		if w.errs[slot] = err; err == nil {
+			store(&value)
+		}
+		w.mu.Unlock()
+		w.changed()
+		if err == nil {
+			retry.Reset()
+			continue
+		}
+		index = 0
+		select {
+		case <-ctx.Done():
+		case <-time.After(retry.NextBackOff()):
+		}
+	}
+}

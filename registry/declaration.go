@@ -1,0 +1,53 @@
+package registry
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// Declaration is a service or check from a definition file.
+type Declaration struct {
+	Key
+	File string `json:"file"` // base name
+	// Body is the request that registers it. Equal definitions give equal
+	// bytes. It may hold check headers, and so must not be printed.
+	Body json.RawMessage `json:"body"`
+	// Parts are the other entries that the request creates: checks, a nested
+	// sidecar and the sidecar's checks.
+	Parts []Key `json:"parts,omitempty"`
+}
+
+// Declarations is one reading of the services directory.
+type Declarations struct {
+	Items []Declaration // in key order, from the files that are sound
+	// Broken has the text of each file that is not sound, by base name. The
+	// text is empty if the file could not be read.
+	Broken map[string]string
+	// Unreadable is set if the directory itself could not be listed.
+	Unreadable bool
+	// Problems name the file, the line, the cause and the next step.
+	Problems []string
+}
+
+// MayStillDeclare reports whether a declaration that is missing from Items could
+// be hidden by a fault: its file is broken, or its ID stands in a broken file.
+func (d *Declarations) MayStillDeclare(old Declaration) bool {
+	if _, broken := d.Broken[old.File]; broken || d.Unreadable {
+		return true
+	}
+	for _, text := range d.Broken {
+		if strings.Contains(text, old.ID) {
+			return true
+		}
+	}
+	return false
+}
+
+// BodyWithStatus is Body for a check that the agent holds already, and that
+// would otherwise turn critical for a moment.
+func (d Declaration) BodyWithStatus(status string) json.RawMessage {
+	fields := parseObject(d.Body)
+	fields.drop("Status")
+	fields["Status"] = encode(status)
+	return encode(fields)
+}

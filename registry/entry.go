@@ -1,0 +1,156 @@
+// Package registry is the model of what is registered with a Consul agent.
+//
+// An Entry is one service or check as the agent stored it, with the token that
+// registered it. Its definition stays the agent's own JSON, so that fields
+// unknown to regkeep survive a replay; only the few fields that decisions need
+// are parsed. A Unit is the set of entries that must be replayed together. A
+// View is what the agent's API, or the catalog, shows of a node.
+//
+// This package does no I/O. Its subpackages read and write these types.
+package registry
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+// Kind tells services from checks, whose IDs are separate name spaces.
+type Kind string
+
+// The kinds of entry.
+const (
+	KindService Kind = "service"
+	KindCheck   Kind = "check"
+)
+
+// Key names an entry on one node.
+type Key struct {
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id"`
+}
+
+// ServiceKey names a service.
+func ServiceKey(id string) Key { return Key{KindService, id} }
+
+// CheckKey names a check.
+func CheckKey(id string) Key { return Key{KindCheck, id} }
+
+func (k Key) String() string { return string(k.Kind) + " " + k.ID }
+
+// Folded is the key as the catalog compares it: without regard to case.
+func (k Key) Folded() Key { return Key{k.Kind, strings.ToLower(k.ID)} }
+
+// Compare orders services before checks, then by ID.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(other.Kind, k.Kind), cmp.Compare(k.ID, other.ID))
+}
+
+// Addressable reports whether an ID can stand in the path of an agent request.
+// The agent redirects a path with "//", "." or ".." to another ID.
+func Addressable(id string) bool {
+	return id != "" && !strings.Contains(id, "//") && path.Clean("/"+id) == "/"+strings.TrimSuffix(id, "/")
+}
+
+// Entry is a service or check from the agent's data directory. It is never
+// changed once parsed.
+type Entry struct {
+	Key
+	Token secret.Token
+	// Definition is the stored file without its token. It may hold check
+	// headers, and so must not be printed.
+	Definition json.RawMessage
+	File       string    // base name in the data directory; empty if there is no file
+	Written    time.Time // when the agent wrote the file
+
+	Name      string
+	Namespace string // empty outside Consul Enterprise
+
+	// Of a service:
+	ProxyFor    string // the ID of the service that this proxy stands before
+	Nested      bool   // the agent recorded it as registered inside its parent
+	TagOverride bool
+
+	// Of a check:
+	ServiceID   string // empty for a node-level check
+	Status      string // at registration, not now
+	Notes       string
+	TTL         time.Duration
+	Script      bool
+	Maintenance bool // has no definition that could be replayed
+	// SentCritical is set if the registration itself asked for "critical", as
+	// every replay of an embedded check does.
+	SentCritical bool
+}
+
+// Owner is the ID of the service that the entry is, or belongs to.
+func (e *Entry) Owner() string {
+	if e.Kind == KindService {
+		return e.ID
+	}
+	return e.ServiceID
+}
+
+// WithToken returns a copy of the entry on another token.
+func (e *Entry) WithToken(token secret.Token) *Entry {
+	moved := *e
+	moved.Token = token
+	return &moved
+}
+
+// storedFile has the fields of both kinds of file that regkeep reads.
+type storedFile struct {
+	Token                      string
+	LocallyRegisteredAsSidecar bool
+	Service                    *struct {
+		ID, Service, Namespace string
+		EnableTagOverride      bool
+		Proxy                  struct{ DestinationServiceID string }
+	}
+	Check   *struct{ CheckID, Name, ServiceID, Status, Notes, Namespace string }
+	ChkType *struct {
+		Status     string
+		TTL        time.Duration
+		ScriptArgs []string
+	}
+}
+
+// ParseEntry reads a file from the agent's services or checks folder, or a
+// Definition. Its errors never quote the content.
+func ParseEntry(kind Kind, content []byte) (*Entry, error) {
+	var file storedFile
+	var fields object
+	if json.Unmarshal(content, &file) != nil || json.Unmarshal(content, &fields) != nil {
+		return nil, errors.New("not the JSON that a Consul agent writes")
+	}
+	fields.drop("Token")
+	e := &Entry{Key: Key{Kind: kind}, Token: secret.New(file.Token), Definition: encode(fields)}
+	switch {
+	case kind == KindService && file.Service != nil && fields["Service"] != nil:
+		s := file.Service
+		e.ID, e.Name, e.Namespace = s.ID, s.Service, s.Namespace
+		e.ProxyFor, e.Nested, e.TagOverride = s.Proxy.DestinationServiceID, file.LocallyRegisteredAsSidecar, s.EnableTagOverride
+	case kind == KindCheck && file.Check != nil:
+		c := file.Check
+		e.ID, e.Name, e.Namespace = c.CheckID, c.Name, c.Namespace
+		e.ServiceID, e.Status, e.Notes = c.ServiceID, c.Status, c.Notes
+		if t := file.ChkType; t != nil {
+			e.TTL, e.Script, e.SentCritical = t.TTL, len(t.ScriptArgs) > 0, t.Status == Critical
+		} else {
+			e.Maintenance = true
+		}
+	}
+	if e.ID == "" {
+		return nil, fmt.Errorf("holds no %s with an ID", kind)
+	}
+	return e, nil
+}
+
+// Set is the entries of one agent.
+type Set map[Key]*Entry

@@ -1,0 +1,95 @@
+package registry
+
+import "slices"
+
+const sidecarSuffix = "-sidecar-proxy"
+
+// SidecarID is the ID that the agent gives to a service's nested sidecar.
+func SidecarID(serviceID string) string { return serviceID + sidecarSuffix }
+
+// Unit is what moves in one request: a service with its checks and its nested
+// sidecar, or one check that has no stored service.
+type Unit struct {
+	Head    *Entry
+	Checks  []*Entry // of a service, by ID, maintenance included
+	Sidecar *Unit
+}
+
+// Entries lists every part of the unit, the head first.
+func (u *Unit) Entries() []*Entry {
+	all := append([]*Entry{u.Head}, u.Checks...)
+	if u.Sidecar != nil {
+		all = append(all, u.Sidecar.Entries()...)
+	}
+	return all
+}
+
+// Movable lists the parts that a replay writes: all but maintenance checks.
+func (u *Unit) Movable() []*Entry {
+	return slices.DeleteFunc(u.Entries(), func(e *Entry) bool { return e.Maintenance })
+}
+
+// Map returns a unit of the same shape, with f applied to each part.
+func (u *Unit) Map(f func(*Entry) *Entry) *Unit {
+	mapped := &Unit{Head: f(u.Head)}
+	for _, check := range u.Checks {
+		mapped.Checks = append(mapped.Checks, f(check))
+	}
+	if u.Sidecar != nil {
+		mapped.Sidecar = u.Sidecar.Map(f)
+	}
+	return mapped
+}
+
+// NestsUnder reports whether e was registered inside the service parentID.
+// An agent that does not record this (marked is false) is judged by the shape
+// that nesting produces.
+func (e *Entry) NestsUnder(parentID string, marked bool) bool {
+	return e.ID == SidecarID(parentID) && (e.Nested || !marked && e.ProxyFor == parentID)
+}
+
+// Units groups the entries, in key order. marked is as for NestsUnder.
+func (s Set) Units(marked bool) []*Unit {
+	entries := make([]*Entry, 0, len(s))
+	for _, e := range s {
+		entries = append(entries, e)
+	}
+	slices.SortFunc(entries, func(a, b *Entry) int { return a.Compare(b.Key) })
+
+	var units []*Unit
+	services := map[string]*Unit{}
+	for _, e := range entries {
+		if service := services[e.ServiceID]; e.Kind == KindCheck && service != nil {
+			service.Checks = append(service.Checks, e)
+			continue
+		}
+		u := &Unit{Head: e}
+		units = append(units, u)
+		if e.Kind == KindService {
+			services[e.ID] = u
+		}
+	}
+	nested := map[*Unit]bool{}
+	for _, u := range units {
+		sidecar := services[SidecarID(u.Head.ID)]
+		if u.Head.Kind == KindService && !nested[u] && sidecar != nil &&
+			sidecar.Head.NestsUnder(u.Head.ID, marked) && survivesNesting(u, sidecar) {
+			u.Sidecar, nested[sidecar] = sidecar, true
+		}
+	}
+	return slices.DeleteFunc(units, func(u *Unit) bool { return nested[u] })
+}
+
+// survivesNesting reports whether a nested replay would leave the sidecar as it
+// is. The agent fills a nested sidecar's empty checks with defaults, and its
+// other empty fields from the parent. Such a sidecar moves on its own: losing
+// the tie to its parent is better than altering a live service.
+func survivesNesting(parent, sidecar *Unit) bool {
+	if len(sidecar.Movable()) < 2 {
+		return false
+	}
+	from, to := parent.Head.serviceFields(), sidecar.Head.serviceFields()
+	return !slices.ContainsFunc([]string{"Tags", "Meta", "Address", "Locality"}, func(field string) bool {
+		return blank(to[field]) && !blank(from[field])
+	})
+}
