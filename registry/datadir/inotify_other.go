@@ -1,0 +1,30 @@
+//go:build !linux
+
+package datadir
+
+import (
+	"errors"
+	"os"
+	"time"
+)
+
+func folderID(path string) string {
+	if _, err := os.Stat(path); err != nil {
+		return ""
+	}
+	return "present"
+}
+
+func folderBirth(string) time.Time { return time.Time{} }
+
+type notifier struct{}
+
+func newNotifier() (*notifier, error) {
+	return nil, errors.New("following the data directory needs Linux")
+}
+
+func (*notifier) watch(string) (int, error) { return 0, errors.ErrUnsupported }
+func (*notifier) wait() bool                { return false }
+func (*notifier) read() []notice            { return nil }
+func (*notifier) interrupt()                {}
+func (*notifier) close()                    {}

@@ -1,0 +1,271 @@
+package datadir
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"regkeep/registry"
+)
+
+// notice is one event from the kernel.
+type notice struct {
+	what   happening
+	watch  int
+	cookie uint32 // ties the two halves of a rename
+	name   string
+}
+
+type happening int
+
+const (
+	created happening = iota
+	movedIn
+	removed // deleted, or renamed away
+	folderChanged
+	overflowed
+)
+
+// place is a file in services/ or checks/.
+type place struct {
+	kind registry.Kind
+	name string
+}
+
+// Mirror is a copy of the directory's entries, kept current by events.
+//
+// It opens each temporary file as the agent creates it. That pins the content,
+// so that a write can be read even after a later one has replaced it.
+type Mirror struct {
+	Dir
+	notifier *notifier
+	changed  func()
+	done     chan struct{}
+
+	mu        sync.Mutex
+	watches   map[int]registry.Kind
+	files     map[place]*registry.Entry
+	entries   registry.Set
+	broken    map[place]error
+	pins      map[place]*os.File
+	renames   map[uint32]*os.File
+	tapes     map[*Tape]bool
+	overflows int
+	err       error // why the copy cannot be trusted
+}
+
+// Follow starts a mirror. changed is called after events and must not block.
+func (d Dir) Follow(changed func()) (*Mirror, error) {
+	n, err := newNotifier()
+	if err != nil {
+		return nil, err
+	}
+	m := &Mirror{
+		Dir: d, notifier: n, changed: changed, done: make(chan struct{}),
+		files: map[place]*registry.Entry{}, entries: registry.Set{}, broken: map[place]error{},
+		pins: map[place]*os.File{}, renames: map[uint32]*os.File{}, tapes: map[*Tape]bool{},
+	}
+	if m.rewatch(false); m.err != nil {
+		n.close()
+		return nil, m.err
+	}
+	go func() {
+		defer close(m.done)
+		for n.wait() {
+			m.mu.Lock()
+			m.drain()
+			m.mu.Unlock()
+		}
+	}()
+	return m, nil
+}
+
+// Close stops the mirror.
+func (m *Mirror) Close() {
+	m.notifier.interrupt()
+	<-m.done
+	m.notifier.close()
+	m.unpinAll()
+}
+
+// Read returns the entries as of now: every write that the agent has finished
+// is in them.
+func (m *Mirror) Read() (Contents, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.drain()
+	if m.rewatch(m.err != nil); m.err != nil {
+		return Contents{}, m.err
+	}
+	contents := Contents{Entries: maps.Clone(m.entries)}
+	for at := range m.broken {
+		m.load(at, nil) // the fault may have passed, or a copy may have finished
+	}
+	for _, err := range m.broken {
+		contents.Broken = append(contents.Broken, err.Error())
+	}
+	slices.Sort(contents.Broken)
+	return contents, nil
+}
+
+// Overflows counts the times that the kernel dropped events.
+func (m *Mirror) Overflows() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.overflows
+}
+
+// rewatch follows the folders that exist now, and lists those that are new to
+// it, or all of them.
+func (m *Mirror) rewatch(all bool) {
+	if _, m.err = m.notifier.watch(m.Path); m.err != nil {
+		return
+	}
+	watches := map[int]registry.Kind{}
+	for _, kind := range kinds {
+		id, err := m.notifier.watch(m.folder(kind))
+		if err == nil {
+			watches[id] = kind
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			m.err = err
+		}
+		if all || err != nil || m.watches[id] != kind {
+			m.relist(kind)
+		}
+	}
+	m.watches = watches
+}
+
+func (m *Mirror) relist(kind registry.Kind) {
+	names, err := m.list(kind)
+	if err != nil {
+		m.err = err
+		return
+	}
+	maps.DeleteFunc(m.broken, func(at place, _ error) bool { return at.kind == kind })
+	for at := range m.files {
+		if _, listed := slices.BinarySearch(names, at.name); at.kind == kind && !listed {
+			m.remove(at)
+		}
+	}
+	for _, name := range names {
+		m.load(place{kind, name}, nil)
+	}
+}
+
+// drain handles events until the kernel's queue is empty.
+func (m *Mirror) drain() {
+	// A write that was not pinned is read from its final name. If a later event
+	// for that name turns up before the queue is empty, the content read may be
+	// the later one's.
+	var unpinned map[place]*Event
+	for notices := m.notifier.read(); notices != nil; notices = m.notifier.read() {
+		for _, n := range notices { // pinning cannot wait for the parsing below
+			if kind, ok := m.watches[n.watch]; ok && n.what == created && temporary(n.name) {
+				if f, err := os.Open(filepath.Join(m.folder(kind), n.name)); err == nil {
+					m.pins[place{kind, n.name}] = f
+				}
+			}
+		}
+		if unpinned == nil {
+			unpinned = map[place]*Event{}
+		}
+		for _, n := range notices {
+			m.handle(n, unpinned)
+		}
+	}
+	if unpinned != nil {
+		m.changed()
+	}
+}
+
+func (m *Mirror) handle(n notice, unpinned map[place]*Event) {
+	kind, watched := m.watches[n.watch]
+	at := place{kind, n.name}
+	switch {
+	case n.what == overflowed:
+		m.overflows++
+		for tape := range m.tapes {
+			tape.torn = true
+		}
+		m.unpinAll()
+		m.rewatch(true)
+	case n.what == folderChanged:
+		m.rewatch(false)
+	case !watched:
+	case temporary(n.name):
+		if pin := m.pins[at]; pin != nil && n.what == removed {
+			delete(m.pins, at)
+			if n.cookie == 0 {
+				_ = pin.Close()
+			} else {
+				m.renames[n.cookie] = pin
+			}
+		}
+	default:
+		if earlier := unpinned[at]; earlier != nil {
+			earlier.Entry = nil
+			delete(unpinned, at)
+		}
+		if n.what == removed {
+			m.remove(at)
+			return
+		}
+		pin := m.renames[n.cookie]
+		delete(m.renames, n.cookie)
+		if event := m.load(at, pin); pin == nil {
+			unpinned[at] = event
+		}
+	}
+}
+
+// load reads one written file, through its pin if it has one.
+func (m *Mirror) load(at place, pin *os.File) *Event {
+	var e *registry.Entry
+	var err error
+	if pin != nil {
+		e, err = m.readOpen(at.kind, at.name, pin)
+	} else {
+		e, err = m.readFile(at.kind, at.name)
+	}
+	event := m.record(at, &Event{Entry: e})
+	m.forget(at)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		m.broken[at] = err
+	case m.covers(e):
+		m.files[at], m.entries[e.Key] = e, e
+	default:
+		event.Entry, event.Key = nil, registry.Key{}
+	}
+	return event
+}
+
+func (m *Mirror) remove(at place) {
+	m.record(at, &Event{Entry: m.files[at], Deleted: true})
+	m.forget(at)
+}
+
+func (m *Mirror) forget(at place) {
+	if old := m.files[at]; old != nil && m.entries[old.Key] == old {
+		delete(m.entries, old.Key)
+	}
+	delete(m.files, at)
+	delete(m.broken, at)
+}
+
+func (m *Mirror) unpinAll() {
+	for _, f := range m.pins {
+		_ = f.Close()
+	}
+	for _, f := range m.renames {
+		_ = f.Close()
+	}
+	clear(m.pins)
+	clear(m.renames)
+}
