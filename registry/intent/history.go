@@ -1,0 +1,111 @@
+package intent
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"regkeep/tokens/secret"
+)
+
+// maxEvents bounds the history; older events are dropped.
+const maxEvents = 10000
+
+var historyBucket = []byte("history")
+
+// Event is one action with its reason. It is recorded before it is carried out;
+// if it then fails, a second event says so.
+type Event struct {
+	Time   time.Time          `json:"time"`
+	Action string             `json:"action"`
+	Kind   string             `json:"kind,omitempty"` // service, check or token
+	ID     string             `json:"id,omitempty"`
+	Reason string             `json:"reason"`
+	Token  secret.Fingerprint `json:"token,omitempty"`
+}
+
+// Append adds an event, to be written by the next Flush.
+func (l *Log) Append(event Event) {
+	event.Time = time.Now().UTC()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.events, l.urgent = last(append(l.events, event), maxEvents), true
+}
+
+func last(events []Event, n int) []Event { return events[max(0, len(events)-n):] }
+
+// History returns the latest n events, oldest first.
+func (l *Log) History(n int) (events []Event, err error) {
+	l.write.Lock()
+	defer l.write.Unlock()
+	if l.db != nil {
+		err = guarded(func() error {
+			return l.db.View(func(tx *bolt.Tx) (err error) { events, err = readEvents(tx, n); return err })
+		})
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return last(append(events, l.events...), n), err
+}
+
+// ReadHistory is History for a state directory whose daemon is not running.
+func ReadHistory(stateDir string, n int) (events []Event, err error) {
+	path := filepath.Join(stateDir, fileName)
+	err = inspect(path, func(tx *bolt.Tx) (err error) { events, err = readEvents(tx, n); return err })
+	if errors.Is(err, errDamaged) {
+		err = fmt.Errorf("%s: %w; the daemon sets it aside when it starts", path, err)
+	}
+	return events, err
+}
+
+func readEvents(tx *bolt.Tx, n int) ([]Event, error) {
+	b := tx.Bucket(historyBucket)
+	if b == nil {
+		return nil, nil
+	}
+	var events []Event
+	c := b.Cursor()
+	for key, value := c.Last(); key != nil && len(events) < n; key, value = c.Prev() {
+		var event Event
+		if err := json.Unmarshal(value, &event); err != nil {
+			return nil, fmt.Errorf("%w: %w", errDamaged, err)
+		}
+		events = append(events, event)
+	}
+	slices.Reverse(events)
+	return events, nil
+}
+
+func writeEvents(tx *bolt.Tx, events []Event) error {
+	b, err := tx.CreateBucketIfNotExists(historyBucket)
+	if err != nil {
+		return err
+	}
+	b.FillPercent = 1 // keys only ever grow
+	key := func(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+	for _, event := range events {
+		value, err := json.Marshal(event)
+		if err != nil {
+			return err
+		}
+		n, err := b.NextSequence()
+		if err != nil {
+			return err
+		}
+		if err := b.Put(key(n), value); err != nil {
+			return err
+		}
+		if n > maxEvents {
+			if err := b.Delete(key(n - maxEvents)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

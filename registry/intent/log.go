@@ -1,0 +1,142 @@
+// Package intent is the intent log: what is registered on this node, which
+// tokens regkeep has held, what is still to be finished, and why it acted.
+//
+// The log is one bbolt file, read whole at Open and then served from memory.
+// Changes gather until Flush writes them in one transaction, so a crash loses
+// only what came after the last Flush. A Flush that fails, on a full disk, keeps
+// its changes for the next one. A Flush with nothing to say writes nothing.
+//
+// The file holds definitions, check headers included, but never a token. A
+// damaged file is set aside, never deleted; a newer format is left untouched.
+package intent
+
+import (
+	"encoding/json"
+	"sync"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"regkeep/registry"
+	"regkeep/registry/datadir"
+	"regkeep/tokens/secret"
+)
+
+// Record is an entry as it was last seen in the data directory.
+type Record struct {
+	Definition json.RawMessage    `json:"definition"`
+	Token      secret.Fingerprint `json:"token"`
+	// Lost is set from the loss of the data directory until the entry is back.
+	Lost time.Time `json:"lost,omitzero"`
+}
+
+// Applied is a declaration as it was last sent to the agent.
+type Applied struct {
+	registry.Declaration
+	Token secret.Fingerprint `json:"token"`
+	// Pending is set from before the request until it is known to have arrived.
+	Pending bool `json:"pending,omitempty"`
+}
+
+// Deadline is the true state of a TTL timer that a move restarted.
+type Deadline struct {
+	Since time.Time     `json:"since"` // the owner's last sign of life
+	TTL   time.Duration `json:"ttl"`
+	Moved time.Time     `json:"moved"` // no earlier than the end of the last move
+}
+
+// Tombstone is a deleted row whose ID the agent may still be trying to deregister.
+type Tombstone struct {
+	Checks []string  `json:"checks,omitempty"`
+	Since  time.Time `json:"since"`
+}
+
+// Owner ties the log to one node and one incarnation of its data directory.
+type Owner struct {
+	Node    string           `json:"node"`
+	DataDir datadir.Identity `json:"data_dir"`
+}
+
+// Log is safe for concurrent use.
+type Log struct {
+	Entries    *Table[registry.Key, Record]
+	Declared   *Table[registry.Key, Applied]
+	Departed   *Table[registry.Key, time.Time] // deregistered, and not yet confirmed gone
+	Deadlines  *Table[registry.Key, Deadline]
+	Tombstones *Table[registry.Key, Tombstone]
+	Held       *Table[secret.Fingerprint, time.Time]
+
+	path   string
+	tables []bucket
+
+	// write is held for the whole of a Flush, mu only around memory.
+	write  sync.Mutex
+	db     *bolt.DB // nil for a log in memory, and after a failed reopening
+	mu     sync.Mutex
+	owner  Owner
+	events []Event // not yet written
+	urgent bool
+	notes  []string
+}
+
+// InMemory returns a log that is never written, for commands without state.
+func InMemory() *Log {
+	l := &Log{}
+	l.Entries = newTable[registry.Key, Record](l, "entries")
+	l.Declared = newTable[registry.Key, Applied](l, "declared")
+	l.Departed = newTable[registry.Key, time.Time](l, "departed")
+	l.Deadlines = newTable[registry.Key, Deadline](l, "deadlines")
+	l.Tombstones = newTable[registry.Key, Tombstone](l, "tombstones")
+	l.Held = newTable[secret.Fingerprint, time.Time](l, "held")
+	return l
+}
+
+// Owner returns the zero Owner for a new log.
+func (l *Log) Owner() Owner {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.owner
+}
+
+// SetDataDir records the data directory's identity.
+func (l *Log) SetDataDir(identity datadir.Identity) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owner.DataDir != identity {
+		l.owner.DataDir, l.urgent = identity, true
+	}
+}
+
+// Bind ties the log to a node. A log that belongs to another node, as one does
+// in a cloned image, is set aside and this one starts empty.
+func (l *Log) Bind(node string) error {
+	l.write.Lock()
+	defer l.write.Unlock()
+	owner := l.Owner()
+	if owner.Node == node {
+		return nil
+	}
+	if owner.Node != "" {
+		if err := l.setAside("other-node", "it belongs to "+owner.Node); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if owner.Node != "" {
+		for _, t := range l.tables {
+			t.reset()
+		}
+	}
+	l.owner, l.urgent = Owner{Node: node}, true
+	return nil
+}
+
+// Notes returns, once, a message for each file that was set aside.
+func (l *Log) Notes() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	notes := l.notes
+	l.notes = nil
+	return notes
+}
