@@ -1,0 +1,141 @@
+// Package nomad asks Nomad whether the allocation behind a service still lives.
+//
+// Nomad is only a witness: this package never writes. It reports what was said
+// and leaves the verdict to the planner. Nomad hides unreadable namespaces from
+// lists in silence, and a wrong cluster knows no allocation at all, so absence
+// is reported only from a lookup by ID, beside what Nomad knows of the node.
+package nomad
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+const requestTimeout = 15 * time.Second
+
+var workloadID = regexp.MustCompile(`^_nomad-task-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-`)
+
+// AllocationOf returns the allocation named in a Nomad workload's service ID, or "".
+func AllocationOf(serviceID string) string {
+	if !Owns(serviceID) {
+		return ""
+	}
+	if match := workloadID.FindStringSubmatch(strings.ToLower(serviceID)); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// Owns reports whether Nomad registered the ID.
+func Owns(id string) bool { return strings.HasPrefix(strings.ToLower(id), "_nomad-") }
+
+// IsClient reports whether the ID is a Nomad client's own service.
+func IsClient(serviceID string) bool {
+	return strings.HasPrefix(strings.ToLower(serviceID), "_nomad-client-")
+}
+
+// The client statuses of an allocation that the planner tells apart, and NotFound.
+const (
+	Complete = api.AllocClientStatusComplete
+	Failed   = api.AllocClientStatusFailed
+	Lost     = api.AllocClientStatusLost
+	Running  = api.AllocClientStatusRunning
+	NotFound = "not found"
+)
+
+// Node statuses.
+const (
+	Ready = api.NodeStatusReady
+	Down  = api.NodeStatusDown
+)
+
+// Node is a Nomad client.
+type Node struct {
+	ID, Name, Status, HTTPAddr string
+	StatusUpdatedAt            int64 // Unix seconds
+	Attributes                 struct {
+		ConsulNode       string `json:"unique.consul.name"`
+		ConsulDatacenter string `json:"consul.datacenter"`
+	}
+}
+
+func (n Node) runsOn(consulNode, datacenter string) bool {
+	return strings.EqualFold(n.Attributes.ConsulNode, consulNode) && strings.EqualFold(n.Attributes.ConsulDatacenter, datacenter)
+}
+
+// ListensOn reports whether the node's HTTP address is the one given, which is
+// how a client advertises itself in Consul.
+func (n Node) ListensOn(host string, port int) bool {
+	return n.HTTPAddr == net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+// Answer is what Nomad said of one allocation: a status, or why there is none.
+type Answer struct {
+	Status string
+	Err    error
+}
+
+// Testimony is what Nomad said of one Consul node.
+type Testimony struct {
+	Nodes       []Node // the Nomad clients that name this Consul node as theirs
+	NodeErr     error  // why Nodes may be incomplete
+	Allocations map[string]Answer
+}
+
+type allocation struct{ ID, ClientStatus string }
+
+// query decodes only the fields that T names; allocations carry their whole job.
+func query[T any](ctx context.Context, client *api.Client, path string, q api.QueryOptions) (out T, index uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout+q.WaitTime+q.WaitTime/16)
+	defer cancel()
+	meta, err := client.Raw().Query(path, &out, q.WithContext(ctx))
+	if answer, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
+		return out, 0, &answerError{answer.StatusCode(), strings.TrimSpace(answer.Body())}
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	if err != nil {
+		return out, 0, fmt.Errorf("no answer from Nomad: %w", err)
+	}
+	return out, meta.LastIndex, nil
+}
+
+type answerError struct {
+	status int
+	text   string
+}
+
+func (e *answerError) Error() string {
+	message := fmt.Sprintf("Nomad answered %d: %.200s", e.status, e.text)
+	if e.status == http.StatusForbidden || strings.Contains(e.text, "Unknown allocation") {
+		message += `; its token needs node { policy = "read" } and read-job in namespace "*"`
+	}
+	return message
+}
+
+// lookUp asks the leader for one allocation. Only Nomad's own 404 for an absent
+// allocation is NotFound; a proxy's 404, or one for a hidden namespace, is not.
+func lookUp(ctx context.Context, client *api.Client, id string) Answer {
+	found, _, err := query[allocation](ctx, client, "/v1/allocation/"+id, api.QueryOptions{})
+	if answer, ok := errors.AsType[*answerError](err); ok && answer.status == http.StatusNotFound && answer.text == "alloc not found" {
+		return Answer{Status: NotFound}
+	}
+	if err == nil && (found.ID != id || found.ClientStatus == "") {
+		err = errors.New("the answer is not what Nomad sends; check -nomad-addr")
+	}
+	if err != nil {
+		return Answer{Err: err}
+	}
+	return Answer{Status: found.ClientStatus}
+}

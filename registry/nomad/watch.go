@@ -1,0 +1,165 @@
+package nomad
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/time/rate"
+)
+
+const (
+	blockFor = 5 * time.Minute
+	queryGap = time.Second
+	// recheck is how long an answer stands for an allocation outside the list.
+	recheck = 5 * time.Minute
+)
+
+// Watch follows the local node's allocations with one stale blocking query. All
+// of its requests are made in the background, so that a Nomad that hangs delays
+// nothing else. What it holds may lag, and only ever prompts a fresh Ask.
+type Watch struct {
+	witness          *Witness
+	node, datacenter string
+	changed          func()
+	wanted           chan struct{}
+	stop             func()
+
+	mu      sync.Mutex
+	nodes   []Node
+	err     error
+	listed  map[string]string // nil until the first answer or failure
+	missing []string
+	answers map[string]Answer
+}
+
+// Watch starts following a Consul node. changed must not block.
+func (w *Witness) Watch(ctx context.Context, consulNode, datacenter string, changed func()) *Watch {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	watch := &Watch{
+		witness: w, node: consulNode, datacenter: datacenter, changed: changed,
+		wanted: make(chan struct{}, 1), stop: func() { cancel(); running.Wait() },
+	}
+	running.Go(func() { watch.follow(ctx) })
+	running.Go(func() { watch.lookUpMissing(ctx) })
+	return watch
+}
+
+// Stop ends the queries and waits for them.
+func (w *Watch) Stop() { w.stop() }
+
+// Latest returns what is known without asking. An allocation that Nomad has not
+// been asked about yet is left out, and asked about soon.
+func (w *Watch) Latest(allocationIDs []string) *Testimony {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t := &Testimony{Nodes: w.nodes, NodeErr: w.err, Allocations: map[string]Answer{}}
+	w.missing = nil
+	for _, id := range allocationIDs {
+		if status := w.listed[id]; status != "" {
+			t.Allocations[id] = Answer{Status: status}
+			continue
+		}
+		w.missing = append(w.missing, id)
+		if answer, ok := w.answers[id]; ok {
+			t.Allocations[id] = answer
+		} else if w.listed != nil {
+			w.want()
+		}
+	}
+	return t
+}
+
+func (w *Watch) want() {
+	select {
+	case w.wanted <- struct{}{}:
+	default:
+	}
+}
+
+func (w *Watch) lookUpMissing(ctx context.Context) {
+	limiter := rate.NewLimiter(rate.Every(queryGap), 1)
+	for limiter.Wait(ctx) == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.wanted:
+		case <-time.After(recheck):
+		}
+		w.mu.Lock()
+		missing := w.missing
+		w.mu.Unlock()
+		if len(missing) == 0 {
+			continue
+		}
+		t := w.witness.Ask(ctx, w.node, w.datacenter, missing)
+		w.mu.Lock()
+		if w.answers = t.Allocations; t.NodeErr == nil {
+			w.nodes = t.Nodes
+		}
+		w.mu.Unlock()
+		w.changed()
+	}
+}
+
+func (w *Watch) follow(ctx context.Context) {
+	retry := backoff.NewExponentialBackOff(backoff.WithMaxInterval(time.Minute), backoff.WithMaxElapsedTime(0))
+	for {
+		err := w.followNode(ctx, retry.Reset)
+		if ctx.Err() != nil {
+			return
+		}
+		w.mu.Lock()
+		w.nodes, w.err, w.listed = nil, err, map[string]string{}
+		w.mu.Unlock()
+		w.changed()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retry.NextBackOff()):
+		}
+	}
+}
+
+// followNode finds the node and follows it until something fails.
+func (w *Watch) followNode(ctx context.Context, answered func()) error {
+	nodes, err := w.witness.Nodes(ctx, w.node, w.datacenter)
+	if err != nil {
+		return err
+	}
+	if len(nodes) == 0 {
+		return fmt.Errorf("no Nomad client names %q in %q as its Consul node; check -nomad-addr", w.node, w.datacenter)
+	}
+	node := nodes[max(0, slices.IndexFunc(nodes, func(n Node) bool { return n.Status == Ready }))]
+	limiter := rate.NewLimiter(rate.Every(queryGap), 2)
+	var index uint64
+	for {
+		if err := limiter.Wait(ctx); err != nil {
+			return err
+		}
+		list, next, err := query[[]allocation](ctx, w.witness.client, allocationsPath(node.ID),
+			api.QueryOptions{AllowStale: true, WaitIndex: index, WaitTime: blockFor})
+		if err != nil {
+			return err
+		}
+		listed := make(map[string]string, len(list))
+		for _, a := range list {
+			listed[a.ID] = a.ClientStatus
+		}
+		w.mu.Lock()
+		if index == 0 {
+			w.nodes = nodes
+		}
+		w.err, w.listed = nil, listed
+		w.mu.Unlock()
+		index = max(next, 1)
+		answered()
+		w.want()
+		w.changed()
+	}
+}
