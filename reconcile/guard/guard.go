@@ -1,0 +1,144 @@
+// Package guard makes a write to the Consul agent give way to the entry's owner.
+//
+// The agent has no compare-and-swap. If the owner deregisters or updates an
+// entry between our reading it and our replaying it, the replay revives or
+// overwrites it. That cannot be prevented, but it can be seen, because the agent
+// puts every write in its data directory, in order:
+//
+//  1. Read the entry's files and start a tape of events at the same instant. If
+//     the files are not what the caller planned from, do nothing.
+//  2. Write.
+//  3. For each file, strike one event as our own. What is left on the tape is
+//     the owner's, and its last event for a file is what the owner wants.
+//  4. If the files differ from that, let the owner finish, look again, and
+//     repair. A repair is one more write of ours, so go to 2, within a bound.
+//
+// With no owner writing, this adds no request and no wait.
+//
+// It does not see an owner's request that leaves no file event, such as a
+// deregistration refused while a repair had the entry removed. And if a write
+// is replaced before its file can be opened, its content is lost; that is
+// reported as ErrLost.
+package guard
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"regkeep/registry"
+	"regkeep/registry/datadir"
+	"regkeep/tokens/secret"
+)
+
+// Agent is the writes that the guard makes. Deregister of a service also removes
+// its checks and its nested sidecar; of an absent entry it may wrap
+// consul.ErrUnknownID.
+type Agent interface {
+	Register(ctx context.Context, token secret.Token, kind registry.Kind, body json.RawMessage) error
+	Deregister(ctx context.Context, token secret.Token, key registry.Key) error
+	Maintain(ctx context.Context, token secret.Token, check *registry.Entry) error
+}
+
+var (
+	// ErrChanged is returned, with nothing written, when the entry is no longer
+	// what the caller saw.
+	ErrChanged = errors.New("the entry changed meanwhile")
+	// ErrLost is returned when a write of the owner's was overwritten before it
+	// could be read.
+	ErrLost = errors.New("an update by the entry's owner may have been overwritten; have the owner register it again")
+	// ErrUnsettled is returned when the owner's last word could not be restored.
+	ErrUnsettled = errors.New("the owner wrote at the same time, and its write could not be restored; have the owner repeat it")
+)
+
+// stopGrace is how long a guarded write may go on after its context ends. To
+// abandon it at once would leave a race unrepaired.
+const stopGrace = 2 * time.Second
+
+// Guard is safe for concurrent use on different units.
+type Guard struct {
+	Agent  Agent
+	Mirror *datadir.Mirror
+	// Token is the token to write under.
+	Token secret.Token
+	// MarksSidecars is as for registry.Entry.NestsUnder.
+	MarksSidecars bool
+	// Status returns the present status of a check that the agent holds.
+	Status func(ctx context.Context, checkID string) (string, error)
+}
+
+// Replay registers put under the guard's token, provided that the agent's files
+// are still those of was. It reports whether the owner wrote at the same time.
+func (g *Guard) Replay(ctx context.Context, was, put *registry.Unit) (raced bool, err error) {
+	status := registry.Critical
+	if put.Head.Kind == registry.KindCheck {
+		if status, err = g.Status(ctx, put.Head.ID); err != nil {
+			return false, err
+		}
+	}
+	filed := slices.DeleteFunc(was.Entries(), func(e *registry.Entry) bool { return e.File == "" })
+	return g.run(ctx, put, filed, status, true)
+}
+
+// Create registers a unit that the agent does not hold, with its checks critical.
+func (g *Guard) Create(ctx context.Context, put *registry.Unit) (raced bool, err error) {
+	return g.run(ctx, put, nil, registry.Critical, true)
+}
+
+// Flash registers a unit that the agent does not hold, and removes it again.
+func (g *Guard) Flash(ctx context.Context, put *registry.Unit) (raced bool, err error) {
+	return g.run(ctx, put, nil, registry.Critical, false)
+}
+
+func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.Entry, status string, keep bool) (bool, error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	ctx, cancel := outlive(ctx, stopGrace)
+	defer cancel()
+
+	put = put.Map(func(e *registry.Entry) *registry.Entry { return e.WithToken(g.Token) })
+	first := g.register(put, func(*registry.Entry) string { return status })
+	first.keep = func(*registry.Entry) bool { return keep }
+
+	r := newRace(g, put)
+	files, tape, err := g.Mirror.Record(r.concerns)
+	if err != nil {
+		return false, err
+	}
+	defer tape.Close()
+	if !asExpected(files, expect, put, keep) {
+		return false, ErrChanged
+	}
+	r.start(files, tape)
+	writeErr := r.do(ctx, first)
+	settleErr := r.settle(ctx)
+	return r.raced, errors.Join(writeErr, settleErr)
+}
+
+// asExpected compares the files with what the caller planned from. A sidecar
+// that is no part of the unit is none of its business, unless the unit is about
+// to be deregistered, which might take the sidecar along.
+func asExpected(files registry.Set, expect []*registry.Entry, put *registry.Unit, keep bool) bool {
+	for _, e := range expect {
+		if files[e.Key] != e {
+			return false
+		}
+	}
+	count := 0
+	for _, e := range files {
+		if !keep || put.Sidecar != nil || e.Owner() != registry.SidecarID(put.Head.ID) {
+			count++
+		}
+	}
+	return count == len(expect)
+}
+
+// outlive returns a context that ends a while after its parent.
+func outlive(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() { stop(); cancel() }
+}

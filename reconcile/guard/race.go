@@ -1,0 +1,161 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
+	"regkeep/tokens"
+)
+
+const (
+	// pause lets an owner's request, which touches several files, finish.
+	pause = 100 * time.Millisecond
+	// spareRepairs bounds the repairs, beyond one for each file.
+	spareRepairs = 8
+)
+
+// write is one request of ours, with the events that it should cause.
+type write struct {
+	send    func(context.Context) error
+	puts    []*registry.Entry
+	removes func(datadir.Event) bool
+	// keep says whether what the agent stored of a put becomes the wanted state,
+	// if the owner did not touch that file.
+	keep func(stored *registry.Entry) bool
+}
+
+// race is the state of one guarded write.
+type race struct {
+	*Guard
+	tape     *datadir.Tape
+	services []string // the service and its sidecar; none for a lone check
+	keys     map[registry.Key]bool
+
+	have registry.Set // the files as they are
+	want registry.Set // the files as the owner left them
+	// unread has the files whose last write by the owner could not be read, and
+	// says whether one of ours came after it.
+	unread map[registry.Key]bool
+
+	raced  bool // the owner has written
+	active bool // and has done so since the last pause
+	torn   error
+}
+
+func newRace(g *Guard, u *registry.Unit) *race {
+	r := &race{Guard: g, keys: map[registry.Key]bool{}, unread: map[registry.Key]bool{}}
+	if u.Head.Kind == registry.KindService {
+		r.services = []string{u.Head.ID, registry.SidecarID(u.Head.ID)}
+	}
+	for _, e := range u.Entries() {
+		r.keys[e.Key] = true
+	}
+	return r
+}
+
+func (r *race) concerns(e *registry.Entry) bool {
+	return r.keys[e.Key] || slices.Contains(r.services, e.Owner())
+}
+
+func (r *race) start(files registry.Set, tape *datadir.Tape) {
+	r.tape, r.have, r.want = tape, files, maps.Clone(files)
+	for key := range files {
+		r.keys[key] = true
+	}
+}
+
+// do sends one write and sorts the events since the last look.
+func (r *race) do(ctx context.Context, w write) error {
+	err := w.send(ctx)
+	if errors.Is(err, consul.ErrDenied) || errors.Is(err, tokens.ErrDead) || errors.Is(err, consul.ErrUnknownID) {
+		w = write{} // turned away at the door, so no event is ours
+	}
+	r.look(w)
+	return err
+}
+
+// look reads the tape. w is our write since the last look, if any.
+func (r *race) look(w write) {
+	events, err := r.tape.Next()
+	if err != nil {
+		r.torn = err
+		return
+	}
+	for _, e := range events {
+		if e.Entry != nil && r.concerns(e.Entry) {
+			r.keys[e.Key] = true
+		}
+	}
+	events = slices.DeleteFunc(events, func(e datadir.Event) bool { return !r.keys[e.Key] })
+	ours := strike(events, w)
+
+	owners := map[registry.Key]bool{}
+	for i, e := range events {
+		if !ours[i] {
+			owners[e.Key], r.raced, r.active = true, true, true
+			apply(r.want, e)
+			if delete(r.unread, e.Key); !e.Deleted && e.Entry == nil {
+				r.unread[e.Key] = false
+			}
+		} else if _, ok := r.unread[e.Key]; ok {
+			r.unread[e.Key] = true
+		}
+		apply(r.have, e)
+	}
+	for i, e := range events {
+		if ours[i] && !e.Deleted && !owners[e.Key] && w.keep(e.Entry) {
+			r.want[e.Key] = e.Entry
+		}
+	}
+}
+
+func apply(set registry.Set, e datadir.Event) {
+	if e.Deleted {
+		delete(set, e.Key)
+	} else if e.Entry != nil {
+		set[e.Key] = e.Entry
+	}
+}
+
+// settle repairs until the files are as the owner wants them.
+func (r *race) settle(ctx context.Context) error {
+	var failed error
+	for repairs := 0; r.torn == nil; repairs++ {
+		if r.active && r.nextRepair() != nil {
+			r.active = false
+			select {
+			case <-ctx.Done():
+			case <-time.After(pause):
+			}
+			r.look(write{})
+		}
+		repair := r.nextRepair()
+		if repair == nil {
+			if slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
+				return ErrLost
+			}
+			return r.torn
+		}
+		if repairs >= len(r.keys)+spareRepairs || ctx.Err() != nil {
+			return errors.Join(ErrUnsettled, failed)
+		}
+		failed = r.do(ctx, *repair)
+		if errors.Is(failed, tokens.ErrDead) || errors.Is(failed, consul.ErrDenied) {
+			// The owner's token no longer works; its content still has to stand.
+			for _, e := range repair.puts {
+				if wanted := r.want[e.Key]; wanted != nil {
+					r.want[e.Key] = wanted.WithToken(r.Token)
+				}
+			}
+		}
+		r.active = r.active || failed != nil
+	}
+	return fmt.Errorf("%w: %w", ErrLost, r.torn)
+}

@@ -1,0 +1,70 @@
+package guard
+
+import (
+	"slices"
+
+	"regkeep/registry"
+	"regkeep/registry/datadir"
+)
+
+// strike marks the events that our write caused: at most one for each file. An
+// event of ours that could not be read is filled in from the write.
+//
+// The owner may use our token and even our content. Of two equal events the
+// first is struck, which errs on the side of an entry staying registered.
+func strike(events []datadir.Event, w write) []bool {
+	ours := make([]bool, len(events))
+	if w.removes != nil {
+		struck := map[registry.Key]bool{}
+		for i, e := range events {
+			if e.Deleted && !struck[e.Key] && w.removes(e) {
+				ours[i], struck[e.Key] = true, true
+			}
+		}
+	}
+	// The agent writes a service's checks before the service, and our checks are
+	// the easier to recognise. So they go first, and say where to look for it.
+	after := map[string]int{}
+	for _, put := range slices.Backward(w.puts) {
+		from := 0
+		if put.Kind == registry.KindService {
+			from = after[put.ID]
+		}
+		if i := likeliest(events, from, put); i >= 0 {
+			ours[i], after[put.Owner()] = true, max(after[put.Owner()], i)
+			if events[i].Entry == nil {
+				events[i].Entry = put
+			}
+		}
+	}
+	return ours
+}
+
+// likeliest returns the index of the write that is most like put, or -1.
+func likeliest(events []datadir.Event, from int, put *registry.Entry) int {
+	var candidates []int
+	for i := from; i < len(events); i++ {
+		if e := events[i]; e.Key == put.Key && !e.Deleted && (e.Entry == nil || e.Entry.Token == put.Token) {
+			candidates = append(candidates, i)
+		}
+	}
+	switch len(candidates) {
+	case 0:
+		return -1
+	case 1:
+		return candidates[0]
+	}
+	return slices.MaxFunc(candidates, func(a, b int) int { return likeness(events[a].Entry, put) - likeness(events[b].Entry, put) })
+}
+
+func likeness(stored, put *registry.Entry) int {
+	switch {
+	case stored == nil:
+		return 1
+	case !stored.SameDefinition(put):
+		return 0
+	case stored.SentCritical != put.SentCritical:
+		return 2
+	}
+	return 3
+}
