@@ -1,0 +1,189 @@
+package reconcile
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/guard"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/intent"
+)
+
+// wanted returns the declarations in force: those in the files, and those that a
+// fault in the files may be hiding, as they were last applied.
+func (s *snapshot) wanted() map[registry.Key]registry.Declaration {
+	wanted := map[registry.Key]registry.Declaration{}
+	if s.declared == nil {
+		return wanted
+	}
+	for key, applied := range s.applied {
+		if s.declared.MayStillDeclare(applied.Declaration) {
+			wanted[key] = applied.Declaration
+		}
+	}
+	for _, d := range s.declared.Items {
+		wanted[d.Key] = d
+	}
+	return wanted
+}
+
+// noteDeclared times the conditions that must last before they are acted on: a
+// declared entry that the agent lacks, as it does in a reload, and a declaration
+// that is gone, as it is while an editor saves.
+func noteDeclared(s *snapshot, old, next sinceMap) {
+	if s.declared == nil {
+		return
+	}
+	wanted := s.wanted()
+	for key, applied := range s.applied {
+		if _, ok := wanted[key]; !ok {
+			old.carry(next, task{actDeregister, key}, s.now)
+		} else if !s.local.knows(key) || slices.ContainsFunc(applied.Parts, func(part registry.Key) bool { return !s.local.knows(part) }) {
+			old.carry(next, task{actRegister, key}, s.now)
+		}
+	}
+}
+
+func (pl *planner) planDeclared() {
+	if pl.declared == nil {
+		return
+	}
+	for _, message := range pl.declared.Problems {
+		pl.problem(codeDeclared, "%s", message)
+	}
+	wanted := pl.wanted()
+	for _, key := range slices.SortedFunc(maps.Keys(wanted), registry.Key.Compare) {
+		d := wanted[key]
+		if pl.rules.Exclude.Match(key.ID) {
+			continue
+		}
+		pl.ours[key] = true
+		for _, part := range d.Parts {
+			pl.ours[part] = true
+		}
+		if reason := pl.whyRegister(d); reason != "" {
+			pl.planDeclaration(step{task: task{actRegister, key}, declaration: &d, reason: reason})
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(pl.applied), registry.Key.Compare) {
+		t := task{actDeregister, key}
+		since, gone := pl.since[t]
+		switch {
+		case !gone || pl.rules.protects(key, pl.local.agent) || !pl.reached(since.Add(pl.rules.grace(CatalogOnly))):
+		case !pl.gc:
+			pl.problem(codeDeclared, "%s is no longer declared, and stays registered because of -gc=false", key)
+		default:
+			pl.planDeclaration(step{task: t, reason: "it is no longer declared in " + pl.applied[key].File})
+		}
+	}
+}
+
+// whyRegister compares a declaration with what was last applied, not with what
+// Consul shows, so that fields added by others cause no rewrite.
+func (pl *planner) whyRegister(d registry.Declaration) string {
+	applied, known := pl.applied[d.Key]
+	since, missing := pl.since[task{actRegister, d.Key}]
+	switch {
+	case !known || applied.Pending:
+		return "it is declared in " + d.File
+	case !bytes.Equal(applied.Body, d.Body) || applied.File != d.File:
+		return "its definition in " + d.File + " changed"
+	case missing && pl.reached(since.Add(driftAfter)):
+		return "it is declared in " + d.File + " and the agent has lost it"
+	case pl.local.files != nil: // from here on it moves like any other entry
+		return ""
+	}
+	pl.onToken[applied.Token]++
+	if pl.current != nil && applied.Token != pl.fingerprint(*pl.current) {
+		return "its token was replaced"
+	}
+	return ""
+}
+
+func (pl *planner) planDeclaration(s step) {
+	b := pl.setbacks[s.task]
+	if b.stuck() {
+		pl.problem(codeDeclared, "%s: %s failed: %v", s.key, s.action, b.err)
+	}
+	// A definition that has been edited since it was refused gets a try at once.
+	edited := s.declaration != nil && b.attempts > 0 && !bytes.Equal(pl.applied[s.key].Body, s.declaration.Body)
+	if (pl.attempt(s.task) || edited) && pl.current != nil {
+		pl.declares = append(pl.declares, s)
+		pl.busy = pl.busy || !b.stuck() && !pl.dryRun
+	}
+}
+
+// intend records a declaration before it is sent. Until that is known to have
+// worked, the record lists the parts of both the old and the new definition.
+func (p *pass) intend(d registry.Declaration) {
+	old := p.snap.applied[d.Key]
+	d.Parts = slices.Concat(d.Parts, old.Parts)
+	slices.SortFunc(d.Parts, registry.Key.Compare)
+	d.Parts = slices.Compact(d.Parts)
+	if !old.Pending || !bytes.Equal(old.Body, d.Body) {
+		p.Log.Declared.Put(d.Key, intent.Applied{Declaration: d, Token: old.Token, Pending: true})
+	}
+}
+
+func (p *pass) declare(ctx context.Context, g *guard.Guard, s step) error {
+	old := p.snap.applied[s.key]
+	missingRule := func(err error) error {
+		return needs(err, "registration", "write access to "+s.key.String()+" (service_prefix, or node for a node-level check)")
+	}
+	if s.declaration == nil {
+		// A definition that was never accepted does not own what holds its ID.
+		if old.Token != "" || !old.Pending {
+			if err := p.deregister(ctx, s.key); err != nil {
+				return missingRule(err)
+			}
+		}
+		p.Log.Declared.Delete(s.key)
+		return nil
+	}
+	d, body := *s.declaration, s.declaration.Body
+	if s.key.Kind == registry.KindCheck && p.snap.local.agent.Has(s.key) {
+		status, err := g.Status(ctx, s.key.ID)
+		if err != nil {
+			return err
+		}
+		body = d.BodyWithStatus(status)
+	}
+	if err := p.Consul.Register(ctx, g.Token, s.key.Kind, body); err != nil {
+		return missingRule(err)
+	}
+	// Parts go one by one: replace-existing-checks would end maintenance mode too.
+	for _, part := range old.Parts {
+		if !slices.Contains(d.Parts, part) && !p.declaredElsewhere(part) && p.snap.local.knows(part) && !p.Rules.Exclude.Match(part.ID) {
+			if err := p.deregister(ctx, part); err != nil {
+				return missingRule(err)
+			}
+		}
+	}
+	p.Log.Declared.Put(s.key, intent.Applied{Declaration: d, Token: g.Token.Fingerprint()})
+	p.touch(time.Now(), append([]registry.Key{s.key}, d.Parts...)...)
+	return nil
+}
+
+func (p *pass) declaredElsewhere(key registry.Key) bool {
+	for _, d := range p.snap.wanted() {
+		if d.Key == key || slices.Contains(d.Parts, key) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pass) deregister(ctx context.Context, key registry.Key) error {
+	if p.declaredElsewhere(key) { // it became a part of another definition
+		return nil
+	}
+	if err := p.Consul.Deregister(ctx, *p.in.Registration, key); !errors.Is(err, consul.ErrUnknownID) {
+		return err
+	}
+	return nil
+}

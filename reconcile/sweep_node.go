@@ -1,0 +1,157 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/registry"
+	"regkeep/registry/consul"
+)
+
+// sweptNode is one node in a sweep. It is the collector's source.
+type sweptNode struct {
+	*sweep
+	name    string
+	local   bool
+	ledger  ledger
+	since   time.Time // when evidence was first seen; zero if there was none
+	last    *scene    // kept for the local node only
+	orphans []*Orphan
+}
+
+func (n *sweptNode) failed(err error) {
+	n.report(Unchecked{Reason: err.Error(), Count: 1, Examples: []string{n.name}, Failure: true})
+}
+
+// read takes a whole reading.
+func (n *sweptNode) read(ctx context.Context, f consul.Freshness) (*scene, []claim, gaps, error) {
+	catalog, err := n.Consul.Catalog(ctx, n.Cleanup, n.name, f)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	s := &scene{now: time.Now(), node: n.name, catalog: catalog}
+	if n.local {
+		if err := n.reader.read(ctx, n.Cleanup, n.self, s); err != nil {
+			return nil, nil, nil, err
+		}
+		n.last = s
+	}
+	allocations := s.allocations()
+	failedNode := n.Select.DeadNodes && catalog.Serf() == registry.Critical
+	if n.Nomad != nil && !n.Select.Force && catalog.Node != nil && (len(allocations) > 0 || failedNode) {
+		s.nomad = n.Nomad.Ask(ctx, n.name, catalog.Node.Datacenter, allocations)
+	}
+	claims, unchecked := n.judge(s)
+	return s, claims, unchecked, nil
+}
+
+func (n *sweptNode) judge(s *scene) (claims []claim, unchecked gaps) {
+	sel := n.Select
+	if sel.Force {
+		return judgeForced(s, n.Rules, sel.IDs[0])
+	}
+	unselected := func(c claim) bool { return !sel.admits(s, c) }
+	if sel.DeadNodes {
+		claims, unchecked = judgeNode(s, n.Rules, n.members[strings.ToLower(n.name)], len(sel.Nodes) > 0)
+		claims = slices.DeleteFunc(claims, unselected)
+		// -dead-nodes alone looks at other nodes only as wholes.
+		if len(claims) > 0 || !n.local && !sel.AllNodes && len(sel.Nodes) == 0 {
+			return claims, unchecked
+		}
+	}
+	claims, more := judge(s, n.Rules)
+	unchecked.add(more...)
+	return slices.DeleteFunc(claims, unselected), unchecked
+}
+
+// judgeForced takes the operator's word for one ID, a service's before a check's.
+func judgeForced(s *scene, rules Rules, id string) ([]claim, gaps) {
+	v := &verdicts{scene: s, rules: rules}
+	for _, key := range []registry.Key{registry.ServiceKey(id), registry.CheckKey(id)} {
+		if !slices.ContainsFunc(s.views(), func(view *registry.View) bool { return view.Has(key) }) {
+			continue
+		}
+		if strings.EqualFold(id, registry.ServerServiceID) || strings.EqualFold(id, registry.SerfCheckID) {
+			v.unknown(id, "it belongs to the Consul servers, and is never removed", true)
+			return nil, v.gaps
+		}
+		if s.local != nil { // the agent, unlike the catalog, minds letter case
+			if service := s.local.agent.Service(id); key.Kind == registry.KindService && service != nil {
+				key.ID = service.ID
+			} else if check := s.local.agent.Check(id); key.Kind == registry.KindCheck && check != nil {
+				key.ID = check.ID
+			}
+		}
+		if v.gone(claim{kind: Forced, key: key, evidence: "none: -force names it"}); len(v.claims) == 0 {
+			v.unknown(id, "-exclude matches it, which beats -force", true)
+		}
+		return v.claims, v.gaps
+	}
+	v.unknown(id, "the node has no such entry that the token may read", false)
+	return nil, v.gaps
+}
+
+// again reads only the agent for the local node, since that is what an owner
+// would write to, and everything for any other.
+func (n *sweptNode) again(ctx context.Context) (*scene, []claim, error) {
+	if !n.local {
+		s, claims, _, err := n.read(ctx, consul.Consistent)
+		return s, claims, err
+	}
+	s := *n.last
+	if err := n.reader.read(ctx, n.Cleanup, n.self, &s); err != nil {
+		return nil, nil, err
+	}
+	n.last = &s
+	claims, _ := n.judge(&s)
+	return &s, claims, nil
+}
+
+func (n *sweptNode) readCatalog(ctx context.Context) (*registry.Catalog, error) {
+	return n.Consul.Catalog(ctx, n.Cleanup, n.name, consul.Consistent)
+}
+
+// confirm waits out the grace and plans from a last, consistent reading.
+func (n *sweptNode) confirm(ctx context.Context) {
+	if err := n.waitOutGrace(ctx); err != nil {
+		n.failed(err)
+		return
+	}
+	s, claims, unchecked, err := n.read(ctx, consul.Consistent)
+	if err != nil {
+		n.failed(err)
+		return
+	}
+	n.ledger.note(s, claims)
+	n.report(unchecked...)
+	for _, o := range planOrphans(s, claims, &n.ledger, n.Rules) {
+		if o.Result == Waiting {
+			n.report(Unchecked{Reason: "the evidence did not hold through the whole grace; run again", Count: 1, Examples: []string{n.name + "/" + o.key.ID}})
+		} else {
+			n.orphans = append(n.orphans, o)
+		}
+	}
+}
+
+func (n *sweptNode) waitOutGrace(ctx context.Context) error {
+	end := n.since.Add(n.Rules.Grace)
+	switch {
+	case n.Select.Force:
+		return nil
+	case !n.local:
+		return sleep(ctx, time.Until(end))
+	}
+	for readings := 1; ; readings++ {
+		wait := min(readEvery, max(readingGap, time.Until(end)))
+		if err := sleep(ctx, wait); err != nil || readings >= minReadings-1 && !time.Now().Before(end) {
+			return err
+		}
+		s, claims, err := n.again(ctx)
+		if err != nil {
+			return err
+		}
+		n.ledger.note(s, claims)
+	}
+}
