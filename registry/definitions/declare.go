@@ -1,0 +1,111 @@
+package definitions
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"regkeep/registry"
+)
+
+func (f *file) declareService(s *service) {
+	if s.Name == "" {
+		f.fail(s.line, `this service has no name; add name = "..."`)
+		return
+	}
+	id := cmp.Or(s.ID, s.Name)
+	claims := f.prepareService(s, id)
+	if sidecar := s.sidecar(); sidecar != nil {
+		if sidecar.ID != "" {
+			f.fail(sidecar.line, "a sidecar_service takes its ID from its service; remove its id")
+		}
+		if sidecar.sidecar() != nil {
+			f.fail(sidecar.sidecar().line, "a sidecar_service cannot have a sidecar_service; remove this one")
+		}
+		id += "-sidecar-proxy"
+		claims = append(claims, f.prepareService(sidecar, id)...)
+		if len(sidecar.Checks) == 0 { // the agent adds a TCP and an alias check
+			claims = append(claims, claim{numberedCheck(id, 0, 2), sidecar.line}, claim{numberedCheck(id, 1, 2), sidecar.line})
+		}
+	}
+	f.declare(s, claims)
+}
+
+func (s *service) sidecar() *service {
+	if s.Connect == nil {
+		return nil
+	}
+	return s.Connect.SidecarService
+}
+
+// prepareService makes s mean to the API what it means to Consul's config
+// loader. It returns the IDs of the service and of its checks.
+func (f *file) prepareService(s *service, id string) []claim {
+	kinds := []string{"connect-proxy", "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"}
+	if !slices.Contains(kinds, s.Kind) { // such as "typical", which the API would store
+		s.Kind = ""
+	}
+	if w := s.Weights; w != nil {
+		w.Passing, w.Warning = cmp.Or(w.Passing, new(1)), cmp.Or(w.Warning, new(1))
+	}
+	if s.SocketPath != "" && (s.Address != "" || s.Port != 0) {
+		f.fail(s.line, "this service has both a socket_path and an address or port; keep one")
+	}
+	// A file numbers "check" after "checks"; the API would number it first.
+	s.Checks = append(s.Checks, s.Check...)
+	claims := []claim{{registry.ServiceKey(id), s.line}}
+	for i := range s.Checks {
+		c := &s.Checks[i]
+		f.validate(c)
+		c.CheckID, c.ID = cmp.Or(c.ID, c.CheckID), ""
+		c.ServiceID, c.Namespace, c.Partition = "", "", "" // the service decides these
+		key := registry.CheckKey(c.CheckID)
+		if c.CheckID == "" {
+			key = numberedCheck(id, i, len(s.Checks))
+		}
+		claims = append(claims, claim{key, c.line})
+	}
+	return claims
+}
+
+// numberedCheck is the ID that the agent gives to a service's check that has none.
+func numberedCheck(serviceID string, index, count int) registry.Key {
+	if count == 1 {
+		return registry.CheckKey("service:" + serviceID)
+	}
+	return registry.CheckKey(fmt.Sprintf("service:%s:%d", serviceID, index+1))
+}
+
+func (f *file) declareCheck(c *check) {
+	c.ID, c.CheckID = cmp.Or(c.ID, c.CheckID, c.Name), ""
+	c.Name = cmp.Or(c.Name, c.ID) // the API insists on a name
+	if c.ID == "" {
+		f.fail(c.line, `this check has neither name nor id; add name = "..."`)
+		return
+	}
+	f.validate(c)
+	f.declare(c, []claim{{registry.CheckKey(c.ID), c.line}})
+}
+
+// validate catches the common mistakes here, where the line is known. The agent
+// judges the rest.
+func (f *file) validate(c *check) {
+	probes := len(c.ScriptArgs) > 0 || cmp.Or(c.HTTP, c.TCP, c.UDP, c.GRPC, c.H2PING, c.OSService) != ""
+	alias := cmp.Or(c.AliasNode, c.AliasService) != ""
+	switch {
+	case c.Interval.positive() && c.TTL.positive():
+		f.fail(c.line, "this check has both an interval and a ttl; keep one")
+	case alias && (probes || c.TTL.positive()):
+		f.fail(c.line, "an alias check cannot also have a target or a ttl; make it two checks")
+	case probes && !c.Interval.positive():
+		f.fail(c.line, `this check needs an interval above zero, such as interval = "10s"`)
+	case !probes && !alias && !c.TTL.positive():
+		f.fail(c.line, "this check has nothing to check; give it a ttl, or a target such as http, tcp or args")
+	}
+	if !slices.Contains([]string{"", "passing", "warning", "critical"}, c.Status) {
+		f.fail(c.line, `this check's status must be "passing", "warning" or "critical"`)
+	}
+	if c.ID != "" && c.CheckID != "" {
+		f.fail(c.line, "this check has both an id and a check_id; keep one")
+	}
+}

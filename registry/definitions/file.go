@@ -1,0 +1,102 @@
+package definitions
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"regkeep/registry"
+)
+
+// file is one definition file and what came of reading it.
+type file struct {
+	name, text string
+
+	items  []registry.Declaration
+	claims []claim
+	faults []fault
+}
+
+// claim is an ID that a file's definitions take at the agent.
+type claim struct {
+	key  registry.Key
+	line int
+}
+
+// fault is one thing wrong with a file. Line 0 stands for the whole file.
+type fault struct {
+	line    int
+	message string
+}
+
+func (f fault) in(path string) string {
+	if f.line == 0 {
+		return path + ": " + f.message
+	}
+	return fmt.Sprintf("%s:%d: %s", path, f.line, f.message)
+}
+
+func (f *file) fail(line int, format string, args ...any) {
+	if len(f.faults) < maxFaults {
+		f.faults = append(f.faults, fault{line, fmt.Sprintf(format, args...)})
+	}
+}
+
+func (f *file) parse() {
+	parse := parseHCL
+	// Consul takes JSON in a file named .hcl, too.
+	if strings.HasSuffix(f.name, ".json") || strings.HasPrefix(strings.TrimSpace(f.text), "{") {
+		parse = parseJSON
+	}
+	root, bad := parse(f.text)
+	if bad != nil {
+		f.faults = append(f.faults, *bad)
+		return
+	}
+	var doc document
+	if f.decode(root, reflect.ValueOf(&doc).Elem(), "the file"); len(f.faults) > 0 {
+		return // what failed to decode would be reported again as missing
+	}
+	for _, s := range slices.Concat(doc.Services, doc.Service) {
+		f.declareService(&s)
+	}
+	for _, c := range slices.Concat(doc.Checks, doc.Check) {
+		f.declareCheck(&c)
+	}
+}
+
+// declare adds an item. The first claim is its own ID, the rest are its parts.
+func (f *file) declare(request any, claims []claim) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		f.fail(claims[0].line, "this definition cannot be written as JSON")
+	}
+	item := registry.Declaration{Key: claims[0].key, File: f.name, Body: body}
+	for _, c := range claims[1:] {
+		item.Parts = append(item.Parts, c.key)
+	}
+	slices.SortFunc(item.Parts, registry.Key.Compare)
+	f.items, f.claims = append(f.items, item), append(f.claims, claims...)
+
+	for _, c := range claims {
+		if !registry.Addressable(c.key.ID) {
+			f.fail(c.line, `the agent would redirect requests for %s to another ID; choose an id with no leading "/", no "//" and no "." or ".." between slashes`, c)
+			break
+		}
+	}
+}
+
+func (f *file) clash(own claim, otherFile string, other claim) {
+	spelling := ""
+	if own.key != other.key {
+		spelling = fmt.Sprintf(" as %s, which is the same to the catalog", quote(other.key.ID))
+	}
+	f.fail(own.line, "duplicate ID: %s is also declared at %s:%d%s; give one of them another id", own, otherFile, other.line, spelling)
+}
+
+func (c claim) String() string { return string(c.key.Kind) + " " + quote(c.key.ID) }
+
+// quote makes a key or an ID safe to print.
+func quote(name string) string { return fmt.Sprintf("%.120q", name) }

@@ -1,0 +1,157 @@
+// Package definitions reads a directory of Consul's service and check
+// definition files, and turns each definition into the request that registers
+// the same thing through the agent's HTTP API.
+//
+// A file is parsed, as HCL or JSON, into one tree that remembers lines; the tree
+// is decoded into structs that marshal as the API expects; and what Consul's
+// config loader would add is added. A file is sound as a whole or broken as a
+// whole, so that half a file never takes effect.
+//
+// Files may hold tokens and check headers. A message therefore quotes keys and
+// IDs, but no other value, and never a parser's own words.
+package definitions
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"regkeep/registry"
+	"regkeep/tokens/textfile"
+)
+
+const (
+	maxFileSize  = 1 << 20
+	maxTotalSize = 32 << 20
+	maxFiles     = 5000
+	maxDepth     = 32
+	// maxFaults bounds the problems reported for one file.
+	maxFaults = 10
+)
+
+// Load reads the definition files in dir. Whatever is wrong is in the result.
+func Load(dir string) *registry.Declarations {
+	files, err := readAll(dir)
+	if err != nil {
+		return &registry.Declarations{Unreadable: true, Problems: []string{
+			fmt.Sprintf("cannot read the services directory %s: %v; declared services stay as they were", dir, reason(err)),
+		}}
+	}
+	markDuplicates(files)
+	result := &registry.Declarations{}
+	for _, f := range files {
+		if len(f.faults) == 0 {
+			result.Items = append(result.Items, f.items...)
+			continue
+		}
+		if result.Broken == nil {
+			result.Broken = map[string]string{}
+		}
+		result.Broken[f.name] = f.text
+		for _, fault := range f.faults {
+			result.Problems = append(result.Problems, fault.in(filepath.Join(dir, f.name)))
+		}
+	}
+	slices.SortFunc(result.Items, func(a, b registry.Declaration) int { return a.Compare(b.Key) })
+	return result
+}
+
+func readAll(dir string) ([]*file, error) {
+	entries, err := list(dir)
+	if err != nil {
+		return nil, err
+	}
+	var files []*file
+	total := 0
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			continue
+		}
+		text, err := textfile.Read(path, maxFileSize)
+		f := &file{name: entry.Name(), text: string(text)}
+		if err != nil {
+			f.fail(0, "cannot be read: %s", strings.TrimPrefix(reason(err).Error(), path+" is "))
+		}
+		if total += len(text); total > maxTotalSize {
+			return nil, fmt.Errorf("its files hold more than the limit of %d MiB", maxTotalSize>>20)
+		}
+		files = append(files, f)
+	}
+	for _, f := range files {
+		if len(f.faults) == 0 {
+			f.parse()
+		}
+	}
+	return files, nil
+}
+
+// list returns the entries that are named like definition files, by name.
+func list(dir string) ([]fs.DirEntry, error) {
+	// Stat comes first because opening a pipe would block.
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return nil, errors.New("it is not a directory")
+	}
+	d, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer d.Close()
+	var entries []fs.DirEntry
+	for {
+		batch, err := d.ReadDir(1024)
+		entries = append(entries, slices.DeleteFunc(batch, func(e fs.DirEntry) bool { return !isDefinition(e.Name()) })...)
+		switch {
+		case len(entries) > maxFiles:
+			return nil, fmt.Errorf("it has more than the limit of %d definition files", maxFiles)
+		case errors.Is(err, io.EOF):
+			slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+			return entries, nil
+		case err != nil:
+			return nil, err
+		}
+	}
+}
+
+// isDefinition leaves out hidden names, which Consul would read: the lock and
+// temporary files of Emacs, Ansible and macOS keep the real file's extension.
+func isDefinition(name string) bool {
+	ext := filepath.Ext(name)
+	return (ext == ".hcl" || ext == ".json") && !strings.HasPrefix(name, ".")
+}
+
+// reason strips the path from an error whose message is about to name it.
+func reason(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// markDuplicates breaks every file that shares an ID, since nothing says which
+// of the definitions is meant.
+func markDuplicates(files []*file) {
+	type holder struct {
+		file *file
+		claim
+	}
+	first := map[registry.Key]holder{}
+	for _, f := range files {
+		for _, c := range f.claims {
+			other, taken := first[c.key.Folded()]
+			if !taken {
+				first[c.key.Folded()] = holder{f, c}
+				continue
+			}
+			f.clash(c, other.file.name, other.claim)
+			if other.file != f {
+				other.file.clash(other.claim, f.name, c)
+			}
+		}
+	}
+}
