@@ -163,6 +163,12 @@ func (v *verdicts) agentLacks(serviceID string) bool {
 		return false
 	}
 	err, asked := v.local.absent[serviceID]
+	// The agent cannot be asked for such an ID. Its list will do if that has a
+	// service of the same name, since the filter goes by name.
+	if row := v.catalog.Service(serviceID); asked && row != nil && !registry.Addressable(serviceID) &&
+		slices.ContainsFunc(v.local.agent.Services, func(s *registry.Service) bool { return s.Name == row.Name }) {
+		return true
+	}
 	if err != nil {
 		v.unknown(serviceID, "the agent would not say whether it holds the service: "+err.Error(), registry.Addressable(serviceID))
 	}

@@ -128,8 +128,14 @@ func (p *pass) readAgent(ctx context.Context, s *snapshot, fresh bool) bool {
 			p.problem(codeDataDir, err)
 			return false
 		default:
-			p.problem(CodeAgent, fmt.Errorf("%w; is the agent running at -consul-addr?", err))
+			p.report.Problems = append(p.report.Problems, AgentDown(err))
 			return false
+		}
+	}
+	// No token may be valid because no agent is there to verify one.
+	if len(tried) == 0 {
+		if _, err := p.Consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
+			p.report.Problems = append(p.report.Problems, AgentDown(err))
 		}
 	}
 	return false

@@ -131,8 +131,7 @@ type Problem struct {
 
 // Problem codes.
 const (
-	// CodeAgent is the code of the problem that the local agent does not answer.
-	CodeAgent      = "consul-agent"
+	codeAgent      = "consul-agent"
 	codeServers    = "consul-servers"
 	codeDataDir    = "data-dir"
 	codePermission = "permission"
@@ -145,6 +144,11 @@ const (
 	// CodeCapped is the code of the problem that -max-deletes held deletes back.
 	CodeCapped = "max-deletes"
 )
+
+// AgentDown is the problem that the local agent gave no usable answer.
+func AgentDown(err error) Problem {
+	return Problem{codeAgent, err.Error() + "; is the agent running at -consul-addr?"}
+}
 
 // needs adds the missing rule to a refusal.
 func needs(err error, role, rule string) error {

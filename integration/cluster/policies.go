@@ -57,7 +57,6 @@ func VaultPolicy(roles ...string) string {
 	for _, role := range roles {
 		fmt.Fprintf(&policy, `
 path "consul/creds/%[1]s" { capabilities = ["read"] }
-path "sys/leases/revoke/consul/creds/%[1]s/*" { capabilities = ["update"] }
 path "sys/leases/revoke" {
   capabilities       = ["update"]
   allowed_parameters = { lease_id = ["consul/creds/%[1]s/*"], sync = [] }

@@ -152,12 +152,13 @@ func (d Dir) BelongsTo(nodeID, agentPath string) error {
 		return nil
 	}
 	// An agent with node_id in its configuration keeps no such file.
-	if there, err := os.Stat(agentPath); err == nil && filepath.IsAbs(agentPath) && os.SameFile(here, there) {
-		return nil
-	}
+	there, thereErr := os.Stat(agentPath)
+	visible := thereErr == nil && filepath.IsAbs(agentPath)
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && folderID(filepath.Join(d.Path, "serf")) != "":
-		return nil // the same, seen through another mount; entries are still checked against the agent's lists
+	case visible && os.SameFile(here, there):
+		return nil
+	case !visible && errors.Is(err, fs.ErrNotExist) && folderID(filepath.Join(d.Path, "serf")) != "":
+		return nil // perhaps the same through another mount; entries are still checked against the agent's lists
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%w; run regkeep as the Consul agent's user", err)
 	}
