@@ -1,0 +1,187 @@
+// Package agent is the daemon: it ties tokens, passes and operators together.
+//
+// One loop runs passes. Everything else only wakes it: a file event, a change of
+// health at the Consul agent, an answer to a blocking query, a new token. After
+// each pass the loop tells the token keepers which old tokens are still needed,
+// and publishes the report that status, metrics and rotate read.
+//
+// A Daemon owns what lasts as long as the process: the state directory, its
+// control socket and the listeners. A session owns what the settings describe,
+// and is replaced on a reload. Stopping deregisters and revokes nothing.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/agent/config"
+	"regkeep/reconcile"
+	"regkeep/registry/intent"
+	"regkeep/tokens"
+)
+
+// ErrSetup marks an error that only a change of the settings will mend.
+var ErrSetup = errors.New("bad set-up")
+
+type setupError struct{ error }
+
+func (e setupError) Unwrap() []error { return []error{e.error, ErrSetup} }
+
+func badSetup(format string, args ...any) error { return setupError{fmt.Errorf(format, args...)} }
+
+// Options configure a daemon.
+type Options struct {
+	Version string
+	// Load returns the settings, at the start and on each reload.
+	Load   func() (*config.Settings, error)
+	Reload <-chan os.Signal
+	Logs   io.Writer
+}
+
+type daemon struct {
+	Options
+	logger hclog.Logger
+	log    *intent.Log
+	store  *tokens.Store
+
+	session  atomic.Pointer[session]
+	reloaded atomic.Pointer[reconcile.Problem] // why the last reload was refused
+	metrics  *metrics
+}
+
+// Run runs the daemon until ctx ends. It does not need any server to be up.
+func Run(ctx context.Context, o Options) error {
+	settings, err := o.Load()
+	if err != nil {
+		return setupError{err}
+	}
+	d := &daemon{Options: o, logger: settings.Logger(o.Logs)}
+	d.metrics = newMetrics(d)
+
+	lock, err := intent.Lock(settings.StateDir)
+	if errors.Is(err, intent.ErrLocked) {
+		return fmt.Errorf("-state-dir %w; stop that one, or give this one another directory", err)
+	} else if err != nil {
+		return badSetup("-state-dir: %w; give a directory of its own that this user may write", err)
+	}
+	defer func() { _ = lock.Close() }()
+	if d.log, err = intent.Open(settings.StateDir); err != nil {
+		return fmt.Errorf("open the intent log: %w", err)
+	}
+	defer func() { _ = d.log.Close() }()
+	if d.store, err = tokens.OpenStore(settings.StateDir, d.logger); err != nil {
+		return fmt.Errorf("open the leases: %w", err)
+	}
+
+	s, err := d.newSession(settings)
+	if err != nil {
+		return err
+	}
+	d.session.Store(s)
+	stopServing, err := d.serve(settings)
+	if err != nil {
+		s.close()
+		return err
+	}
+	defer stopServing()
+
+	d.logger.Info("started", "version", o.Version, "state_dir", settings.StateDir, "dry_run", settings.DryRun)
+	if settings.ConsulDataDir == "" {
+		d.logger.Warn("nothing is adopted or moved without -consul-data-dir")
+	}
+	return d.supervise(ctx, s)
+}
+
+// supervise runs sessions, one after another, until ctx ends or one fails.
+func (d *daemon) supervise(ctx context.Context, s *session) error {
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	background.Go(func() { d.feedWatchdog(ctx) })
+	defer d.notify(stopping)
+
+	for first := true; ; first = false {
+		sessionCtx, end := context.WithCancel(ctx)
+		done := make(chan error, 1)
+		go func() { done <- s.run(sessionCtx, first) }()
+		d.notify(ready)
+
+		var next *session
+		for next == nil {
+			select {
+			case err := <-done:
+				end()
+				d.logger.Debug("stopped")
+				return err
+			case <-d.Reload:
+				next = d.reload(s.settings)
+			}
+		}
+		end()
+		<-done
+		s = next
+		d.session.Store(s)
+	}
+}
+
+// reload returns a session for the new settings, or nil if they are bad.
+func (d *daemon) reload(old *config.Settings) *session {
+	settings, err := d.Load()
+	if err == nil {
+		err = needsRestart(old, settings)
+	}
+	var s *session
+	if err == nil {
+		s, err = d.newSession(settings)
+	}
+	if err != nil {
+		d.logger.Error("the reload was refused; the old settings stay in force", "error", err)
+		d.reloaded.Store(&reconcile.Problem{Code: "config", Message: "the last reload was refused, and the old settings stay in force: " + err.Error()})
+		return nil
+	}
+	d.reloaded.Store(nil)
+	d.logger.SetLevel(hclog.LevelFromString(settings.LogLevel))
+	d.logger.Info("settings reloaded")
+	return s
+}
+
+func needsRestart(old, settings *config.Settings) error {
+	fixed := func(s *config.Settings) []string {
+		return []string{s.StateDir, s.HTTP, s.Gateway, fmt.Sprint(s.LogJSON)}
+	}
+	if !slices.Equal(fixed(old), fixed(settings)) {
+		return errors.New("state_dir, http, gateway and log_json change only with a restart")
+	}
+	return nil
+}
+
+// alarm wakes one waiter, and never blocks.
+type alarm chan struct{}
+
+func newAlarm() alarm { return make(alarm, 1) }
+
+func (a alarm) ring() {
+	select {
+	case a <- struct{}{}:
+	default:
+	}
+}
+
+// pause waits for a time, and reports whether ctx is still alive.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}

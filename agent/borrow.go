@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/agent/config"
+	"regkeep/tokens"
+	"regkeep/tokens/secret"
+)
+
+// Borrowed are the tokens of a command that runs once.
+type Borrowed struct {
+	Registration, Cleanup secret.Token
+
+	logger   hclog.Logger
+	releases []func(context.Context) error
+}
+
+// BorrowTokens obtains both tokens. Where only one is set, it serves as both.
+func BorrowTokens(ctx context.Context, s *config.Settings, verifier tokens.Verifier, logger hclog.Logger) (*Borrowed, error) {
+	registration, cleanup, _, err := s.Sources(nil, logger)
+	if err != nil {
+		return nil, setupError{err}
+	}
+	b := &Borrowed{logger: logger}
+	if b.Registration, err = b.borrow(ctx, roleRegistration, registration, verifier); err != nil {
+		return nil, err
+	}
+	if b.Cleanup = b.Registration; cleanup != nil {
+		if b.Cleanup, err = b.borrow(ctx, roleCleanup, cleanup, verifier); err != nil {
+			return nil, err
+		}
+	}
+	if b.Registration.IsZero() {
+		b.Registration = b.Cleanup
+	}
+	return b, nil
+}
+
+func (b *Borrowed) borrow(ctx context.Context, role string, source tokens.Source, verifier tokens.Verifier) (secret.Token, error) {
+	token, release, err := tokens.Borrow(ctx, source, verifier)
+	if b.releases = append(b.releases, release); err != nil {
+		b.Release()
+		return token, fmt.Errorf("get the %s token: %w", role, err)
+	}
+	return token, nil
+}
+
+// Release revokes what was minted, also after an interruption.
+func (b *Borrowed) Release() {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	for _, release := range b.releases {
+		if err := release(ctx); err != nil {
+			b.logger.Warn("a lease could not be revoked, and lives until it expires", "error", err)
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package agent
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"regkeep/reconcile"
+)
+
+// metrics has counters that the loop feeds, and gauges that are read from the
+// status at each scrape. No label holds text from Consul.
+type metrics struct {
+	daemon   *daemon
+	registry *prometheus.Registry
+
+	moves, repairs prometheus.Counter
+	deletes        *prometheus.CounterVec
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("regkeep_"+name, help, labels, nil)
+}
+
+func newMetrics(d *daemon) *metrics {
+	counter := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Namespace: "regkeep", Name: name, Help: help}
+	}
+	m := &metrics{
+		daemon: d, registry: prometheus.NewRegistry(),
+		moves:   prometheus.NewCounter(counter("moves_total", "Units moved to the current token.")),
+		repairs: prometheus.NewCounter(counter("repairs_total", "Catalog writes that mended drift.")),
+		deletes: prometheus.NewCounterVec(counter("deletes_total", "Orphans removed."), []string{"kind"}),
+	}
+	for _, kind := range daemonKinds() {
+		m.deletes.WithLabelValues(string(kind))
+	}
+	m.registry.MustRegister(m.moves, m.repairs, m.deletes, m,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func daemonKinds() []reconcile.OrphanKind {
+	return []reconcile.OrphanKind{reconcile.CatalogOnly, reconcile.DeadAlloc, reconcile.ParentlessSidecar}
+}
+
+func (m *metrics) handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true})
+}
+
+func (m *metrics) count(report reconcile.Report) {
+	m.moves.Add(float64(report.Moves))
+	m.repairs.Add(float64(report.Repairs))
+	for _, o := range report.Orphans {
+		if o.Result == reconcile.Removed {
+			m.deletes.WithLabelValues(string(o.Kind)).Inc()
+		}
+	}
+}
+
+// Describe sends nothing, which tells the registry that the gauges come and go.
+func (m *metrics) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	status := m.daemon.status()
+	gauge(describe("build_info", "The running version.", "version"), 1, status.Version)
+	gauge(describe("ready", "1 if the tokens are valid, and the last pass read agent and catalog."), number(status.Ready))
+	gauge(describe("dry_run", "1 if nothing is written to Consul."), number(status.DryRun))
+	gauge(describe("last_good_pass_timestamp_seconds", "When agent and catalog were last both read; 0 for never."), float64(max(0, status.LastPass.Unix())))
+
+	for _, state := range reconcile.States() {
+		entries := count(status.Entries, func(e reconcile.EntryStatus) bool { return e.State == state })
+		gauge(describe("entries", "Services and node-level checks.", "state"), entries, string(state))
+	}
+	gauge(describe("drift_entries", "Entries whose catalog rows differ from the agent, whatever their state."),
+		count(status.Entries, func(e reconcile.EntryStatus) bool { return e.Drift }))
+	for _, kind := range daemonKinds() {
+		left := count(status.Orphans, func(o *reconcile.Orphan) bool { return o.Kind == kind && o.Result != reconcile.Waiting })
+		gauge(describe("orphans", "Orphans past their grace that are still in the catalog.", "kind"), left, string(kind))
+	}
+	codes := problemCodes(status)
+	gauge(describe("delete_cap_reached", "1 while -max-deletes holds deletes back."), number(slices.Contains(codes, reconcile.CodeCapped)))
+	gauge(describe("problems", "Problems in regkeep status."), float64(len(status.Problems)))
+	for _, code := range codes {
+		gauge(describe("problem", "1 for each kind of problem that is present.", "code"), 1, code)
+	}
+
+	for _, k := range m.daemon.session.Load().allKeepers() {
+		state := k.State()
+		gauge(describe("token_valid", "1 if the role has a token that is not known to be dead.", "role"), number(state.Ready), k.role)
+		gauge(describe("tokens_retiring", "Replaced tokens that are not yet revoked.", "role"), float64(len(state.Retiring)), k.role)
+		if !state.Expires.IsZero() {
+			gauge(describe("token_expiry_seconds", "Time left on the current token; absent if unknown.", "role"), time.Until(state.Expires).Seconds(), k.role)
+		}
+		out <- prometheus.MustNewConstMetric(describe("rotations_total", "Times that the current token was replaced.", "role"),
+			prometheus.CounterValue, float64(state.Rotations), k.role)
+	}
+}
+
+func problemCodes(status *Status) []string {
+	var codes []string
+	for _, problem := range status.Problems {
+		codes = append(codes, problem.Code)
+	}
+	slices.Sort(codes)
+	return slices.Compact(codes)
+}
+
+func count[T any](items []T, match func(T) bool) (n float64) {
+	for _, item := range items {
+		n += number(match(item))
+	}
+	return n
+}
+
+func number(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,182 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"regkeep/agent/config"
+	"regkeep/reconcile"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
+	"regkeep/registry/intent"
+	"regkeep/registry/nomad"
+	"regkeep/tokens"
+)
+
+// The roles of the two tokens.
+const (
+	roleRegistration = "registration"
+	roleCleanup      = "cleanup"
+)
+
+// session is the daemon under one set of settings.
+type session struct {
+	*daemon
+	settings *config.Settings
+	consul   *consul.Client
+	nomad    *nomad.Witness
+	mirror   *datadir.Mirror
+	sources  []source
+	vault    *tokens.Vault
+	wake     alarm
+
+	keepers  atomic.Pointer[[]keeper] // registration first; nil until the leases are tied to this node
+	declared atomic.Pointer[registry.Declarations]
+	board    board
+	// beat is when the loop last showed that it is not stuck.
+	beat atomic.Pointer[time.Time]
+}
+
+type source struct {
+	role string
+	tokens.Source
+}
+
+type keeper struct {
+	role string
+	*tokens.Keeper
+}
+
+// newSession builds clients and opens the data directory. It contacts no server.
+func (d *daemon) newSession(settings *config.Settings) (*session, error) {
+	s := &session{daemon: d, settings: settings, wake: newAlarm()}
+	s.beat.Store(new(time.Now()))
+	var err error
+	if s.consul, s.nomad, err = Clients(settings, settings.DryRun); err != nil {
+		return nil, setupError{err}
+	}
+	registration, cleanup, vault, err := settings.Sources(d.store, d.logger)
+	if err != nil {
+		return nil, setupError{err}
+	}
+	s.vault, s.sources = vault, []source{{roleRegistration, registration}}
+	if cleanup != nil {
+		s.sources = append(s.sources, source{roleCleanup, cleanup})
+	}
+	if settings.ConsulDataDir != "" {
+		if s.mirror, err = DataDir(settings).Follow(s.wake.ring); err != nil {
+			return nil, badSetup("-consul-data-dir: %w; regkeep must run on the agent's machine, as its user", err)
+		}
+	}
+	return s, nil
+}
+
+func (s *session) close() {
+	if s.mirror != nil {
+		s.mirror.Close()
+	}
+}
+
+// run works until ctx ends. In the first session, a data directory that turns out
+// to be another agent's is an error.
+func (s *session) run(ctx context.Context, first bool) error {
+	defer s.close()
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	if first && !s.claimLeases(ctx) {
+		return nil
+	}
+	keepers := s.newKeepers()
+	if s.vault != nil {
+		background.Go(func() { s.vault.Run(ctx) })
+	}
+	for _, k := range keepers {
+		background.Go(func() { k.Run(ctx) })
+	}
+	s.keepers.Store(&keepers)
+	background.Go(func() { s.pollHealth(ctx) })
+
+	r := reconcile.New(reconcile.Options{
+		Consul: s.consul, Nomad: s.nomad, DataDir: DataDir(s.settings), Mirror: s.mirror, Log: s.log, Logger: s.logger,
+		Rules: Rules(s.settings), DryRun: s.settings.DryRun, GC: s.settings.GC, Wake: s.wake.ring,
+	})
+	defer r.Close()
+	return s.loop(ctx, r, keepers, first)
+}
+
+func (s *session) newKeepers() []keeper {
+	var keepers []keeper
+	for _, src := range s.sources {
+		o := tokens.Options{
+			Role: src.role, Source: src.Source, Verifier: s.consul, Store: s.store,
+			RotateEvery: s.settings.RotateEvery, Overlap: s.settings.Overlap, DryRun: s.settings.DryRun,
+			Log: s.logger, Record: s.recordToken, Changed: s.wake.ring,
+		}
+		if src.role == roleRegistration {
+			o.Sink, o.OnRotate = s.settings.TokenSink, s.settings.OnRotate
+		}
+		keepers = append(keepers, keeper{src.role, tokens.NewKeeper(o)})
+	}
+	return keepers
+}
+
+func (s *session) recordToken(e tokens.Event) {
+	s.log.Append(intent.Event{Action: e.Action, Kind: "token", ID: e.Role, Reason: e.Reason, Token: e.Token})
+	s.wake.ring() // the pass writes the log
+}
+
+// claimLeases makes sure that stored leases are this node's, and not those of the
+// machine that this one was cloned from, before any is renewed or revoked. Only
+// the agent knows the node's name, and it tells only a token: so a stored token
+// is used for that one read. It is false if ctx ended first.
+func (s *session) claimLeases(ctx context.Context) bool {
+	for stored := s.store.Tokens(); len(stored) > 0; {
+		self, err := s.consul.Self(ctx, stored[0])
+		switch {
+		case err == nil:
+			s.bindLeases(self)
+			return true
+		case errors.Is(err, tokens.ErrDead) || errors.Is(err, consul.ErrDenied):
+			if stored = stored[1:]; len(stored) == 0 {
+				s.discardLeases()
+			}
+		default:
+			s.beat.Store(new(time.Now()))
+			s.publish(reconcile.Report{Problems: []reconcile.Problem{reconcile.AgentDown(err)}}, time.Now())
+			if !pause(ctx, time.Second) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (s *session) bindLeases(self consul.Self) {
+	if err := s.store.Bind(self.Owner()); err != nil {
+		s.logger.Warn("could not record the owner of the leases", "error", err)
+	}
+}
+
+// discardLeases forgets tokens that no longer work. Entries may be on them yet,
+// so the log is told that they were held; it has its own check for a clone.
+func (s *session) discardLeases() {
+	if owner := s.store.Node(); owner == s.log.Owner().Node || s.log.Owner().Node == "" {
+		for _, token := range s.store.Tokens() {
+			s.log.Held.Put(token.Fingerprint(), time.Now())
+		}
+		if err := s.log.Bind(owner); err == nil {
+			_ = s.log.Flush() // the next pass retries, and reports
+		}
+	}
+	s.logger.Warn("no stored token can read the agent; starting without them")
+	if err := s.store.Discard(); err != nil {
+		s.logger.Warn("could not rewrite the leases", "error", err)
+	}
+}
