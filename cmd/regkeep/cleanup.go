@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"regkeep/agent"
+	"regkeep/agent/config"
+	"regkeep/reconcile"
+	"regkeep/registry/datadir"
+)
+
+func cleanupCommand() command {
+	return command{
+		name: "cleanup", summary: "List orphans in the catalog with their evidence; -apply removes them",
+		help: `
+Needs no daemon and no state, only a token with node:write, service:read and
+agent:read. Without -apply it changes nothing, and exits 3 if it finds orphans.
+With NOMAD_ADDR or -nomad-addr it also finds the services of dead allocations.
+
+Examples:
+  regkeep cleanup
+  regkeep cleanup -apply
+  regkeep cleanup -all-nodes -kind dead-alloc -service 'web*' -apply
+  regkeep cleanup -dead-nodes -node worker-7 -apply
+  regkeep cleanup -force -node worker-7 -id web-1 -apply`,
+		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
+			loader := config.Bind(fs, config.Cleanup)
+			var sel reconcile.Selection
+			apply := fs.Bool("apply", false, "remove the orphans, instead of only listing them")
+			fs.BoolVar(&sel.AllNodes, "all-nodes", false, "cover every node of the datacenter; others than this one are judged from Nomad alone")
+			fs.BoolVar(&sel.DeadNodes, "dead-nodes", false, "also remove failed nodes that -node names, or that Nomad has had down for an hour")
+			fs.BoolVar(&sel.Force, "force", false, "take the one entry that -node and -id name as an orphan, without evidence")
+			fs.Func("node", "look at the node `NAME` instead of this one; repeatable", collect(&sel.Nodes))
+			fs.Func("service", "only services whose name matches `GLOB`; repeatable", collect((*[]string)(&sel.Services)))
+			fs.Func("id", "only entries whose ID matches `GLOB`; repeatable", collect((*[]string)(&sel.IDs)))
+			fs.Func("kind", "only orphans of `KIND`: "+kindNames+"; repeatable", collectKinds(&sel.Kinds))
+			return func(ctx context.Context, c console) error {
+				settings, err := load(loader)
+				if err != nil {
+					return err
+				}
+				if err := checkSelection(sel); err != nil {
+					return err
+				}
+				return cleanup(ctx, c, settings, sel, *apply)
+			}
+		},
+	}
+}
+
+// collect refuses an empty value: an unset shell variable must not widen a delete.
+func collect(list *[]string) func(string) error {
+	return func(value string) error {
+		if strings.TrimSpace(value) == "" {
+			return errors.New("it is empty")
+		}
+		*list = append(*list, value)
+		return nil
+	}
+}
+
+const kindNames = "catalog-only, dead-alloc, parentless-sidecar or dead-node"
+
+func collectKinds(kinds *[]reconcile.OrphanKind) func(string) error {
+	return func(value string) error {
+		for name := range strings.SplitSeq(value, ",") {
+			switch kind := reconcile.OrphanKind(strings.ToLower(strings.TrimSpace(name))); kind {
+			case reconcile.CatalogOnly, reconcile.DeadAlloc, reconcile.ParentlessSidecar, reconcile.DeadNode:
+				*kinds = append(*kinds, kind)
+			default:
+				return errors.New("expected " + kindNames)
+			}
+		}
+		return nil
+	}
+}
+
+func checkSelection(sel reconcile.Selection) error {
+	switch {
+	case sel.Force && (len(sel.Nodes) != 1 || len(sel.IDs) != 1):
+		return usagef("-force removes one entry; name it with exactly one -node and one -id")
+	case sel.Force && (sel.AllNodes || sel.DeadNodes || len(sel.Services)+len(sel.Kinds) > 0):
+		return usagef("-force takes only -node and -id; drop -all-nodes, -dead-nodes, -service and -kind")
+	case slices.Contains(sel.Kinds, reconcile.DeadNode) && !sel.DeadNodes:
+		return usagef("-kind dead-node finds nothing without -dead-nodes; add it")
+	}
+	return nil
+}
+
+func cleanup(ctx context.Context, c console, settings *config.Settings, sel reconcile.Selection, apply bool) error {
+	client, witness, err := agent.Clients(settings, !apply)
+	if err != nil {
+		return usageError{err}
+	}
+	borrowed, err := agent.BorrowTokens(ctx, settings, client, settings.Logger(c.err))
+	if err != nil {
+		return err
+	}
+	defer borrowed.Release()
+
+	bar := newProgress(c.err)
+	found, err := reconcile.Sweep{
+		Consul: client, Nomad: witness, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
+		DataDir: agent.DataDir(settings), Rules: agent.Rules(settings), Select: sel, Apply: apply, Progress: bar.update,
+	}.Run(ctx)
+	bar.clear()
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return errors.New("interrupted; nothing was removed")
+	case errors.Is(err, datadir.ErrForeign):
+		return usageError{err}
+	case err != nil:
+		return fmt.Errorf("%w; nothing was removed", err)
+	case settings.JSON:
+		err = printJSON(c.out, found)
+	default:
+		err = printFindings(newPrinter(c.out), found, apply, os.Args[1:])
+	}
+	if err != nil {
+		return err
+	}
+	return cleanupOutcome(found, apply, ctx.Err() != nil)
+}
+
+func cleanupOutcome(found reconcile.Findings, apply, interrupted bool) error {
+	left := len(found.Orphans) - countResults(found.Orphans, reconcile.Removed, reconcile.Kept)
+	switch {
+	case interrupted:
+		return fmt.Errorf("interrupted, with %s left; run it again to finish", counted(left, "orphan", "orphans"))
+	case apply && left > 0:
+		return fmt.Errorf("%s not removed; the output says why, and it is safe to run again", counted(left, "orphan was", "orphans were"))
+	}
+	for _, gap := range found.Unchecked {
+		if gap.Failure {
+			return fmt.Errorf("not everything could be checked: %s", gap.Reason)
+		}
+	}
+	if left > 0 {
+		return errProblems
+	}
+	return nil
+}
+
+func countResults(orphans []*reconcile.Orphan, results ...reconcile.Result) (n int) {
+	for _, o := range orphans {
+		if slices.Contains(results, o.Result) {
+			n++
+		}
+	}
+	return n
+}

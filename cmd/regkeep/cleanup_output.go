@@ -1,0 +1,79 @@
+package main
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"regkeep/reconcile"
+)
+
+func printOrphans(p printer, orphans []*reconcile.Orphan) {
+	if len(orphans) == 0 {
+		return
+	}
+	p.line("")
+	p.row("NODE", "ORPHAN", "KIND", "RESULT", "EVIDENCE")
+	for _, o := range orphans {
+		subject, evidence := "the whole node", o.Evidence
+		if o.ServiceID != "" {
+			subject = "service " + o.ServiceID
+		} else if o.CheckID != "" {
+			subject = "check " + o.CheckID
+		}
+		if o.Detail != "" {
+			evidence += " (" + o.Detail + ")"
+		}
+		p.row(o.Node, subject, string(o.Kind), string(o.Result), evidence)
+	}
+}
+
+// printFindings takes the arguments that the command was run with.
+func printFindings(p printer, found reconcile.Findings, applied bool, args []string) error {
+	p.line("Looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
+	printOrphans(p, found.Orphans)
+	if len(found.Unchecked) > 0 {
+		p.line("\nNot checked:")
+	}
+	for _, gap := range found.Unchecked {
+		which := strings.Join(gap.Examples, ", ")
+		if more := gap.Count - len(gap.Examples); which != "" && more > 0 {
+			which += " and " + strconv.Itoa(more) + " more"
+		}
+		if p.line("  %s", gap.Reason); which != "" {
+			p.line("    %s", which)
+		}
+	}
+	for _, note := range found.Notes {
+		p.line("\nNote: %s", note)
+	}
+	switch planned := countResults(found.Orphans, reconcile.Planned); {
+	case applied && len(found.Orphans) > 0:
+		removed := countResults(found.Orphans, reconcile.Removed)
+		p.line("\nRemoved %s of %s.", strconv.Itoa(removed), strconv.Itoa(len(found.Orphans)))
+	case !applied && planned > 0:
+		p.line("\nNothing was changed. To remove %s, run:\n  %s", counted(planned, "orphan", "orphans"), applyCommand(args))
+	}
+	return p.flush()
+}
+
+var (
+	shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+	password  = regexp.MustCompile(`[^/=@]*:[^/@]*@`)
+)
+
+// applyCommand is the same command line with -apply, fit to paste into a shell.
+func applyCommand(args []string) string {
+	words := []string{"regkeep"}
+	for i, arg := range slices.Concat(args, []string{"-apply"}) {
+		if strings.Contains(arg, "-addr=") || i > 0 && strings.HasSuffix(args[i-1], "-addr") {
+			arg = password.ReplaceAllString(arg, "USER:PASSWORD@")
+		}
+		if !shellSafe.MatchString(arg) {
+			arg = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+		words = append(words, arg)
+	}
+	return strings.Join(words, " ")
+}
