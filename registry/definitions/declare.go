@@ -8,6 +8,13 @@ import (
 	"regkeep/registry"
 )
 
+const (
+	sidecarSuffix = "-sidecar-proxy"
+	// fileOutputMaxSize is the limit that Consul gives a check from a file. One
+	// from a request would get the agent's check_output_max_size.
+	fileOutputMaxSize = 4096
+)
+
 func (f *file) declareService(s *service) {
 	if s.Name == "" {
 		f.fail(s.line, `this service has no name; add name = "..."`)
@@ -22,7 +29,7 @@ func (f *file) declareService(s *service) {
 		if sidecar.sidecar() != nil {
 			f.fail(sidecar.sidecar().line, "a sidecar_service cannot have a sidecar_service; remove this one")
 		}
-		id += "-sidecar-proxy"
+		id += sidecarSuffix
 		claims = append(claims, f.prepareService(sidecar, id)...)
 		if len(sidecar.Checks) == 0 { // the agent adds a TCP and an alias check
 			claims = append(claims, claim{numberedCheck(id, 0, 2), sidecar.line}, claim{numberedCheck(id, 1, 2), sidecar.line})
@@ -56,16 +63,19 @@ func (f *file) prepareService(s *service, id string) []claim {
 	claims := []claim{{registry.ServiceKey(id), s.line}}
 	for i := range s.Checks {
 		c := &s.Checks[i]
-		f.validate(c)
+		f.prepareCheck(c)
 		c.CheckID, c.ID = cmp.Or(c.ID, c.CheckID), ""
 		c.ServiceID, c.Namespace, c.Partition = "", "", "" // the service decides these
-		key := registry.CheckKey(c.CheckID)
-		if c.CheckID == "" {
-			key = numberedCheck(id, i, len(s.Checks))
-		}
-		claims = append(claims, claim{key, c.line})
+		claims = append(claims, claim{s.checkKey(id, i), c.line})
 	}
 	return claims
+}
+
+func (s *service) checkKey(serviceID string, index int) registry.Key {
+	if id := s.Checks[index].CheckID; id != "" {
+		return registry.CheckKey(id)
+	}
+	return numberedCheck(serviceID, index, len(s.Checks))
 }
 
 // numberedCheck is the ID that the agent gives to a service's check that has none.
@@ -83,13 +93,14 @@ func (f *file) declareCheck(c *check) {
 		f.fail(c.line, `this check has neither name nor id; add name = "..."`)
 		return
 	}
-	f.validate(c)
+	f.prepareCheck(c)
 	f.declare(c, []claim{{registry.CheckKey(c.ID), c.line}})
 }
 
-// validate catches the common mistakes here, where the line is known. The agent
-// judges the rest.
-func (f *file) validate(c *check) {
+// prepareCheck adds a file's default, and catches the common mistakes here, where
+// the line is known. The agent judges the rest.
+func (f *file) prepareCheck(c *check) {
+	c.OutputMaxSize = cmp.Or(c.OutputMaxSize, new(fileOutputMaxSize))
 	probes := len(c.ScriptArgs) > 0 || cmp.Or(c.HTTP, c.TCP, c.UDP, c.GRPC, c.H2PING, c.OSService) != ""
 	alias := cmp.Or(c.AliasNode, c.AliasService) != ""
 	switch {

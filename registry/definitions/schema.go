@@ -149,7 +149,7 @@ type check struct {
 	TTL                            duration `json:",omitempty"`
 	DeregisterCriticalServiceAfter duration `json:",omitempty"`
 	SuccessBeforePassing           int      `json:",omitempty"`
-	FailuresBeforeWarning          *int     `json:",omitempty"` // see Request
+	FailuresBeforeWarning          int      `json:",omitempty"`
 	FailuresBeforeCritical         int      `json:",omitempty"`
-	OutputMaxSize                  *int     `json:",omitempty"` // see Request
+	OutputMaxSize                  *int     `json:",omitempty"`
 }
