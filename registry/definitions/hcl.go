@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/hcl/hcl/parser"
@@ -28,11 +29,14 @@ func parseHCL(source string) (root *node, bad *fault) {
 	if err != nil {
 		return nil, syntaxFault(err)
 	}
-	return r.value(parsed.Node), nil
+	root = r.value(parsed.Node)
+	return root, r.fault
 }
 
-// hclReader knows the line that it is on, for the report of a panic.
-type hclReader struct{ line int }
+type hclReader struct {
+	line  int // where it is, for the report of a panic
+	fault *fault
+}
 
 // survey finds what the parser would miss or choke on: it recurses without a
 // limit, and takes a file that ends after "=" for complete.
@@ -141,6 +145,9 @@ func (r *hclReader) member(keys []*ast.ObjectKey, value ast.Node) member {
 func (r *hclReader) literal(t token.Token) *node {
 	r.line = max(t.Pos.Line, 1)
 	n := &node{shape: text, line: r.line, literal: fmt.Sprint(t.Value())}
+	if !utf8.ValidString(n.literal) { // the agent would get another string, and so another ID
+		r.fault = &fault{r.line, "not valid HCL: an escape in this string is not UTF-8"}
+	}
 	switch t.Type {
 	case token.NUMBER, token.FLOAT:
 		n.shape = number
