@@ -80,9 +80,13 @@ func (w *watchdog) expect(u *registry.Unit) {
 // by right.
 func (w *watchdog) moved(u *registry.Unit, ownerWrote bool) {
 	now := time.Now()
+	end := now
+	if u.Head.Mesh || u.Sidecar != nil {
+		end = now.Add(time.Second) // the agent repeats a proxy's registration a moment later
+	}
 	for _, check := range ttlChecks(u) {
 		if d, ok := w.Log.Deadlines.Get(check.Key); ok {
-			if d.Moved = now; ownerWrote {
+			if d.Moved = end; ownerWrote {
 				d.Since = now
 			}
 			w.Log.Deadlines.Put(check.Key, d)

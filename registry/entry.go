@@ -73,6 +73,7 @@ type Entry struct {
 	Namespace string // empty outside Consul Enterprise
 
 	// Of a service:
+	Mesh        bool   // a proxy or gateway, whose registration the agent may repeat by itself
 	ProxyFor    string // the ID of the service that this proxy stands before
 	Nested      bool   // the agent recorded it as registered inside its parent
 	TagOverride bool
@@ -109,9 +110,9 @@ type storedFile struct {
 	Token                      string
 	LocallyRegisteredAsSidecar bool
 	Service                    *struct {
-		ID, Service, Namespace string
-		EnableTagOverride      bool
-		Proxy                  struct{ DestinationServiceID string }
+		ID, Service, Kind, Namespace string
+		EnableTagOverride            bool
+		Proxy                        struct{ DestinationServiceID string }
 	}
 	Check   *struct{ CheckID, Name, ServiceID, Status, Notes, Namespace string }
 	ChkType *struct {
@@ -134,7 +135,7 @@ func ParseEntry(kind Kind, content []byte) (*Entry, error) {
 	switch {
 	case kind == KindService && file.Service != nil && fields["Service"] != nil:
 		s := file.Service
-		e.ID, e.Name, e.Namespace = s.ID, s.Service, s.Namespace
+		e.ID, e.Name, e.Namespace, e.Mesh = s.ID, s.Service, s.Namespace, s.Kind != ""
 		e.ProxyFor, e.Nested, e.TagOverride = s.Proxy.DestinationServiceID, file.LocallyRegisteredAsSidecar, s.EnableTagOverride
 	case kind == KindCheck && file.Check != nil:
 		c := file.Check

@@ -98,6 +98,9 @@ func (r *race) look(w write) {
 
 	owners := map[registry.Key]bool{}
 	for i, e := range events {
+		if !ours[i] && r.echo(e) {
+			continue
+		}
 		if !ours[i] {
 			owners[e.Key], r.raced, r.active = true, true, true
 			apply(r.want, e)
@@ -114,6 +117,18 @@ func (r *race) look(w write) {
 			r.want[e.Key] = e.Entry
 		}
 	}
+}
+
+// echo recognises a write that the agent made by itself. With central service
+// configuration it repeats the latest registration of a proxy a moment later, and
+// a repeat of ours must not pass for the owner's last word.
+func (r *race) echo(e datadir.Event) bool {
+	last := r.have[e.Key]
+	if e.Deleted || e.Entry == nil || last == nil {
+		return false
+	}
+	service := r.have[registry.ServiceKey(last.Owner())]
+	return service != nil && service.Mesh && last.Token == e.Entry.Token && last.SameDefinition(e.Entry)
 }
 
 func apply(set registry.Set, e datadir.Event) {
