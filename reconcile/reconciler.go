@@ -105,7 +105,7 @@ type watchKey struct {
 
 const (
 	// restEvery is the longest gap between passes.
-	restEvery = 30 * time.Second
+	restEvery = 10 * time.Second
 	// retryEvery is the gap while the local agent cannot be read.
 	retryEvery = time.Second
 	// noticeFor is how long a one-off problem stays in the report.

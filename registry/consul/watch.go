@@ -95,8 +95,18 @@ func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
 func follow[T any](ctx context.Context, w *Watch, slot int, path string, store func(*T)) {
 	limiter := rate.NewLimiter(rate.Every(queryGap), queryBurst)
 	retry := backoff.NewExponentialBackOff(backoff.WithMaxInterval(20*time.Second), backoff.WithMaxElapsedTime(0))
+	// A snapshot restore sets the index back, and a query that waits for the old
+	// one would sleep through it. So a query blocks only on an index that it has
+	// just been given, and only if that index was news.
 	var index uint64
-	for limiter.Wait(ctx) == nil {
+	for blocked := false; ; {
+		if blocked || index == 0 {
+			if delay := limiter.Reserve().Delay(); delay > 0 {
+				index = 0
+				wait(ctx, delay)
+			}
+		}
+		blocked = index != 0
 		var value T
 		err := call(ctx, w.token, "watch the catalog", blockLimit, func(ctx context.Context) error {
 			answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%s?stale&index=%d&wait=%s", path, index, blockFor), nil)
@@ -107,9 +117,10 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 			if err != nil || json.Unmarshal(answer, &value) != nil {
 				return errNotConsul
 			}
-			// An index that went back, after a snapshot restore, is taken as it
-			// is. Only zero is not, since it would never block.
-			index = max(next, 1)
+			if next = max(next, 1); next == index {
+				next = 0
+			}
+			index = next
 			return nil
 		})
 		if ctx.Err() != nil {
@@ -126,9 +137,13 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 			continue
 		}
 		index = 0
-		select {
-		case <-ctx.Done():
-		case <-time.After(retry.NextBackOff()):
-		}
+		wait(ctx, retry.NextBackOff())
+	}
+}
+
+func wait(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
 	}
 }
