@@ -12,6 +12,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
+	"regkeep/registry/definitions"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 	"regkeep/tokens"
@@ -101,6 +102,12 @@ func (s *session) run(ctx context.Context, first bool) error {
 		background.Go(func() { k.Run(ctx) })
 	}
 	s.keepers.Store(&keepers)
+	if dir := s.settings.ServicesDir; dir != "" {
+		s.declared.Store(&registry.Declarations{Unreadable: true}) // until it has been read
+		background.Go(func() {
+			definitions.Watch(ctx, dir, func(d *registry.Declarations) { s.declared.Store(d); s.wake.ring() })
+		})
+	}
 	background.Go(func() { s.pollHealth(ctx) })
 
 	r := reconcile.New(reconcile.Options{
