@@ -47,7 +47,7 @@ func (f *file) fail(line int, format string, args ...any) {
 func (f *file) parse() {
 	parse := parseHCL
 	// Consul takes JSON in a file named .hcl, too.
-	if strings.HasSuffix(f.name, ".json") || strings.HasPrefix(strings.TrimSpace(f.text), "{") {
+	if strings.HasSuffix(strings.ToLower(f.name), ".json") || strings.HasPrefix(strings.TrimSpace(f.text), "{") {
 		parse = parseJSON
 	}
 	root, bad := parse(f.text)

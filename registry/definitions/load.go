@@ -121,7 +121,7 @@ func list(dir string) ([]fs.DirEntry, error) {
 // isDefinition leaves out hidden names, which Consul would read: the lock and
 // temporary files of Emacs, Ansible and macOS keep the real file's extension.
 func isDefinition(name string) bool {
-	ext := filepath.Ext(name)
+	ext := strings.ToLower(filepath.Ext(name))
 	return (ext == ".hcl" || ext == ".json") && !strings.HasPrefix(name, ".")
 }
 

@@ -178,7 +178,7 @@ func TestDuplicatesBreakBothFiles(t *testing.T) {
 }
 
 func TestWhichFilesCount(t *testing.T) {
-	d := load(t, "a.hcl", `check { name = "a", ttl = "1s" }`, "b.json", `{"services": [{"name": "z"}, {"name": "y"}]}`, "none.hcl", "services = []",
+	d := load(t, "a.hcl", `check { name = "a", ttl = "1s" }`, "B.JSON", `{"services": [{"name": "z"}, {"name": "y"}]}`, "none.hcl", "services = []",
 		".#a.hcl", "x", "a.hcl~", "x", "a.hcl.swp", "x", "README", "x", "sub/c.hcl", "x", "dir.hcl/d.hcl", "x")
 	if ids(d) != "y z a" || d.Problems != nil {
 		t.Errorf("got %q and %q", ids(d), d.Problems)
