@@ -11,6 +11,7 @@ import (
 	"regkeep/reconcile/guard"
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/registry/definitions"
 	"regkeep/registry/intent"
 )
 
@@ -156,6 +157,9 @@ func (p *pass) declare(ctx context.Context, g *guard.Guard, s step) error {
 	if err := p.Consul.Register(ctx, g.Token, s.key.Kind, body); err != nil {
 		return missingRule(err)
 	}
+	if err := p.renewRetyped(ctx, g, old.Declaration, d); err != nil {
+		return missingRule(err)
+	}
 	// Parts go one by one: replace-existing-checks would end maintenance mode too.
 	for _, part := range old.Parts {
 		if !slices.Contains(d.Parts, part) && !p.declaredElsewhere(part) && p.snap.local.knows(part) && !p.Rules.Exclude.Match(part.ID) {
@@ -167,6 +171,23 @@ func (p *pass) declare(ctx context.Context, g *guard.Guard, s step) error {
 	p.Log.Declared.Put(s.key, intent.Applied{Declaration: d, Token: g.Token.Fingerprint()})
 	p.touch(time.Now(), append([]registry.Key{s.key}, d.Parts...)...)
 	return nil
+}
+
+// renewRetyped ends the old probes of checks that changed type, which only their
+// removal does. It runs once the agent has accepted the new definition, so that
+// a refused edit cannot leave a service without its check.
+func (p *pass) renewRetyped(ctx context.Context, g *guard.Guard, old, next registry.Declaration) error {
+	keys := slices.DeleteFunc(definitions.Retyped(old, next), func(key registry.Key) bool { return p.Rules.Exclude.Match(key.ID) })
+	if len(keys) == 0 {
+		return nil
+	}
+	var failures []error
+	for _, key := range keys {
+		if err := p.Consul.Deregister(ctx, g.Token, key); !errors.Is(err, consul.ErrUnknownID) {
+			failures = append(failures, err)
+		}
+	}
+	return errors.Join(append(failures, p.Consul.Register(ctx, g.Token, next.Kind, next.Body))...)
 }
 
 func (p *pass) declaredElsewhere(key registry.Key) bool {
