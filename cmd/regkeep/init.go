@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"embed"
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"text/template"
+)
+
+//go:embed deploy/*.tmpl
+var deploy embed.FS
+
+// document is something that init prints, from deploy/NAME.tmpl.
+type document struct {
+	name, summary string
+	format        format
+	flags         string // the parameters that it takes
+}
+
+func documents() []document {
+	const job = "bin user datacenter namespace consul-addr consul-data-dir vault-addr vault-creds cleanup-vault-creds vault-policy vault-role"
+	return []document{
+		{"config", "A commented configuration file", formatConfig, "state-dir consul-addr consul-data-dir token-file cleanup-token-file " +
+			"vault-addr vault-creds cleanup-vault-creds token-sink nomad-addr http"},
+		{"systemd", "A hardened service unit", formatUnit, "bin user config state-dir token-sink"},
+		{"systemd-socket", "A socket unit for the gateway", formatUnit, "gateway user"},
+		{"nomad", "A system job that runs the daemon on every node", formatJob, job + " state-dir http"},
+		{"nomad-cleanup", "A periodic job that removes every node's orphans", formatJob, job + " cron"},
+		{"alerts", "Prometheus alert rules", formatAlerts, "prometheus-job"},
+		{"policy-registration", "The Consul policy of the registration token", formatPolicy, "node node-checks"},
+		{"policy-cleanup", "The Consul policy of the cleanup token", formatPolicy, "node"},
+		{"policy-vault", "The Vault policy of regkeep's login", formatPolicy, "vault-creds cleanup-vault-creds"},
+		{"policy-nomad", "The Nomad policy for judging allocations", formatPolicy, ""},
+	}
+}
+
+func documentNames() (names []string) {
+	for _, doc := range documents() {
+		names = append(names, doc.name)
+	}
+	return names
+}
+
+func (doc document) takes(flag string) bool { return slices.Contains(strings.Fields(doc.flags), flag) }
+
+func initCommand() command {
+	var list strings.Builder
+	for _, doc := range documents() {
+		fmt.Fprintf(&list, "  %-21s%s\n", doc.name, doc.summary)
+	}
+	return command{
+		name: "init", args: "WHAT", summary: "Print a configuration file, systemd unit, Nomad job, policy or alert rules",
+		help: `
+Prints one file. It reads nothing, writes nothing and contacts no server. WHAT is:
+
+` + list.String() + `
+Examples:
+  regkeep init config -consul-data-dir /var/lib/consul > /etc/regkeep/regkeep.hcl
+  regkeep init systemd > /etc/systemd/system/regkeep.service
+  regkeep init nomad -datacenter dc1 -vault-addr https://vault.example.com:8200
+  regkeep init policy-cleanup -node worker-7`,
+		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
+			p := bindParameters(fs)
+			return func(_ context.Context, c console) error {
+				what, err := oneOf(fs, documentNames())
+				if err != nil {
+					return err
+				}
+				doc := documents()[slices.Index(documentNames(), what)]
+				if err := p.settle(fs, doc); err != nil {
+					return usageError{err}
+				}
+				text, err := doc.render(p)
+				if err != nil {
+					return err
+				}
+				_, err = c.out.Write(text)
+				return err
+			}
+		},
+	}
+}
+
+// oneOf returns a command's only argument, which has to be among the choices.
+func oneOf(fs *flag.FlagSet, choices []string) (string, error) {
+	all := strings.Join(choices, ", ")
+	if fs.NArg() == 0 {
+		return "", usagef("%s needs one of: %s", fs.Name(), all)
+	}
+	choice := fs.Arg(0)
+	if !slices.Contains(choices, choice) {
+		return "", usagef("%s has no %q; give one of: %s", fs.Name(), choice, all)
+	}
+	// Parsing stopped at the argument, and more flags may follow it.
+	if err := fs.Parse(fs.Args()[1:]); err != nil {
+		return "", usagef("%w; see regkeep %s -h", err, fs.Name())
+	}
+	if fs.NArg() > 0 {
+		return "", usagef("unexpected argument %q; see regkeep %s -h", fs.Arg(0), fs.Name())
+	}
+	return choice, nil
+}
+
+// render returns all of the document or nothing, so that a redirect never gets half a file.
+func (doc document) render(p *parameters) ([]byte, error) {
+	// Alert rules have braces of their own.
+	t, err := template.New("").Delims("[[", "]]").Funcs(templateFuncs()).ParseFS(deploy, "deploy/*.tmpl")
+	if err != nil {
+		return nil, err
+	}
+	var text bytes.Buffer
+	if err := t.ExecuteTemplate(&text, doc.name+".tmpl", p); err != nil {
+		return nil, err
+	}
+	return text.Bytes(), nil
+}

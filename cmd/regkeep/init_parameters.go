@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// parameters is what the templates see.
+type parameters struct {
+	Bin, User, Config, StateDir                string
+	ConsulAddr, ConsulDataDir, NomadAddr, HTTP string
+	TokenFile, CleanupTokenFile, TokenSink     string
+	VaultAddr, VaultCreds, CleanupVaultCreds   string
+	VaultPolicy, VaultRole, Namespace, Cron    string
+	Gateway, PrometheusJob, Node               string
+	Datacenters                                []string
+	NodeChecks                                 bool
+}
+
+// parameter is a flag with a text value.
+type parameter struct {
+	name    string
+	field   *string
+	initial string
+	check   func(string) error
+	usage   string
+}
+
+const (
+	defaultVaultCreds        = "consul/creds/regkeep"
+	defaultCleanupVaultCreds = "consul/creds/regkeep-cleanup"
+)
+
+func (p *parameters) table() []parameter {
+	return []parameter{
+		{"bin", &p.Bin, "/usr/local/bin/regkeep", checkPath, "the `FILE` at which regkeep is installed"},
+		{"user", &p.User, "", checkUser, "the `NAME` of the user to run as, or to own the socket; if not given, consul in the service, root for the socket, and Nomad's own in a job"},
+		{"config", &p.Config, "/etc/regkeep/regkeep.hcl", checkPath, "the configuration `FILE` that the service reads"},
+		{"state-dir", &p.StateDir, "/var/lib/regkeep", checkPath, "the daemon's state `DIR`"},
+		{"consul-addr", &p.ConsulAddr, "127.0.0.1:8500", checkServer, "the local Consul agent's `ADDR`"},
+		{"consul-data-dir", &p.ConsulDataDir, "/opt/consul", checkPath, "the Consul agent's data `DIR`"},
+		{"nomad-addr", &p.NomadAddr, "", checkServer, "the local Nomad agent's `ADDR`"},
+		{"http", &p.HTTP, "", checkListener, "serve metrics at `ADDR`, a host:port"},
+		{"token-file", &p.TokenFile, "/etc/regkeep/consul-token", checkPath, "the `FILE` with the registration token"},
+		{"cleanup-token-file", &p.CleanupTokenFile, "", checkPath, "the `FILE` with the cleanup token"},
+		{"token-sink", &p.TokenSink, "", checkPath, "the `FILE` to which each new token is written"},
+		{"vault-addr", &p.VaultAddr, "https://active.vault.service.consul:8200", checkURL, "Vault's `ADDR`"},
+		{"vault-creds", &p.VaultCreds, "", checkVaultPath, "the `PATH` in Vault of registration tokens; if neither path is given, jobs and policy use " + defaultVaultCreds},
+		{"cleanup-vault-creds", &p.CleanupVaultCreds, "", checkVaultPath, "the `PATH` in Vault of cleanup tokens; if neither path is given, jobs and policy use " + defaultCleanupVaultCreds},
+		{"vault-policy", &p.VaultPolicy, "regkeep", checkName, "the `NAME` of the Vault policy that a job asks for, where Nomad holds a Vault token"},
+		{"vault-role", &p.VaultRole, "", checkName, "the `NAME` of the role with which a job logs in to Vault by workload identity (Nomad 1.7 and later)"},
+		{"namespace", &p.Namespace, "default", checkName, "the `NAME` of the job's Nomad namespace"},
+		{"cron", &p.Cron, "17 * * * *", checkCron, "the cron `SCHEDULE` of the cleanup job"},
+		{"gateway", &p.Gateway, "unix:///run/regkeep-gateway.sock", checkGatewayAddr, "the gateway's `ADDR`: unix:///path or a loopback IP address and port"},
+		{"prometheus-job", &p.PrometheusJob, "regkeep", checkName, "the `NAME` of the scrape job in Prometheus"},
+		{"node", &p.Node, "", checkNode, "confine the policy to the Consul node `NAME`; without it the policy covers every node"},
+	}
+}
+
+func bindParameters(fs *flag.FlagSet) *parameters {
+	p := &parameters{}
+	for _, row := range p.table() {
+		fs.StringVar(row.field, row.name, row.initial, row.usage+" ["+takers(row.name)+"]")
+	}
+	fs.Func("datacenter", "run in the Nomad datacenter `NAME` instead of all; repeatable ["+takers("datacenter")+"]", collect(&p.Datacenters))
+	fs.BoolVar(&p.NodeChecks, "node-checks", false, "add node:write, to move node-level checks ["+takers("node-checks")+"]")
+	return p
+}
+
+// takers lists the documents that take a flag.
+func takers(flag string) string {
+	var names []string
+	for _, doc := range documents() {
+		if doc.takes(flag) {
+			names = append(names, doc.name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// settle checks what was given for a document, and fills in the defaults that depend on it.
+func (p *parameters) settle(fs *flag.FlagSet, doc document) error {
+	var given []string
+	fs.Visit(func(f *flag.Flag) { given = append(given, f.Name) })
+	for _, name := range given {
+		if !doc.takes(name) {
+			return fmt.Errorf("-%s means nothing to %s; it is for %s", name, doc.name, takers(name))
+		}
+	}
+	rows := slices.DeleteFunc(p.table(), func(row parameter) bool { return !slices.Contains(given, row.name) })
+	for i := range p.Datacenters {
+		rows = append(rows, parameter{name: "datacenter", field: &p.Datacenters[i], check: checkDatacenter})
+	}
+	for _, row := range rows {
+		// The value is not quoted back: an address may hold a password.
+		if err := cmp.Or(checkText(*row.field), doc.format.admits(*row.field), row.check(*row.field)); err != nil {
+			return fmt.Errorf("-%s: %w", row.name, err)
+		}
+	}
+	for _, pair := range [][2]string{{"token-file", "vault-creds"}, {"cleanup-token-file", "cleanup-vault-creds"}, {"vault-policy", "vault-role"}} {
+		if slices.Contains(given, pair[0]) && slices.Contains(given, pair[1]) {
+			return fmt.Errorf("-%s and -%s are alternatives; keep one of them", pair[0], pair[1])
+		}
+	}
+	if doc.name == "systemd" && p.TokenSink != "" && path.Dir(p.TokenSink) == "/" {
+		return errors.New("-token-sink: its directory is made writable, so it cannot be /; choose another, such as /run/regkeep")
+	}
+	if doc.name == "systemd-socket" && p.User != "" && p.GatewaySocket() == "" {
+		return errors.New("-user: only a unix socket has an owner; leave it out, or give -gateway unix:///path")
+	}
+	if len(p.Datacenters) == 0 {
+		p.Datacenters = []string{"*"}
+	}
+	if doc.format != formatConfig && len(p.VaultPaths()) == 0 {
+		p.VaultCreds, p.CleanupVaultCreds = defaultVaultCreds, defaultCleanupVaultCreds
+	}
+	if doc.name == "nomad" && p.VaultCreds == "" {
+		return errors.New("the daemon needs a registration token too; give -vault-creds")
+	}
+	return nil
+}
+
+// VaultPaths returns the distinct paths from which tokens come.
+func (p *parameters) VaultPaths() []string {
+	return slices.Compact(slices.DeleteFunc([]string{p.VaultCreds, p.CleanupVaultCreds}, func(s string) bool { return s == "" }))
+}
+
+// LeasePatterns returns what the IDs of those paths' leases match.
+func (p *parameters) LeasePatterns() (patterns []string) {
+	for _, creds := range p.VaultPaths() {
+		patterns = append(patterns, creds+"/*")
+	}
+	return patterns
+}
+
+// GatewaySocket returns the gateway's path, or "" if it listens on TCP.
+func (p *parameters) GatewaySocket() string {
+	if socket, ok := strings.CutPrefix(p.Gateway, "unix://"); ok {
+		return socket
+	}
+	return ""
+}
