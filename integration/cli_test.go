@@ -13,7 +13,9 @@ import (
 
 func wantOneMessage(t *testing.T, result cluster.Result, code int, mention string) {
 	t.Helper()
-	message := strings.TrimSpace(result.Stderr)
+	// Whose data directory it is shows only after the daemon has logged its start.
+	lines := slices.DeleteFunc(strings.Split(result.Stderr, "\n"), func(line string) bool { return strings.Contains(line, " [INFO] ") })
+	message := strings.TrimSpace(strings.Join(lines, "\n"))
 	if result.Code != code || result.Stdout != "" || strings.Contains(message, "\n") || message == "" || !strings.Contains(message, mention) {
 		t.Errorf("want exit code %d and one line on stderr with %q, got %s", code, mention, result)
 	}

@@ -160,7 +160,7 @@ func needs(err error, role, rule string) error {
 
 // rule spells one rule of an ACL policy.
 func rule(resource, name, policy string) string {
-	return fmt.Sprintf("%s %q { policy = %q }", resource, name, policy)
+	return consul.Right{Resource: resource, Segment: name, Access: policy}.Rule()
 }
 
 // writeRule is the rule needed to register a service, or a node-level check.

@@ -139,6 +139,7 @@ type Node struct {
 	ID         string
 	Name       string `json:"Node"`
 	Datacenter string
+	Meta       map[string]string
 	Raw        json.RawMessage `json:"-"`
 }
 

@@ -16,6 +16,16 @@ import (
 // idempotent and never nil; give it a context that has not ended. An unknown
 // token gives an error that wraps ErrDead. Borrow needs no Vault.Run.
 func Borrow(ctx context.Context, source Source, verifier Verifier) (token secret.Token, release func(context.Context) error, err error) {
+	return borrow(ctx, source, verifier, false)
+}
+
+// Rehearse is Borrow with one renewal thrown in, so that a lease goes through all
+// that a Keeper would do with it. Release reports a renewal that failed.
+func Rehearse(ctx context.Context, source Source, verifier Verifier) (token secret.Token, release func(context.Context) error, err error) {
+	return borrow(ctx, source, verifier, true)
+}
+
+func borrow(ctx context.Context, source Source, verifier Verifier, renew bool) (token secret.Token, release func(context.Context) error, err error) {
 	nothing := func(context.Context) error { return nil }
 	v := source.vault()
 	if v != nil {
@@ -36,16 +46,19 @@ func Borrow(ctx context.Context, source Source, verifier Verifier) (token secret
 		return h.Token.Token, nothing, nil
 	}
 
+	var released error
+	if renew {
+		released = v.renew(ctx, h)
+	}
 	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
 	renewer.Go(func() { v.keepAlive(renewing, h) })
 	var once sync.Once
-	var released error
 	return h.Token.Token, func(ctx context.Context) error {
 		once.Do(func() {
 			stop()
 			renewer.Wait()
-			released = v.giveBack(ctx, h)
+			released = errors.Join(released, v.giveBack(ctx, h))
 		})
 		return released
 	}, nil

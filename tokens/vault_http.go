@@ -114,6 +114,20 @@ func (v *Vault) request(ctx context.Context, token secret.Token, path string, bo
 	return reply, nil
 }
 
+// Version asks Vault for its version, which needs no login.
+func (v *Vault) Version(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, vaultTimeout)
+	defer cancel()
+	status, err := v.client.Sys().SealStatusWithContext(ctx)
+	switch {
+	case err != nil:
+		return "", errors.New(oneLine(err.Error()))
+	case status.Sealed:
+		return "", errors.New("it is sealed")
+	}
+	return status.Version, nil
+}
+
 // oneLine makes someone else's text fit in a message. Scrub it first.
 func oneLine(text string) string {
 	const limit = 400

@@ -45,7 +45,10 @@ type command struct {
 }
 
 func commands() []command {
-	return []command{agentCommand(), cleanupCommand(), statusCommand(), logCommand(), rotateCommand(), versionCommand()}
+	return []command{
+		agentCommand(), cleanupCommand(), doctorCommand(), statusCommand(), logCommand(), rotateCommand(),
+		initCommand(), completionCommand(), versionCommand(),
+	}
 }
 
 // console is where a command writes.

@@ -2,7 +2,11 @@ package consul
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"net/http"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -45,4 +49,45 @@ func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) 
 		return time.Time{}, nil
 	}
 	return expires, err
+}
+
+// Right is one thing that a token may be allowed.
+type Right struct{ Resource, Segment, Access string }
+
+// Rule spells the policy rule that grants the right.
+func (r Right) Rule() string {
+	return fmt.Sprintf("%s %q { policy = %q }", r.Resource, r.Segment, r.Access)
+}
+
+// authorizePath is what Consul's own UI asks. It takes a POST and changes nothing.
+const authorizePath = "/v1/internal/acl/authorize"
+
+// Lacks returns the rights that the token does not have, without using any.
+func (c *Client) Lacks(ctx context.Context, token secret.Token, rights ...Right) (lacking []Right, err error) {
+	const mostAtOnce = 64
+	for chunk := range slices.Chunk(rights, mostAtOnce) {
+		err := call(ctx, token, "ask for the token's rights", requestTimeout, func(ctx context.Context) error {
+			body, err := json.Marshal(chunk)
+			if err != nil {
+				return err
+			}
+			if body, _, err = c.send(ctx, http.MethodPost, authorizePath, body); err != nil {
+				return err
+			}
+			var answers []struct{ Allow bool }
+			if json.Unmarshal(body, &answers) != nil || len(answers) != len(chunk) {
+				return errNotConsul
+			}
+			for i, answer := range answers {
+				if !answer.Allow {
+					lacking = append(lacking, chunk[i])
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return lacking, nil
 }

@@ -19,6 +19,7 @@ import (
 // Self is what the agent says of itself.
 type Self struct {
 	Node, NodeID, Datacenter, Version, DataDir string
+	Meta                                       map[string]string
 	ScriptChecks                               bool // script checks may be registered over HTTP
 }
 
@@ -46,6 +47,7 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	const op = "ask the agent its name"
 	answer, err := get[struct {
 		Config      struct{ NodeName, NodeID, Datacenter, Version string }
+		Meta        map[string]string
 		DebugConfig struct {
 			DataDir                  string
 			EnableRemoteScriptChecks bool
@@ -55,7 +57,7 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 		err = explain(op, token, errNotConsul)
 	}
 	config, debug := answer.Config, answer.DebugConfig
-	return Self{config.NodeName, config.NodeID, config.Datacenter, config.Version, debug.DataDir, debug.EnableRemoteScriptChecks}, err
+	return Self{config.NodeName, config.NodeID, config.Datacenter, config.Version, debug.DataDir, answer.Meta, debug.EnableRemoteScriptChecks}, err
 }
 
 // AgentView lists what the agent holds. During a reload the lists are briefly

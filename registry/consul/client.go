@@ -64,7 +64,7 @@ type tokenKey struct{}
 type transport Options
 
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if t.ReadOnly && req.Method != http.MethodGet {
+	if t.ReadOnly && req.Method != http.MethodGet && (req.Method != http.MethodPost || !strings.HasSuffix(req.URL.Path, authorizePath)) {
 		return nil, errReadOnly
 	}
 	req = req.Clone(req.Context())

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"regkeep/registry"
+	"regkeep/tokens/secret"
 )
 
 // maxFileSize is above the largest request that an agent accepts.
@@ -135,6 +136,16 @@ func (d Dir) Heartbeat(check *registry.Entry) time.Time {
 		return time.Time{}
 	}
 	return info.ModTime()
+}
+
+// AgentToken returns the agent's own token, if the agent keeps it here, as it does
+// for one set through its API with token persistence on.
+func (d Dir) AgentToken() secret.Token {
+	var stored struct{ Agent string }
+	if content, err := os.ReadFile(filepath.Join(d.Path, "acl-tokens.json")); err != nil || json.Unmarshal(content, &stored) != nil {
+		return secret.Token{}
+	}
+	return secret.New(stored.Agent)
 }
 
 // ErrForeign is returned by BelongsTo for a directory that is not the agent's.

@@ -1,0 +1,126 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/agent"
+	"regkeep/reconcile"
+	"regkeep/registry"
+	"regkeep/registry/definitions"
+	"regkeep/registry/intent"
+)
+
+const (
+	// watchFor is long enough for a difference to count as drift.
+	watchFor    = 1300 * time.Millisecond
+	watchAtMost = 20 * time.Second
+	passEvery   = 150 * time.Millisecond
+)
+
+// observe runs dry passes until what they show has had time to prove itself.
+func (e *exam) observe(ctx context.Context) reconcile.Report {
+	rules := agent.Rules(e.settings)
+	rules.Grace = time.Second // nothing is deleted on this evidence
+	r := reconcile.New(reconcile.Options{
+		Consul: e.consul, Nomad: e.nomad, DataDir: e.dataDir, Log: intent.InMemory(), Logger: hclog.NewNullLogger(),
+		Rules: rules, DryRun: true, ProbeAll: true, Wake: func() {},
+	})
+	defer r.Close()
+	in := reconcile.Input{Registration: e.registration, Cleanup: cmp.Or(e.cleanup, e.registration)}
+	if e.registration != nil {
+		in.Held = append(in.Held, *e.registration)
+	}
+	if e.settings.ServicesDir != "" {
+		in.Declared = definitions.Load(e.settings.ServicesDir)
+	}
+
+	start := time.Now()
+	var since time.Time // of the first whole reading
+	for {
+		report := r.Pass(ctx, in)
+		if report.Complete && since.IsZero() {
+			since = time.Now()
+		}
+		waiting := slices.ContainsFunc(report.Orphans, func(o *reconcile.Orphan) bool { return o.Result == reconcile.Waiting })
+		failing := !report.Complete && len(report.Problems) > 0 && time.Since(start) > watchFor
+		if failing || report.Complete && !waiting && time.Since(since) > watchFor || time.Since(start) > watchAtMost {
+			return report
+		}
+		select {
+		case <-ctx.Done():
+			return report
+		case <-time.After(passEvery):
+		}
+	}
+}
+
+func (e *exam) checkEntries(ctx context.Context) {
+	report := e.observe(ctx)
+	for _, problem := range report.Problems {
+		switch problem.Code {
+		case "permission", "nomad": // checked on their own, rule by rule
+		case "consul-agent", "consul-servers":
+			e.add(Failed, problem.Code, problem.Message, "")
+		default:
+			e.add(Problem, problem.Code, problem.Message, "")
+		}
+	}
+	if !report.Complete && e.Count(Failed) == 0 {
+		e.add(Failed, "consul-servers", "the catalog could not be read", "check that the Consul servers have a leader")
+	}
+	before := len(e.Findings)
+	e.Entries = append(e.Entries, report.Entries...)
+	for _, entry := range report.Entries {
+		e.checkEntry(entry)
+	}
+	for _, o := range report.Orphans {
+		if o.Result != reconcile.Waiting {
+			e.Orphans = append(e.Orphans, o)
+			e.add(Problem, "orphan", fmt.Sprintf("%s is an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence), "regkeep cleanup lists it, and removes it with -apply")
+		}
+	}
+	if report.Complete && len(e.Findings) == before {
+		e.add(OK, "entries", fmt.Sprintf("none of the %d entries is stranded or frozen, and there is no orphan", len(report.Entries)), "")
+	}
+}
+
+func (e *exam) checkEntry(entry reconcile.EntryStatus) {
+	message := entry.String() + ": " + entry.Detail
+	if entry.Drift && entry.State != reconcile.StateDrift {
+		message += "; the catalog is already out of date"
+	}
+	switch {
+	case entry.State == reconcile.StateMoving:
+		e.add(Problem, "stranded", message, "regkeep agent, with these settings, will move it")
+	case entry.State == reconcile.StateStranded && entry.InScope:
+		e.add(Problem, "unmovable", message, "remove that obstacle, or have its owner register it again under a live token")
+	case entry.State == reconcile.StateStranded:
+		e.add(Problem, "stranded", message, "run regkeep agent with that flag, or have its owner register it again under a live token")
+	case entry.State == reconcile.StateDrift && entry.InScope:
+		e.add(Problem, "frozen", message, "regkeep agent, with these settings, will repair it")
+	case entry.State == reconcile.StateDrift:
+		e.add(Problem, "frozen", message, "")
+	case entry.State == reconcile.StateExcluded && entry.Detail != "":
+		e.add(Warning, "stranded", message+", and -exclude matches it", "have its owner register it again under a live token")
+	case entry.Origin == reconcile.OriginConfig:
+		e.add(Warning, "unmovable", entry.String()+" comes from Consul's own configuration, and will freeze if its token dies",
+			"move its file to regkeep's -services-dir, without the token")
+	case !e.self.ScriptChecks && e.hasScript(entry.Key):
+		e.add(Warning, "unmovable", entry.String()+" has a script check that the agent would refuse in a move", "set enable_script_checks, or use another kind of check")
+	}
+}
+
+func (e *exam) hasScript(key registry.Key) bool {
+	for _, file := range e.files {
+		if file.Script && (file.Key == key || key == registry.ServiceKey(file.ServiceID)) {
+			return true
+		}
+	}
+	return false
+}

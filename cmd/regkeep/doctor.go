@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+
+	"regkeep/agent/config"
+	"regkeep/agent/doctor"
+)
+
+func doctorCommand() command {
+	return command{
+		name: "doctor", summary: "Check the set-up and the tokens' rights, and list entries that need help",
+		help: `
+Run this first. It needs no daemon and changes nothing in Consul. It takes the
+daemon's settings, and says what is wrong and how to mend it. Exits 3 if there are
+problems; warnings alone exit 0.
+
+Examples:
+  CONSUL_HTTP_TOKEN=... regkeep doctor
+  regkeep doctor -config /etc/regkeep/regkeep.hcl -json`,
+		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
+			loader := config.Bind(fs, config.Doctor)
+			return func(ctx context.Context, c console) error {
+				settings, err := load(loader)
+				if err != nil {
+					return err
+				}
+				report, err := doctor.Run(ctx, settings, settings.Logger(c.err))
+				switch {
+				case err != nil:
+					return usageError{err}
+				case ctx.Err() != nil:
+					return errors.New("interrupted")
+				case settings.JSON:
+					err = printJSON(c.out, report)
+				default:
+					err = printDiagnosis(newPrinter(c.out), report)
+				}
+				switch {
+				case err != nil:
+					return err
+				case report.Count(doctor.Failed) > 0:
+					return errors.New("a server gave no usable answer, so not everything was checked")
+				case report.Count(doctor.Problem) > 0:
+					return errProblems
+				}
+				return nil
+			}
+		},
+	}
+}
+
+func printDiagnosis(p printer, report *doctor.Report) error {
+	for _, f := range report.Findings {
+		if p.row(string(f.Level), f.Check, f.Message); f.Remedy != "" {
+			p.row("", "", "Remedy: "+f.Remedy)
+		}
+	}
+	p.line("\n%s, %s.", counted(report.Count(doctor.Problem)+report.Count(doctor.Failed), "problem", "problems"),
+		counted(report.Count(doctor.Warning), "warning", "warnings"))
+	return p.flush()
+}
