@@ -1,0 +1,147 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"regkeep/registry"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// put writes a service as the agent does; between is called before the rename.
+func put(t *testing.T, d Dir, id, name string, between func()) {
+	t.Helper()
+	path := filepath.Join(d.Path, "services", "hash-of-"+id)
+	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must(t, os.WriteFile(path+"-1.tmp", fmt.Appendf(nil, `{"Service":{"ID":%q,"Service":%q}}`, id, name), 0o600))
+	between()
+	must(t, os.Rename(path+"-1.tmp", path))
+}
+
+func follow(t *testing.T) (*Mirror, func()) {
+	t.Helper()
+	m, err := Dir{Path: t.TempDir()}.Follow(func() {})
+	must(t, err)
+	t.Cleanup(m.Close)
+	return m, func() { _, err := m.Read(); must(t, err) }
+}
+
+func record(t *testing.T, m *Mirror) func() string {
+	t.Helper()
+	_, tape, err := m.Record(func(*registry.Entry) bool { return true })
+	must(t, err)
+	t.Cleanup(tape.Close)
+	return func() string {
+		events, err := tape.Next()
+		if err != nil {
+			return err.Error()
+		}
+		var words []string
+		for _, e := range events {
+			switch {
+			case e.Deleted:
+				words = append(words, e.Key.ID+"=deleted")
+			case e.Entry == nil:
+				words = append(words, e.Key.ID+"=?")
+			default:
+				words = append(words, e.Key.ID+"="+e.Entry.Name)
+			}
+		}
+		return strings.Join(words, " ")
+	}
+}
+
+func TestTapeHasEachWriteEvenIfReplaced(t *testing.T) {
+	m, catchUp := follow(t)
+	put(t, m.Dir, "a", "v0", catchUp)
+	next := record(t, m)
+
+	put(t, m.Dir, "a", "v1", func() { catchUp(); m.mu.Lock() }) // pinned, and then the mirror is held up
+	put(t, m.Dir, "a", "v2", func() {})
+	must(t, os.Remove(filepath.Join(m.Path, "services", "hash-of-a")))
+	put(t, m.Dir, "a", "v3", func() {})
+	m.mu.Unlock()
+
+	// v2 was gone before it could be opened, and must not be taken for v3.
+	if got, want := next(), "a=v1 a=? a=deleted a=v3"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestMirrorFollowsADirectoryMadeAnew(t *testing.T) {
+	m, catchUp := follow(t)
+	put(t, m.Dir, "old", "web", catchUp)
+	must(t, os.Mkdir(filepath.Join(m.Path, "serf"), 0o700))
+	before := m.Identity()
+
+	must(t, os.RemoveAll(m.Path))
+	if _, err := m.Read(); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("a missing directory must not read as empty: %v", err)
+	}
+	put(t, m.Dir, "new", "web", func() {})
+	must(t, os.Mkdir(filepath.Join(m.Path, "services", "configs"), 0o700))
+	must(t, os.WriteFile(filepath.Join(m.Path, "services", "cut"), []byte(`{"Token":"hunter2`), 0o600))
+
+	contents, err := m.Read()
+	must(t, err)
+	if len(contents.Entries) != 1 || contents.Entries[registry.ServiceKey("new")] == nil {
+		t.Errorf("got %v", contents.Entries)
+	}
+	if len(contents.Broken) != 1 || strings.Contains(contents.Broken[0], "hunter2") {
+		t.Errorf("want one broken file and no token, got %q", contents.Broken)
+	}
+	if m.Identity().Replaces(before) {
+		t.Error("the agent has not started anew yet")
+	}
+}
+
+func TestOverflowIsReportedAndMended(t *testing.T) {
+	m, catchUp := follow(t)
+	put(t, m.Dir, "a", "v0", catchUp)
+	next := record(t, m)
+	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
+	must(t, err)
+	queue, err := strconv.Atoi(strings.TrimSpace(string(setting)))
+	must(t, err)
+
+	m.mu.Lock()
+	there, back := filepath.Join(m.Path, "services", "x.tmp"), filepath.Join(m.Path, "services", "y.tmp")
+	must(t, os.WriteFile(there, nil, 0o600))
+	for range queue/2 + 1 {
+		must(t, os.Rename(there, back))
+		there, back = back, there
+	}
+	put(t, m.Dir, "a", "unseen", func() {})
+	m.mu.Unlock()
+
+	if got := next(); got != ErrOverflow.Error() || m.Overflows() != 1 {
+		t.Errorf("got %q and %d overflows", got, m.Overflows())
+	}
+	if contents, _ := m.Read(); contents.Entries[registry.ServiceKey("a")].Name != "unseen" {
+		t.Error("the mirror missed the write")
+	}
+}
+
+func TestOtherNamespacesAreLeftOut(t *testing.T) {
+	d := Dir{Path: t.TempDir(), Namespace: "Team"}
+	put(t, d, "default", "web", func() {})
+	must(t, os.WriteFile(filepath.Join(d.Path, "services", "b"), []byte(`{"Service":{"ID":"ours","Namespace":"team"}}`), 0o600))
+	if contents, err := d.Read(); err != nil || len(contents.Entries) != 1 || contents.Entries[registry.ServiceKey("ours")] == nil {
+		t.Errorf("got %v, %v", contents.Entries, err)
+	}
+}
