@@ -226,3 +226,24 @@ func TestDeclaredScriptCheckThatIsRefusedHoldsUpNothing(t *testing.T) {
 	n.Agent.WaitServices("a", "db", "web", "web-sidecar-proxy", "z")
 	n.daemon.WaitHealthy()
 }
+
+func TestDeclaredServiceLeavesAfterARefusedEditWithACLsOff(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t, cluster.Options{NoACLs: true})
+	file := c.WriteFile("services/a.hcl", `service { name = "a" }`)
+	d := c.Agent.StartDaemon("-services-dir", filepath.Dir(file), "-grace", "1s")
+	c.Agent.WaitServices("a")
+	c.WriteFile(file, `service { name = "a", check { args = ["true"], interval = "1s" } }`)
+	d.WaitProblem("services-dir")
+
+	if err := os.Remove(file); err != nil {
+		t.Fatal(err)
+	}
+
+	cluster.Eventually(t, "the service is deregistered", func() error {
+		if _, kept := c.Agent.Stored()["service/a"]; kept {
+			return errors.New("the agent still holds it")
+		}
+		return nil
+	})
+}

@@ -119,10 +119,17 @@ func (pl *planner) planDeclaration(s step) {
 	}
 }
 
+// acceptedWithoutToken stands for the token in a pending record when ACLs are
+// off. No token there means that no version of the definition was accepted.
+const acceptedWithoutToken = "none"
+
 // intend records a declaration before it is sent. Until that is known to have
 // worked, the record lists the parts of both the old and the new definition.
 func (p *pass) intend(d registry.Declaration) {
-	old := p.snap.applied[d.Key]
+	old, known := p.snap.applied[d.Key]
+	if known && !old.Pending && old.Token == "" {
+		old.Token = acceptedWithoutToken
+	}
 	d.Parts = slices.Concat(d.Parts, old.Parts)
 	slices.SortFunc(d.Parts, registry.Key.Compare)
 	d.Parts = slices.Compact(d.Parts)
