@@ -140,6 +140,9 @@ func (pl *planner) planTombstones() {
 		return
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(pl.tombstones), registry.Key.Compare) {
+		if inUse(pl.catalog, key, pl.tombstones[key].Checks) {
+			continue
+		}
 		t := task{actTombstone, key}
 		if pl.reached(pl.tombstones[key].Since.Add(pl.rules.grace(CatalogOnly))) && pl.attempt(t) {
 			pl.burials = append(pl.burials, step{task: t, reason: "this Consul version retries a blocked deregistration for ever"})

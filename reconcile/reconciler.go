@@ -198,7 +198,7 @@ func (p *pass) decide(ctx context.Context) *plan {
 			return nil
 		}
 		pl := makePlan(p.snap)
-		if fresh || p.DryRun || len(pl.repairs)+len(pl.deletes) == 0 {
+		if fresh || p.DryRun || len(pl.repairs)+len(pl.deletes)+len(pl.burials) == 0 {
 			return pl
 		}
 	}

@@ -24,6 +24,12 @@ func newGuard(client *consul.Client, mirror *datadir.Mirror, self consul.Self, w
 	}
 }
 
+// inUse reports whether the catalog has any of a tombstone's IDs. Clearing it
+// would delete those rows, with no evidence and past every limit on deletes.
+func inUse(catalog *registry.Catalog, key registry.Key, checkIDs []string) bool {
+	return catalog.Has(key) || slices.ContainsFunc(checkIDs, func(id string) bool { return catalog.Check(id) != nil })
+}
+
 // clearTombstone makes an agent before Consul 1.15 stop retrying a deregistration
 // under a dead token, by registering and deregistering the same IDs under a live
 // one. An ID that is in use again has no tombstone, and is left alone.
