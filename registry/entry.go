@@ -17,6 +17,7 @@ import (
 	"path"
 	"strings"
 	"time"
+	"unicode"
 
 	"regkeep/tokens/secret"
 )
@@ -53,9 +54,11 @@ func (k Key) Compare(other Key) int {
 }
 
 // Addressable reports whether an ID can stand in the path of an agent request.
-// The agent redirects a path with "//", "." or ".." to another ID.
+// The agent redirects a path with "//", "." or ".." to another ID, and refuses
+// one with a character that is not printable.
 func Addressable(id string) bool {
-	return id != "" && !strings.Contains(id, "//") && path.Clean("/"+id) == "/"+strings.TrimSuffix(id, "/")
+	printable := !strings.ContainsFunc(id, func(r rune) bool { return !unicode.IsPrint(r) })
+	return id != "" && printable && !strings.Contains(id, "//") && path.Clean("/"+id) == "/"+strings.TrimSuffix(id, "/")
 }
 
 // Entry is a service or check from the agent's data directory. It is never
