@@ -73,8 +73,11 @@ func (c *collector) remove(ctx context.Context, src source, orphans []*Orphan) {
 		if s.local == nil && len(orphans) <= batchSize {
 			break // there is no agent to read back from
 		}
+		local := s.local != nil
 		if s, claims, err = src.again(owed); err == nil {
 			c.putBack(owed, s, batch)
+		} else if local {
+			fail(batch, Removed, fmt.Errorf("the delete was accepted, but the agent would not say whether its owner came back meanwhile: %w", err))
 		}
 	}
 	c.readBack(owed, src, orphans)
@@ -95,14 +98,16 @@ func (c *collector) deleteBatch(ctx, owed context.Context, s *scene, claims []cl
 	}
 	var running sync.WaitGroup
 	for _, o := range batch {
-		if !stands[claimID{o.Kind, o.key.Folded()}] {
+		// One that has turned up at the agent was planned on more evidence than is left.
+		atAgent := s.local != nil && s.local.agent.Has(o.key)
+		if !stands[claimID{o.Kind, o.key.Folded()}] || atAgent && !o.atAgent {
 			o.Result, o.Detail = Kept, "the evidence no longer held just before the delete"
 			continue
 		}
 		if ctx.Err() != nil || c.slots.Acquire(ctx, 1) != nil {
 			break
 		}
-		o.atAgent = s.local != nil && s.local.agent.Has(o.key)
+		o.atAgent = atAgent
 		running.Go(func() {
 			defer c.slots.Release(1)
 			o.Result = Removed
@@ -144,6 +149,10 @@ func serviceName(view *registry.View, key registry.Key) string {
 	return ""
 }
 
+var errNotPutBack = errors.New("its owner registered it again during the delete, and it may be missing from the catalog until the agent's next full sync")
+
+const ownerIsBack = "its owner registered it again, and it is back in the catalog"
+
 // putBack restores the rows of entries that were registered while they were being
 // deleted. The agent believes them to be in the catalog, and would not notice
 // before its next full sync.
@@ -152,7 +161,7 @@ func (c *collector) putBack(ctx context.Context, s *scene, batch []*Orphan) {
 		if o.Result != Removed || s.local == nil || !s.local.agent.Has(o.key) {
 			continue
 		}
-		o.Result, o.Detail = Kept, "its owner registered it again, and it is back in the catalog"
+		o.Result, o.Detail = Kept, ownerIsBack
 		if o.atAgent {
 			o.Result, o.Detail = CameBack, "something registered it at the agent again"
 		}
@@ -163,7 +172,7 @@ func (c *collector) putBack(ctx context.Context, s *scene, batch []*Orphan) {
 			}
 		}
 		if err := writeRows(ctx, c.consul, c.registration, s, keys); err != nil {
-			o.fail(fmt.Errorf("its owner registered it again during the delete, and it may be missing from the catalog until the agent's next full sync: %w", err))
+			o.fail(fmt.Errorf("%w: %w", errNotPutBack, err))
 		}
 	}
 }
@@ -186,7 +195,7 @@ func writeRows(ctx context.Context, client *consul.Client, token secret.Token, s
 
 // readBack lets only the catalog say that a delete worked.
 func (c *collector) readBack(ctx context.Context, src source, orphans []*Orphan) {
-	if !slices.ContainsFunc(orphans, func(o *Orphan) bool { return o.Result == Removed }) {
+	if !slices.ContainsFunc(orphans, func(o *Orphan) bool { return o.Result == Removed || errors.Is(o.err, errNotPutBack) }) {
 		return
 	}
 	catalog, err := src.readCatalog(ctx)
@@ -195,8 +204,12 @@ func (c *collector) readBack(ctx context.Context, src source, orphans []*Orphan)
 		return
 	}
 	for _, o := range orphans {
-		if o.Result == Removed && (o.Kind == DeadNode && catalog.Node != nil || o.Kind != DeadNode && catalog.Has(o.key)) {
+		switch {
+		case o.Kind == DeadNode && catalog.Node == nil, o.Kind != DeadNode && !catalog.Has(o.key):
+		case o.Result == Removed:
 			o.Result, o.Detail = CameBack, "it was deleted and is in the catalog again; find what registers it"
+		case errors.Is(o.err, errNotPutBack) && !o.atAgent: // the agent's own write came after the delete
+			o.Result, o.Detail, o.err = Kept, ownerIsBack, nil
 		}
 	}
 }

@@ -248,15 +248,12 @@ func (v *verdicts) judgeNotFound(c claim, id string) {
 }
 
 // hasOtherNomad looks for a Nomad client that advertises itself on this node and
-// is none of those that our Nomad lists.
+// is none of those that our Nomad lists. Either view may have lost sight of it.
 func (v *verdicts) hasOtherNomad() bool {
-	services := v.catalog.Services
-	if v.local != nil {
-		services = v.local.agent.Services
-	}
-	return slices.ContainsFunc(services, func(s *registry.Service) bool {
+	other := func(s *registry.Service) bool {
 		return nomad.IsClient(s.ID) && !slices.ContainsFunc(v.nomad.Nodes, func(n nomad.Node) bool { return n.ListensOn(s.Address, s.Port) })
-	})
+	}
+	return slices.ContainsFunc(v.views(), func(view *registry.View) bool { return slices.ContainsFunc(view.Services, other) })
 }
 
 // downFor is how long Nomad must have listed a node as down.

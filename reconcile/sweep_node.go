@@ -144,7 +144,10 @@ func (n *sweptNode) waitOutGrace(ctx context.Context) error {
 		return sleep(ctx, time.Until(end))
 	}
 	for readings := 1; ; readings++ {
-		wait := min(readEvery, max(readingGap, time.Until(end)))
+		wait := max(readingGap, time.Until(end))
+		if wait >= readEvery+readingGap { // else the wait after it would overshoot the end
+			wait = readEvery
+		}
 		if err := sleep(ctx, wait); err != nil || readings >= minReadings-1 && !time.Now().Before(end) {
 			return err
 		}
