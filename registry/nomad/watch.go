@@ -92,7 +92,7 @@ func (w *Watch) lookUpMissing(ctx context.Context) {
 		case <-time.After(recheck):
 		}
 		w.mu.Lock()
-		missing := w.missing
+		missing := slices.DeleteFunc(slices.Clone(w.missing), func(id string) bool { return w.listed[id] != "" })
 		w.mu.Unlock()
 		if len(missing) == 0 {
 			continue

@@ -18,7 +18,7 @@ const parallel = 8
 // Witness is safe for concurrent use.
 type Witness struct {
 	client *api.Client
-	// localID names the local Nomad client, for a token that may not list nodes.
+	// localID names the local Nomad client, which saves searching for it.
 	localID string
 
 	mu        sync.Mutex
@@ -70,11 +70,8 @@ func (w *Witness) candidates(ctx context.Context, consulNode string) ([]string, 
 	w.mu.Lock()
 	ids, surveyed, err := w.linked[strings.ToLower(consulNode)], w.surveyed, w.surveyErr
 	w.mu.Unlock()
-	switch {
-	case surveyed:
+	if surveyed {
 		return ids, err
-	case w.localID != "":
-		return []string{w.localID}, nil
 	}
 	stubs, _, err := query[[]Node](ctx, w.client, "/v1/nodes", api.QueryOptions{
 		AllowStale: true,
@@ -91,6 +88,14 @@ func (w *Witness) candidates(ctx context.Context, consulNode string) ([]string, 
 
 // Nodes returns the Nomad clients that name a Consul node as theirs.
 func (w *Witness) Nodes(ctx context.Context, consulNode, datacenter string) ([]Node, error) {
+	if w.localID != "" {
+		switch node, err := w.node(ctx, w.localID); {
+		case err != nil:
+			return nil, err
+		case node.runsOn(consulNode, datacenter):
+			return []Node{node}, nil
+		}
+	}
 	ids, err := w.candidates(ctx, consulNode)
 	if err != nil {
 		return nil, err
