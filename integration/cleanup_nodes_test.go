@@ -1,0 +1,72 @@
+package integration
+
+import (
+	"encoding/json"
+	"net/http"
+	"testing"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+func TestCleanupRemovesOnlyNodesThatAreSurelyDead(t *testing.T) {
+	t.Parallel()
+	s := newSweeper(t, 2)
+	dead := s.Clients[1]
+	token := s.Mint(cluster.RegistrationPolicy(dead.Node))
+	dead.RegisterPassing(token, "web-1")
+	s.WriteFile(s.cleanupFile, s.Mint(datacenterCleanupPolicy).Secret)
+	nomad := s.StartNomad(cluster.NomadOptions{ConsulAddr: dead.URL, ConsulToken: token.Secret})
+	var client object
+	nomad.Get("/v1/node/"+nomad.NodeID, &client)
+	named := []string{"-dead-nodes", "-node", dead.Node, "-apply"}
+
+	s.cleanup(0, named...).want(nil) // it is alive
+	dead.Stop()
+	dead.WaitCheck("serfHealth", "critical")
+
+	s.cleanup(0, "-all-nodes", "-apply").want(nil)
+	s.cleanup(0, "-dead-nodes", "-apply").want(nil).wantUnchecked("name it with -node")
+	s.cleanup(0, append(named, "-exclude", "web-*")...).want(nil).wantUnchecked("-exclude")
+	s.cleanup(1, append(named, "-max-deletes", "0")...).want(outcomes{dead.Node: "dead-node capped"})
+	for member, reason := range map[string]string{
+		`"Status":1`:                          "hears from it",
+		`"Status":4,"Tags":{"role":"consul"}`: "is a Consul server",
+	} {
+		s.consul.Answer("/v1/agent/members", http.StatusOK, `[{"Name":"`+dead.Node+`",`+member+`}]`)
+		s.cleanup(0, named...).want(nil).wantUnchecked(reason)
+	}
+	s.consul.Heal()
+
+	// No test can wait an hour, so Nomad's own description of the node is aged.
+	witness := s.StartProxy(nomad.URL)
+	s.env = []string{"NOMAD_ADDR=" + witness.URL}
+	lists := func(status string, since time.Duration) {
+		client["Status"], client["StatusUpdatedAt"] = status, time.Now().Add(-since).Unix()
+		text, err := json.Marshal(client)
+		if err != nil {
+			t.Fatal(err)
+		}
+		witness.Answer("/v1/nodes", http.StatusOK, "["+string(text)+"]")
+		witness.Answer("/v1/node/"+nomad.NodeID, http.StatusOK, string(text))
+	}
+	lists("ready", 2*time.Hour)
+	s.cleanup(0, "-dead-nodes", "-apply").want(nil).wantUnchecked("down for an hour")
+	lists("down", 30*time.Minute)
+	s.cleanup(0, "-dead-nodes", "-apply").want(nil).wantUnchecked("down for an hour")
+	witness.Answer("", http.StatusInternalServerError, "no leader")
+	s.cleanup(1, "-dead-nodes", "-apply").want(nil).wantUnchecked("Nomad answered 500")
+	lists("down", 2*time.Hour)
+	s.cleanup(3, "-dead-nodes").want(outcomes{dead.Node: "dead-node planned"})
+	s.wantNoWrites()
+
+	s.env = nil
+	removed := s.cleanup(0, named...).want(outcomes{dead.Node: "dead-node removed"}).Orphans[0]
+	if len(removed.Services) != 1 || len(removed.Checks) != 2 {
+		t.Errorf("the node's rows are given as %v and %v", removed.Services, removed.Checks)
+	}
+	var nodes []struct{ Node string }
+	if s.Server().Get("/v1/catalog/nodes", &nodes); len(nodes) != 2 || nodes[0].Node != s.Agent.Node || nodes[1].Node != s.Server().Node {
+		t.Errorf("the catalog has nodes %v", nodes)
+	}
+}
