@@ -31,6 +31,7 @@ type Endpoint struct {
 
 // transport reaches one server, and follows changes to its TLS files.
 type transport struct {
+	srv  server
 	addr address
 
 	mu    sync.Mutex
@@ -45,7 +46,7 @@ func (srv server) connect(anonymous bool) (*transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("-%s-addr: %w", srv.name, err)
 	}
-	t := &transport{addr: addr, certs: certificates{files: *srv.tls}}
+	t := &transport{srv: srv, addr: addr, certs: certificates{files: *srv.tls}}
 	if anonymous {
 		t.addr.auth, t.certs.files.CertFile, t.certs.files.KeyFile = secret.Token{}, "", ""
 	}
@@ -74,17 +75,19 @@ func (t *transport) build() *http.Transport {
 	return inner
 }
 
-func (t *transport) current() *http.Transport {
+// current also says why the TLS files on disk are not in use, if they are not.
+func (t *transport) current() (inner *http.Transport, unloaded error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.addr.url.Scheme == "https" {
 		// After an error the last good files stay in use.
-		if changed, _ := t.certs.refresh(); changed {
+		var changed bool
+		if changed, unloaded = t.certs.refresh(); changed {
 			t.inner.CloseIdleConnections() // busy ones close when their requests end
 			t.inner = t.build()
 		}
 	}
-	return t.inner
+	return t.inner, unloaded
 }
 
 // RoundTrip refuses any other server, so that not even a client that follows
@@ -98,7 +101,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		req = req.Clone(req.Context())
 		req.SetBasicAuth(user, password)
 	}
-	return t.current().RoundTrip(req)
+	inner, unloaded := t.current()
+	resp, err := inner.RoundTrip(req)
+	if err != nil {
+		return nil, t.srv.explainHandshake(err, unloaded)
+	}
+	return t.srv.checkScheme(resp)
 }
 
 func (t *transport) CloseIdleConnections() {
