@@ -2,6 +2,7 @@ version: "2"
 
 run:
   tests: true
+  build-tags: [dist, soak]
   allow-serial-runners: true
 
 linters:

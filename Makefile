@@ -1,22 +1,92 @@
-# See docs/testing.md. Whatever these targets need is installed in .tools.
+# See docs/install.md and docs/testing.md. Whatever these targets need is installed in .tools.
 
 LINT_VERSION := 2.12.2
 LINT_PREFIX  := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT         := $(LINT_PREFIX)/bin/golangci-lint
 CONDA        := $(shell command -v micromamba || command -v conda)
+NFPM_VERSION := 2.48.0
+NFPM         := $(CURDIR)/.tools/nfpm-$(NFPM_VERSION)/bin/nfpm
+PACKAGE      := cmd/regkeep/deploy/package
 
-.PHONY: build test lint demo clean
+PREFIX  ?= /usr/local
+DESTDIR ?=
+
+SEEDS := 1,2,3
+# Worked out once, and only if needed, so that `sudo make install` runs no git as root.
+VERSION = $(eval VERSION := $(shell sh $(PACKAGE)/version.sh))$(VERSION)
+
+ROOT    := $(DESTDIR)$(PREFIX)
+BUILD    = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+SOURCES := go.mod go.sum $(shell find agent cmd reconcile registry tokens -type f ! -name '*_test.go' ! -path '*/testdata/*')
+
+# What `make install` puts under PREFIX.
+BINARY   := bin/regkeep
+SERVICE  := lib/systemd/system/regkeep.service
+SOCKET   := lib/systemd/system/regkeep.socket
+FOR_BASH := share/bash-completion/completions/regkeep
+FOR_ZSH  := share/zsh/site-functions/_regkeep
+FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
+
+.PHONY: build install uninstall dist test test-dist soak bench lint demo clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/regkeep ./cmd/regkeep
+	$(BUILD) -o bin/regkeep ./cmd/regkeep
+
+# After `make build`, `sudo make install` needs no Go.
+bin/regkeep: $(SOURCES)
+	$(BUILD) -o $@ ./cmd/regkeep
+
+install: bin/regkeep
+	umask 022 && mkdir -p $(foreach file,$(BINARY) $(SERVICE) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(dir $(file))')
+	install -m 755 bin/regkeep '$(ROOT)/$(BINARY)'
+	umask 022 && bin/regkeep init systemd -bin '$(PREFIX)/$(BINARY)' >'$(ROOT)/$(SERVICE)'
+	umask 022 && bin/regkeep init systemd-socket >'$(ROOT)/$(SOCKET)'
+	umask 022 && bin/regkeep completion bash >'$(ROOT)/$(FOR_BASH)'
+	umask 022 && bin/regkeep completion zsh >'$(ROOT)/$(FOR_ZSH)'
+	umask 022 && bin/regkeep completion fish >'$(ROOT)/$(FOR_FISH)'
+
+uninstall:
+	rm -f $(foreach file,$(BINARY) $(SERVICE) $(SOCKET) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(file)')
+
+dist: build $(NFPM)
+	sh $(PACKAGE)/version.sh '$(VERSION)'
+	rm -rf dist && mkdir -p dist/stage
+	GOOS=linux  GOARCH=amd64 $(BUILD) -o dist/regkeep_$(VERSION)_linux_amd64 ./cmd/regkeep
+	GOOS=linux  GOARCH=arm64 $(BUILD) -o dist/regkeep_$(VERSION)_linux_arm64 ./cmd/regkeep
+	GOOS=darwin GOARCH=arm64 $(BUILD) -o dist/regkeep_$(VERSION)_darwin_arm64 ./cmd/regkeep
+	bin/regkeep init config >dist/stage/regkeep.hcl
+	bin/regkeep init systemd -bin /usr/bin/regkeep >dist/stage/regkeep.service
+	bin/regkeep init systemd-socket >dist/stage/regkeep.socket
+	set -e; for shell in bash zsh fish; do bin/regkeep completion $$shell >dist/stage/regkeep.$$shell; done
+	set -e; export PACKAGE_VERSION=$$(sh $(PACKAGE)/version.sh '$(VERSION)'); \
+	for arch in amd64 arm64; do \
+		cp dist/regkeep_$(VERSION)_linux_$$arch dist/stage/regkeep; \
+		for format in deb rpm; do \
+			PACKAGE_ARCH=$$arch $(NFPM) package -f $(PACKAGE)/nfpm.yaml -p $$format -t dist; \
+		done; \
+	done
+	rm -r dist/stage
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) regkeep* >SHA256SUMS
 
 # -count=1: the test cache cannot see that the integration tests build the binary.
 test: lint
 	go test -race -count=1 -timeout 15m ./...
 
+test-dist: dist
+	go test -tags dist -count=1 -timeout 30m -run '^TestDist' ./integration
+
+soak:
+	go test -count=1 -v -timeout 6h ./integration -run 'TestPromise4OwnerWins|TestOwnerLosesWithoutTheGuard' -races 2000
+	go test -count=1 -v -timeout 6h ./integration -run TestPromise5CrashAnywhere -kills 200
+	go test -count=1 -v -timeout 6h -tags soak ./integration/chaos -run TestChaos -seeds $(SEEDS)
+
+bench:
+	go test -run '^$$' -bench . -benchtime=1x -timeout 60m ./integration
+
+# .golangci.yml names the same tags.
 lint: $(LINT)
 	$(LINT) run ./...
-	go vet ./...
+	go vet -tags dist,soak ./...
 
 demo:
 	@go run ./integration/demo
@@ -30,3 +100,6 @@ ifneq ($(CONDA),)
 else
 	GOBIN=$(LINT_PREFIX)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 endif
+
+$(NFPM):
+	GOBIN=$(dir $(NFPM)) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
