@@ -23,6 +23,8 @@ type Daemon struct {
 	Consul *Proxy
 	// ConsulAddr replaces the proxy, for measurements.
 	ConsulAddr string
+	// Binary replaces the regkeep that the harness builds.
+	Binary string
 
 	agent *Agent
 }
@@ -57,8 +59,17 @@ func (d *Daemon) Start() {
 	c := d.agent.c
 	c.t.Helper()
 	base := []string{"agent", "-state-dir", d.StateDir, "-consul-addr", cmp.Or(d.ConsulAddr, d.Consul.URL), "-consul-data-dir", d.agent.DataDir}
-	d.Command = c.StartRegkeep(d.Env, slices.Concat(base, d.Flags)...)
+	d.Command = d.regkeep(d.Env, slices.Concat(base, d.Flags)...)
 	c.showOnFailure(filepath.Base(d.stderr))
+}
+
+func (d *Daemon) regkeep(env []string, args ...string) *Command {
+	c := d.agent.c
+	c.t.Helper()
+	if d.Binary != "" {
+		return c.StartBinary(d.Binary, env, args...)
+	}
+	return c.StartRegkeep(env, args...)
 }
 
 // Stop sends SIGTERM and expects a clean exit.
@@ -76,7 +87,7 @@ func (d *Daemon) Deletes() []Request { return d.Consul.Requests("/v1/catalog/der
 // Run runs a subcommand, such as rotate, against this daemon.
 func (d *Daemon) Run(subcommand string, flags ...string) Result {
 	d.s.t.Helper()
-	return d.s.Regkeep(slices.Concat([]string{subcommand, "-state-dir", d.StateDir}, flags)...)
+	return d.regkeep(nil, slices.Concat([]string{subcommand, "-state-dir", d.StateDir}, flags)...).Result()
 }
 
 // Rotate runs `regkeep rotate` and expects success.

@@ -31,6 +31,12 @@ func (s *Sandbox) StartRegkeep(env []string, args ...string) *Command {
 	s.t.Helper()
 	binary, err := regkeepBinary()
 	s.must(err)
+	return s.StartBinary(binary, env, args...)
+}
+
+// StartBinary is [Sandbox.StartRegkeep] for a regkeep that was built some other way.
+func (s *Sandbox) StartBinary(binary string, env []string, args ...string) *Command {
+	s.t.Helper()
 	name := s.unique("regkeep")
 	stdout, stderr := s.openLog(name+".stdout"), s.openLog(name+".stderr")
 	defer stdout.Close()

@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"fmt"
+	"net/http"
+)
+
+// RequireTLS restarts the agent with an HTTPS port that admits only clients of
+// ca, and returns its URL. The harness stays on the plain port. It replaces Config.
+func (a *Agent) RequireTLS(ca *CA) string {
+	a.t.Helper()
+	pair := ca.issueServer(a.Host)
+	files := fmt.Sprintf("ca_file = %q\ncert_file = %q\nkey_file = %q\n", ca.File, pair.CertFile, pair.KeyFile)
+	a.Config = "ports { https = 18501 }\n"
+	if a.c.Version.AtLeast("1.12") {
+		a.Config += "tls {\nhttps {\nverify_incoming = true\n" + files + "}\n}\n"
+	} else {
+		a.Config += "verify_incoming_https = true\n" + files
+	}
+	a.restart()
+	return "https://" + a.Host + ":18501"
+}
+
+// ListenUnix restarts the agent with a unix socket beside its plain port, and
+// returns the socket's address. It replaces Config.
+func (a *Agent) ListenUnix() string {
+	a.t.Helper()
+	addr := "unix://" + a.c.Path(a.Node+".sock")
+	a.Config = fmt.Sprintf("addresses { http = %q }\n", a.Host+" "+addr)
+	a.restart()
+	return addr
+}
+
+func (a *Agent) restart() {
+	a.t.Helper()
+	a.Stop()
+	a.Start()
+	a.WaitSynced()
+}
+
+// RequireTLS restarts Nomad so that it admits only clients of ca, the harness
+// among them, and returns its URL. It replaces Options.Config.
+func (n *Nomad) RequireTLS(ca *CA) string {
+	n.t.Helper()
+	n.Stop()
+	pair := ca.issueServer(n.host)
+	n.Options.Config = fmt.Sprintf(`
+tls {
+  http                = true
+  verify_https_client = true
+  ca_file             = %q
+  cert_file           = %q
+  key_file            = %q
+}`, ca.File, pair.CertFile, pair.KeyFile)
+	n.Client = n.c.newClient("https://"+n.host+":14646", n.tokenHeader, n.token)
+	n.http.Transport.(*http.Transport).TLSClientConfig = ca.clientConfig()
+	n.Start()
+	return n.URL
+}
