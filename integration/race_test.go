@@ -156,7 +156,7 @@ func (r *raceTrack) run(i int, guarded bool) (raced bool, wrong error) {
 		return raced, fmt.Errorf("race %d (%s): the owner's request failed: %w", i, kind.name, err)
 	}
 	if err := r.compare(kind, token); err != nil {
-		wrong = fmt.Errorf("race %d (%s, owner on our token: %t, our write: %v): %w", i, kind.name, token == r.ours, writeErr, err)
+		wrong = fmt.Errorf("race %d (%s, owner on our token: %t): %w", i, kind.name, token == r.ours, errors.Join(err, writeErr))
 	}
 	r.clear(id)
 	return raced, wrong

@@ -89,6 +89,9 @@ func (pl *planner) planDeclared() {
 func (pl *planner) whyRegister(d registry.Declaration) string {
 	applied, known := pl.applied[d.Key]
 	since, missing := pl.since[task{actRegister, d.Key}]
+	if known && pl.local.files == nil {
+		pl.onToken[applied.Token]++ // also while an edit is refused, which keeps the token alive
+	}
 	switch {
 	case !known || applied.Pending:
 		return "it is declared in " + d.File
@@ -99,7 +102,6 @@ func (pl *planner) whyRegister(d registry.Declaration) string {
 	case pl.local.files != nil: // from here on it moves like any other entry
 		return ""
 	}
-	pl.onToken[applied.Token]++
 	if pl.current != nil && applied.Token != pl.fingerprint(*pl.current) {
 		return "its token was replaced"
 	}

@@ -84,8 +84,11 @@ func (pl *planner) planUnit(u *registry.Unit) (step, bool) {
 	for _, e := range entries {
 		pl.parts[e.Key] = part{inScope: true, state: state, detail: detail}
 	}
-	// A declaration that is about to be registered takes the new token along.
-	due = due && !pl.needed[task{actRegister, u.Head.Key}]
+	// A declaration that is about to be registered takes the new token along. One
+	// that the agent refuses does not, and the running version has to move.
+	if register := (task{actRegister, u.Head.Key}); pl.needed[register] && pl.setbacks[register].err == nil {
+		due = false
+	}
 	return step{task: t, unit: u, reason: reason}, due
 }
 
