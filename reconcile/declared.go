@@ -209,11 +209,25 @@ func (p *pass) declaredElsewhere(key registry.Key) bool {
 }
 
 func (p *pass) deregister(ctx context.Context, key registry.Key) error {
-	if p.declaredElsewhere(key) { // it became a part of another definition
+	if p.declaredElsewhere(key) || p.takenOver(key) {
 		return nil
 	}
 	if err := p.Consul.Deregister(ctx, *p.in.Registration, key); !errors.Is(err, consul.ErrUnknownID) {
 		return err
 	}
 	return nil
+}
+
+// takenOver reports whether what now holds an ID is not regkeep's registration:
+// the file went back to Consul's configuration, or another owner took the ID.
+func (p *pass) takenOver(key registry.Key) bool {
+	if p.snap.local.files == nil {
+		return false
+	}
+	e := p.snap.local.files[key]
+	if e == nil {
+		return true
+	}
+	_, held := p.snap.held[e.Token.Fingerprint()]
+	return !held && e.Token != *p.in.Registration
 }
