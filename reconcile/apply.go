@@ -36,7 +36,7 @@ func (p *pass) apply(ctx context.Context, pl *plan) {
 	for _, o := range pl.deletes {
 		p.announce(step{task: task{actDelete, o.key}, reason: string(o.Kind) + ": " + o.Evidence})
 	}
-	recorded := p.flush()
+	unrecorded := p.flush()
 
 	if p.in.Registration != nil {
 		g := newGuard(p.Consul, p.Mirror, p.self, *p.in.Registration, p.report.Reader)
@@ -51,8 +51,12 @@ func (p *pass) apply(ctx context.Context, pl *plan) {
 		p.moveAll(ctx, g, pl.moves)
 		p.run(ctx, pl.burials, 1, func(s step) error { return p.bury(ctx, g, s) })
 	}
-	if recorded {
+	if unrecorded == nil {
 		p.collect(ctx, pl.deletes)
+	} else {
+		for _, o := range pl.deletes {
+			p.setbacks.note(task{actDelete, o.key}, *p.in.Cleanup, unrecorded)
+		}
 	}
 	// Only a reading of the catalog shows that a write arrived.
 	if len(pl.repairs)+len(pl.declares)+len(pl.restores)+len(pl.moves) > 0 {
@@ -150,7 +154,7 @@ func (p *pass) collect(ctx context.Context, orphans []*Orphan) {
 		return
 	}
 	registration := p.in.Cleanup
-	if p.in.Registration != nil {
+	if p.in.Registration != nil && !p.in.Registration.IsZero() {
 		registration = p.in.Registration
 	}
 	newCollector(p.Consul, *registration, *p.in.Cleanup).remove(ctx, (*passSource)(p), orphans)

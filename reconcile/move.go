@@ -41,6 +41,9 @@ func (p *pass) moveAll(ctx context.Context, g *guard.Guard, moves []step) {
 		p.count(&p.report.Moves, err)
 		return needs(err, "registration", m.rulesFor(s.unit))
 	})
+	for _, s := range moves {
+		p.watchdog.moved(s.unit, false) // closes the notes of those never replayed
+	}
 }
 
 func (m *mover) rulesFor(u *registry.Unit) string {

@@ -103,7 +103,7 @@ func (p *pass) readAgent(ctx context.Context, s *snapshot, fresh bool) bool {
 		token *secret.Token
 	}
 	candidates := []candidate{{"cleanup", p.in.Cleanup}, {"registration", p.in.Registration}}
-	if r := p.in.Registration; r != nil && (*r == p.prefer || p.in.Cleanup != nil && *r == *p.in.Cleanup) {
+	if r := p.in.Registration; r != nil && (!r.IsZero() && *r == p.prefer || p.in.Cleanup != nil && *r == *p.in.Cleanup) {
 		candidates[0], candidates[1] = candidates[1], candidates[0]
 	}
 	tried := map[secret.Token]bool{}
@@ -240,7 +240,7 @@ func (p *pass) checkSight(ctx context.Context, s *snapshot) {
 			return
 		}
 		p.problem(codePermission, needs(err, role, rule("service_prefix", "", "read")))
-		if other != nil {
+		if other != nil && *other != p.prefer {
 			if view, err := p.Consul.AgentView(ctx, *other); err == nil && len(view.Services) > len(s.local.agent.Services) {
 				p.prefer = *other
 				p.wakeAt(s.now)
@@ -248,7 +248,7 @@ func (p *pass) checkSight(ctx context.Context, s *snapshot) {
 		}
 		return
 	}
-	if r := p.in.Registration; r != nil && !r.IsZero() && *r == p.prefer {
+	if r := p.in.Registration; r != nil && !r.IsZero() && *r == p.prefer && *r == p.report.Reader {
 		p.problem(codePermission, errors.New("the cleanup token cannot read every service, so the registration token reads instead; it needs "+
 			rule("service_prefix", "", "read")))
 	}

@@ -184,7 +184,7 @@ func (r *Reconciler) Pass(ctx context.Context, in Input) Report {
 	if r.watchdog != nil {
 		r.watchdog.setToken(p.in.Registration)
 	}
-	p.flush()
+	_ = p.flush()
 	p.reportNotices()
 	p.report.Self = r.self
 	return p.report
@@ -214,8 +214,8 @@ func (p *pass) problem(code string, err error) {
 	p.report.Problems = append(p.report.Problems, Problem{code, err.Error()})
 }
 
-// flush writes the log, and reports whether all that was recorded is on disk.
-func (p *pass) flush() bool {
+// flush writes the log. It has reported the error that it returns.
+func (p *pass) flush() error {
 	err := p.Log.Flush()
 	for _, note := range p.Log.Notes() {
 		p.Logger.Warn("state was set aside", "detail", note)
@@ -227,7 +227,7 @@ func (p *pass) flush() bool {
 		}
 		p.wakeAt(time.Now().Add(2 * retryEvery))
 	}
-	return err == nil
+	return err
 }
 
 // notice keeps a one-off problem in the report for a while.

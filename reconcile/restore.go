@@ -21,6 +21,8 @@ func (p *pass) worthRestoring(s *snapshot, u *registry.Unit, records map[registr
 		return false
 	case slices.ContainsFunc(parts, func(e *registry.Entry) bool { return p.Rules.Exclude.Match(e.ID) }):
 		return false
+	case head.NestsUnder(head.ProxyFor, s.self.MarksSidecars()) && s.local.files[registry.ServiceKey(head.ProxyFor)] != nil:
+		return false // the owner has registered its parent anew, without it
 	case head.Kind == registry.KindCheck && head.ServiceID != "":
 		// The owner has registered its service anew, without this check; or the
 		// service comes from Consul's configuration, and is there to attach to.

@@ -76,7 +76,7 @@ func (w *watchdog) expect(u *registry.Unit) {
 	}
 }
 
-// moved closes the note. If the owner wrote meanwhile, that restarted the timer
+// moved closes the note, if it is still open. If the owner wrote meanwhile, that restarted the timer
 // by right.
 func (w *watchdog) moved(u *registry.Unit, ownerWrote bool) {
 	now := time.Now()
@@ -85,7 +85,7 @@ func (w *watchdog) moved(u *registry.Unit, ownerWrote bool) {
 		end = now.Add(time.Second) // the agent repeats a proxy's registration a moment later
 	}
 	for _, check := range ttlChecks(u) {
-		if d, ok := w.Log.Deadlines.Get(check.Key); ok {
+		if d, ok := w.Log.Deadlines.Get(check.Key); ok && d.Moved.After(end) {
 			if d.Moved = end; ownerWrote {
 				d.Since = now
 			}
