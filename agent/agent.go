@@ -52,6 +52,9 @@ type daemon struct {
 	logger hclog.Logger
 	log    *intent.Log
 	store  *tokens.Store
+	// claimed is set once the stored leases are known to be this node's. Sessions
+	// use it in turn.
+	claimed bool
 
 	session  atomic.Pointer[session]
 	reloaded atomic.Pointer[reconcile.Problem] // why the last reload was refused
@@ -96,7 +99,7 @@ func Run(ctx context.Context, o Options) error {
 
 	d.logger.Info("started", "version", o.Version, "state_dir", settings.StateDir, "dry_run", settings.DryRun)
 	if settings.ConsulDataDir == "" {
-		d.logger.Warn("nothing is adopted or moved without -consul-data-dir")
+		d.logger.Warn("nothing is adopted without -consul-data-dir: what others register under regkeep's tokens is not moved, and freezes when those die")
 	}
 	return d.supervise(ctx, s)
 }

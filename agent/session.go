@@ -91,8 +91,10 @@ func (s *session) run(ctx context.Context, first bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	if first && !s.claimLeases(ctx) {
-		return nil
+	if !s.claimed {
+		if s.claimed = s.claimLeases(ctx); !s.claimed {
+			return nil
+		}
 	}
 	keepers := s.newKeepers()
 	if s.vault != nil {
@@ -146,6 +148,13 @@ func (s *session) recordToken(e tokens.Event) {
 func (s *session) claimLeases(ctx context.Context) bool {
 	for stored := s.store.Tokens(); len(stored) > 0; {
 		self, err := s.consul.Self(ctx, stored[0])
+		// An agent that has reached no server yet, as after a reboot, denies every
+		// token. A refusal counts only once the servers answer.
+		if errors.Is(err, consul.ErrDenied) {
+			if err = s.consul.Verify(ctx, stored[0]); err == nil {
+				self, err = s.consul.Self(ctx, stored[0])
+			}
+		}
 		switch {
 		case err == nil:
 			s.bindLeases(self)

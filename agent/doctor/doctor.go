@@ -189,7 +189,7 @@ func (e *exam) checkDataDir() {
 		if given {
 			e.add(OK, "data-dir", dir.Path+" is this agent's data directory", "")
 		} else {
-			e.add(OK, "data-dir", dir.Path+" is this agent's data directory; regkeep agent needs it as -consul-data-dir", "")
+			e.add(OK, "data-dir", dir.Path+" is this agent's data directory; regkeep agent moves nothing without it as -consul-data-dir", "")
 		}
 	}
 }
