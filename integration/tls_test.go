@@ -31,7 +31,7 @@ func startSecured(t *testing.T) *secured {
 	// With a token that cannot deregister, Nomad leaves the dead allocation's services to regkeep.
 	s.nomad = s.StartNomad(cluster.NomadOptions{ConsulToken: s.ReadToken(s.cleanupFile).Secret, ACLs: true})
 	s.login = append(s.tokenLogin("web"), "-vault-creds", s.vault.AddRole("web", s.policy, time.Hour, time.Hour),
-		"-cleanup-token-file", s.cleanupFile, "-nomad-token-file", s.WriteFile("nomad-token", s.nomad.Mint(cluster.NomadPolicy())))
+		"-cleanup-token-file", s.cleanupFile, "-nomad-token-file", s.WriteFile("nomad-token", s.nomad.Mint(s.Regkeep("init", "policy-nomad").Stdout)))
 
 	job := s.nomad.Submit(`
 job "once" {
