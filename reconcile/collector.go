@@ -66,7 +66,8 @@ func (c *collector) remove(ctx context.Context, src source, orphans []*Orphan) {
 			continue
 		}
 		c.deleteBatch(ctx, owed, s, claims, batch)
-		if !slices.ContainsFunc(batch, func(o *Orphan) bool { return o.Result != Failed }) {
+		// A refusal is quick, and says nothing of the next entry. An outage is neither.
+		if !slices.ContainsFunc(batch, func(o *Orphan) bool { return o.Result != Failed || lasting(o.err) }) {
 			err = fmt.Errorf("the deletes before it all failed: %w", batch[0].err)
 			continue
 		}
