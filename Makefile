@@ -81,7 +81,7 @@ soak:
 	go test -count=1 -v -timeout 6h -tags soak ./integration/chaos -run TestChaos -seeds $(SEEDS)
 
 bench:
-	go test -run '^$$' -bench . -benchtime=1x -timeout 60m ./integration
+	CGO_ENABLED=0 go test -run '^$$' -bench . -benchtime=1x -timeout 60m ./integration
 
 # .golangci.yml names the same tags.
 lint: $(LINT)

@@ -15,7 +15,7 @@ import (
 
 const (
 	// pollEvery is how often the local agent is asked for its failing checks.
-	pollEvery = 500 * time.Millisecond
+	pollEvery = 750 * time.Millisecond
 	// A burst of events is gathered for restFactor times as long as the last pass
 	// took, within these bounds, so that a busy node costs a share of one core.
 	restFactor = 3

@@ -36,7 +36,7 @@ func atBothSizes(b *testing.B, run func(*rig)) {
 			token := r.mint(c.Agent)
 			r.registerAll(c.Agent, token)
 			r.registerAll(r.baseline, r.mint(r.baseline))
-			r.daemon = c.Agent.NewDaemon("-token-file", c.WriteFile("token", token.Secret), "-adopt", "frozen-*",
+			r.daemon = c.Agent.NewDaemon("-token-file", c.WriteFile("token", token.Secret), "-adopt", "frozen-*", "-overlap", "1s",
 				"-cleanup-token-file", c.WriteFile("cleanup-token", c.Mint(cluster.CleanupPolicy(c.Agent.Node)).Secret))
 			r.daemon.ConsulAddr = c.Agent.URL
 			run(r)
@@ -81,7 +81,7 @@ func (r *rig) rotate() time.Duration {
 
 func BenchmarkRotation(b *testing.B) {
 	atBothSizes(b, func(r *rig) {
-		const rounds = 7
+		const rounds = 5
 		r.start()
 		var bare, rotations []time.Duration
 		for range rounds * r.b.N {

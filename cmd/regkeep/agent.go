@@ -5,6 +5,7 @@ import (
 	"flag"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"regkeep/agent"
@@ -31,6 +32,11 @@ Examples:
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Agent)
 			return func(ctx context.Context, c console) error {
+				// The heap is small and mostly at rest, so collecting it early costs
+				// little, and every node saves the memory.
+				if os.Getenv("GOGC") == "" {
+					debug.SetGCPercent(30)
+				}
 				hangups := make(chan os.Signal, 1)
 				signal.Notify(hangups, syscall.SIGHUP)
 				return agent.Run(ctx, agent.Options{
