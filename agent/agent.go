@@ -24,6 +24,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/gateway"
 	"regkeep/reconcile"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
@@ -59,6 +60,7 @@ type daemon struct {
 	session  atomic.Pointer[session]
 	reloaded atomic.Pointer[reconcile.Problem] // why the last reload was refused
 	metrics  *metrics
+	gateway  *gateway.Gateway // nil without -gateway
 }
 
 // Run runs the daemon until ctx ends. It does not need any server to be up.
@@ -146,6 +148,11 @@ func (d *daemon) reload(old *config.Settings) *session {
 	var s *session
 	if err == nil {
 		s, err = d.newSession(settings)
+	}
+	if err == nil {
+		if err = d.reloadGateway(settings); err != nil {
+			s.close()
+		}
 	}
 	if err != nil {
 		d.logger.Error("the reload was refused; the old settings stay in force", "error", err)

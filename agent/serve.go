@@ -27,7 +27,12 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 		servers = append(servers, server)
 		running.Go(func() { _ = server.Serve(listener) }) // it ends only by Close
 	}
+	stopGateway, err := d.serveGateway(settings)
+	if err != nil {
+		return nil, err
+	}
 	stop = func() {
+		stopGateway()
 		for _, server := range servers {
 			_ = server.Close()
 		}
@@ -37,6 +42,7 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 
 	control, err := listenControl(settings.StateDir)
 	if err != nil {
+		stopGateway()
 		return nil, badSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
 	start(control, d.controlHandler())

@@ -89,6 +89,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	if err != nil {
 		return nil, err
 	}
+	e.checkGateway(ctx)
 	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
 		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr")
 		return &e.Report, nil

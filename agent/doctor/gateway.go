@@ -1,0 +1,66 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"regkeep/agent/gateway"
+)
+
+func (e *exam) checkGateway(ctx context.Context) {
+	if e.settings.Gateway == "" {
+		return
+	}
+	e.checkGatewayKeys(e.settings.GatewayKeyFile)
+	network, address := gateway.SplitAddress(e.settings.Gateway)
+	if info, err := os.Stat(address); network == "unix" && err == nil && info.Mode().Perm()&0o002 != 0 {
+		e.add(Warning, "gateway", "every user can reach Consul through "+address, "set SocketMode=0600 in the socket unit")
+	}
+	switch outcome, err := probeGateway(ctx, network, address); {
+	case err != nil:
+		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), "start regkeep agent before anything that uses the gateway")
+	case outcome == "":
+		e.add(Problem, "gateway", "something other than the gateway answers at "+e.settings.Gateway, "stop it, or choose another -gateway; change the key if callers have sent it there")
+	default:
+		e.add(OK, "gateway", "the gateway answers at "+e.settings.Gateway, "")
+	}
+}
+
+func (e *exam) checkGatewayKeys(path string) {
+	keys, err := gateway.ReadKeys(path)
+	if err != nil {
+		e.add(Problem, "gateway-key", err.Error(), "write the output of `openssl rand -hex 32` to it, readable by regkeep's user")
+		return
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o006 != 0 {
+		e.add(Warning, "gateway-key", "every user can read or change "+path+", and so use the registration token", "chmod o-rw "+path)
+	}
+	if len(keys) > 1 {
+		e.add(Warning, "gateway-key", fmt.Sprintf("%s holds %d keys", path, len(keys)), "remove the old one when every caller has the new one")
+	} else {
+		e.add(OK, "gateway-key", path+" holds a key", "")
+	}
+}
+
+// probeGateway sends no key, since it does not yet know who is listening.
+func probeGateway(ctx context.Context, network, address string) (outcome string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost/v1/status/leader", nil)
+	if err != nil {
+		return "", err
+	}
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	return resp.Header.Get(gateway.OutcomeHeader), nil
+}

@@ -1,0 +1,73 @@
+package agent
+
+import (
+	"github.com/coreos/go-systemd/v22/activation"
+
+	"regkeep/agent/config"
+	"regkeep/agent/gateway"
+	"regkeep/tokens/secret"
+)
+
+// serveGateway opens the gateway if there is to be one, and returns how to drain it.
+func (d *daemon) serveGateway(settings *config.Settings) (stop func(), err error) {
+	passed := activation.Files(true)
+	if settings.Gateway == "" {
+		for _, file := range passed {
+			d.logger.Warn("systemd passed a socket, but -gateway is not set; its callers get no answer", "name", file.Name())
+			_ = file.Close()
+		}
+		return func() {}, nil
+	}
+	backend, err := gatewayBackend(settings)
+	if err != nil {
+		return nil, setupError{err}
+	}
+	if d.gateway, err = gateway.New(backend, lender{d}, d.logger); err != nil {
+		return nil, badSetup("-gateway-key-file: %w; write the output of `openssl rand -hex 32` to it, readable by this user", err)
+	}
+	listener, err := gateway.Listen(settings.Gateway, passed)
+	if err != nil {
+		return nil, badSetup("-gateway: %w", err)
+	}
+	d.metrics.registry.MustRegister(d.gateway)
+	d.logger.Info("the gateway is listening", "address", listener.Addr().String(), "from_systemd", len(passed) > 0)
+	return d.gateway.Serve(listener), nil
+}
+
+// reloadGateway points the gateway, if there is one, at what the new settings name.
+func (d *daemon) reloadGateway(settings *config.Settings) error {
+	if d.gateway == nil {
+		return nil
+	}
+	backend, err := gatewayBackend(settings)
+	if err == nil {
+		d.gateway.Use(backend)
+	}
+	return err
+}
+
+func gatewayBackend(settings *config.Settings) (backend gateway.Backend, err error) {
+	backend = gateway.Backend{KeyFile: settings.GatewayKeyFile, ReadOnly: settings.DryRun}
+	if backend.Own, err = settings.Consul(); err == nil {
+		backend.Anonymous, err = settings.ConsulAnonymous()
+	}
+	return backend, err
+}
+
+// lender gives the gateway the registration token of whichever session is running.
+type lender struct{ daemon *daemon }
+
+func (l lender) Current() (secret.Token, bool) {
+	keepers := l.daemon.session.Load().allKeepers()
+	if len(keepers) == 0 {
+		return secret.Token{}, false
+	}
+	state := keepers[0].State()
+	return state.Current, state.Ready
+}
+
+func (l lender) Suspect() {
+	if keepers := l.daemon.session.Load().allKeepers(); len(keepers) > 0 {
+		keepers[0].Suspect()
+	}
+}

@@ -1,0 +1,212 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+const (
+	maxAttempts  = 3
+	maxErrorBody = 64 << 10
+	defaultWait  = 5 * time.Minute // Consul's, for a blocking query that names none
+)
+
+// errDrained ends a blocking query because the gateway is stopping.
+var errDrained = errors.New("the gateway is stopping")
+
+// call is one admitted request, and the http.RoundTripper that gets it answered.
+type call struct {
+	gateway *Gateway
+	request *http.Request // without the key
+	query   url.Values
+	body    []byte
+	lend    bool
+	began   time.Time
+}
+
+// RoundTrip sends a request that is lent the token again if Consul did not know
+// that token. Consul has then done nothing, so this is safe for writes too.
+func (c *call) RoundTrip(req *http.Request) (*http.Response, error) {
+	if !c.lend {
+		return c.ask(req, secret.Token{})
+	}
+	g := c.gateway
+	var token secret.Token
+	if !g.hold(req.Context(), func() (ok bool) { token, ok = g.tokens.Current(); return ok }) {
+		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no valid Consul token; see regkeep status"}
+	}
+	req.Header.Del("Accept-Encoding") // errors have to be readable here
+	for attempt := 1; ; attempt++ {
+		resp, err := c.ask(req, token)
+		if err != nil {
+			return nil, err
+		}
+		unknown, err := scrub(resp, token)
+		if err != nil {
+			return nil, err
+		}
+		if !unknown || attempt == maxAttempts || !c.awaitNext(req.Context(), &token) {
+			return resp, nil
+		}
+		g.counts.retries.Inc()
+		if c.blocks() {
+			c.shortenWait(req.URL)
+		}
+	}
+}
+
+// awaitNext replaces a token that Consul did not know, if another comes soon.
+func (c *call) awaitNext(ctx context.Context, token *secret.Token) bool {
+	tokens, used := c.gateway.tokens, *token
+	if current, _ := tokens.Current(); current == used {
+		tokens.Suspect()
+	}
+	return c.gateway.hold(ctx, func() (ok bool) { *token, ok = tokens.Current(); return ok && *token != used })
+}
+
+// scrub takes the token out of the headers and out of any answer but a success,
+// in case those echo the request. It reports whether Consul did not know the token.
+func scrub(resp *http.Response, token secret.Token) (unknown bool, err error) {
+	for _, values := range resp.Header {
+		for i := range values {
+			values[i] = token.Scrub(values[i])
+		}
+	}
+	if resp.StatusCode/100 == 2 {
+		return false, nil
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody+1))
+	if err != nil {
+		return false, fmt.Errorf("read Consul's answer: %w", err)
+	}
+	text := token.Scrub(string(body))
+	if len(body) > maxErrorBody { // the cut may have gone through the token
+		text = text[:max(0, len(text)-len(token.Reveal()))]
+	}
+	resp.Body, resp.ContentLength = io.NopCloser(strings.NewReader(text)), int64(len(text))
+	resp.Header.Set("Content-Length", strconv.Itoa(len(text)))
+	return resp.StatusCode == http.StatusForbidden && strings.Contains(text, "ACL not found"), nil
+}
+
+// blocks is true for a blocking query.
+func (c *call) blocks() bool {
+	return strings.TrimLeft(c.query.Get("index"), "0") != "" || c.query.Get("hash") != ""
+}
+
+func (c *call) streams() bool {
+	p := c.request.URL.Path
+	return p == "/v1/agent/monitor" || p == "/v1/agent/metrics/stream" || under(p, "/debug")
+}
+
+// shortenWait makes a blocking query that is sent again end when the first would have.
+func (c *call) shortenWait(u *url.URL) {
+	wait, err := time.ParseDuration(c.query.Get("wait"))
+	if err != nil || wait <= 0 {
+		wait = defaultWait
+	}
+	setWait(u, wait-time.Since(c.began))
+}
+
+func setWait(u *url.URL, wait time.Duration) {
+	query := u.Query()
+	if wait < time.Second {
+		query.Del("index")
+		query.Del("hash")
+		query.Del("wait")
+	} else {
+		query.Set("wait", fmt.Sprintf("%dms", wait.Milliseconds()))
+	}
+	u.RawQuery = query.Encode()
+}
+
+// ask gets one answer from Consul under one token.
+func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error) {
+	g := c.gateway
+	switch {
+	case c.streams():
+		return c.send(req.Context(), req, token, g.budget.blocking)
+	case !c.blocks():
+		return c.send(req.Context(), req, token, nil)
+	case req.Method != http.MethodGet: // not safe to ask twice
+		return c.send(req.Context(), req, token, g.budget.blocking)
+	}
+	if g.stopping.Err() == nil {
+		// Consul goes on counting the connection of a blocking query until that ends,
+		// even if it was closed. So the query keeps its place when its caller leaves.
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
+		keep := context.AfterFunc(g.stopping, func() { cancel(errDrained) })
+		resp, err := c.send(ctx, req, token, g.budget.blocking)
+		if keep() {
+			return resp, err
+		}
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+	}
+	// A blocking query may always return early, so in a drain the caller gets the present state.
+	setWait(req.URL, 0)
+	return c.send(req.Context(), req, token, g.budget.wakes)
+}
+
+// send holds a place in the budget until the answer's body is closed.
+func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, lane places) (*http.Response, error) {
+	g := c.gateway
+	release, err := g.budget.take(ctx, lane)
+	if err == nil {
+		if err = req.Context().Err(); err != nil {
+			release()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	backend := g.backend.Load()
+	endpoint := backend.Anonymous
+	if c.lend {
+		endpoint = backend.Own
+	}
+	out := req.Clone(ctx)
+	out.Host, out.Trailer, out.TransferEncoding = "", nil, nil
+	out.URL = &url.URL{
+		Scheme: endpoint.URL.Scheme, Host: endpoint.URL.Host, RawQuery: req.URL.RawQuery,
+		Path: endpoint.URL.Path + req.URL.Path, RawPath: endpoint.URL.EscapedPath() + req.URL.EscapedPath(),
+	}
+	if out.Body, out.ContentLength = nil, int64(len(c.body)); len(c.body) > 0 {
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(c.body)), nil }
+		out.Body, _ = out.GetBody()
+	}
+	if !token.IsZero() {
+		out.Header.Set(tokenHeader, token.Reveal())
+	}
+	if out.Close = g.budget.crowded(); out.Close {
+		backend.closeIdle()
+	}
+	resp, err := endpoint.Transport.RoundTrip(out)
+	if err != nil {
+		release()
+		return nil, errors.New(token.Scrub(err.Error())) // it may quote a malformed answer
+	}
+	resp.Body = releasingBody{resp.Body, release}
+	return resp, nil
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b releasingBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
+}

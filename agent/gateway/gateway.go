@@ -1,0 +1,249 @@
+// Package gateway is a reverse proxy to the local Consul agent that swaps a key,
+// which never changes, for the current token.
+//
+// A request goes one of three ways. If its token is the key and it is for an
+// endpoint known not to give tokens away, it is lent the current token and
+// regkeep's own way into Consul. If its token is anything else it passes as it
+// came, with nothing of regkeep's. The rest is refused. The key is taken out of
+// every request, and the token is put in last, just before the request is sent.
+//
+// Bodies are read whole first, so that a request whose token died on the way can
+// be sent again under the next one. Every request to Consul takes a place in a
+// budget that stays below the agent's limit for one client address, and
+// blocking queries cannot take all the places.
+//
+// A Gateway and its listener last as long as the process; a reload only replaces
+// the Backend.
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/agent/config"
+	"regkeep/tokens/secret"
+)
+
+// OutcomeHeader is on every answer, and says which way the request went.
+const OutcomeHeader = "X-Regkeep-Gateway"
+
+const (
+	maxBody = 1 << 20 // twice Consul's default limit for a value or a transaction
+	// holdFor is the longest wait for a key file, a token or a place in the budget.
+	holdFor  = 10 * time.Second
+	holdPoll = 10 * time.Millisecond
+)
+
+// Tokens supplies the token that is lent. Neither method may block.
+type Tokens interface {
+	// Current is false while there is no living token. Without ACLs it gives the
+	// zero token and true.
+	Current() (secret.Token, bool)
+	// Suspect says that Consul did not know the current token.
+	Suspect()
+}
+
+// Backend is the part of a gateway that a reload replaces.
+type Backend struct {
+	// Own carries regkeep's client certificate and password; Anonymous does not.
+	Own, Anonymous config.Endpoint
+	KeyFile        string
+	// ReadOnly lends the token to reads alone.
+	ReadOnly bool
+}
+
+func (b *Backend) closeIdle() {
+	for _, endpoint := range []config.Endpoint{b.Own, b.Anonymous} {
+		if pool, ok := endpoint.Transport.(interface{ CloseIdleConnections() }); ok {
+			pool.CloseIdleConnections()
+		}
+	}
+}
+
+// Gateway is the proxy, and a prometheus.Collector of its own metrics.
+type Gateway struct {
+	tokens  Tokens
+	logger  hclog.Logger
+	backend atomic.Pointer[Backend]
+	keys    keyring
+	budget  budget
+	counts  counts
+	conns   connections
+	buffers bufferPool
+	// private is true if the listener is a socket file, which has an owner.
+	private bool
+
+	stopping context.Context // ends when the drain begins
+	stop     context.CancelFunc
+}
+
+// New returns a gateway that is not yet serving. A key file that does not exist
+// may appear later; one that cannot be used is an error.
+func New(backend Backend, tokens Tokens, logger hclog.Logger) (*Gateway, error) {
+	g := &Gateway{tokens: tokens, logger: logger, budget: newBudget(), counts: newCounts()}
+	if err := g.keys.open(backend.KeyFile, logger); err != nil {
+		return nil, err
+	}
+	g.backend.Store(&backend)
+	g.stopping, g.stop = context.WithCancel(context.Background())
+	return g, nil
+}
+
+// Use sends later requests to another backend. Those in flight are left alone.
+func (g *Gateway) Use(backend Backend) { g.backend.Swap(&backend).closeIdle() }
+
+// refusal is an answer that the gateway gives itself. Its text never quotes the request.
+type refusal struct {
+	status  int
+	outcome outcome
+	text    string
+}
+
+func (r refusal) Error() string { return r.text }
+
+func refuse(status int, text string) error { return refusal{status, refused, text} }
+
+func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
+	c, err := g.admit(w, r)
+	if err != nil {
+		g.fail(w, r, err)
+		return
+	}
+	proxy := httputil.ReverseProxy{
+		Transport: c, BufferPool: &g.buffers, ErrorHandler: g.fail, ErrorLog: g.debugLog(),
+		// With a Rewrite, the proxy drops Forwarded and X-Forwarded-*, and adds none.
+		Rewrite: func(p *httputil.ProxyRequest) {
+			for _, name := range []string{"X-Real-Ip", "Connection", "Upgrade", "Expect"} {
+				p.Out.Header.Del(name)
+			}
+		},
+		ModifyResponse: func(resp *http.Response) error {
+			if c.lend {
+				g.mark(resp.Header, lent)
+			} else {
+				g.mark(resp.Header, passed)
+			}
+			return nil
+		},
+	}
+	proxy.ServeHTTP(w, c.request)
+}
+
+// admit decides which way a request goes, and takes the key out of it.
+func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) (*call, error) {
+	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil && !peer.Addr().IsLoopback() {
+		// Consul would take it for a local caller.
+		return nil, refuse(http.StatusForbidden, "only callers on loopback are served")
+	}
+	// Consul's versions disagree on what a malformed query means, and so on which token it holds.
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil || !strings.HasPrefix(r.URL.Path, "/") {
+		return nil, refuse(http.StatusBadRequest, "the path or the query is malformed; escape it")
+	}
+	c := &call{gateway: g, request: r.Clone(r.Context()), query: query, began: time.Now()}
+	if c.body, err = readBody(w, r); err != nil {
+		return nil, err
+	}
+
+	var keys Keys
+	if len(presented(query, r.Header)) > 0 && !g.hold(r.Context(), func() bool {
+		keys, _ = g.keys.current(g.backend.Load().KeyFile)
+		return len(keys) > 0
+	}) {
+		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no key yet; see regkeep's log"}
+	}
+	holder, taken := takeKeys(keys, query, c.request.Header)
+	if len(taken) > 0 {
+		c.request.URL.RawQuery = query.Encode()
+	}
+	for _, key := range taken {
+		if c.mentions(key) {
+			return nil, refuse(http.StatusBadRequest, "the key is also in the path, a header or the body, where Consul would see it; send it only as the token")
+		}
+	}
+
+	backend := g.backend.Load()
+	if c.lend = holder && !isACL(r.URL); c.lend {
+		return c, mayLend(r.Method, r.URL, c.body, backend.ReadOnly)
+	}
+	if strings.HasPrefix(backend.Anonymous.Address, "unix://") && !g.private {
+		return nil, refuse(http.StatusForbidden, "Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
+	}
+	return c, nil
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength == 0 {
+		return nil, nil
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(stallLimit)) // at worst the connection has gone
+	var body bytes.Buffer
+	_, err := io.Copy(&body, http.MaxBytesReader(w, r.Body, maxBody))
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return nil, refuse(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d bytes; send it to Consul directly", maxBody))
+	} else if err != nil {
+		return nil, refuse(http.StatusBadRequest, "the body did not arrive whole")
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return body.Bytes(), nil
+}
+
+// hold waits briefly until ready is true, and reports whether it became so.
+func (g *Gateway) hold(ctx context.Context, ready func() bool) bool {
+	for end := time.Now().Add(holdFor); !ready(); time.Sleep(holdPoll) {
+		if ctx.Err() != nil || g.stopping.Err() != nil || time.Now().After(end) {
+			return false
+		}
+	}
+	return true
+}
+
+func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
+	answer, ours := errors.AsType[refusal](err)
+	if r.Context().Err() != nil {
+		answer = refusal{http.StatusServiceUnavailable, abandoned, "the caller has gone"}
+	} else if !ours {
+		answer = refusal{http.StatusBadGateway, failed, "the Consul agent gave no answer; see regkeep status"}
+	}
+	// Not the path, which may hold somebody's token.
+	g.logger.Debug("the gateway answered a request itself", "status", answer.status, "reason", err)
+	g.mark(w.Header(), answer.outcome)
+	http.Error(w, "regkeep gateway: "+answer.text, answer.status)
+}
+
+// mark is called once for each answer, just before it is sent.
+func (g *Gateway) mark(header http.Header, o outcome) {
+	g.counts.requests.WithLabelValues(string(o)).Inc()
+	header.Set(OutcomeHeader, string(o))
+	if g.stopping.Err() != nil {
+		header.Set("Connection", "close")
+	}
+}
+
+// bufferPool saves the proxy a large allocation for each request.
+type bufferPool struct{ pool sync.Pool }
+
+type buffer = [32 << 10]byte
+
+func (p *bufferPool) Get() []byte {
+	if b, ok := p.pool.Get().(*buffer); ok {
+		return b[:]
+	}
+	return new(buffer)[:]
+}
+
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*buffer)(b)) }

@@ -1,0 +1,57 @@
+package gateway
+
+import "github.com/prometheus/client_golang/prometheus"
+
+// outcome is the way that a request went.
+type outcome string
+
+const (
+	lent        outcome = "lent"        // Consul answered it under the current token
+	passed      outcome = "passed"      // Consul answered it as it came
+	refused     outcome = "refused"     // by a rule or a size limit
+	busy        outcome = "busy"        // no place in the budget
+	unavailable outcome = "unavailable" // no token, or no key
+	failed      outcome = "failed"      // Consul gave no answer
+	abandoned   outcome = "abandoned"   // the caller left first
+)
+
+const metricPrefix = "regkeep_gateway_"
+
+type counts struct {
+	requests *prometheus.CounterVec
+	retries  prometheus.Counter
+}
+
+func newCounts() counts {
+	c := counts{
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "requests_total", Help: "Requests to the gateway."}, []string{"outcome"}),
+		retries:  prometheus.NewCounter(prometheus.CounterOpts{Name: metricPrefix + "retries_total", Help: "Requests sent again under a newer token."}),
+	}
+	for _, o := range []outcome{lent, passed, refused, busy, unavailable, failed, abandoned} {
+		c.requests.WithLabelValues(string(o))
+	}
+	return c
+}
+
+// Describe implements prometheus.Collector.
+func (g *Gateway) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(g, out) }
+
+// Collect implements prometheus.Collector.
+func (g *Gateway) Collect(out chan<- prometheus.Metric) {
+	g.counts.requests.Collect(out)
+	g.counts.retries.Collect(out)
+	gauge := func(name, help string, value int) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, nil), prometheus.GaugeValue, float64(value))
+	}
+	open, _ := g.conns.count()
+	gauge("connections", "Open connections from callers.", open)
+	gauge("upstream_requests", "Requests open at the Consul agent.", len(g.budget.all))
+	gauge("blocking_queries", "Blocking queries and streams open at the Consul agent.", len(g.budget.blocking))
+	keys, err := g.keys.current(g.backend.Load().KeyFile)
+	valid := 0
+	if err == nil {
+		valid = 1
+	}
+	gauge("keys", "Keys in force.", len(keys))
+	gauge("key_file_valid", "1 if the keys in force are those in the key file.", valid)
+}
