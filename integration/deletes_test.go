@@ -1,11 +1,15 @@
 package integration
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"regkeep/integration/cluster"
 )
@@ -57,13 +61,38 @@ func (tr *trial) finish() {
 
 func TestPromise3NoLiveEntryIsDeletedDuringReloads(t *testing.T) {
 	t.Parallel()
-	tr := newTrial(t, 1, 30)
+	// Services from Consul's config files have no file to speak for them, and many
+	// of them make each reload long.
+	tr := newTrial(t, 1, 0)
+	for i := range 200 {
+		id := fmt.Sprint("configured-", i)
+		tr.ids = append(tr.ids, id)
+		tr.Agent.Config += fmt.Sprintf("services = [{ id = %q name = \"web\" token = %q check { ttl = \"1h\" } }]\n", id, tr.token.Secret)
+	}
+	tr.Agent.Reload()
+	tr.Agent.WaitServices(tr.ids...)
+	tr.daemon.Flags = tr.flags("-grace", "2s")
 	tr.start()
 
+	// A file event wakes the daemon, so that it looks during the reloads.
+	ctx, stop := context.WithCancel(t.Context())
+	var waker sync.WaitGroup
+	waker.Go(func() {
+		for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-tick {
+			if f, err := os.CreateTemp(tr.Agent.DataDir, "wake"); err == nil {
+				_ = errors.Join(f.Close(), os.Remove(f.Name()))
+			}
+		}
+	})
+	defer waker.Wait()
+	defer stop()
 	cluster.Holds(t, 2*aWhile, "nothing is deleted", func() error {
-		tr.Agent.Reload()
+		for range 3 {
+			tr.Agent.Reload()
+		}
 		return none(tr.daemon.Deletes())
 	})
+	stop()
 
 	tr.finish()
 }
