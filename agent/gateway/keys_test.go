@@ -1,0 +1,68 @@
+package gateway
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+func TestABadKeyFileIsRefusedAtTheStart(t *testing.T) {
+	for _, content := range []string{"", " \r\n", "secret-short", testKey + "\nsecret-short", "secret with spaces in it", "secret,with,commas,in,it"} {
+		_, err := New(Backend{KeyFile: writeKeys(t, filepath.Join(t.TempDir(), "key"), content)}, nil, hclog.NewNullLogger())
+		if err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q: %v", content, err)
+		}
+	}
+}
+
+func TestKeysChangeWithAnOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const next = "the-next-key-0123456789"
+		r := newRig(t, nil)
+		path := r.backend.Load().KeyFile
+		works := func(key string) bool {
+			return r.ask(t.Context(), http.MethodGet, "/v1/kv/a", http.Header{tokenHeader: {key}}, "").header.Get(OutcomeHeader) == string(lent)
+		}
+		for _, step := range []struct {
+			content   string
+			old, next bool
+		}{
+			{"\uFEFF  " + testKey + " \r\n\r\n\t\"" + next + "\"\r\n", true, true},
+			{"", true, true},
+			{next, false, true},
+			{"short\n" + testKey, false, true},
+		} {
+			if writeKeys(t, path, step.content); works(testKey) != step.old || works(next) != step.next {
+				t.Errorf("after %q the old key works: %t, and the new: %t", step.content, works(testKey), works(next))
+			}
+		}
+		if err := os.Remove(path); err != nil || !works(next) {
+			t.Errorf("without the file the key is lost (%v)", err)
+		}
+	})
+}
+
+func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, nil)
+		path := r.backend.Load().KeyFile
+		r.keys = keyring{}
+		if err := os.Remove(path); err != nil {
+			t.Fatal(err)
+		}
+		if err := r.keys.open(path, hclog.NewNullLogger()); err != nil {
+			t.Fatal(err)
+		}
+		if answer := r.get("/v1/kv/a"); answer.status != http.StatusServiceUnavailable || len(r.take()) > 0 {
+			t.Errorf("without a key file: %v", answer)
+		}
+		if writeKeys(t, path, testKey); r.get("/v1/kv/a").status != http.StatusOK {
+			t.Error("the key does not work once it is there")
+		}
+	})
+}
