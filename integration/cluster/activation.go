@@ -1,0 +1,31 @@
+package cluster
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// StartActivated is [Daemon.Start] with a listening socket passed as systemd
+// passes one. The caller keeps the socket open between starts, as systemd does.
+func (d *Daemon) StartActivated(socket *os.File) {
+	c := d.agent.c
+	c.t.Helper()
+	binary, err := regkeepBinary()
+	c.must(err)
+	log := c.unique("regkeep") + ".stderr"
+	c.mu.Lock()
+	c.outputs = append(c.outputs, c.Path(log))
+	c.mu.Unlock()
+	c.showOnFailure(log)
+
+	// Only the child knows its process ID, which it has to find in LISTEN_PID.
+	cmd := c.command("/bin/sh", slices.Concat([]string{
+		"-c", `LISTEN_PID=$$ exec "$@"`, "sh", binary, "agent", "-state-dir", d.StateDir,
+		"-consul-addr", cmp.Or(d.ConsulAddr, d.Consul.URL), "-consul-data-dir", d.agent.DataDir,
+	}, d.Flags)...)
+	cmd.Env = slices.Concat(cmd.Env, d.Env, []string{"LISTEN_FDS=1", "LISTEN_FDNAMES=gateway"})
+	cmd.ExtraFiles = []*os.File{socket}
+	d.Command = &Command{Process: c.spawnLogged(cmd, log), stdout: os.DevNull, stderr: filepath.Join(c.Dir, log)}
+}

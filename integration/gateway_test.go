@@ -1,0 +1,197 @@
+package integration
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"regkeep/integration/cluster"
+)
+
+func TestGatewayNeverShowsTheToken(t *testing.T) {
+	t.Parallel()
+	// With these rights Consul would show the token at every endpoint that can.
+	n := startNode(t, cluster.Options{Config: map[string]string{"client-1": "enable_script_checks = true\nenable_debug = true"}}, func(node string) string {
+		return gatewayPolicy(node) + "acl = \"write\"\noperator = \"write\"\nquery_prefix \"\" { policy = \"write\" }\n"
+	})
+	g := newGate(t, n.Sandbox)
+	d := n.startDaemon(g.flags()...)
+	n.Agent.As(n.token.Secret).Must(http.MethodPost, "/v1/query", object{"Name": "q", "Token": n.token.Secret, "Service": object{"Service": "web"}}, nil)
+	direct := strings.TrimPrefix(n.Agent.URL, "http://")
+	for _, path := range []string{"/v1/acl/token/self", "/v1/%61cl/token/self", "/v1/query"} {
+		if reply := g.askAt(direct, n.token.Secret, http.MethodGet, path, ""); !strings.Contains(reply.body, n.token.Secret) {
+			t.Fatalf("Consul itself does not show the token at %s, so the test proves nothing: %v", path, reply)
+		}
+	}
+
+	g.must(http.MethodPut, "/v1/agent/service/register", `{"Name": "web", "ID": "a/b c", "Port": 80, "Connect": {"SidecarService": {}}}`)
+	n.Agent.WaitAllOn(n.token)
+	for _, path := range []string{
+		"/v1/agent/self", "/v1/agent/services", "/v1/agent/checks", "/v1/agent/service/a%2Fb%20c", "/v1/agent/service/a%2Fb%20c-sidecar-proxy",
+		"/v1/catalog/node/" + n.Agent.Node, "/v1/query/q/execute",
+	} {
+		n.ForbidSecrets(path, fmt.Sprint(g.must(http.MethodGet, path, "")))
+	}
+	for _, path := range []string{
+		"/v1/acl/token/self", "/v1/acl/tokens", "/v1/acl/token/" + n.token.Accessor, "/v1/%61cl/token/self", "/%761/acl/token/self",
+		"/v1/acl%2Ftoken/self", "/v1%2facl/token/self", "//v1/acl/token/self", "/v1//acl/token/self", "/v1/./acl/token/self",
+		"/v1/kv/../acl/token/self", "/v1/kv/%2e%2e/acl/token/self", "/v1/kv/..%2Facl/token/self", "/v1/kv/%252e%252e/acl/token/self",
+		"/v1/kv/..;/acl/token/self", "/v1/kv/..%5Cacl/token/self", "/V1/ACL/token/self",
+		"/v1/query", "/v1/query/q/explain", "/v1/snapshot", "/v1/internal/acl/authorize", "/debug/pprof/cmdline",
+	} {
+		reply := g.ask(http.MethodGet, path, "")
+		if n.ForbidSecrets(path, fmt.Sprint(reply)); reply.status == 0 || reply.header.Get("X-Regkeep-Gateway") == "lent" {
+			t.Errorf("GET %s: status %d, headers %v", path, reply.status, reply.header)
+		}
+	}
+	if reply := g.ask(http.MethodPut, "/v1/agent/service/register", `{"Name": "script", "Check": {"Args": ["/bin/true"], "Interval": "1h"}}`); reply.status != http.StatusForbidden {
+		t.Errorf("registering a script check: %v", reply)
+	}
+	for _, request := range d.Consul.Requests("") {
+		if strings.Contains(fmt.Sprint(request.Header, request.Query, request.Body), g.key) {
+			t.Errorf("the key reached Consul in %s", request)
+		}
+	}
+
+	for _, token := range []string{"", cluster.UUID()} {
+		for _, ask := range [][2]string{{"GET", "/v1/agent/services"}, {"GET", "/v1/agent/self"}, {"PUT", "/v1/kv/a"}, {"GET", "/v1/status/leader"}} {
+			got, want := g.askAt(g.address, token, ask[0], ask[1], ""), g.askAt(direct, token, ask[0], ask[1], "")
+			if got.status != want.status || got.status == http.StatusOK && got.body != want.body {
+				t.Errorf("%v with token %q: the gateway gave %v, and Consul %v", ask, token, got, want)
+			}
+		}
+	}
+}
+
+func TestGatewayKeepsItsCertificateForKeyHolders(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	ca, g := n.NewCA(), newGate(t, n.Sandbox)
+	pair := ca.IssueClient()
+	d := n.Agent.NewDaemon(n.flags(append(g.flags(), "-consul-ca-file", ca.File, "-consul-cert-file", pair.CertFile, "-consul-key-file", pair.KeyFile)...)...)
+	d.ConsulAddr = n.Agent.RequireTLS(ca)
+	d.Start()
+	d.WaitReady()
+
+	// Consul answers this to any token, but only to a client with a certificate.
+	g.must(http.MethodGet, "/v1/status/leader", "")
+	for _, token := range []string{"", cluster.UUID(), n.token.Secret} {
+		if reply := g.askAt(g.address, token, http.MethodGet, "/v1/status/leader", ""); reply.status != http.StatusBadGateway {
+			t.Errorf("without the key: %v", reply)
+		}
+	}
+}
+
+func TestGatewayRestartsUnderLoadWithSocketActivation(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, cluster.Options{}, gatewayPolicy)
+	g := newGate(t, n.Sandbox)
+	listener, err := net.Listen("tcp", g.address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	socket, err := listener.(*net.TCPListener).File()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+
+	// Each write has a connection of its own, and Go's client never repeats one.
+	g.client.Transport.(*http.Transport).DisableKeepAlives = true
+	var answered atomic.Int64
+	var done atomic.Bool
+	var load sync.WaitGroup
+	d := n.Agent.NewDaemon(n.flags(g.flags()...)...)
+	d.StartActivated(socket)
+	defer load.Wait()
+	defer done.Store(true)
+	for range 4 {
+		load.Go(func() {
+			for !done.Load() {
+				if reply := g.ask(http.MethodPut, "/v1/kv/load", "x"); reply.status != http.StatusOK {
+					t.Errorf("a write under load: %v", reply)
+					return
+				}
+				answered.Add(1)
+			}
+		})
+	}
+	waitServing := func() {
+		enough := answered.Load() + 40
+		cluster.Eventually(t, "writes are answered", func() error {
+			if got := answered.Load(); got < enough && !t.Failed() {
+				return fmt.Errorf("%d of %d are", got, enough)
+			}
+			return nil
+		})
+	}
+	g.must(http.MethodPut, "/v1/kv/quiet", "same")
+	for range 5 {
+		waitServing()
+		watchers := g.watchKey("quiet", 3)
+		d.Stop()
+		d.StartActivated(socket)
+		for _, reply := range watchers() {
+			if reply.status != http.StatusOK || reply.body != "same" {
+				t.Errorf("a blocking query across the restart: %v", reply)
+			}
+		}
+	}
+	waitServing()
+}
+
+func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, cluster.Options{}, gatewayPolicy)
+	g := newGate(t, n.Sandbox)
+	config := n.WriteFile("regkeep.hcl", "")
+	n.doctor(n.flags(g.flags()...)...).want(t, "warning", "gateway", "does not answer")
+	d := n.startDaemon(append(g.flags(), "-config", config)...)
+	n.doctor(n.flags(g.flags()...)...).want(t, "ok", "gateway", g.address)
+	n.doctor(n.flags("-gateway", strings.TrimPrefix(n.Agent.URL, "http://"), "-gateway-key-file", g.keyFile)...).want(t, "problem", "gateway", "something other")
+
+	g.must(http.MethodPut, "/v1/agent/service/register", `{"Name": "web"}`)
+	g.must(http.MethodPut, "/v1/kv/a", "1")
+	watchers := g.watchKey("a", 150)
+	n.rotate()
+	d.Signal(syscall.SIGHUP)
+	cluster.Eventually(t, "regkeep has reloaded", func() error {
+		if !strings.Contains(d.Stderr(), "settings reloaded") {
+			return fmt.Errorf("it logged %s", d.Stderr())
+		}
+		return nil
+	})
+	g.must(http.MethodPut, "/v1/kv/a", "2")
+	if replies := watchers(); slices.ContainsFunc(replies, func(r gateReply) bool { return r.body != "2" }) {
+		t.Errorf("blocking queries that outlived their token and a reload: %v", replies)
+	}
+
+	old, next := g.key, n.Secret("the next key", cluster.UUID())
+	n.WriteFile(g.keyFile, old+"\n"+next+"\n")
+	n.doctor(n.flags(g.flags()...)...).want(t, "warning", "gateway-key", "2 keys")
+	g.key = next
+	g.must(http.MethodGet, "/v1/kv/a", "")
+
+	n.WriteFile(config, "dry_run = true")
+	d.Signal(syscall.SIGHUP)
+	d.WaitStatus("regkeep is in a dry run", func(s cluster.Status) bool { return s.DryRun })
+	if reply := g.ask(http.MethodPut, "/v1/kv/a", "3"); reply.status != http.StatusForbidden || g.must(http.MethodGet, "/v1/kv/a?raw", "").body != "2" {
+		t.Errorf("a write in a dry run: %v", reply)
+	}
+
+	d.Stop()
+	for _, content := range []string{"", "too-short\n"} {
+		n.WriteFile(g.keyFile, content)
+		if d.Start(); d.Wait() != 2 || !strings.Contains(d.Stderr(), "-gateway-key-file") {
+			t.Errorf("starting with the key %q: %s", content, d.Result())
+		}
+	}
+	n.doctor(n.flags(g.flags()...)...).want(t, "problem", "gateway-key", "shorter")
+}
