@@ -26,7 +26,7 @@ func newAllocRig(t *testing.T, clients int, nomadConfig string) *allocRig {
 	lossy.Answer("/v1/agent/check/deregister/", http.StatusOK, "")
 	r.nomad = r.StartNomad(cluster.NomadOptions{ConsulToken: r.token.Secret, ConsulAddr: lossy.URL, ACLs: true, Config: nomadConfig})
 	r.witness = r.StartProxy(r.nomad.URL)
-	r.useNomad(r.witness.URL, r.nomad.Mint(cluster.NomadPolicy))
+	r.useNomad(r.witness.URL, r.nomad.Mint(cluster.NomadPolicy()))
 	return r
 }
 

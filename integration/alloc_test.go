@@ -98,7 +98,7 @@ func TestPromise3NoLiveEntryIsDeletedOnADoubtfulNomad(t *testing.T) {
 	leavesIt(1, "is it the right cluster", "-include-lost")
 	r.useNomad(r.witness.URL, "")
 	leavesIt(1, "its token needs")
-	r.useNomad(r.witness.URL, r.nomad.Mint(strings.Replace(cluster.NomadPolicy, `"*"`, `"default"`, 1)))
+	r.useNomad(r.witness.URL, r.nomad.Mint(strings.Replace(cluster.NomadPolicy(), `"*"`, `"default"`, 1)))
 	leavesIt(1, `read-job in namespace "*"`, "-include-lost")
 	for _, status := range []int{http.StatusForbidden, http.StatusInternalServerError, http.StatusNotFound} {
 		r.witness.Answer(lookup, status, "no")

@@ -72,7 +72,7 @@ func TestNomadTasksEndWithTheTest(t *testing.T) {
     }
   }
 }`)
-		n.As(n.Mint(NomadPolicy)).Get("/v1/node/"+n.NodeID+"/allocations", nil)
+		n.As(n.Mint(NomadPolicy())).Get("/v1/node/"+n.NodeID+"/allocations", nil)
 		n.Stop()
 		Eventually(t, "the task has outlived Nomad", func() error {
 			task = outer.ReadFile(outer.Path("pid"))

@@ -3,7 +3,9 @@ package cluster
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // ServiceJob returns a job with one idle task that registers a Consul service
@@ -89,4 +91,30 @@ func (n *Nomad) StopJob(job string) {
 		}
 		return nil
 	})
+}
+
+// JobBinary returns the path of the built regkeep, for a job or a unit to run.
+func (s *Sandbox) JobBinary() string {
+	s.t.Helper()
+	binary, err := regkeepBinary()
+	s.must(err)
+	return binary
+}
+
+// AttachPolicy gives a job's workload identity the rules.
+func (n *Nomad) AttachPolicy(job, rules string) {
+	n.t.Helper()
+	n.Put("/v1/acl/policy/"+job, JSON{"Name": job, "Rules": rules, "JobACL": JSON{"Namespace": "default", "JobID": job}})
+}
+
+// TaskOutput returns what the tasks of that name have printed, over all allocations.
+func (n *Nomad) TaskOutput(task string) string {
+	n.t.Helper()
+	logs, err := filepath.Glob(n.c.Path(n.name, "data", "alloc", "*", "alloc", "logs", task+".std*"))
+	n.c.must(err)
+	var output strings.Builder
+	for _, log := range logs {
+		output.WriteString(n.c.ReadFile(log))
+	}
+	return output.String()
 }

@@ -2,36 +2,39 @@ package cluster
 
 import (
 	"fmt"
+	"os/exec"
 	"strings"
 )
 
-// RegistrationPolicy is the least that regkeep's registration token needs to
-// move services. Node-level checks need [NodeChecksPolicy] as well.
-func RegistrationPolicy(node string) string {
-	return fmt.Sprintf(`
-service_prefix "" { policy = "write" }
-node %[1]q { policy = "read" }
-agent %[1]q { policy = "read" }
-`, node)
+// printed returns what `regkeep init` prints, so that regkeep is tested with
+// exactly the rights that operators are told to give it. It panics if the binary
+// does not build or refuses, since no test could pass then.
+func printed(args ...string) string {
+	binary, err := regkeepBinary()
+	if err != nil {
+		panic(err)
+	}
+	var stderr strings.Builder
+	cmd := exec.Command(binary, append([]string{"init"}, args...)...)
+	cmd.Env, cmd.Stderr = []string{"GORACE=atexit_sleep_ms=0"}, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		panic(fmt.Sprintf("%s: %v\n%s", cmd, err, &stderr))
+	}
+	return string(out)
 }
+
+// RegistrationPolicy is what regkeep prints for its registration token. It moves
+// services; node-level checks need [NodeChecksPolicy].
+func RegistrationPolicy(node string) string { return printed("policy-registration", "-node", node) }
 
 // NodeChecksPolicy is [RegistrationPolicy] for a node with node-level checks.
 func NodeChecksPolicy(node string) string {
-	return fmt.Sprintf(`
-service_prefix "" { policy = "write" }
-node %[1]q { policy = "write" }
-agent %[1]q { policy = "read" }
-`, node)
+	return printed("policy-registration", "-node", node, "-node-checks")
 }
 
-// CleanupPolicy is the least that regkeep's cleanup token needs.
-func CleanupPolicy(node string) string {
-	return fmt.Sprintf(`
-service_prefix "" { policy = "read" }
-node %[1]q { policy = "write" }
-agent %[1]q { policy = "read" }
-`, node)
-}
+// CleanupPolicy is what regkeep prints for its cleanup token.
+func CleanupPolicy(node string) string { return printed("policy-cleanup", "-node", node) }
 
 // BlindCleanupPolicy is [CleanupPolicy] without the right to read services.
 // Consul answers such a token with empty lists rather than errors.
@@ -50,24 +53,15 @@ node %q { policy = "write" }
 `, node)
 }
 
-// VaultPolicy is the least that regkeep needs, on top of Vault's default
-// policy, to get and give back tokens of the given Consul roles.
+// VaultPolicy is what regkeep prints for a login that gets tokens of one Consul
+// role, or of a registration role and a cleanup role.
 func VaultPolicy(roles ...string) string {
-	var policy strings.Builder
-	for _, role := range roles {
-		fmt.Fprintf(&policy, `
-path "consul/creds/%[1]s" { capabilities = ["read"] }
-path "sys/leases/revoke" {
-  capabilities       = ["update"]
-  allowed_parameters = { lease_id = ["consul/creds/%[1]s/*"], sync = [] }
-}
-`, role)
+	args, flags := []string{"policy-vault"}, [2]string{"-vault-creds", "-cleanup-vault-creds"}
+	for i, role := range roles {
+		args = append(args, flags[i], "consul/creds/"+role)
 	}
-	return policy.String()
+	return printed(args...)
 }
 
-// NomadPolicy is the least that regkeep needs to judge allocations.
-const NomadPolicy = `
-node { policy = "read" }
-namespace "*" { capabilities = ["read-job"] }
-`
+// NomadPolicy is what regkeep prints for judging allocations.
+func NomadPolicy() string { return printed("policy-nomad") }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"regexp"
 	"time"
@@ -131,4 +132,32 @@ func (v *Vault) Leases(role string) []string {
 func (v *Vault) RevokeLease(lease string) {
 	v.t.Helper()
 	v.Put("/v1/sys/leases/revoke", JSON{"lease_id": lease, "sync": true})
+}
+
+// StartNomad starts a Nomad whose tasks can get Vault tokens with [VaultPolicy]
+// for the roles: by the policy "regkeep" before Nomad 1.7, and from then on by
+// workload identity and the role "regkeep".
+func (v *Vault) StartNomad(opts NomadOptions, roles ...string) *Nomad {
+	v.t.Helper()
+	nomad, err := nomadTool()
+	v.c.must(err)
+	v.Put("/v1/sys/policies/acl/regkeep", JSON{"policy": VaultPolicy(roles...)})
+	const block = "\nvault {\n  enabled = true\n  address = %q\n  %s\n}"
+	if !nomad.version.AtLeast("1.7") {
+		opts.Config += fmt.Sprintf(block, v.URL, fmt.Sprintf("token = %q", v.token))
+		return v.c.StartNomad(opts)
+	}
+
+	opts.Config += fmt.Sprintf(block, v.URL, `default_identity { aud = ["vault.io"] ttl = "1h" }`)
+	n := v.c.StartNomad(opts)
+	v.Put("/v1/sys/auth/jwt-nomad", JSON{"type": "jwt"})
+	Eventually(v.t, "Vault has Nomad's signing keys", func() error {
+		return v.Do(http.MethodPut, "/v1/auth/jwt-nomad/config", JSON{"jwks_url": n.URL + "/.well-known/jwks.json"}, nil)
+	})
+	v.Put("/v1/auth/jwt-nomad/role/regkeep", JSON{
+		"role_type": "jwt", "bound_audiences": []string{"vault.io"}, "user_claim": "nomad_job_id",
+		"bound_claims":   JSON{"nomad_namespace": "default", "nomad_job_id": []string{"regkeep", "regkeep-cleanup"}},
+		"token_policies": []string{"regkeep"}, "token_period": "30m",
+	})
+	return n
 }
