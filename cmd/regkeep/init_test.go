@@ -1,0 +1,70 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func runPrinting(t *testing.T, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
+	var out, errs strings.Builder
+	code = run(t.Context(), args, console{&out, &errs})
+	return code, out.String(), errs.String()
+}
+
+func TestInitRefusesBadValues(t *testing.T) {
+	for _, args := range [][]string{
+		{"unit"},
+		{"config", "extra"},
+		{"policy-nomad", "-node", "a"},
+		{"policy-cleanup", "-node", ""},
+		{"policy-cleanup", "-node", "web-*"},
+		{"policy-cleanup", "-node", "a\nb"},
+		{"policy-vault", "-vault-creds", "consul/creds/*"},
+		{"config", "-token-file", "/a", "-vault-creds", "a/b"},
+		{"config", "-vault-addr", "https://me:secret@vault"},
+		{"systemd", "-bin", "regkeep"},
+		{"systemd", "-bin", "/$a"},
+		{"systemd", "-user", "a b"},
+		{"systemd", "-token-sink", "/token"},
+		{"systemd-socket", "-gateway", "0.0.0.0:8501"},
+		{"nomad", "-state-dir", "/${a}"},
+		{"nomad", "-datacenter", "a,b"},
+		{"nomad-cleanup", "-cron", "often"},
+	} {
+		code, stdout, stderr := runPrinting(t, append([]string{"init"}, args...)...)
+		if code != exitUsage || stdout != "" || !strings.Contains(stderr, args[min(1, len(args)-1)]) || strings.Contains(stderr, "secret") {
+			t.Errorf("init %q: exit code %d, stdout %q, stderr %q", args, code, stdout, stderr)
+		}
+	}
+}
+
+func TestInitTakesFlagsOnEitherSideAndEscapesThem(t *testing.T) {
+	for _, args := range [][]string{
+		{"init", "policy-registration", "-node", `a"b`, "-node-checks"},
+		{"init", "-node", `a"b`, "-node-checks", "policy-registration"},
+		{"init", "-node", `a"b`, "policy-registration", "-node-checks"},
+	} {
+		if _, stdout, stderr := runPrinting(t, args...); !strings.Contains(stdout, `node "a\"b" {`+"\n  policy = \"write\"") {
+			t.Errorf("%q printed %s%s", args, stdout, stderr)
+		}
+	}
+}
+
+func TestBashCompletes(t *testing.T) {
+	_, script, _ := runPrinting(t, "completion", "bash")
+	for typed, want := range map[string][]string{
+		"ro":                {"rotate"},
+		"init sys":          {"systemd", "systemd-socket"},
+		"agent -token-s":    {"-token-sink"},
+		"cleanup --ap":      {"--apply"},
+		"agent -overlap ''": nil,
+	} {
+		out, err := exec.Command("bash", "-c", script+"COMP_WORDS=(regkeep "+typed+`); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _regkeep; echo "${COMPREPLY[@]}"`).CombinedOutput()
+		if got := strings.Fields(string(out)); err != nil || !slices.Equal(got, want) {
+			t.Errorf("regkeep %s: got %q (%v), want %q", typed, got, err, want)
+		}
+	}
+}

@@ -1,0 +1,179 @@
+package integration
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+// jobSite is a Nomad with ACLs and Vault, set up with the fleet-wide policies that init prints.
+type jobSite struct {
+	*node
+	vault *cluster.Vault
+	nomad *cluster.Nomad
+}
+
+func startJobSite(t *testing.T, nomadPolicy func(node string) string) *jobSite {
+	t.Helper()
+	s := &jobSite{node: newOrphanNode(t, 1)}
+	s.setToken(s.Mint(nomadPolicy(s.Agent.Node)))
+	s.vault = s.StartVault()
+	s.vault.AddRole("regkeep", initOutput(t, s.Sandbox, "policy-registration"), time.Hour, time.Hour)
+	s.vault.AddRole("regkeep-cleanup", initOutput(t, s.Sandbox, "policy-cleanup"), time.Hour, time.Hour)
+	s.nomad = s.vault.StartNomad(cluster.NomadOptions{ACLs: true, ConsulToken: s.token.Secret}, "regkeep", "regkeep-cleanup")
+	t.Cleanup(func() {
+		output := s.nomad.TaskOutput("regkeep") + s.nomad.TaskOutput("cleanup")
+		s.ForbidSecrets("the job's output", output)
+		if t.Failed() || strings.Contains(output, "DATA RACE") {
+			t.Errorf("the job printed:\n%s", output)
+		}
+	})
+	return s
+}
+
+// job prints a job for this site. Only init's own parameters differ from its defaults.
+func (s *jobSite) job(what string, flags ...string) string {
+	s.t.Helper()
+	if s.nomad.Version.AtLeast("1.7") {
+		flags = append(flags, "-vault-role", "regkeep")
+	}
+	return initOutput(s.t, s.Sandbox, what, append(flags, "-bin", s.JobBinary(), "-datacenter", "dc1",
+		"-consul-addr", s.Agent.URL, "-consul-data-dir", s.Agent.DataDir, "-vault-addr", s.vault.URL)...)
+}
+
+// registerDeadAlloc leaves a service that only Nomad's word can condemn: the agent holds it.
+func (s *jobSite) registerDeadAlloc() string {
+	s.t.Helper()
+	id := "_nomad-task-" + cluster.UUID() + "-app-gone"
+	s.Agent.Register(cluster.Token{Secret: s.Root}, object{"ID": id, "Name": "gone"})
+	return id
+}
+
+func (s *jobSite) waitJobStatus(stateDir, what string, ok func(cluster.Status) bool) (status cluster.Status) {
+	s.t.Helper()
+	cluster.Eventually(s.t, what, func() error {
+		result := s.Regkeep("status", "-state-dir", stateDir, "-json")
+		status = cluster.Status{}
+		if result.Code != 0 || json.Unmarshal([]byte(result.Stdout), &status) != nil || !ok(status) {
+			return errors.New(result.String())
+		}
+		return nil
+	})
+	return status
+}
+
+func TestSystemJobCarriesRotationsAndKeepsItsState(t *testing.T) {
+	t.Parallel()
+	s := startJobSite(t, cluster.RegistrationPolicy)
+	stateDir := s.Path("job state")
+	s.nomad.AttachPolicy("regkeep", cluster.NomadPolicy())
+	s.nomad.RunJob(cluster.ServiceJob("web"))
+	cluster.Eventually(t, "Nomad has registered its service", func() error {
+		if catalog := s.Agent.Catalog(); len(catalog.Services) != 1 || len(catalog.Checks) != 2 {
+			return fmt.Errorf("the catalog has %v", catalog)
+		}
+		return nil
+	})
+	s.Revoke(s.token) // Nomad's own, which the job never holds
+	first := s.nomad.RunJob(s.job("nomad", "-state-dir", stateDir))
+	carried := func(entries int, old string) (token cluster.Token) {
+		t.Helper()
+		s.waitJobStatus(stateDir, "the entries are on a new token", func(st cluster.Status) bool {
+			current := st.Current("registration")
+			for _, file := range s.Agent.Stored() {
+				token = file.Token
+			}
+			return current.Fingerprint != old && current.Entries == entries && token.Fingerprint() == current.Fingerprint && s.Agent.AllOn(token) == nil
+		})
+		s.Secret("the job's token", token.Secret)
+		return token
+	}
+
+	adopted := carried(1, s.token.Fingerprint())
+	// Nothing but the record of having held its token puts this service in scope.
+	s.Agent.RegisterPassing(adopted, "plain")
+	if result := s.Regkeep("rotate", "-state-dir", stateDir, "-revoke-now"); result.Code != 0 {
+		t.Fatalf("regkeep rotate: %s", result)
+	}
+	rotated := carried(2, adopted.Fingerprint())
+	cluster.Eventually(t, "the old token is revoked", func() error {
+		if s.Alive(adopted) {
+			return errors.New("it is alive")
+		}
+		return nil
+	})
+	before := s.Regkeep("log", "-state-dir", stateDir, "-json").Stdout
+
+	addr := s.ClaimHost() + ":19180"
+	s.nomad.Submit(s.job("nomad", "-state-dir", stateDir, "-http", addr))
+	waitAnswer(t, addr, "/readyz", http.StatusOK)
+
+	if !slices.ContainsFunc(s.nomad.Allocations("regkeep"), func(a cluster.Allocation) bool { return a.ID != first.ID }) {
+		t.Errorf("the update made no new allocation")
+	}
+	carried(2, rotated.Fingerprint())
+	s.Agent.SetCheck(cluster.CheckID("plain"), "critical")
+	s.Agent.WaitCheck(cluster.CheckID("plain"), "critical")
+	var old, now struct{ Events []cluster.Event }
+	err := errors.Join(json.Unmarshal([]byte(before), &old), json.Unmarshal([]byte(s.Regkeep("log", "-state-dir", stateDir, "-json").Stdout), &now))
+	if err != nil || len(old.Events) == 0 || len(now.Events) <= len(old.Events) || !slices.Equal(old.Events, now.Events[:len(old.Events)]) {
+		t.Errorf("the history did not go on (%v):\nbefore %+v\nafter  %+v", err, old.Events, now.Events)
+	}
+}
+
+func TestCleanupJobRemovesOrphans(t *testing.T) {
+	t.Parallel()
+	// With no right to see services, Nomad leaves the dead allocation's to regkeep.
+	s := startJobSite(t, cluster.BlindCleanupPolicy)
+	s.Agent.RegisterPassing(s.Mint(s.policy), "alive")
+	s.plantOrphan("left-over")
+	s.Agent.WaitServices("alive", "left-over", s.registerDeadAlloc())
+	s.nomad.AttachPolicy("regkeep-cleanup", cluster.NomadPolicy())
+	s.nomad.Submit(s.job("nomad-cleanup", "-cron", "0 0 1 1 * 2099"))
+
+	var launch struct{ EvalID string }
+	s.nomad.Must(http.MethodPost, "/v1/job/regkeep-cleanup/periodic/force", nil, &launch)
+
+	cluster.Eventually(t, "the run has succeeded", func() error {
+		var allocs []cluster.Allocation
+		s.nomad.Get("/v1/allocations", &allocs)
+		if len(allocs) != 1 || allocs[0].ClientStatus != "complete" {
+			return fmt.Errorf("the allocations are %v", allocs)
+		}
+		return nil
+	})
+	if err := s.Agent.ServicesAre("alive"); err != nil {
+		t.Error(err)
+	}
+	if output := s.nomad.TaskOutput("cleanup"); !strings.Contains(output, "catalog-only") || !strings.Contains(output, "dead-alloc") {
+		t.Error("the job did not report one orphan of each kind")
+	}
+	if leases := append(s.vault.Leases("regkeep"), s.vault.Leases("regkeep-cleanup")...); len(leases) > 0 {
+		t.Errorf("the run left the leases %v", leases)
+	}
+
+	t.Run("jobs parse with default and awkward values", func(t *testing.T) {
+		const awkward = `/opt/a "b" \c %{d} $e`
+		for _, what := range []string{"nomad", "nomad-cleanup"} {
+			var job struct {
+				Datacenters []string
+				TaskGroups  []struct {
+					Tasks []struct{ Config struct{ Command string } }
+				}
+			}
+			for want, flags := range map[string][]string{"/usr/local/bin/regkeep": nil, awkward: {"-bin", awkward, "-user", "consul", "-datacenter", "a", "-datacenter", "b*"}} {
+				err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": initOutput(t, cluster.NewSandbox(t), what, flags...)}, &job)
+				if err != nil || job.TaskGroups[0].Tasks[0].Config.Command != want {
+					t.Errorf("init %s %q parses as %+v: %v", what, flags, job, err)
+				}
+			}
+		}
+	})
+}
