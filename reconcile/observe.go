@@ -161,7 +161,7 @@ func (p *pass) readAs(ctx context.Context, token secret.Token, s *snapshot, fres
 		if p.catalog != nil {
 			p.catalog.Stop()
 		}
-		p.catalog, p.catalogKey = p.Consul.Watch(ctx, token, s.node, p.Wake), key
+		p.catalog, p.catalogKey = p.Consul.Watch(ctx, token, p.self, p.Wake), key
 		p.serverErr = nil
 	}
 	if p.Nomad != nil && p.allocs == nil {

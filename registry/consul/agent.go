@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -19,6 +20,7 @@ import (
 // Self is what the agent says of itself.
 type Self struct {
 	Node, NodeID, Datacenter, Version, DataDir string
+	Members                                    int // of its gossip pool
 	Meta                                       map[string]string
 	ScriptChecks                               bool // script checks may be registered over HTTP
 }
@@ -46,8 +48,11 @@ func (s Self) KeepsTombstones() bool { return !s.atLeast(1, 15, 0) }
 func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	const op = "ask the agent its name"
 	answer, err := get[struct {
-		Config      struct{ NodeName, NodeID, Datacenter, Version string }
-		Meta        map[string]string
+		Config struct{ NodeName, NodeID, Datacenter, Version string }
+		Meta   map[string]string
+		Stats  struct {
+			Serf struct{ Members string } `json:"serf_lan"`
+		}
 		DebugConfig struct {
 			DataDir                  string
 			EnableRemoteScriptChecks bool
@@ -56,8 +61,9 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	if err == nil && answer.Config.NodeName == "" {
 		err = explain(op, token, errNotConsul)
 	}
+	members, _ := strconv.Atoi(answer.Stats.Serf.Members) // it only paces repairs
 	config, debug := answer.Config, answer.DebugConfig
-	return Self{config.NodeName, config.NodeID, config.Datacenter, config.Version, debug.DataDir, answer.Meta, debug.EnableRemoteScriptChecks}, err
+	return Self{config.NodeName, config.NodeID, config.Datacenter, config.Version, debug.DataDir, members, answer.Meta, debug.EnableRemoteScriptChecks}, err
 }
 
 // AgentView lists what the agent holds. During a reload the lists are briefly

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"sync"
@@ -22,6 +23,8 @@ const (
 	blockLimit = blockFor + blockFor/16 + requestTimeout
 	queryGap   = time.Second
 	queryBurst = 3
+	// spreadPerMember paces the repairs after a restore: 30 s for 5,000 nodes.
+	spreadPerMember = 6 * time.Millisecond
 )
 
 // Watch mirrors one node's catalog rows under one token, with two stale blocking
@@ -30,6 +33,7 @@ type Watch struct {
 	client  *Client
 	token   secret.Token
 	node    string
+	spread  time.Duration
 	changed func()
 	stop    func()
 
@@ -41,10 +45,11 @@ type Watch struct {
 
 // Watch starts the queries. changed is called after each answer or failure and
 // must not block.
-func (c *Client) Watch(ctx context.Context, token secret.Token, node string, changed func()) *Watch {
+func (c *Client) Watch(ctx context.Context, token secret.Token, self Self, changed func()) *Watch {
+	node := self.Node
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	w := &Watch{client: c, token: token, node: node, changed: changed, stop: func() { cancel(); running.Wait() }}
+	w := &Watch{client: c, token: token, node: node, spread: time.Duration(self.Members) * spreadPerMember, changed: changed, stop: func() { cancel(); running.Wait() }}
 	var rows *nodeServices
 	var checks *[]*registry.Check
 	publish := func() {
@@ -98,7 +103,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 	// A snapshot restore sets the index back, and a query that waits for the old
 	// one would sleep through it. So a query blocks only on an index that it has
 	// just been given, and only if that index was news.
-	var index uint64
+	var index, latest uint64
 	for blocked := false; ; {
 		if blocked || index == 0 {
 			if delay := limiter.Reserve().Delay(); delay > 0 {
@@ -108,6 +113,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 		}
 		blocked = index != 0
 		var value T
+		before := latest
 		err := call(ctx, w.token, "watch the catalog", blockLimit, func(ctx context.Context) error {
 			answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%s?stale&index=%d&wait=%s", path, index, blockFor), nil)
 			if err != nil {
@@ -117,14 +123,22 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 			if err != nil || json.Unmarshal(answer, &value) != nil {
 				return errNotConsul
 			}
-			if next = max(next, 1); next == index {
-				next = 0
+			if latest = max(next, 1); latest == index {
+				index = 0
+			} else {
+				index = latest
 			}
-			index = next
 			return nil
 		})
 		if ctx.Err() != nil {
 			return
+		}
+		// Every node learns of a restore at the same instant, and may have all its
+		// rows to repair. Each keeps the news back for a while, and then reads again.
+		if latest < before && w.spread > 0 {
+			index = 0
+			wait(ctx, rand.N(w.spread))
+			continue
 		}
 		w.mu.Lock()
 		if w.errs[slot] = err; err == nil {

@@ -23,13 +23,14 @@ type Witness struct {
 
 	mu        sync.Mutex
 	linked    map[string][]string // lower-case Consul node to Nomad node IDs
+	found     map[string][]string // the same, from searches
 	surveyed  bool
 	surveyErr error
 }
 
 // New makes a witness without contacting Nomad. localNodeID may be empty.
 func New(client *api.Client, localNodeID string) *Witness {
-	return &Witness{client: client, localID: localNodeID, linked: map[string][]string{}}
+	return &Witness{client: client, localID: localNodeID, linked: map[string][]string{}, found: map[string][]string{}}
 }
 
 // Survey links every Nomad client to its Consul node, one request each. It is
@@ -96,10 +97,28 @@ func (w *Witness) Nodes(ctx context.Context, consulNode, datacenter string) ([]N
 			return []Node{node}, nil
 		}
 	}
-	ids, err := w.candidates(ctx, consulNode)
-	if err != nil {
+	// A search makes a Nomad server go through every node. So what it found is
+	// kept for as long as one of those is ready, through outages too.
+	name := strings.ToLower(consulNode)
+	w.mu.Lock()
+	ids := w.found[name]
+	w.mu.Unlock()
+	nodes, err := w.nodesOf(ctx, ids, consulNode, datacenter)
+	if err != nil || slices.ContainsFunc(nodes, func(n Node) bool { return n.Status == Ready }) {
+		return nodes, err
+	}
+	if ids, err = w.candidates(ctx, consulNode); err != nil {
 		return nil, err
 	}
+	w.mu.Lock()
+	if !w.surveyed {
+		w.found[name] = ids
+	}
+	w.mu.Unlock()
+	return w.nodesOf(ctx, ids, consulNode, datacenter)
+}
+
+func (w *Witness) nodesOf(ctx context.Context, ids []string, consulNode, datacenter string) ([]Node, error) {
 	var nodes []Node
 	for _, id := range ids {
 		node, err := w.node(ctx, id)

@@ -1,0 +1,83 @@
+package consul
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+// restorable answers in memory as a server does whose index a restore sets back:
+// the queries that it wakes get the old answer.
+type restorable struct {
+	restored chan struct{}
+	requests atomic.Int32
+}
+
+func (s *restorable) RoundTrip(r *http.Request) (*http.Response, error) {
+	s.requests.Add(1)
+	index, rows, wake := "100", `[{"ID":"web"}]`, s.restored
+	select {
+	case <-s.restored:
+		index, rows, wake = "50", `[]`, nil
+	default:
+	}
+	if r.URL.Query().Get("index") != "0" {
+		select {
+		case <-r.Context().Done():
+			return nil, r.Context().Err()
+		case <-wake:
+		case <-time.After(blockFor):
+		}
+	}
+	w := httptest.NewRecorder()
+	w.Header().Set("X-Consul-Index", index)
+	if strings.Contains(r.URL.Path, "node-services") {
+		_, _ = fmt.Fprintf(w, `{"Services":%s}`, rows)
+	} else {
+		_, _ = fmt.Fprint(w, "[]")
+	}
+	return w.Result(), nil
+}
+
+func TestALargeClusterRestsQuietlyAndLearnsOfARestoreGradually(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const nodes = 100
+		server := &restorable{restored: make(chan struct{})}
+		client, err := New(Options{URL: &url.URL{Scheme: "http", Host: "agent"}, Transport: server})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var watches []*Watch
+		for range nodes {
+			w := client.Watch(t.Context(), secret.Token{}, Self{Node: "n", Members: 5000}, func() {})
+			defer w.Stop()
+			watches = append(watches, w)
+		}
+		informed := func(after time.Duration) (n int) {
+			<-time.After(after)
+			for _, w := range watches {
+				if catalog, _ := w.Latest(); len(catalog.Services) == 0 {
+					n++
+				}
+			}
+			return n
+		}
+
+		informed(time.Hour + time.Minute)
+		if perMinute := float64(server.requests.Load()) / nodes / 61; perMinute > 0.5 {
+			t.Errorf("at rest each node made %.2f requests a minute", perMinute)
+		}
+		close(server.restored)
+		if early, late := informed(3*time.Second), informed(30*time.Second); early > nodes/2 || late != nodes {
+			t.Errorf("of %d nodes, %d knew after 3 s and %d after 33 s", nodes, early, late)
+		}
+	})
+}
