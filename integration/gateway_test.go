@@ -159,7 +159,13 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 
 	g.must(http.MethodPut, "/v1/agent/service/register", `{"Name": "web"}`)
 	g.must(http.MethodPut, "/v1/kv/a", "1")
-	watchers := g.watchKey("a", 150)
+	watchers := g.watchKey("a", 149)
+	// Unlike a KV read or the list of services, this one has its token looked up again when it wakes.
+	services, catalog := "/v1/catalog/node/"+n.Agent.Node, make(chan gateReply, 1)
+	n.Agent.WaitServices("web")
+	index := g.must(http.MethodGet, services, "").header.Get("X-Consul-Index")
+	go func() { catalog <- g.ask(http.MethodGet, services+"?index="+index, "") }()
+	g.waitBlocked(150)
 	n.rotate()
 	d.Signal(syscall.SIGHUP)
 	cluster.Eventually(t, "regkeep has reloaded", func() error {
@@ -171,6 +177,10 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 	g.must(http.MethodPut, "/v1/kv/a", "2")
 	if replies := watchers(); slices.ContainsFunc(replies, func(r gateReply) bool { return r.body != "2" }) {
 		t.Errorf("blocking queries that outlived their token and a reload: %v", replies)
+	}
+	g.must(http.MethodPut, "/v1/agent/service/register", `{"Name": "later"}`)
+	if reply := <-catalog; !strings.Contains(reply.body, "later") || g.metric("retries_total") < 1 {
+		t.Errorf("a catalog query that outlived its token: %v, after %d retries", reply, g.metric("retries_total"))
 	}
 
 	old, next := g.key, n.Secret("the next key", cluster.UUID())
