@@ -177,3 +177,32 @@ func TestGCOffMovesButDeletesNothing(t *testing.T) {
 		return errors.Join(none(d.Deletes()), n.Agent.ServicesAre("orphan", "web-1"))
 	})
 }
+
+// The first probe finds the token alive, but too weak; it dies only afterwards.
+func TestTokenThatDiesDuringDriftIsNoticed(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	d := n.startDaemon()
+	foreign := n.Mint(n.policy)
+	n.Agent.RegisterPassing(foreign, "web-1")
+	n.Agent.Put("/v1/acl/token/"+foreign.Accessor, object{"Description": "no policy left"})
+	n.Agent.SetCheck("web-1-ttl", "critical")
+	d.WaitStatus("the entry drifts", func(s cluster.Status) bool { return s.Entry("web-1").State == "drift" })
+	// A routine probe would come alone; those for drift ask about our own token too.
+	probesOfOurs := func() (count int) {
+		for _, r := range d.Consul.Requests("/v1/acl/token/self") {
+			if r.Header.Get("X-Consul-Token") == n.token.Secret {
+				count++
+			}
+		}
+		return count
+	}
+	before := probesOfOurs()
+
+	n.Revoke(foreign)
+
+	d.WaitStatus("the entry is stranded", func(s cluster.Status) bool { return s.Entry("web-1").State == "stranded" })
+	if probesOfOurs() == before {
+		t.Error("only the routine probe noticed")
+	}
+}

@@ -113,7 +113,18 @@ func (p *pass) chooseProbes(s *snapshot) []secret.Token {
 			suspects = append(suspects, &e.Token)
 		}
 		for _, token := range suspects {
-			if token != nil && watched[*token] && !s.now.Before(s.driftDue(key)) && state.standing[*token].probed.Before(d.since) {
+			if token == nil || !watched[*token] {
+				continue
+			}
+			// The token may die while the drift lasts, so it is asked about again,
+			// each time after twice as long.
+			due := s.driftDue(key)
+			if probed := state.standing[*token].probed; !probed.Before(due) {
+				due = probed.Add(max(probed.Sub(d.since), driftAfter))
+			}
+			if s.now.Before(due) {
+				p.wakeAt(due)
+			} else {
 				chosen[*token] = true
 			}
 		}
