@@ -1,0 +1,187 @@
+//go:build soak
+
+package chaos
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+// broken is a way to break a promise.
+type broken string
+
+const (
+	liveDeleted broken = "live entry deleted"
+	overruled   broken = "owner overruled"
+	redefined   broken = "definition changed"
+	orphan      broken = "orphan"
+	frozen      broken = "frozen check"
+	drifted     broken = "catalog differs"
+	stranded    broken = "entry on a dead token"
+	taken       broken = "entry taken off a living token"
+	unreadable  broken = "no answer"
+)
+
+type finding struct {
+	promise   broken
+	node, key string
+	detail    string
+}
+
+func (f finding) String() string {
+	return fmt.Sprintf("%s: %s on %s: %s", f.promise, f.key, f.node, f.detail)
+}
+
+// inspection gathers the findings on one node.
+type inspection struct {
+	*world
+	n        *node
+	findings []finding
+}
+
+func (in *inspection) found(promise broken, key, format string, args ...any) {
+	in.findings = append(in.findings, finding{promise, in.n.Node, key, fmt.Sprintf(format, args...)})
+}
+
+// check compares the owners' last words, the agents and the catalog. A move or a
+// probe may be under way, so only a finding that lasts is a broken promise.
+func (w *world) check() (findings []finding) {
+	for _, n := range w.nodes {
+		in := &inspection{world: w, n: n}
+		in.state()
+		findings = append(findings, in.findings...)
+	}
+	return findings
+}
+
+func (in *inspection) state() {
+	agent, err := agentRows(in.n.Agent)
+	if err != nil {
+		in.found(unreadable, "the agent", "%v", err)
+		return
+	}
+	catalog, err := catalogRows(in.Server(), in.n.Node)
+	if err != nil {
+		in.found(unreadable, "the catalog", "%v", err)
+		return
+	}
+	stored := in.n.Stored()
+	if in.n.Agent == in.Agent {
+		in.jobs.refresh(agent)
+	}
+	in.agentObeysOwners(agent)
+	in.filesAreAsDefined(stored)
+	in.catalogFollowsAgent(agent, catalog)
+	in.tokensLive(stored)
+}
+
+func (in *inspection) agentObeysOwners(agent rows) {
+	want := rows{}
+	for _, o := range in.n.owners {
+		maps.Copy(want, o.rows(o.last()))
+	}
+	for key, wanted := range want {
+		if got, ok := agent[key]; !ok {
+			in.found(liveDeleted, key, "the agent has lost it")
+		} else if !reflect.DeepEqual(got, wanted) {
+			in.found(overruled, key, "the agent has %v, its owner said %v", got, wanted)
+		}
+	}
+	for key := range agent {
+		if a, ok := in.jobs.allocationOf(key); ok {
+			if a.ClientStatus == "complete" || a.ClientStatus == "failed" {
+				in.found(orphan, key, "the agent has it, and its allocation is %s", a.ClientStatus)
+			}
+		} else if _, wanted := want[key]; !wanted {
+			in.found(overruled, key, "the agent has it, and no owner wants it")
+		}
+	}
+}
+
+func (in *inspection) filesAreAsDefined(stored map[string]cluster.StoredFile) {
+	for _, o := range in.n.owners {
+		if !o.last().registered {
+			continue
+		}
+		for _, part := range o.parts(o.last().revision) {
+			key := "service/" + part.ID
+			if got := storedAs[service](in.world, stored[key], "Service"); !reflect.DeepEqual(got, part.service) {
+				in.found(redefined, key, "its file has %v, its owner said %v", got, part.service)
+			}
+			key = "check/" + part.Check.CheckID
+			if got := storedAs[probe](in.world, stored[key], "ChkType"); !reflect.DeepEqual(got, part.Check) {
+				in.found(redefined, key, "its file has %v, its owner said %v", got, part.Check)
+			}
+		}
+	}
+}
+
+func (in *inspection) catalogFollowsAgent(agent, catalog rows) {
+	for key, held := range agent {
+		switch listed, ok := catalog[key]; {
+		case !ok:
+			in.found(drifted, key, "it is missing from the catalog")
+		case listed.Status != held.Status:
+			in.found(frozen, key, "it is %s at the agent and %s in the catalog", held.Status, listed.Status)
+		case !reflect.DeepEqual(listed, held):
+			in.found(drifted, key, "the agent has %v, the catalog %v", held, listed)
+		}
+	}
+	for key := range catalog {
+		if _, ok := agent[key]; !ok {
+			in.found(orphan, key, "only the catalog has it")
+		}
+	}
+}
+
+// tokensLive looks at the entries on regkeep's tokens. A foreign token's death is
+// promised to be noticed only once it causes drift.
+func (in *inspection) tokensLive(stored map[string]cluster.StoredFile) {
+	answers := map[cluster.Token]error{}
+	for key, file := range stored {
+		if _, foreign := in.revoked[file.Token.Secret]; foreign || strings.HasPrefix(key, "check/_service_maintenance:") {
+			continue
+		}
+		if _, asked := answers[file.Token]; !asked {
+			answers[file.Token] = in.Server().As(file.Token.Secret).Do(http.MethodGet, "/v1/acl/token/self", nil, nil)
+		}
+		if isDead(answers[file.Token]) {
+			in.found(stranded, key, "its token is %s", file.Token.Fingerprint())
+		}
+	}
+}
+
+// story lists what the owner and regkeep have lately done to a finding's entry.
+func (w *world) story(f finding) string {
+	n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.Node == f.node })]
+	since := time.Now().Add(-stormFor - 2*mendWithin)
+	_, id, _ := strings.Cut(f.key, "/")
+	var lines []string
+	if o := n.ownerOf(f.key); o != nil {
+		id = o.id
+		for _, said := range o.history[max(1, len(o.history)-6):] {
+			lines = append(lines, said.String())
+		}
+	}
+	for _, request := range n.daemon.Consul.Writes() {
+		if request.Time.After(since) && strings.Contains(request.String(), id) {
+			lines = append(lines, fmt.Sprintf("%.220s", describe(request)))
+		}
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "\n")
+}
+
+func (n *node) ownerOf(key string) *owner {
+	if i := slices.IndexFunc(n.owners, func(o *owner) bool { return o.owns(key) }); i >= 0 {
+		return n.owners[i]
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+//go:build soak
+
+package chaos
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+const faultsPerRound = 3
+
+// A fault prepares itself while all is well, and returns how it begins and ends.
+// Both steps must work whatever other faults are under way; end may be nil.
+type fault struct {
+	name    string
+	prepare func(w *world, n *node) (begin, end func())
+}
+
+func allFaults() []fault {
+	return []fault{
+		{"kill the leader", killLeader},
+		{"restart the agent", func(_ *world, n *node) (begin, end func()) { return n.Stop, n.Start }},
+		{"reload the agent", reloadAgent},
+		{"cut regkeep from Consul", func(_ *world, n *node) (begin, end func()) { return n.daemon.Consul.Cut, n.daemon.Consul.Heal }},
+		{"cut regkeep from Vault", func(_ *world, n *node) (begin, end func()) { return n.vault.Cut, n.vault.Heal }},
+		{"cut regkeep from Nomad", func(w *world, _ *node) (begin, end func()) { return w.jobs.proxy.Cut, w.jobs.proxy.Heal }},
+		{"delay Consul", func(w *world, n *node) (begin, end func()) { return delay(w, n.daemon.Consul) }},
+		{"delay Vault", func(w *world, n *node) (begin, end func()) { return delay(w, n.vault) }},
+		{"seal Vault", func(w *world, _ *node) (begin, end func()) { return w.vault.Seal, w.vault.Unseal }},
+		{"revoke regkeep's leases", revokeLeases},
+		{"delete regkeep's token", deleteSinkToken},
+		{"revoke the guests' token", revokeGuests},
+		{"revoke Nomad's token", revokeNomad},
+		{"kill regkeep", killRegkeep},
+		{"kill regkeep at work", killRegkeepAtWork},
+	}
+}
+
+// drawFaults deals from a shuffled deck, so that even a short run meets most faults.
+func (w *world) drawFaults() []fault {
+	if len(w.deck) < faultsPerRound {
+		w.deck = allFaults()
+		w.random.Shuffle(len(w.deck), func(i, j int) { w.deck[i], w.deck[j] = w.deck[j], w.deck[i] })
+	}
+	drawn := w.deck[:faultsPerRound]
+	w.deck = w.deck[faultsPerRound:]
+	return drawn
+}
+
+func killLeader(w *world, _ *node) (begin, end func()) {
+	var address string
+	w.Server().Get("/v1/status/leader", &address)
+	i := slices.IndexFunc(w.Servers, func(s *cluster.Agent) bool { return strings.HasPrefix(address, s.Host+":") })
+	if i < 0 {
+		w.t.Fatalf("the leader %q is none of the servers", address)
+	}
+	return w.Servers[i].Stop, w.Servers[i].Start
+}
+
+func reloadAgent(w *world, n *node) (begin, end func()) {
+	reload := func() {
+		n.reloading.Lock()
+		defer n.reloading.Unlock()
+		// Another fault may have taken the agent, or the leader that checks the token.
+		if err := n.Do(http.MethodPut, "/v1/agent/reload", nil, nil); err != nil {
+			w.logf("no reload: %v", err)
+		}
+	}
+	return reload, reload
+}
+
+func delay(w *world, proxy *cluster.Proxy) (begin, end func()) {
+	by := between(w.random, 100*time.Millisecond, 800*time.Millisecond)
+	return func() { proxy.Delay("", by) }, proxy.Heal
+}
+
+func revokeLeases(w *world, n *node) (begin, end func()) {
+	revoke := func() {
+		for role := range n.roles {
+			// Another fault may have sealed Vault, or taken its Consul server.
+			if err := w.vault.Do(http.MethodPut, "/v1/sys/leases/revoke-prefix/consul/creds/"+role, nil, nil); err != nil {
+				w.logf("no revocation: %v", err)
+			}
+		}
+	}
+	return revoke, revoke
+}
+
+// deleteSinkToken goes behind Vault's back.
+func deleteSinkToken(w *world, n *node) (begin, end func()) {
+	return func() { w.revoke(w.ReadToken(n.sink)) }, nil
+}
+
+func revokeGuests(w *world, n *node) (begin, end func()) {
+	old := n.guest
+	n.guest = w.Mint(cluster.RegistrationPolicy(n.Node))
+	return func() { w.revoke(old) }, func() { w.WriteFile(n.guestFile, n.guest.Secret) }
+}
+
+func revokeNomad(w *world, _ *node) (begin, end func()) {
+	old := w.jobs.token
+	w.jobs.token = w.Mint(cluster.RegistrationPolicy(w.Agent.Node))
+	return func() { w.revoke(old) }, nil // The round's end restarts Nomad with the new one.
+}
+
+// revoke deletes a token, waiting out an election if need be.
+func (w *world) revoke(token cluster.Token) {
+	w.revoked[token.Secret] = time.Now()
+	cluster.Eventually(w.t, "a token is deleted", func() error {
+		err := w.Server().As(token.Secret).Do(http.MethodGet, "/v1/acl/token/self", nil, &token)
+		if err == nil {
+			return w.Server().Do(http.MethodDelete, "/v1/acl/token/"+token.Accessor, nil, nil)
+		}
+		if isDead(err) {
+			return nil
+		}
+		return err
+	})
+}
+
+func isDead(err error) bool { return strings.Contains(fmt.Sprint(err), "ACL not found") }
+
+func killRegkeep(_ *world, n *node) (begin, end func()) {
+	killed := false // Both kinds of kill may meet on one node.
+	begin = func() {
+		if killed = n.daemon.Running(); killed {
+			n.daemon.Kill()
+			n.kills = append(n.kills, time.Now())
+		}
+	}
+	return begin, func() {
+		if killed {
+			n.daemon.Start()
+		}
+	}
+}
+
+// killRegkeepAtWork strikes amid the next moves, and restarts regkeep at once.
+func killRegkeepAtWork(w *world, n *node) (begin, end func()) {
+	kill, start := killRegkeep(w, n)
+	count := 1 + w.random.IntN(4)
+	return func() {
+		replays := make(chan struct{}, count)
+		n.daemon.Consul.Before("/v1/agent/service/register", func(cluster.Request) {
+			select {
+			case replays <- struct{}{}:
+			default:
+			}
+		})
+		for deadline := time.Now().Add(lease); count > 0; count-- {
+			select {
+			case <-replays:
+			case <-time.After(time.Until(deadline)):
+			}
+		}
+		kill()
+		start()
+	}, nil
+}

@@ -1,0 +1,187 @@
+//go:build soak
+
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+const (
+	quietFor = 10 * time.Second
+	// vaultRetries is how long Vault may take over a revocation that failed while
+	// its Consul server was down.
+	vaultRetries = 3 * time.Minute
+)
+
+// rest ends the rotations, and checks the promises that only a calm node can show.
+func (w *world) rest() {
+	w.logf("the leases grow long")
+	for _, n := range w.nodes {
+		for role, rules := range n.roles {
+			w.vault.AddRole(role, rules, time.Hour, time.Hour)
+		}
+	}
+	for _, n := range w.nodes {
+		n.waitForLongLeases()
+		// Expiry would hide a lease that regkeep forgets to revoke, but not this one.
+		n.daemon.Rotate()
+		n.waitForLongLeases()
+	}
+	w.require(w.waitMended())
+	w.requireNoLeaks()
+	w.requireQuiet()
+	w.showEverything()
+	w.require(w.audit())
+	w.requireStoppingChangesNothing()
+}
+
+func (n *node) waitForLongLeases() {
+	n.daemon.WaitStatus("regkeep holds two long leases and no others", func(s cluster.Status) bool {
+		return len(s.Tokens) == 2 && !slices.ContainsFunc(s.Tokens, func(t cluster.TokenStatus) bool {
+			return t.State != "current" || time.Until(t.Expires) < time.Minute
+		})
+	})
+}
+
+func (w *world) requireNoLeaks() {
+	deadline := time.Now().Add(vaultRetries)
+	for err := w.leaks(); err != nil; err = w.leaks() {
+		if time.Now().After(deadline) {
+			w.t.Fatalf("leaked: %v", err)
+		}
+		<-time.After(time.Second)
+	}
+}
+
+// leaks returns nil if each role has one lease, and one Consul token that regkeep
+// has used. A token with no lease that regkeep never saw is one that Vault lost,
+// by being sealed or cut from Consul as it minted.
+func (w *world) leaks() (err error) {
+	var tokens []struct{ AccessorID, Description string }
+	w.Server().Get("/v1/acl/tokens", &tokens)
+	lost := 0
+	for _, n := range w.nodes {
+		used := n.consulTokens()
+		for role := range n.roles {
+			var alive []string
+			for _, listed := range tokens {
+				if !strings.Contains(listed.Description, role) {
+					continue
+				}
+				var token cluster.Token
+				if readErr := w.Server().Do(http.MethodGet, "/v1/acl/token/"+listed.AccessorID, nil, &token); readErr != nil {
+					return readErr // It has just been revoked.
+				}
+				if used[token.Secret] {
+					alive = append(alive, token.Fingerprint())
+				} else {
+					lost++
+				}
+			}
+			if leases := w.vault.Leases(role); len(leases) != 1 || len(alive) != 1 {
+				err = errors.Join(err, fmt.Errorf("%s has the leases %v and the tokens %v", role, leases, alive))
+			}
+		}
+	}
+	w.tally["tokens that Vault lost"] = lost
+	return err
+}
+
+// activity describes all that the daemons have written, to Consul, Vault and disk.
+func (w *world) activity() map[string]string {
+	seen := map[string]string{}
+	for _, n := range w.nodes {
+		seen[n.Node+" to Consul"] = fmt.Sprint(len(n.daemon.Consul.Writes()))
+		seen[n.Node+" to Vault"] = fmt.Sprint(len(n.vault.Requests("/v1/consul/")), len(n.vault.Requests("/v1/sys/leases/revoke")))
+		files, err := os.ReadDir(n.daemon.StateDir)
+		w.must(err)
+		for _, file := range files {
+			if info, err := file.Info(); err == nil { // Else it was renamed, which shows too.
+				seen[n.Node+" "+file.Name()] = clock(info.ModTime())
+			}
+		}
+	}
+	return seen
+}
+
+// requireQuiet lets the last tombstones be cleared, and then allows no write.
+func (w *world) requireQuiet() {
+	w.rescueGuests()
+	before, since := w.activity(), time.Now()
+	unchanged := func() error {
+		if now := w.activity(); !maps.Equal(now, before) {
+			return fmt.Errorf("regkeep has written: from %v to %v", before, now)
+		}
+		return nil
+	}
+	cluster.Eventually(w.t, "regkeep comes to rest", func() error {
+		if err := unchanged(); err != nil {
+			before, since = w.activity(), time.Now()
+			return err
+		}
+		if time.Since(since) < quietFor {
+			return errors.New("it has written lately")
+		}
+		return nil
+	})
+	cluster.Holds(w.t, quietFor, "regkeep is quiet", unchanged)
+}
+
+// rescueGuests leaves no entry on a dead foreign token. Without drift, regkeep finds
+// one only by a slow routine probe, whose move would fall in the quiet time.
+// A restart has it probe them all.
+func (w *world) rescueGuests() {
+	for _, n := range w.nodes {
+		n.daemon.Stop()
+		n.daemon.Start()
+		cluster.Eventually(w.t, "no entry is on a revoked token", func() error {
+			for key, file := range n.Stored() {
+				if _, dead := w.revoked[file.Token.Secret]; dead && !strings.HasPrefix(key, "check/_service_maintenance:") {
+					return fmt.Errorf("%s on %s is", key, n.Node)
+				}
+			}
+			return nil
+		})
+		n.daemon.WaitHealthy()
+	}
+}
+
+// showEverything has regkeep print all that it can, to be searched for secrets.
+func (w *world) showEverything() {
+	w.noteSecrets()
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: cluster.Patience}
+	for _, n := range w.nodes {
+		for _, command := range [][]string{{"status"}, {"status", "-json"}, {"log"}, {"log", "-json"}} {
+			if result := n.daemon.Run(command[0], command[1:]...); result.Code != 0 || result.Stdout == "" {
+				w.t.Errorf("regkeep %v on %s: %s", command, n.Node, result)
+			}
+		}
+		response, err := client.Get("http://" + n.metrics + "/metrics")
+		w.must(err)
+		metrics, err := io.ReadAll(response.Body)
+		w.must(errors.Join(err, response.Body.Close()))
+		w.ForbidSecrets("the metrics", string(metrics))
+	}
+}
+
+func (w *world) requireStoppingChangesNothing() {
+	for _, n := range w.nodes {
+		toConsul, toVault := len(n.daemon.Consul.Writes()), len(n.vault.Writes())
+		n.daemon.Stop()
+		if sent := slices.Concat(n.daemon.Consul.Writes()[toConsul:], n.vault.Writes()[toVault:]); len(sent) > 0 {
+			w.t.Errorf("as it stopped, regkeep on %s sent %v", n.Node, sent)
+		}
+	}
+	w.require(w.waitMended())
+	w.must(w.leaks())
+}

@@ -1,0 +1,178 @@
+//go:build soak
+
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+const (
+	stormFor = 20 * time.Second
+	// mendWithin is far above the promised 3 s, for a loaded machine's sake, and
+	// below the minute after which an agent's full sync would hide a failure.
+	mendWithin = 30 * time.Second
+)
+
+type event struct {
+	at   time.Duration
+	name string
+	do   func()
+}
+
+// round runs the owners and the faults for a while, and returns the promises broken.
+func (w *world) round(faults []fault) []finding {
+	w.rounds++
+	w.storm(w.schedule(faults))
+	w.waitForServersAndTokens()
+	if w.jobs.Options.ConsulToken != w.jobs.token.Secret {
+		w.jobs.Restart(w.jobs.token.Secret)
+	}
+	w.repeatUnguardedWords()
+
+	findings := w.waitMended()
+	cluster.Eventually(w.t, "Nomad has done its part", w.jobs.settled)
+	if len(findings) == 0 {
+		findings = w.waitMended()
+	}
+	return append(findings, w.audit()...)
+}
+
+func (w *world) schedule(faults []fault) []event {
+	anyTime := func() time.Duration { return between(w.random, 0, stormFor) }
+	flipped := w.random.IntN(jobsAtOnce)
+	events := []event{
+		{anyTime(), "replace a job", w.jobs.replace},
+		{anyTime(), "flip a job's health", func() { w.jobs.flip(flipped) }},
+		{stormFor, "pause the owners", func() {}},
+	}
+	for _, n := range w.nodes {
+		events = append(events, event{anyTime(), "plant an orphan on " + n.Node, func() { w.plantOrphan(n) }})
+	}
+	for _, f := range faults {
+		n := w.nodes[w.random.IntN(len(w.nodes))]
+		at := between(w.random, 0, stormFor*2/3)
+		until := min(at+between(w.random, time.Second, 14*time.Second), stormFor)
+		begin, end := f.prepare(w, n)
+		events = append(events, event{at, fmt.Sprintf("begin: %s (%s)", f.name, n.Node), begin})
+		if end != nil {
+			events = append(events, event{until, "end: " + f.name, end})
+		}
+		w.tally[f.name]++
+	}
+	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
+	return events
+}
+
+// plantOrphan leaves what a blocked deregistration would, on any Consul version.
+func (w *world) plantOrphan(n *node) {
+	id := fmt.Sprintf("planted-%d", w.rounds)
+	cluster.Eventually(w.t, "an orphan is planted", func() error {
+		return w.Server().Do(http.MethodPut, "/v1/catalog/register", object{
+			"Node": n.Node, "SkipNodeUpdate": true, "Service": object{"ID": id, "Service": "planted"},
+			"Check": object{"CheckID": id + "-check", "Name": "planted", "ServiceID": id, "Status": passing},
+		}, nil)
+	})
+}
+
+// storm returns when the faults are over and the agent has taken every owner's last word.
+func (w *world) storm(events []event) {
+	ctx, pause := context.WithCancel(w.t.Context())
+	var owners sync.WaitGroup
+	defer owners.Wait()
+	defer pause()
+	for _, n := range w.nodes {
+		for _, o := range n.owners {
+			random := rand.New(rand.NewPCG(w.random.Uint64(), 0))
+			owners.Go(func() {
+				if err := o.churn(ctx, random); err != nil {
+					w.t.Error(err)
+				}
+			})
+		}
+	}
+	start := time.Now()
+	for _, e := range events {
+		<-time.After(time.Until(start.Add(e.at)))
+		w.logf("round %d: %s", w.rounds, e.name)
+		e.do()
+	}
+}
+
+// waitForServersAndTokens waits out the first promise's exception.
+func (w *world) waitForServersAndTokens() {
+	w.WaitForLeader()
+	for _, n := range w.nodes {
+		n.WaitSynced()
+		cluster.Eventually(w.t, "the sink on "+n.Node+" has a token that works", func() error {
+			if !n.daemon.Running() {
+				w.t.Fatalf("regkeep on %s has ended by itself", n.Node)
+			}
+			client := n.As(w.ReadToken(n.sink).Secret)
+			return errors.Join(client.Do(http.MethodGet, "/v1/acl/token/self", nil, nil), client.Do(http.MethodGet, "/v1/agent/self", nil, nil))
+		})
+	}
+}
+
+// waitMended returns nothing as soon as all is as it should be, else what stayed wrong.
+func (w *world) waitMended() []finding {
+	start := time.Now()
+	for ; ; <-time.After(500 * time.Millisecond) {
+		late := time.Since(start) > mendWithin
+		findings := w.check()
+		if len(findings) == 0 {
+			w.slowest = max(w.slowest, time.Since(start))
+			if took := time.Since(start); took > time.Second {
+				w.logf("round %d: all is well after %s", w.rounds, took.Round(100*time.Millisecond))
+			}
+		}
+		if len(findings) == 0 || late {
+			return findings
+		}
+	}
+}
+
+// require ends the run on any finding, and tells the story of each entry concerned.
+func (w *world) require(findings []finding) {
+	w.t.Helper()
+	for _, f := range findings {
+		w.t.Errorf("%s\n%s", f, w.story(f))
+	}
+	if w.t.Failed() {
+		for _, n := range w.nodes {
+			w.logf("regkeep status on %s: %s", n.Node, n.daemon.Run("status"))
+		}
+		w.t.FailNow()
+	}
+}
+
+// summarise also fails a run in which so little happened that it proves nothing.
+func (w *world) summarise() {
+	for _, n := range w.nodes {
+		w.tally["kills"] += len(n.kills)
+		w.tally["revocations by regkeep"] += len(n.vault.Requests("/v1/sys/leases/revoke"))
+		for _, o := range n.owners {
+			w.tally["owners' changes"] += len(o.history) - 1
+		}
+	}
+	w.tally["allocations"] = len(w.jobs.allocations)
+	for _, name := range []string{replays, deletes, "revocations by regkeep"} {
+		if w.tally[name] == 0 {
+			w.t.Errorf("the run saw no %s", name)
+		}
+	}
+	w.logf("Consul %s, Nomad %s: %d rounds, the slowest mended in %s", w.Version, w.jobs.Version, w.rounds, w.slowest.Round(100*time.Millisecond))
+	for _, name := range slices.Sorted(maps.Keys(w.tally)) {
+		w.t.Logf("%6d %s", w.tally[name], name)
+	}
+}
