@@ -94,7 +94,10 @@ func (in *inspection) agentObeysOwners(agent rows) {
 			in.found(overruled, key, "the agent has %v, its owner said %v", got, wanted)
 		}
 	}
-	for key := range agent {
+	for key, held := range agent {
+		if _, wanted := want["service/"+held.ServiceID]; wanted && isSidecarDefault(key, held) {
+			continue
+		}
 		if a, ok := in.jobs.allocationOf(key); ok {
 			if a.ClientStatus == "complete" || a.ClientStatus == "failed" {
 				in.found(orphan, key, "the agent has it, and its allocation is %s", a.ClientStatus)
@@ -103,6 +106,13 @@ func (in *inspection) agentObeysOwners(agent rows) {
 			in.found(overruled, key, "the agent has it, and no owner wants it")
 		}
 	}
+}
+
+// isSidecarDefault recognises the two checks that a recent Consul adds to a nested
+// sidecar by itself, whenever it restarts or reloads.
+func isSidecarDefault(key string, check row) bool {
+	prefix := "check/service:" + check.ServiceID
+	return strings.HasSuffix(check.ServiceID, "-sidecar-proxy") && (key == prefix+":1" || key == prefix+":2")
 }
 
 func (in *inspection) filesAreAsDefined(stored map[string]cluster.StoredFile) {

@@ -126,17 +126,17 @@ func (w *world) waitForServersAndTokens() {
 
 // waitMended returns nothing as soon as all is as it should be, else what stayed wrong.
 func (w *world) waitMended() []finding {
-	start := time.Now()
-	for ; ; <-time.After(500 * time.Millisecond) {
-		late := time.Since(start) > mendWithin
+	var last []finding
+	for start := time.Now(); ; <-time.After(500 * time.Millisecond) {
+		took := time.Since(start)
 		findings := w.check()
 		if len(findings) == 0 {
-			w.slowest = max(w.slowest, time.Since(start))
-			if took := time.Since(start); took > time.Second {
-				w.logf("round %d: all is well after %s", w.rounds, took.Round(100*time.Millisecond))
+			if w.slowest = max(w.slowest, took); took > 2*time.Second {
+				w.logf("round %d: all is well after %s; last to pass: %s", w.rounds, took.Round(100*time.Millisecond), last[0])
 			}
+			return nil
 		}
-		if len(findings) == 0 || late {
+		if last = findings; took > mendWithin {
 			return findings
 		}
 	}

@@ -29,6 +29,7 @@ func (w word) String() string {
 // service has the fields that a definition, a stored file and a catalog row share.
 type service struct {
 	ID      string `json:",omitempty"`
+	Address string
 	Port    int
 	Tags    []string
 	Meta    map[string]string
@@ -51,6 +52,7 @@ type definition struct {
 	service
 	Name    string `json:",omitempty"`
 	Check   probe
+	Proxy   object   `json:",omitempty"`
 	Connect *connect `json:",omitempty"`
 }
 
@@ -75,8 +77,11 @@ func (o *owner) parts(revision int) []definition {
 func (o *owner) part(id string, revision int) definition {
 	text := strconv.Itoa(revision)
 	d := definition{
-		service: service{ID: id, Port: 20000 + revision, Tags: []string{"chaos", "r" + text}, Meta: map[string]string{"revision": text}},
-		Check:   probe{CheckID: id + "-check", Notes: "revision " + text},
+		service: service{
+			ID: id, Address: o.node.address, Port: 20000 + revision,
+			Tags: []string{"chaos", "r" + text}, Meta: map[string]string{"revision": text},
+		},
+		Check: probe{CheckID: id + "-check", Notes: "revision " + text},
 	}
 	d.Weights.Passing, d.Weights.Warning = 1+revision, 1
 	switch o.check {
@@ -97,6 +102,7 @@ func (o *owner) definition(revision int) definition {
 	d.Name = o.id
 	if o.sidecar {
 		parts[1].ID = "" // Consul insists on choosing it.
+		parts[1].Proxy = object{"LocalServiceAddress": o.node.address}
 		d.Connect = &connect{SidecarService: parts[1]}
 	}
 	return d

@@ -45,6 +45,7 @@ type node struct {
 	roles   map[string]string // Vault role to its Consul rules
 	sink    string
 	metrics string
+	address string // of the services; Consul may probe a sidecar there
 	owners  []*owner
 
 	// guest is the token in guestFile, which the run revokes and replaces.
@@ -90,7 +91,7 @@ func (w *world) startNode(agent *cluster.Agent, flags []string) *node {
 	n := &node{
 		Agent: agent, vault: w.StartProxy(w.vault.URL), sink: w.Path(agent.Node, "sink"), metrics: w.ClaimHost() + ":18900",
 		roles: map[string]string{registration: cluster.RegistrationPolicy(agent.Node), cleanup: cluster.CleanupPolicy(agent.Node)},
-		guest: w.Mint(cluster.RegistrationPolicy(agent.Node)),
+		guest: w.Mint(cluster.RegistrationPolicy(agent.Node)), address: w.ClaimHost(),
 	}
 	n.guestFile = w.WriteFile(agent.Node+"/guest", n.guest.Secret)
 	flags = append(flags, "-vault-addr", n.vault.URL,
