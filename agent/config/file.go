@@ -27,9 +27,15 @@ func readFile(path string) (origins, error) {
 	if err != nil {
 		return nil, fmt.Errorf("-config: %w; name a readable HCL or JSON file (`regkeep init config` prints one)", err)
 	}
+	// Taken for "all defaults", a file caught while it is being rewritten would
+	// drop dry_run and exclude.
+	trimmed := bytes.TrimSpace(src)
+	if len(trimmed) == 0 {
+		return nil, fmt.Errorf("-config: %s is empty; put the settings in it, or leave -config out", path)
+	}
 	var file *hcl.File
 	var diags hcl.Diagnostics
-	if trimmed := bytes.TrimSpace(src); bytes.HasPrefix(trimmed, []byte("{")) || len(trimmed) > 0 && strings.EqualFold(filepath.Ext(path), ".json") {
+	if bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json") {
 		file, diags = hcljson.Parse(src, path)
 	} else {
 		file, diags = hclsyntax.ParseConfig(src, path, hcl.InitialPos)

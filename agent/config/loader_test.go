@@ -69,7 +69,7 @@ func TestLoadAgainReadsTheFileAgain(t *testing.T) {
 	l := bind(t, Agent, "-config c -adopt a")
 	first, err := l.Load(env{}.get)
 	must(t, err)
-	write(t, "c", "")
+	write(t, "c", "# all defaults")
 	second, err := l.Load(env{}.get)
 	must(t, err)
 	if first.Overlap != 5*time.Second || second.Overlap != time.Minute || second.Grace != 0 || !slices.Equal(second.Adopt, []string{"a"}) {
