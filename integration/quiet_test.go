@@ -41,7 +41,7 @@ func TestPromise7Quiet(t *testing.T) {
 	n := newNode(t)
 	n.registerOverridable()
 	n.registerSidecar()
-	d := n.startDaemon()
+	d := n.startDaemon("-overlap", "1s")
 	n.rotate()
 	d.WaitStatus("the rotation is over", func(s cluster.Status) bool {
 		return s.Code == 0 && s.Entry("web-1").Token == n.token.Fingerprint() &&

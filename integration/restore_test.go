@@ -96,6 +96,7 @@ func TestCatalogIsRepairedAfterASnapshotRestore(t *testing.T) {
 	n := newNode(t)
 	n.Agent.RegisterPassing(n.token, "old")
 	d := n.startDaemon()
+	n.Revoke(n.Agent.Token) // or the agent's own full sync might mend the catalog first
 	snapshot := func(method string, body io.Reader) string {
 		req, err := http.NewRequestWithContext(t.Context(), method, n.Server().URL+"/v1/snapshot", body)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 )
 
 // Agent is a Consul server or client agent. Its [Client] has the management token.
@@ -45,8 +46,21 @@ func (a *Agent) Start() {
 	a.t.Helper()
 	a.startID = UUID()
 	a.writeConfig()
-	a.process = a.c.spawnLogged(a.c.command(a.c.binary, "agent", "-config-dir", a.c.Path(a.Node, "config")), a.Node+".log")
-	a.process.eventually(a.Node+" answers", func() error {
+	var logged int
+	spawn := func() {
+		logged = len(a.Log())
+		a.process = a.c.spawnLogged(a.c.command(a.c.binary, "agent", "-config-dir", a.c.Path(a.Node, "config")), a.Node+".log")
+	}
+	spawn()
+	Eventually(a.t, a.Node+" answers", func() error {
+		if !a.process.Running() {
+			// Consul 1.7.3 starts this goroutine before it has set the field that it
+			// reads, and on a busy machine now and then loses that race.
+			if log := a.Log()[logged:]; !strings.Contains(log, "nil pointer") || !strings.Contains(log, "(*Client).monitorACLMode") {
+				a.t.Fatalf("%s ended at its start: %s", a.Node, a.process.cmd.ProcessState)
+			}
+			spawn()
+		}
 		// Any status will do: without servers the agent cannot resolve a token.
 		err := a.As("").Do(http.MethodGet, "/", nil, nil)
 		if _, answered := errors.AsType[*StatusError](err); answered {

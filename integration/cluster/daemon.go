@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -161,7 +162,13 @@ func (d *Daemon) WaitPass() (status Status) {
 	status.LastPass = time.Now()
 	for range 2 { // The first to end may have been under way already.
 		last := status.LastPass
-		status = d.WaitStatus("regkeep has made a pass", func(s Status) bool { return s.LastPass.After(last) })
+		status = d.WaitStatus("regkeep has made a pass", func(s Status) bool {
+			// An event in the data directory spares the wait for a routine pass.
+			if f, err := os.CreateTemp(d.agent.DataDir, "wake"); err == nil {
+				_ = errors.Join(f.Close(), os.Remove(f.Name()))
+			}
+			return s.LastPass.After(last)
+		})
 	}
 	return status
 }
