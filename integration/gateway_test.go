@@ -151,7 +151,7 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, cluster.Options{}, gatewayPolicy)
 	g := newGate(t, n.Sandbox)
-	config := n.WriteFile("regkeep.hcl", "")
+	config := n.WriteFile("regkeep.hcl", "dry_run = false")
 	n.doctor(n.flags(g.flags()...)...).want(t, "warning", "gateway", "does not answer")
 	d := n.startDaemon(append(g.flags(), "-config", config)...)
 	n.doctor(n.flags(g.flags()...)...).want(t, "ok", "gateway", g.address)
@@ -188,6 +188,12 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 	n.doctor(n.flags(g.flags()...)...).want(t, "warning", "gateway-key", "2 keys")
 	g.key = next
 	g.must(http.MethodGet, "/v1/kv/a", "")
+
+	n.WriteFile(g.keyFile, "")
+	d.WaitProblem("gateway-key")
+	g.must(http.MethodGet, "/v1/kv/a", "")
+	n.WriteFile(g.keyFile, next)
+	d.WaitHealthy()
 
 	n.WriteFile(config, "dry_run = true")
 	d.Signal(syscall.SIGHUP)

@@ -172,12 +172,12 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 		return nil, err
 	}
 	backend := g.backend.Load()
-	endpoint := backend.Anonymous
+	endpoint, other := backend.Anonymous, backend.Own
 	if c.lend {
-		endpoint = backend.Own
+		endpoint, other = other, endpoint
 	}
 	out := req.Clone(ctx)
-	out.Host, out.Trailer, out.TransferEncoding = "", nil, nil
+	out.Host, out.Trailer, out.TransferEncoding, out.Close = "", nil, nil, false
 	out.URL = &url.URL{
 		Scheme: endpoint.URL.Scheme, Host: endpoint.URL.Host, RawQuery: req.URL.RawQuery,
 		Path: endpoint.URL.Path + req.URL.Path, RawPath: endpoint.URL.EscapedPath() + req.URL.EscapedPath(),
@@ -189,8 +189,9 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 	if !token.IsZero() {
 		out.Header.Set(tokenHeader, token.Reveal())
 	}
-	if out.Close = g.budget.crowded(); out.Close {
-		backend.closeIdle()
+	// A pool dials only when it has no idle connection, so only the other's can break the budget.
+	if g.budget.crowded() {
+		closeIdle(other)
 	}
 	resp, err := endpoint.Transport.RoundTrip(out)
 	if err != nil {

@@ -89,8 +89,13 @@ func TestTheBudgetHoldsWithIdleAndAbandonedConnections(t *testing.T) {
 		if answer := inBackground(func() reply { return r.get("/v1/kv/a?hash=1") }); (<-answer).status != http.StatusTooManyRequests {
 			t.Errorf("one blocking query too many reached Consul: %v", r.take())
 		}
-		if answer := r.ask(t.Context(), http.MethodPut, "/v1/agent/service/register", withKey(), "{}"); answer.status != http.StatusOK {
-			t.Errorf("a write beside the blocking queries: %v", answer)
+		for range 2 {
+			if answer := r.ask(t.Context(), http.MethodPut, "/v1/agent/service/register", withKey(), "{}"); answer.status != http.StatusOK {
+				t.Errorf("a write beside the blocking queries: %v", answer)
+			}
+			if synctest.Wait(); r.agent.open.Load() != maxBlocking+1 {
+				t.Errorf("%d connections are open to Consul; the writes should share one that stays open", r.agent.open.Load())
+			}
 		}
 	})
 }

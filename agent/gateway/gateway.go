@@ -65,8 +65,10 @@ type Backend struct {
 	ReadOnly bool
 }
 
-func (b *Backend) closeIdle() {
-	for _, endpoint := range []config.Endpoint{b.Own, b.Anonymous} {
+func (b *Backend) closeIdle() { closeIdle(b.Own, b.Anonymous) }
+
+func closeIdle(endpoints ...config.Endpoint) {
+	for _, endpoint := range endpoints {
 		if pool, ok := endpoint.Transport.(interface{ CloseIdleConnections() }); ok {
 			pool.CloseIdleConnections()
 		}
@@ -104,6 +106,12 @@ func New(backend Backend, tokens Tokens, logger hclog.Logger) (*Gateway, error) 
 
 // Use sends later requests to another backend. Those in flight are left alone.
 func (g *Gateway) Use(backend Backend) { g.backend.Swap(&backend).closeIdle() }
+
+// KeyFileError says why the keys in force are not those in the key file, if they are not.
+func (g *Gateway) KeyFileError() error {
+	_, err := g.keys.current(g.backend.Load().KeyFile)
+	return err
+}
 
 // refusal is an answer that the gateway gives itself. Its text never quotes the request.
 type refusal struct {
