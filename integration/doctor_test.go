@@ -82,6 +82,7 @@ func TestDoctorNamesEachMissingConsulRule(t *testing.T) {
 
 	n.Agent.As(n.Mint(cluster.NodeChecksPolicy(n.Agent.Node)).Secret).Put("/v1/agent/check/register", object{"ID": "disk", "Name": "disk", "TTL": "1h"})
 	n.doctor(n.flags("-adopt", "disk")...).want(t, "problem", "permission", `the registration token lacks node "client-1" { policy = "write" }`)
+	n.doctor("-token-file", n.tokenFile).want(t, "problem", "permission", `serves as the cleanup token too, lacks node "client-1"`)
 }
 
 func TestDoctorNamesEachMissingNomadRule(t *testing.T) {
@@ -101,6 +102,13 @@ func TestDoctorNamesEachMissingNomadRule(t *testing.T) {
 		d.wantCode(t, 3)
 		d.want(t, "problem", "permission", "the Nomad token lacks "+head+" {")
 	})
+
+	n.Agent.RegisterPassing(n.token, "_nomad-task-"+cluster.UUID()+"-web")
+	blind := doctor(`agent { policy = "read" }`)
+	blind.want(t, "problem", "orphan", "could not be checked")
+	if slices.ContainsFunc(blind.Findings, func(f finding) bool { return f.Check == "entries" }) {
+		t.Errorf("doctor vouched for entries that it could not check: %+v", blind.Findings)
+	}
 }
 
 func TestDoctorNamesEachMissingVaultRule(t *testing.T) {
@@ -136,6 +144,17 @@ func TestDoctorNamesEachMissingVaultRule(t *testing.T) {
 	})
 }
 
+func TestDoctorWorksWithACLsOff(t *testing.T) {
+	t.Parallel()
+	n := &node{Cluster: cluster.Start(t, cluster.Options{NoACLs: true}), t: t}
+	n.Agent.RegisterPassing(cluster.Token{}, "web-1")
+
+	d := n.doctor()
+
+	d.wantCode(t, 0)
+	d.want(t, "ok", "entries", "1 checked")
+}
+
 func TestDoctorShowsANewcomerTheProblem(t *testing.T) {
 	t.Parallel()
 	n := newOrphanNode(t, 1)
@@ -157,7 +176,9 @@ acl { enable_token_persistence = true }`, configured.Secret)
 	d.want(t, "ok", "consul-agent", n.Version.String(), "client-1")
 	d.want(t, "ok", "data-dir", n.Agent.DataDir)
 	d.want(t, "problem", "stranded", "service frozen", `-adopt "frozen"`, "out of date")
-	d.want(t, "problem", "stranded", "service idle", "will move it")
+	d.want(t, "problem", "stranded", "service idle", "-consul-data-dir "+n.Agent.DataDir+", will move it")
+	n.doctor(n.flags("-adopt", "idle", "-consul-data-dir", n.Agent.DataDir, "-dry-run")...).
+		want(t, "problem", "stranded", "service idle", "these settings but without -dry-run, will move it")
 	d.want(t, "warning", "unmovable", "service configured", "-services-dir")
 	if text := n.Regkeep(append([]string{"doctor", "-consul-addr", n.Agent.URL}, n.flags()...)...).Stdout; strings.Contains(text, "service fine") || strings.Contains(text, "\x1b") {
 		t.Errorf("doctor printed:\n%s", text)
@@ -175,6 +196,10 @@ acl { enable_token_persistence = true }`, configured.Secret)
 	d.want(t, "problem", "agent-token", "dead")
 
 	n.doctor(n.flags("-consul-data-dir", n.Servers[0].DataDir)...).want(t, "problem", "data-dir", "not this Consul agent's", n.Agent.DataDir)
+	n.Servers[0].Stop()
+	d = n.doctor(n.flags()...)
+	d.wantCode(t, 1)
+	d.want(t, "failed", "consul-servers")
 	n.Agent.Stop()
 	d = n.doctor(n.flags()...)
 	d.wantCode(t, 1)

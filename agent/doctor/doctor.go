@@ -62,6 +62,8 @@ func (r *Report) Count(level Level) (n int) {
 	return n
 }
 
+const reachServers = "check that the agent reaches the Consul servers, and that they have a leader"
+
 // exam is one run.
 type exam struct {
 	Report
@@ -127,9 +129,25 @@ func (e *exam) checkVault(ctx context.Context, vault *tokens.Vault) bool {
 	return true
 }
 
+// verifier remembers its last answer, which tells an outage from a bad token.
+type verifier struct {
+	consul *consul.Client
+	last   error
+}
+
+func (v *verifier) Verify(ctx context.Context, token secret.Token) error {
+	v.last = v.consul.Verify(ctx, token)
+	return v.last
+}
+
 func (e *exam) obtain(ctx context.Context, role string, source tokens.Source) *secret.Token {
-	token, release, err := tokens.Rehearse(ctx, source, e.consul)
-	if err != nil {
+	v := &verifier{consul: e.consul}
+	token, release, err := tokens.Rehearse(ctx, source, v)
+	switch {
+	case err != nil && v.last != nil && !errors.Is(v.last, tokens.ErrDead):
+		e.add(Failed, "consul-servers", err.Error(), reachServers)
+		return nil
+	case err != nil:
 		e.add(Problem, role+"-token", err.Error(), "")
 		return nil
 	}

@@ -62,6 +62,7 @@ func (e *exam) observe(ctx context.Context) reconcile.Report {
 
 func (e *exam) checkEntries(ctx context.Context) {
 	report := e.observe(ctx)
+	before := len(e.Findings)
 	for _, problem := range report.Problems {
 		switch problem.Code {
 		case "permission", "nomad": // checked on their own, rule by rule
@@ -72,9 +73,8 @@ func (e *exam) checkEntries(ctx context.Context) {
 		}
 	}
 	if !report.Complete && e.Count(Failed) == 0 {
-		e.add(Failed, "consul-servers", "the catalog could not be read", "check that the Consul servers have a leader")
+		e.add(Failed, "consul-servers", "the catalog could not be read", reachServers)
 	}
-	before := len(e.Findings)
 	e.Entries = append(e.Entries, report.Entries...)
 	for _, entry := range report.Entries {
 		e.checkEntry(entry)
@@ -86,8 +86,25 @@ func (e *exam) checkEntries(ctx context.Context) {
 		}
 	}
 	if report.Complete && len(e.Findings) == before {
-		e.add(OK, "entries", fmt.Sprintf("none of the %d entries is stranded or frozen, and there is no orphan", len(report.Entries)), "")
+		troubles := "stranded or frozen"
+		if e.dataDir.Path == "" {
+			troubles = "frozen" // their tokens are unknown
+		}
+		e.add(OK, "entries", fmt.Sprintf("no entry is %s (%d checked), and no orphan was found", troubles, len(report.Entries)), "")
 	}
+}
+
+// daemon names the command that does what the dry passes planned. They may have
+// had a data directory that the settings lack.
+func (e *exam) daemon() string {
+	command := "regkeep agent, with these settings"
+	if e.settings.ConsulDataDir == "" && e.dataDir.Path != "" {
+		command += " and -consul-data-dir " + e.dataDir.Path
+	}
+	if e.settings.DryRun {
+		command += " but without -dry-run"
+	}
+	return command
 }
 
 func (e *exam) checkEntry(entry reconcile.EntryStatus) {
@@ -97,13 +114,13 @@ func (e *exam) checkEntry(entry reconcile.EntryStatus) {
 	}
 	switch {
 	case entry.State == reconcile.StateMoving:
-		e.add(Problem, "stranded", message, "regkeep agent, with these settings, will move it")
+		e.add(Problem, "stranded", message, e.daemon()+", will move it")
 	case entry.State == reconcile.StateStranded && entry.InScope:
 		e.add(Problem, "unmovable", message, "remove that obstacle, or have its owner register it again under a live token")
 	case entry.State == reconcile.StateStranded:
-		e.add(Problem, "stranded", message, "run regkeep agent with that flag, or have its owner register it again under a live token")
+		e.add(Problem, "stranded", message, "give that flag to "+e.daemon()+"; or have its owner register it again under a live token")
 	case entry.State == reconcile.StateDrift && entry.InScope:
-		e.add(Problem, "frozen", message, "regkeep agent, with these settings, will repair it")
+		e.add(Problem, "frozen", message, e.daemon()+", will repair it")
 	case entry.State == reconcile.StateDrift:
 		e.add(Problem, "frozen", message, "")
 	case entry.State == reconcile.StateExcluded && entry.Detail != "":

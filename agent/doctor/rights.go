@@ -51,8 +51,10 @@ func (e *exam) checkToken(ctx context.Context, role string, token *secret.Token,
 		return
 	}
 
+	subject := "the " + role + " token"
 	remedy := "add the rule; regkeep init policy-" + role + " prints the policy"
 	if role == "cleanup" && e.cleanup == e.registration {
+		subject = "the registration token, which serves as the cleanup token too,"
 		remedy = "give a token that has it with -cleanup-token-file or -cleanup-vault-creds; regkeep init policy-cleanup prints the policy"
 	}
 	var services []consul.Right
@@ -60,23 +62,23 @@ func (e *exam) checkToken(ctx context.Context, role string, token *secret.Token,
 		if right.Resource == "service" {
 			services = append(services, right)
 		} else {
-			e.add(Problem, "permission", fmt.Sprintf("the %s token lacks %s", role, right.Rule()), remedy)
+			e.add(Problem, "permission", subject+" lacks "+right.Rule(), remedy)
 		}
 	}
 	everyService := consul.Right{Resource: "service_prefix", Access: access}.Rule()
 	if len(services) == len(names) {
-		e.add(Problem, "permission", fmt.Sprintf("the %s token lacks %s", role, everyService), remedy)
+		e.add(Problem, "permission", subject+" lacks "+everyService, remedy)
 		return
 	}
 	for _, right := range services {
 		if right.Segment == anyService {
-			e.add(Warning, "permission", fmt.Sprintf("the %s token covers only some services", role), "that may be meant; "+everyService+" covers all")
+			e.add(Warning, "permission", subject+" covers only some services", "that may be meant; "+everyService+" covers all")
 		} else {
-			e.add(Problem, "permission", fmt.Sprintf("the %s token lacks %s", role, right.Rule()), remedy)
+			e.add(Problem, "permission", subject+" lacks "+right.Rule(), remedy)
 		}
 	}
 	if len(lacking) == 0 {
-		e.add(OK, role+"-token", fmt.Sprintf("the %s token has every rule that it needs", role), "")
+		e.add(OK, role+"-token", subject+" has every rule that it needs", "")
 	}
 }
 

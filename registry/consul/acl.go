@@ -63,6 +63,7 @@ func (r Right) Rule() string {
 const authorizePath = "/v1/internal/acl/authorize"
 
 // Lacks returns the rights that the token does not have, without using any.
+// With ACLs off it lacks none.
 func (c *Client) Lacks(ctx context.Context, token secret.Token, rights ...Right) (lacking []Right, err error) {
 	const mostAtOnce = 64
 	for chunk := range slices.Chunk(rights, mostAtOnce) {
@@ -85,7 +86,9 @@ func (c *Client) Lacks(ctx context.Context, token secret.Token, rights ...Right)
 			}
 			return nil
 		})
-		if err != nil {
+		if errors.Is(err, errACLsOff) {
+			return nil, nil
+		} else if err != nil {
 			return nil, err
 		}
 	}
