@@ -1,8 +1,11 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"testing"
+
+	"regkeep/integration/cluster"
 )
 
 func TestRefusedEditDoesNotStrandTheRunningVersion(t *testing.T) {
@@ -39,5 +42,53 @@ func TestRemovedDeclarationSparesWhoeverTookItsID(t *testing.T) {
 	d.Stop()
 	if sent := d.Consul.Requests("/v1/agent/service/deregister/"); len(sent) != 1 {
 		t.Errorf("regkeep sent %v", sent)
+	}
+}
+
+// These are the steps in docs/declared-services.md. An operator may be quicker
+// than regkeep, so the reload comes on either side of the takeover.
+func TestFileMovedFromConsulsDirectoryFollowsRotations(t *testing.T) {
+	t.Parallel()
+	const file = `
+service { name = "web" %[1]s check { ttl = "1h" } }
+check { id = "disk" name = "disk" ttl = "1h" %[1]s }`
+	for name, waits := range map[string]bool{"reload after the takeover": true, "reload before it": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := startNode(t, cluster.Options{}, cluster.NodeChecksPolicy)
+			checks := []string{"service:web", "disk"}
+			setChecks := func(status string) {
+				for _, id := range checks {
+					n.Agent.SetCheck(id, status)
+					n.Agent.WaitCheck(id, status)
+				}
+			}
+			inline := n.Mint(n.policy)
+			n.Agent.Config = fmt.Sprintf(file, fmt.Sprintf("token = %q", inline.Secret))
+			n.Agent.Reload()
+			setChecks("passing")
+			dir := t.TempDir()
+			d := n.startDaemon("-services-dir", dir)
+			d.WaitReady()
+
+			n.Agent.Config = ""
+			if !waits {
+				n.Agent.Reload()
+			}
+			n.WriteFile(dir+"/web.hcl", fmt.Sprintf(file, ""))
+			d.WaitStatus("both entries are declared", func(s cluster.Status) bool {
+				return s.Code == 0 && s.Entry("web").Origin == "declared" && s.Entry("disk").Origin == "declared" && s.Current("registration").Entries == 2
+			})
+			if waits {
+				n.Agent.Reload()
+				cluster.Holds(t, aWhile, "the checks keep their status", func() error {
+					return errors.Join(n.Agent.CheckIs(checks[0], "passing"), n.Agent.CheckIs(checks[1], "passing"))
+				})
+			}
+
+			n.Revoke(inline)
+			n.rotate()
+			setChecks("warning")
+		})
 	}
 }
