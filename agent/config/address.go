@@ -140,7 +140,7 @@ func checkGateway(addr string) error {
 		err = fmt.Errorf("%q is not a loopback address, and the gateway lends out a token", addr)
 	}
 	if err != nil {
-		return fmt.Errorf("%w; give one such as 127.0.0.1:8501 or unix:///run/regkeep/consul.sock", err)
+		return fmt.Errorf("%w; give one such as 127.0.0.1:8599 or unix:///run/regkeep/consul.sock", err)
 	}
 	return nil
 }

@@ -116,7 +116,7 @@ func checkGatewayAddr(value string) error {
 		return checkPath(socket)
 	}
 	if addr, err := netip.ParseAddrPort(value); err != nil || !addr.Addr().IsLoopback() || addr.Port() == 0 {
-		return errors.New("give unix:///path, or a loopback IP address and a port such as 127.0.0.1:8501")
+		return errors.New("give unix:///path, or a loopback IP address and a port such as 127.0.0.1:8599")
 	}
 	return nil
 }
