@@ -71,17 +71,17 @@ func (d *daemon) status() *Status {
 	for _, k := range s.allKeepers() {
 		state := k.State()
 		status.Ready = status.Ready && state.Ready
-		add := func(token secret.Token, name string, dead bool, expires, rotates time.Time) {
+		add := func(token secret.Token, source, name string, dead bool, expires, rotates time.Time) {
 			if dead {
 				name = "dead"
 			}
 			if fingerprint := token.Fingerprint(); fingerprint != "" {
-				status.Tokens = append(status.Tokens, TokenStatus{k.role, state.Source, fingerprint, name, expires, rotates, onToken[fingerprint]})
+				status.Tokens = append(status.Tokens, TokenStatus{k.role, source, fingerprint, name, expires, rotates, onToken[fingerprint]})
 			}
 		}
-		add(state.Current, "current", state.Dead, state.Expires, state.Rotates)
+		add(state.Current, state.Source, "current", state.Dead, state.Expires, state.Rotates)
 		for _, old := range state.Retiring {
-			add(old.Token, "retiring", old.Dead, old.Expires, time.Time{})
+			add(old.Token, old.Source, "retiring", old.Dead, old.Expires, time.Time{})
 		}
 		for _, problem := range state.Problems {
 			status.Problems = append(status.Problems, reconcile.Problem(problem))

@@ -152,7 +152,7 @@ func (k *Keeper) snapshot() State {
 		s.Rotates = k.forecast()
 	}
 	for _, h := range k.ring.Retiring {
-		s.Retiring = append(s.Retiring, Retiring{Token: h.Token.Token, Leased: h.leased(), Dead: h.gone(time.Now()), Expires: h.expires()})
+		s.Retiring = append(s.Retiring, Retiring{Token: h.Token.Token, Source: h.Source, Leased: h.leased(), Dead: h.gone(time.Now()), Expires: h.expires()})
 	}
 	return s
 }

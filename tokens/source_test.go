@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -63,12 +64,12 @@ func TestFileThatChangedWhileDownOrGoesBack(t *testing.T) {
 		b := r.setFile("SECRET-b", true)
 		r.start()
 		r.wantCurrent(b)
-		if s := r.State(); len(s.Retiring) != 1 || s.Retiring[0] != (Retiring{Token: a}) {
+		if s := r.State(); len(s.Retiring) != 1 || s.Retiring[0] != (Retiring{Token: a, Source: s.Source}) {
 			r.t.Fatalf("retiring = %+v", s.Retiring)
 		}
 		r.releaseAll()
 		r.setFile("SECRET-a", true)
-		if s := r.State(); len(s.Retiring) != 1 || s.Retiring[0] != (Retiring{Token: b}) {
+		if s := r.State(); len(s.Retiring) != 1 || s.Retiring[0] != (Retiring{Token: b, Source: s.Source}) {
 			r.t.Fatalf("retiring after going back = %+v", s.Retiring)
 		}
 		r.releaseAll()
@@ -87,7 +88,7 @@ func TestSourceChanges(t *testing.T) {
 		r.start()
 		r.opts.Source = nil
 		r.start()
-		if s := r.State(); !r.alive(s.Current) || s.Retiring[0].Token != fromFile {
+		if s := r.State(); !r.alive(s.Current) || s.Retiring[0].Token != fromFile || !strings.HasPrefix(s.Retiring[0].Source, "file ") {
 			r.t.Fatalf("from a file to Vault: %+v", s)
 		}
 		r.opts.Source = Static("none", secret.Token{})

@@ -97,6 +97,7 @@ type State struct {
 // Retiring is a token that has been replaced.
 type Retiring struct {
 	Token    secret.Token
+	Source   string
 	Leased   bool // it will be revoked, not just forgotten
 	Dead     bool // known to be dead, or past its expiry
 	Released bool // SetInUse(false) was the last word on it
