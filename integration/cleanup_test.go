@@ -45,6 +45,11 @@ func TestCleanupSelectsAndForces(t *testing.T) {
 
 	s.cleanup(0, "-apply", "-exclude", "web-*", "-service", "web").want(outcomes{"web/2": removed})
 	s.cleanup(0, force("live", "-apply")...).want(outcomes{"live": "forced removed"})
+
+	t.Log("A forced removal does not count as done if the agent may still hold the entry.")
+	s.plantOrphan("unasked")
+	noAgent := s.WriteFile("no-agent", s.Mint(`node_prefix "" { policy = "write" } service_prefix "" { policy = "read" }`).Secret)
+	s.cleanup(1, force("unasked", "-apply", "-cleanup-token-file", noAgent)...).wantUnchecked("agent was not asked")
 	s.wantServices("web-1", "db-1")
 	if stored := s.Agent.Stored(); len(stored) != 0 {
 		t.Errorf("the agent still holds %v", stored)

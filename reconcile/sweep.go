@@ -98,7 +98,8 @@ func (w *sweep) prepare(ctx context.Context) (names []string, err error) {
 	err = needs(err, "cleanup", rule("agent_prefix", "", "read"))
 	switch {
 	case errors.Is(err, consul.ErrDenied) && (w.Select.AllNodes || len(names) > 0):
-		w.gaps.add(Unchecked{Reason: "the local agent was not asked: " + err.Error(), Count: 1})
+		// What -force names may be alive at this very agent, which would put its row back.
+		w.gaps.add(Unchecked{Reason: "the local agent was not asked: " + err.Error(), Count: 1, Failure: w.Select.Force})
 	case err != nil:
 		return nil, err
 	default:
