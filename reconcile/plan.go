@@ -98,7 +98,7 @@ func (pl *planner) fingerprint(token secret.Token) secret.Fingerprint {
 func (pl *planner) planDeletes() {
 	for _, gap := range pl.gaps {
 		if gap.Failure {
-			pl.problem(codeOrphan, "%d entries could not be checked, such as %s: %s", gap.Count, gap.Examples[0], gap.Reason)
+			pl.problem(codeOrphan, "%s could not be checked (%d in all): %s", gap.Examples[0], gap.Count, gap.Reason)
 		}
 	}
 	if pl.nomad != nil && pl.nomad.NodeErr != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"regkeep/registry"
+	"regkeep/registry/nomad"
 )
 
 // planEntries describes each service and node-level check, and plans the repair
@@ -98,8 +99,16 @@ func (pl *planner) whyNotRepaired(key registry.Key, part part) string {
 	case e.Token.IsZero():
 		return "it has no token of its own; check the agent's default token"
 	default:
-		return fmt.Sprintf("it is out of scope; -adopt %q would cover it", cmp.Or(e.Owner(), e.ID))
+		return fmt.Sprintf("it is out of scope; -adopt %q would cover it", adoptGlob(cmp.Or(e.Owner(), e.ID)))
 	}
+}
+
+// adoptGlob is what to suggest for an ID. Nomad's change with every allocation.
+func adoptGlob(id string) string {
+	if nomad.Owns(id) {
+		return "_nomad-*"
+	}
+	return id
 }
 
 // planRepair plans a catalog write if it may be made, and else says why not.

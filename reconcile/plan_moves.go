@@ -60,7 +60,7 @@ func (pl *planner) planUnit(u *registry.Unit) (step, bool) {
 		case p.inScope:
 			reason = trouble
 		default:
-			p.state, p.detail = StateStranded, fmt.Sprintf("%s, and it is out of scope; -adopt %q would move it", trouble, u.Head.ID)
+			p.state, p.detail = StateStranded, fmt.Sprintf("%s, and it is out of scope; -adopt %q would move it", trouble, adoptGlob(u.Head.ID))
 		}
 		pl.parts[e.Key] = p
 	}
