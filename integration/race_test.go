@@ -34,8 +34,8 @@ type raceTrack struct {
 	random         *rand.Rand
 }
 
-func newRaceTrack(t *testing.T) *raceTrack {
-	n := startNode(t, cluster.Options{}, cluster.NodeChecksPolicy)
+func newRaceTrack(t *testing.T, agentConfig string) *raceTrack {
+	n := startNode(t, cluster.Options{Config: map[string]string{"client-1": agentConfig}}, cluster.NodeChecksPolicy)
 	r := &raceTrack{node: n, old: n.Mint(n.policy), own: n.Mint(n.policy), ours: n.token, random: rand.New(rand.NewPCG(1, 2))}
 	address, err := url.Parse(n.Agent.URL)
 	if err != nil {
@@ -49,8 +49,12 @@ func newRaceTrack(t *testing.T) *raceTrack {
 		t.Fatal(err)
 	}
 	t.Cleanup(mirror.Close)
+	self, err := r.client.Self(t.Context(), secret.New(r.ours.Secret))
+	if err != nil {
+		t.Fatal(err)
+	}
 	r.guard = &guard.Guard{
-		Agent: r.client, Mirror: mirror, Token: secret.New(r.ours.Secret), MarksSidecars: n.Version.AtLeast("1.8.5"),
+		Agent: r.client, Mirror: mirror, Token: secret.New(r.ours.Secret), MarksSidecars: self.MarksSidecars(), Echoes: self.CentralConfig,
 		Status: func(context.Context, string) (string, error) { return registry.Critical, nil },
 	}
 	return r
@@ -198,7 +202,7 @@ func (r *raceTrack) clear(id string) {
 // This test does not run beside others: on a machine with no core to spare the
 // guard may be too late to read a write, which is its documented limit.
 func TestPromise4OwnerWins(t *testing.T) {
-	r := newRaceTrack(t)
+	r := newRaceTrack(t, "")
 	var repaired, wrong int
 	for i := range *races {
 		raced, err := r.run(i, true)
@@ -218,7 +222,7 @@ func TestPromise4OwnerWins(t *testing.T) {
 
 func TestOwnerLosesWithoutTheGuard(t *testing.T) {
 	t.Parallel()
-	r := newRaceTrack(t)
+	r := newRaceTrack(t, "")
 	wrong := 0
 	for i := range *races {
 		if _, err := r.run(i, false); err != nil {

@@ -16,7 +16,7 @@ import (
 // newGuard makes a guard that writes under one token and reads under another.
 func newGuard(client *consul.Client, mirror *datadir.Mirror, self consul.Self, write, read secret.Token) *guard.Guard {
 	return &guard.Guard{
-		Agent: client, Mirror: mirror, Token: write, MarksSidecars: self.MarksSidecars(),
+		Agent: client, Mirror: mirror, Token: write, MarksSidecars: self.MarksSidecars(), Echoes: self.CentralConfig,
 		Status: func(ctx context.Context, checkID string) (string, error) {
 			failing, err := client.NotPassing(ctx, read)
 			return cmp.Or(failing[checkID].Status, registry.Passing), err

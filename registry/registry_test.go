@@ -67,10 +67,12 @@ func TestSameDefinitionIgnoresOnlyWhatAReplayChanges(t *testing.T) {
 	}
 	base := check(`{"HTTP":"x","Header":{"A":["1"]}}`)
 	for chkType, want := range map[string]bool{
-		`{"CheckID":"c","Status":"critical","HTTP":"x","Header":{"A":["1"]},"UDP":"","TTL":0}`: true,
-		`{"HTTP":"x","Header":{"A":["1","2"]}}`:                                                false,
-		`{"HTTP":"x"}`:                                                                         false,
-		`{"HTTP":"x","Header":{"A":["1"]},"Future":true}`:                                      false,
+		`{"CheckID":"c","Status":"critical","HTTP":"x","Header":{"A":["1"]},"UDP":"","TTL":0}`:                        true,
+		`{"HTTP":"x","Header":{"A":["1"],"User-Agent":["Consul Health Check"],"Accept":["text/plain, text/*, */*"]}}`: true,
+		`{"HTTP":"x","Header":{"A":["1"],"Accept":["text/html"]}}`:                                                    false,
+		`{"HTTP":"x","Header":{"A":["1","2"]}}`:                                                                       false,
+		`{"HTTP":"x"}`:                                                                                                false,
+		`{"HTTP":"x","Header":{"A":["1"]},"Future":true}`:                                                             false,
 	} {
 		if base.SameDefinition(check(chkType)) != want || check(chkType).SameDefinition(base) != want {
 			t.Errorf("%s: want %t", chkType, want)

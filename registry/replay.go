@@ -28,7 +28,20 @@ func (e *Entry) SameDefinition(other *Entry) bool {
 	case e.Kind == KindService:
 		return sameObject(e.serviceFields(), other.serviceFields())
 	}
-	return e.ServiceID == other.ServiceID && sameObject(e.checkFields(), other.checkFields())
+	return e.ServiceID == other.ServiceID && sameObject(withoutProbeHeaders(e.checkFields()), withoutProbeHeaders(other.checkFields()))
+}
+
+// withoutProbeHeaders removes the defaults that the agent's prober puts in a
+// check's own headers. They reach the file if the agent writes that again.
+func withoutProbeHeaders(fields object) object {
+	header := parseObject(fields["Header"])
+	for name, value := range map[string]string{"User-Agent": "Consul Health Check", "Accept": "text/plain, text/*, */*"} {
+		if sameJSON(header[name], encode([]string{value})) {
+			delete(header, name)
+		}
+	}
+	fields["Header"] = encode(header)
+	return fields
 }
 
 // WithTags returns a copy of a service with other tags.

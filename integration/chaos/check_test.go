@@ -126,7 +126,11 @@ func (in *inspection) filesAreAsDefined(stored map[string]cluster.StoredFile) {
 				in.found(redefined, key, "its file has %v, its owner said %v", got, part.service)
 			}
 			key = "check/" + part.Check.CheckID
-			if got := storedAs[probe](in.world, stored[key], "ChkType"); !reflect.DeepEqual(got, part.Check) {
+			got := storedAs[probe](in.world, stored[key], "ChkType")
+			// Consul's prober adds these to a definition, which the agent stores again for a proxy.
+			delete(got.Header, "Accept")
+			delete(got.Header, "User-Agent")
+			if !reflect.DeepEqual(got, part.Check) {
 				in.found(redefined, key, "its file has %v, its owner said %v", got, part.Check)
 			}
 		}

@@ -13,7 +13,8 @@
 //  4. If the files differ from that, let the owner finish, look again, and
 //     repair. A repair is one more write of ours, so go to 2, within a bound.
 //
-// With no owner writing, this adds no request and no wait.
+// With no owner writing, this adds no request, and no wait unless it has to tell
+// an echo of the agent's from a write that it could not read.
 //
 // It does not see an owner's request that leaves no file event, such as a
 // deregistration refused while a repair had the entry removed. And if a write
@@ -65,6 +66,9 @@ type Guard struct {
 	Token secret.Token
 	// MarksSidecars is as for registry.Entry.NestsUnder.
 	MarksSidecars bool
+	// Echoes says that the agent repeats each registration of a proxy a moment
+	// later, as it does with central service configuration.
+	Echoes bool
 	// Status returns the present status of a check that the agent holds.
 	Status func(ctx context.Context, checkID string) (string, error)
 }
@@ -115,7 +119,7 @@ func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.
 	r.start(files, tape)
 	writeErr := r.do(ctx, first)
 	settleErr := r.settle(ctx)
-	return r.raced, errors.Join(writeErr, settleErr)
+	return r.raced || len(r.unread) > 0, errors.Join(writeErr, settleErr)
 }
 
 // asExpected compares the files with what the caller planned from. A sidecar

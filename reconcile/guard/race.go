@@ -43,14 +43,16 @@ type race struct {
 	// unread has the files whose last write by the owner could not be read, and
 	// says whether one of ours came after it.
 	unread map[registry.Key]bool
+	// surplus counts each file's writes, less two for each of ours: itself and an echo.
+	surplus map[registry.Key]int
 
-	raced  bool // the owner has written
-	active bool // and has done so since the last pause
+	raced  bool // a write of the owner's has been read
+	active bool // the owner may have written since the last pause
 	torn   error
 }
 
 func newRace(g *Guard, u *registry.Unit) *race {
-	r := &race{Guard: g, keys: map[registry.Key]bool{}, unread: map[registry.Key]bool{}}
+	r := &race{Guard: g, keys: map[registry.Key]bool{}, unread: map[registry.Key]bool{}, surplus: map[registry.Key]int{}}
 	if u.Head.Kind == registry.KindService {
 		r.services = []string{u.Head.ID, registry.SidecarID(u.Head.ID)}
 	}
@@ -98,14 +100,16 @@ func (r *race) look(w write) {
 
 	owners := map[registry.Key]bool{}
 	for i, e := range events {
-		if !ours[i] && r.echo(e) {
+		if r.count(e, ours[i]); !ours[i] && r.echo(e) {
 			continue
 		}
 		if !ours[i] {
-			owners[e.Key], r.raced, r.active = true, true, true
+			owners[e.Key], r.active = true, true
 			apply(r.want, e)
 			if delete(r.unread, e.Key); !e.Deleted && e.Entry == nil {
 				r.unread[e.Key] = false
+			} else {
+				r.raced = true
 			}
 		} else if _, ok := r.unread[e.Key]; ok {
 			r.unread[e.Key] = true
@@ -117,18 +121,6 @@ func (r *race) look(w write) {
 			r.want[e.Key] = e.Entry
 		}
 	}
-}
-
-// echo recognises a write that the agent made by itself. With central service
-// configuration it repeats the latest registration of a proxy a moment later, and
-// a repeat of ours must not pass for the owner's last word.
-func (r *race) echo(e datadir.Event) bool {
-	last := r.have[e.Key]
-	if e.Deleted || e.Entry == nil || last == nil {
-		return false
-	}
-	service := r.have[registry.ServiceKey(last.Owner())]
-	return service != nil && service.Mesh && last.Token == e.Entry.Token && last.SameDefinition(e.Entry)
 }
 
 func apply(set registry.Set, e datadir.Event) {
@@ -143,7 +135,7 @@ func apply(set registry.Set, e datadir.Event) {
 func (r *race) settle(ctx context.Context) error {
 	var failed error
 	for repairs := 0; r.torn == nil; repairs++ {
-		if r.active && r.nextRepair() != nil {
+		if r.active && (r.nextRepair() != nil || len(r.unreadOfOurs()) > 0) {
 			r.active = false
 			select {
 			case <-ctx.Done():
@@ -153,6 +145,9 @@ func (r *race) settle(ctx context.Context) error {
 		}
 		repair := r.nextRepair()
 		if repair == nil {
+			for _, key := range r.unreadOfOurs() {
+				delete(r.unread, key)
+			}
 			if slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
 				return ErrLost
 			}

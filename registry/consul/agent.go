@@ -23,6 +23,7 @@ type Self struct {
 	Members                                    int // of its gossip pool
 	Meta                                       map[string]string
 	ScriptChecks                               bool // script checks may be registered over HTTP
+	CentralConfig                              bool // proxies are merged with central service configuration
 }
 
 // Owner names the node for state that must not be used on another. The node ID is
@@ -54,8 +55,8 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 			Serf struct{ Members string } `json:"serf_lan"`
 		}
 		DebugConfig struct {
-			DataDir                  string
-			EnableRemoteScriptChecks bool
+			DataDir                                              string
+			EnableRemoteScriptChecks, EnableCentralServiceConfig bool
 		}
 	}](ctx, c, token, op, "/v1/agent/self")
 	if err == nil && answer.Config.NodeName == "" {
@@ -63,7 +64,10 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	}
 	members, _ := strconv.Atoi(answer.Stats.Serf.Members) // it only paces repairs
 	config, debug := answer.Config, answer.DebugConfig
-	return Self{config.NodeName, config.NodeID, config.Datacenter, config.Version, debug.DataDir, members, answer.Meta, debug.EnableRemoteScriptChecks}, err
+	return Self{
+		Node: config.NodeName, NodeID: config.NodeID, Datacenter: config.Datacenter, Version: config.Version, DataDir: debug.DataDir,
+		Members: members, Meta: answer.Meta, ScriptChecks: debug.EnableRemoteScriptChecks, CentralConfig: debug.EnableCentralServiceConfig,
+	}, err
 }
 
 // AgentView lists what the agent holds. During a reload the lists are briefly
