@@ -274,3 +274,20 @@ func TestSurvivesAnEarlyRevocation(t *testing.T) {
 	l.Agent.WaitCheck("web-1-ttl", "critical")
 	l.daemon.WaitHealthy()
 }
+
+// A recent Consul refuses to delete a token twice, so Vault can never end that lease.
+func TestForgetsALeaseWhoseTokenWasDeletedInConsul(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+
+	var listed cluster.Token
+	l.Server().As(first.Secret).Get("/v1/acl/token/self", &listed)
+	l.Revoke(listed)
+	l.Agent.SetCheck("web-1-ttl", "critical")
+
+	l.Agent.WaitAllOn(l.waitTokenAfter(first))
+	l.daemon.WaitStatus("the dead token is forgotten, and nothing is wrong", func(s cluster.Status) bool {
+		return len(s.Problems) == 0 && !slices.ContainsFunc(s.Tokens, func(token cluster.TokenStatus) bool { return token.State != "current" })
+	})
+}

@@ -100,10 +100,16 @@ func (v *Vault) renew(ctx context.Context, h *held) error {
 	})
 }
 
-// revoke is idempotent: a lease that is already gone is no error.
+// tokenGone recognises Vault's failure to revoke a token that someone has deleted
+// in Consul. No retry helps, and there is nothing left to revoke.
+func tokenGone(err error) bool {
+	return answered(err, http.StatusBadRequest, "Cannot find token to delete")
+}
+
+// revoke is idempotent: a lease or a token that is already gone is no error.
 func (v *Vault) revoke(ctx context.Context, lease string) error {
 	return v.withLogin(ctx, func(l login) error {
-		if _, err := v.leaseRequest(ctx, l, "revoke", lease); !leaseGone(err) {
+		if _, err := v.leaseRequest(ctx, l, "revoke", lease); !leaseGone(err) && !tokenGone(err) {
 			return err
 		}
 		return nil

@@ -88,13 +88,23 @@ func (w *world) leaks() (err error) {
 					lost++
 				}
 			}
-			if leases := w.vault.Leases(role); len(leases) != 1 || len(alive) != 1 {
+			if leases := w.runningLeases(role); len(leases) != 1 || len(alive) != 1 {
 				err = errors.Join(err, fmt.Errorf("%s has the leases %v and the tokens %v", role, leases, alive))
 			}
 		}
 	}
 	w.tally["tokens that Vault lost"] = lost
 	return err
+}
+
+// runningLeases leaves out those that have run out. Vault lists one for ever if a
+// recent Consul had already lost its token. A token that lived on would show by itself.
+func (w *world) runningLeases(role string) []string {
+	return slices.DeleteFunc(w.vault.Leases(role), func(id string) bool {
+		var lease struct{ Data struct{ TTL int } }
+		err := w.vault.Do(http.MethodPut, "/v1/sys/leases/lookup", object{"lease_id": id}, &lease)
+		return err == nil && lease.Data.TTL <= 0
+	})
 }
 
 // activity describes all that the daemons have written, to Consul, Vault and disk.
