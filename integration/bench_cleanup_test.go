@@ -19,7 +19,7 @@ import (
 )
 
 // cleanupRounds is how often each side of a comparison runs; the medians are compared.
-const cleanupRounds = 3
+const cleanupRounds = 5
 
 func medianSeconds(times []time.Duration) float64 {
 	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()

@@ -157,7 +157,7 @@ func (p *pass) collect(ctx context.Context, orphans []*Orphan) {
 	if p.in.Registration != nil && !p.in.Registration.IsZero() {
 		registration = p.in.Registration
 	}
-	newCollector(p.Consul, *registration, *p.in.Cleanup).remove(ctx, (*passSource)(p), orphans)
+	newCollector(p.Consul, *registration, *p.in.Cleanup, parallel).remove(ctx, (*passSource)(p), orphans)
 	now := time.Now()
 	for _, o := range orphans {
 		t := task{actDelete, o.key}

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// batchSize is the number of deletes made on one reading.
-	batchSize = 128
+	// batchRounds is how many deletes follow one another on one reading.
+	batchRounds = 8
 	// finishWithin is how long requests that must not be left half done may take
 	// after an interruption.
 	finishWithin = 5 * time.Second
@@ -38,11 +38,15 @@ type collector struct {
 	consul                *consul.Client
 	registration, cleanup secret.Token
 	slots                 *semaphore.Weighted
+	batchSize             int
 	attempted             func() // called after each delete; may be nil
 }
 
-func newCollector(client *consul.Client, registration, cleanup secret.Token) *collector {
-	return &collector{consul: client, registration: registration, cleanup: cleanup, slots: semaphore.NewWeighted(parallel)}
+func newCollector(client *consul.Client, registration, cleanup secret.Token, atOnce int) *collector {
+	return &collector{
+		consul: client, registration: registration, cleanup: cleanup,
+		slots: semaphore.NewWeighted(int64(atOnce)), batchSize: batchRounds * atOnce,
+	}
 }
 
 // remove deletes one node's orphans and sets their results. Each batch is read
@@ -57,7 +61,7 @@ func (c *collector) remove(ctx context.Context, src source, orphans []*Orphan) {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishWithin, cancel) })()
 
 	s, claims, err := src.again(ctx)
-	for batch := range slices.Chunk(orphans, batchSize) {
+	for batch := range slices.Chunk(orphans, c.batchSize) {
 		if ctx.Err() != nil {
 			break
 		}
@@ -71,7 +75,7 @@ func (c *collector) remove(ctx context.Context, src source, orphans []*Orphan) {
 			err = fmt.Errorf("the deletes before it all failed: %w", batch[0].err)
 			continue
 		}
-		if s.local == nil && len(orphans) <= batchSize {
+		if s.local == nil && len(orphans) <= c.batchSize {
 			break // there is no agent to read back from
 		}
 		local := s.local != nil

@@ -211,7 +211,9 @@ func (w *sweep) apply(ctx context.Context, nodes []*sweptNode) (notes []string) 
 	for _, n := range nodes {
 		total += len(planned(n.orphans))
 	}
-	c := newCollector(w.Consul, w.Registration, w.Cleanup)
+	// The servers commit waiting deletes together, so more at once is faster. The
+	// daemon keeps to fewer, since it shares the agent's connections with its gateway.
+	c := newCollector(w.Consul, w.Registration, w.Cleanup, 2*parallel)
 	c.attempted = w.counter("removing", total)
 	w.each(ctx, "", nodes, func(n *sweptNode) { c.remove(ctx, n, planned(n.orphans)) })
 	for _, n := range nodes {
@@ -251,6 +253,9 @@ func (w *sweep) clearTombstones(ctx context.Context, n *sweptNode) error {
 
 // admits reports whether the selection covers a claim.
 func (sel Selection) admits(s *scene, c claim) bool {
+	if len(sel.Kinds)+len(sel.Services)+len(sel.IDs) == 0 {
+		return true
+	}
 	var names, ids []string
 	for _, view := range s.views() {
 		names = append(names, serviceName(view, c.key))

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/errgroup"
 
 	"regkeep/registry"
 	"regkeep/tokens/secret"
@@ -41,14 +43,17 @@ const (
 	Consistent Freshness = "?consistent"
 )
 
-// Catalog reads one node's rows.
+// Catalog reads one node's rows. Its two requests are no snapshot: a row that is
+// written meanwhile may show in either.
 func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f Freshness) (*registry.Catalog, error) {
+	var checks []*registry.Check
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		checks, err = get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", checksPath(node)+string(f))
+		return err
+	})
 	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+string(f))
-	if err != nil {
-		return nil, err
-	}
-	checks, err := get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", checksPath(node)+string(f))
-	if err != nil {
+	if err := cmp.Or(err, reading.Wait()); err != nil {
 		return nil, err
 	}
 	return newCatalog(rows, checks), nil
