@@ -188,7 +188,12 @@ func (r *raceTrack) compare(kind race, token cluster.Token) error {
 
 // clear also shows that a repaired sidecar still leaves with its parent.
 func (r *raceTrack) clear(id string) {
-	for _, name := range []string{"service/" + id, "check/" + id + "-a"} {
+	names := []string{"service/" + id, "check/" + id + "-a"}
+	if _, ok := r.Agent.Stored()[names[0]]; !ok {
+		// The agent adds a sidecar after its parent, so a lost race can leave it alone.
+		names = append(names, names[0]+"-sidecar-proxy")
+	}
+	for _, name := range names {
 		if _, ok := r.Agent.Stored()[name]; ok {
 			kind, entryID, _ := strings.Cut(name, "/")
 			r.Agent.Put("/v1/agent/"+kind+"/deregister/"+entryID, nil)
