@@ -69,9 +69,14 @@ func TestPromise5CrashAnywhere(t *testing.T) {
 
 		l.daemon.Start()
 		l.waitFinished(live)
-		if diff := cmp.Diff(before, l.Agent.Catalog()); diff != "" {
-			t.Fatalf("kill %d changed the catalog:\n%s", round, diff)
-		}
+		// The orphan's tombstone may be being cleared. Waiting for that hides no change
+		// to another row, which would keep its higher index.
+		cluster.Eventually(t, fmt.Sprintf("the catalog is as before kill %d", round), func() error {
+			if diff := cmp.Diff(before, l.Agent.Catalog()); diff != "" {
+				return errors.New(diff)
+			}
+			return nil
+		})
 		leases := len(l.vault.Leases("web"))
 		if leases > 1+unrecorded+1 {
 			t.Fatalf("kill %d left %d leases, of which %d were unrecorded before", round, leases, unrecorded)
