@@ -30,12 +30,14 @@ func (a hookedAgent) Register(ctx context.Context, token secret.Token, kind regi
 func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		central, ownerWrites bool
-		want                 error
+		central bool
+		owner   string // what it does just before the replay
+		want    error
 	}{
-		"an echo":             {true, false, nil},
-		"an owner and echoes": {true, true, guard.ErrLost},
-		"an owner, no echo":   {false, true, guard.ErrLost},
+		"an echo":                {true, "", nil},
+		"an owner and echoes":    {true, "update", guard.ErrLost},
+		"a revival and its echo": {true, "deregister", guard.ErrLost},
+		"an owner, no echo":      {false, "update", guard.ErrLost},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -91,8 +93,11 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 				defer close(resume)
 				stall <- resume
 				r.Agent.Register(r.own, object{"Name": "bait"})
-				if <-stalled; c.ownerWrites {
+				switch <-stalled; c.owner {
+				case "update":
 					err = owner(2)
+				case "deregister":
+					r.Agent.Deregister("proxy")
 				}
 				return errors.Join(err, stored(register))
 			}}
@@ -104,8 +109,8 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 
 			raced, err := r.guard.Replay(t.Context(), unit, unit)
 
-			if raced != c.ownerWrites || !errors.Is(err, c.want) {
-				t.Errorf("got raced %t and %v, want %t and %v", raced, err, c.ownerWrites, c.want)
+			if raced != (c.owner != "") || !errors.Is(err, c.want) {
+				t.Errorf("got raced %t and %v, want %v", raced, err, c.want)
 			}
 			if token := r.Agent.Stored()["service/proxy"].Token; token.Secret != r.ours.Secret {
 				t.Errorf("the proxy is on %s, not on the new token", token.Fingerprint())

@@ -24,11 +24,10 @@ func (r *race) echo(e datadir.Event) bool {
 
 func (r *race) count(e datadir.Event, ours bool) {
 	switch {
-	case e.Deleted:
-	case ours:
-		r.surplus[e.Key]--
-	default:
+	case !ours:
 		r.surplus[e.Key]++
+	case !e.Deleted:
+		r.surplus[e.Key]--
 	}
 }
 

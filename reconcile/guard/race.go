@@ -43,7 +43,7 @@ type race struct {
 	// unread has the files whose last write by the owner could not be read, and
 	// says whether one of ours came after it.
 	unread map[registry.Key]bool
-	// surplus counts each file's writes, less two for each of ours: itself and an echo.
+	// surplus counts each file's events that are not ours, less an echo for each of our writes.
 	surplus map[registry.Key]int
 
 	raced  bool // a write of the owner's has been read
