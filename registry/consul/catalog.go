@@ -49,7 +49,7 @@ func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f
 	var checks []*registry.Check
 	var reading errgroup.Group
 	reading.Go(func() (err error) {
-		checks, err = get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", checksPath(node)+string(f))
+		checks, err = c.nodeChecks(ctx, token, node, f)
 		return err
 	})
 	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+string(f))
@@ -57,6 +57,10 @@ func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f
 		return nil, err
 	}
 	return newCatalog(rows, checks), nil
+}
+
+func (c *Client) nodeChecks(ctx context.Context, token secret.Token, node string, f Freshness) ([]*registry.Check, error) {
+	return get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", checksPath(node)+string(f))
 }
 
 // Nodes lists the names of the nodes that the token may read.
@@ -117,6 +121,14 @@ var errNodeNotFailed = errors.New("refusing to delete a node whose agent is not 
 // shows the node failed, so that no stray name or empty key can get here.
 func (c *Client) DeleteFailedNode(ctx context.Context, token secret.Token, reading *registry.Catalog) error {
 	if reading.Node == nil || reading.Serf() != registry.Critical {
+		return errNodeNotFailed
+	}
+	// The reading may be seconds old, if the rest of it was slow.
+	checks, err := c.nodeChecks(ctx, token, reading.Node.Name, Consistent)
+	if err != nil {
+		return err
+	}
+	if newCatalog(nodeServices{Node: reading.Node}, checks).Serf() != registry.Critical {
 		return errNodeNotFailed
 	}
 	return c.deregister(ctx, token, &api.CatalogDeregistration{Node: reading.Node.Name})

@@ -115,3 +115,17 @@ func TestOnlyTheAgentsOwn404ProvesAbsence(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeThatRejoinedSinceTheReadingIsKept(t *testing.T) {
+	client, _ := faulty(t, false, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			t.Errorf("%s %s was sent", r.Method, r.URL)
+		}
+		_, _ = w.Write([]byte(`[{"CheckID":"serfHealth","Status":"passing"}]`))
+	})
+	failed := []*registry.Check{{ID: registry.SerfCheckID, Status: registry.Critical}}
+	reading := &registry.Catalog{Node: &registry.Node{Name: "node"}, View: registry.NewView(nil, failed)}
+	if err := client.DeleteFailedNode(t.Context(), secret.Token{}, reading); !errors.Is(err, errNodeNotFailed) {
+		t.Errorf("got %v", err)
+	}
+}
