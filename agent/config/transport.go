@@ -18,6 +18,9 @@ const (
 	// idleConnections is enough for a pass, and well below the 200 that a
 	// Consul agent allows one client address.
 	idleConnections = 32
+	// maxConnections is the gateway's budget. Only the pool can also count the
+	// connections that it dialled for a request that was then served by another.
+	maxConnections = 160
 )
 
 // Endpoint is a server and the way to reach it.
@@ -63,7 +66,7 @@ func (t *transport) build() *http.Transport {
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}
 	inner := &http.Transport{
 		DialContext: dialer.DialContext, TLSClientConfig: t.certs.config(), TLSHandshakeTimeout: 2 * dialTimeout,
-		MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
+		MaxIdleConnsPerHost: idleConnections, MaxConnsPerHost: maxConnections, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
 	}
 	if socket := t.addr.socket; socket != "" {
 		inner.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
