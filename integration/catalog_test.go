@@ -2,6 +2,7 @@ package integration
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -103,8 +104,16 @@ func TestExcludeBeatsMovesAndDeletes(t *testing.T) {
 		return s.Current("registration").Fingerprint == n.token.Fingerprint() && s.Entry("keep-1").State == "excluded"
 	})
 	n.Agent.WaitServices("keep-1", "keep-orphan")
+	// The other orphan's ID comes and goes once more, as its tombstone is cleared.
 	cluster.Holds(t, aWhile, "excluded entries are untouched", func() error {
-		return errors.Join(n.Agent.AllOn(old), n.Agent.ServicesAre("keep-1", "keep-orphan"))
+		stored, rows := n.Agent.Stored(), n.Agent.Catalog().Services
+		if stored["service/keep-1"].Token.Secret != old.Secret || stored["check/keep-1-ttl"].Token.Secret != old.Secret {
+			return errors.New("keep-1 has moved")
+		}
+		if rows["keep-1"] == nil || rows["keep-orphan"] == nil {
+			return fmt.Errorf("the catalog has only %v", rows)
+		}
+		return nil
 	})
 }
 
