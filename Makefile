@@ -69,8 +69,10 @@ dist: build $(NFPM)
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) regkeep* >SHA256SUMS
 
 # -count=1: the test cache cannot see that the integration tests build the binary.
+# The race with an owner needs a free core, so it runs when no other package does.
 test: lint
-	go test -race -count=1 -timeout 15m ./...
+	go test -race -count=1 -timeout 15m -skip '^TestPromise4OwnerWins$$' ./...
+	go test -race -count=1 -run '^TestPromise4OwnerWins$$' ./integration
 
 test-dist: dist
 	go test -tags dist -count=1 -timeout 30m -run '^TestDist' ./integration
