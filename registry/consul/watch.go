@@ -38,8 +38,9 @@ type Watch struct {
 	stop    func()
 
 	mu      sync.Mutex
-	catalog *registry.Catalog // nil until first read
-	updates int
+	rows    *nodeServices
+	checks  *[]*registry.Check
+	catalog *registry.Catalog // made of those two; nil until both are read
 	errs    [2]error
 }
 
@@ -50,17 +51,16 @@ func (c *Client) Watch(ctx context.Context, token secret.Token, self Self, chang
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	w := &Watch{client: c, token: token, node: node, spread: time.Duration(self.Members) * spreadPerMember, changed: changed, stop: func() { cancel(); running.Wait() }}
-	var rows *nodeServices
-	var checks *[]*registry.Check
-	publish := func() {
-		if rows != nil && checks != nil {
-			w.catalog = newCatalog(*rows, *checks)
-			w.updates++
-		}
-	}
-	running.Go(func() { follow(ctx, w, 0, servicesPath(node), func(v *nodeServices) { rows = v; publish() }) })
-	running.Go(func() { follow(ctx, w, 1, checksPath(node), func(v *[]*registry.Check) { checks = v; publish() }) })
+	running.Go(func() { follow(ctx, w, 0, servicesPath(node), func(v *nodeServices) { w.rows = v; w.publish() }) })
+	running.Go(func() { follow(ctx, w, 1, checksPath(node), func(v *[]*registry.Check) { w.checks = v; w.publish() }) })
 	return w
+}
+
+// publish needs mu.
+func (w *Watch) publish() {
+	if w.rows != nil && w.checks != nil {
+		w.catalog = newCatalog(*w.rows, *w.checks)
+	}
 }
 
 // Stop ends the queries and waits for them.
@@ -77,11 +77,11 @@ func (w *Watch) Latest() (*registry.Catalog, error) {
 	return w.catalog, w.errs[1]
 }
 
-// Refresh makes a consistent read, which also replaces the copy unless a query
-// answered meanwhile.
+// Refresh makes a consistent read, which also replaces each half of the copy unless
+// its query answered meanwhile. One of them may have slept through a restore.
 func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
 	w.mu.Lock()
-	before := w.updates
+	rows, checks := w.rows, w.checks
 	w.mu.Unlock()
 	catalog, err := w.client.Catalog(ctx, w.token, w.node, Consistent)
 	if err != nil {
@@ -89,9 +89,13 @@ func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.updates == before {
-		w.catalog = catalog
+	if w.rows == rows {
+		w.rows = &nodeServices{Node: catalog.Node, Services: catalog.Services}
 	}
+	if w.checks == checks {
+		w.checks = new(catalog.Checks)
+	}
+	w.publish()
 	w.errs = [2]error{}
 	return catalog, nil
 }

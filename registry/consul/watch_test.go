@@ -81,3 +81,54 @@ func TestALargeClusterRestsQuietlyAndLearnsOfARestoreGradually(t *testing.T) {
 		}
 	})
 }
+
+// sleepyChecks is a server whose blocking query for checks sleeps through a restore.
+type sleepyChecks struct {
+	restored atomic.Bool
+	services chan struct{} // wakes the query for services
+	index    atomic.Int32
+}
+
+func (s *sleepyChecks) RoundTrip(r *http.Request) (*http.Response, error) {
+	body, wake := `{"Services":[]}`, s.services
+	if !strings.Contains(r.URL.Path, "node-services") {
+		if body, wake = `[{"CheckID":"lost"}]`, nil; s.restored.Load() {
+			body = `[]`
+		}
+	}
+	if index := r.URL.Query().Get("index"); index != "" && index != "0" {
+		select {
+		case <-r.Context().Done():
+			return nil, r.Context().Err()
+		case <-wake:
+		}
+	}
+	w := httptest.NewRecorder()
+	w.Header().Set("X-Consul-Index", fmt.Sprint(s.index.Add(1)))
+	_, _ = fmt.Fprint(w, body)
+	return w.Result(), nil
+}
+
+func TestAnAnswerToOneQueryDoesNotUndoAConsistentRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := &sleepyChecks{services: make(chan struct{})}
+		client, err := New(Options{URL: &url.URL{Scheme: "http", Host: "agent"}, Transport: server})
+		if err != nil {
+			t.Fatal(err)
+		}
+		w := client.Watch(t.Context(), secret.Token{}, Self{Node: "n"}, func() {})
+		defer w.Stop()
+		synctest.Wait()
+		server.restored.Store(true)
+		if _, err := w.Refresh(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+
+		server.services <- struct{}{}
+		synctest.Wait()
+
+		if catalog, _ := w.Latest(); len(catalog.Checks) != 0 {
+			t.Errorf("the copy has the lost check again: %v", catalog.Checks)
+		}
+	})
+}
