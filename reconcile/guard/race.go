@@ -21,6 +21,8 @@ const (
 	spareRepairs = 8
 )
 
+var errDoubt = errors.New("the entry was left registered, though the owner may have deregistered it")
+
 // write is one request of ours, with the events that it should cause.
 type write struct {
 	send    func(context.Context) error
@@ -46,9 +48,9 @@ type race struct {
 	// surplus counts each file's events that are not ours, less an echo for each of our writes.
 	surplus map[registry.Key]int
 
-	raced  bool // a write of the owner's has been read
-	active bool // the owner may have written since the last pause
-	torn   error
+	raced  bool  // a write of the owner's has been read
+	active bool  // the owner may have written since the last pause
+	torn   error // why the tape no longer says what the owner wants
 }
 
 func newRace(g *Guard, u *registry.Unit) *race {
@@ -97,6 +99,10 @@ func (r *race) look(w write) {
 	}
 	events = slices.DeleteFunc(events, func(e datadir.Event) bool { return !r.keys[e.Key] })
 	ours := strike(events, w)
+	if inDoubt(events, ours) {
+		r.raced, r.torn = true, errDoubt
+		return
+	}
 
 	owners := map[registry.Key]bool{}
 	for i, e := range events {
@@ -141,7 +147,9 @@ func (r *race) settle(ctx context.Context) error {
 			case <-ctx.Done():
 			case <-time.After(pause):
 			}
-			r.look(write{})
+			if r.look(write{}); r.torn != nil {
+				break
+			}
 		}
 		repair := r.nextRepair()
 		if repair == nil {
@@ -151,7 +159,7 @@ func (r *race) settle(ctx context.Context) error {
 			if slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
 				return ErrLost
 			}
-			return r.torn
+			return nil
 		}
 		if repairs >= len(r.keys)+spareRepairs || ctx.Err() != nil {
 			return errors.Join(ErrUnsettled, failed)

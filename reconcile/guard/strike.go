@@ -40,6 +40,26 @@ func strike(events []datadir.Event, w write) []bool {
 	return ours
 }
 
+// inDoubt reports whether a write that was struck may be the owner's, registering
+// again what it had just deregistered. Ours would then be an earlier one that
+// could not be read, and to repair would remove a live entry.
+func inDoubt(events []datadir.Event, ours []bool) bool {
+	unread, thenDeleted := map[registry.Key]bool{}, map[registry.Key]bool{}
+	for i, e := range events {
+		switch {
+		case ours[i]:
+			if !e.Deleted && thenDeleted[e.Key] {
+				return true
+			}
+		case e.Deleted:
+			thenDeleted[e.Key] = unread[e.Key]
+		case e.Entry == nil:
+			unread[e.Key] = true
+		}
+	}
+	return false
+}
+
 // likeliest returns the index of the write that is most like put, or -1.
 func likeliest(events []datadir.Event, from int, put *registry.Entry) int {
 	var candidates []int
