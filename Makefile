@@ -69,7 +69,7 @@ dist: build $(NFPM)
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) regkeep* >SHA256SUMS
 
 # -count=1: the test cache cannot see that the integration tests build the binary.
-# The race with an owner needs a free core, so it runs when no other package does.
+# Without real-time priority the race guard competes for the CPU, so its test runs alone.
 test: lint
 	go test -race -count=1 -timeout 15m -skip '^TestPromise4OwnerWins$$' ./...
 	go test -race -count=1 -run '^TestPromise4OwnerWins$$' ./integration

@@ -72,6 +72,9 @@ func (d *daemon) newSession(settings *config.Settings) (*session, error) {
 		if s.mirror, err = DataDir(settings).Follow(s.wake.ring); err != nil {
 			return nil, badSetup("-consul-data-dir: %w; regkeep must run on the agent's machine, as its user", err)
 		}
+		if !s.mirror.RealTime() {
+			d.logger.Info("the race guard has no real-time priority, so on a busy machine it can miss an owner's write", "remedy", "allow priority 1, as with LimitRTPRIO=1 in a systemd unit")
+		}
 	}
 	return s, nil
 }

@@ -204,8 +204,8 @@ func (r *raceTrack) clear(id string) {
 	}
 }
 
-// This test does not run beside others: on a machine with no core to spare the
-// guard may be too late to read a write, which is its documented limit.
+// This test does not run beside others. For a user who may not have real-time
+// priority, a busy machine can make the guard too late to read a write.
 func TestPromise4OwnerWins(t *testing.T) {
 	r := newRaceTrack(t, "")
 	var repaired, wrong int

@@ -17,10 +17,26 @@ type notifier struct {
 	buf      [16 << 10]byte
 }
 
-func newNotifier() (*notifier, error) {
+func newInotify() (int, error) {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
-		return nil, fmt.Errorf("inotify: %w; raise fs.inotify.max_user_instances", err)
+		return 0, fmt.Errorf("inotify: %w; raise fs.inotify.max_user_instances", err)
+	}
+	return fd, nil
+}
+
+func addWatch(fd int, folder string, mask uint32) (int, error) {
+	id, err := unix.InotifyAddWatch(fd, folder, mask|unix.IN_ONLYDIR|unix.IN_MASK_ADD)
+	if err != nil {
+		return 0, &fs.PathError{Op: "watch", Path: folder, Err: err}
+	}
+	return id, nil
+}
+
+func newNotifier() (*notifier, error) {
+	fd, err := newInotify()
+	if err != nil {
+		return nil, err
 	}
 	stop, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
@@ -32,12 +48,7 @@ func newNotifier() (*notifier, error) {
 
 // watch returns the same number for as long as the path is the same folder.
 func (n *notifier) watch(path string) (int, error) {
-	const mask = unix.IN_CREATE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_DELETE | unix.IN_ONLYDIR | unix.IN_MASK_ADD
-	id, err := unix.InotifyAddWatch(n.fd, path, mask)
-	if err != nil {
-		return 0, &fs.PathError{Op: "watch", Path: path, Err: err}
-	}
-	return id, nil
+	return addWatch(n.fd, path, unix.IN_CREATE|unix.IN_MOVED_FROM|unix.IN_MOVED_TO|unix.IN_DELETE)
 }
 
 // wait blocks until there is something to read, and is false after interrupt.

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -38,7 +37,7 @@ type place struct {
 
 // Mirror is a copy of the directory's entries, kept current by events.
 //
-// It opens each temporary file as the agent creates it. That pins the content,
+// Each temporary file is opened as the agent creates it. That pins the content,
 // so that a write can be read even after a later one has replaced it.
 type Mirror struct {
 	Dir
@@ -51,7 +50,7 @@ type Mirror struct {
 	files     map[place]*registry.Entry
 	entries   registry.Set
 	broken    map[place]error
-	pins      map[place]*os.File
+	pins      *pinboard
 	renames   map[uint32]*os.File
 	tapes     map[*Tape]bool
 	overflows int
@@ -64,13 +63,19 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	if err != nil {
 		return nil, err
 	}
+	pins, err := newPinboard(d, n.stop)
+	if err != nil {
+		n.close()
+		return nil, err
+	}
 	m := &Mirror{
 		Dir: d, notifier: n, changed: changed, done: make(chan struct{}),
 		files: map[place]*registry.Entry{}, entries: registry.Set{}, broken: map[place]error{},
-		pins: map[place]*os.File{}, renames: map[uint32]*os.File{}, tapes: map[*Tape]bool{},
+		pins: pins, renames: map[uint32]*os.File{}, tapes: map[*Tape]bool{},
 	}
 	if m.rewatch(false); m.err != nil {
-		n.close()
+		close(m.done)
+		m.Close()
 		return nil, m.err
 	}
 	go func() {
@@ -88,9 +93,14 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 func (m *Mirror) Close() {
 	m.notifier.interrupt()
 	<-m.done
+	m.pins.close()
 	m.notifier.close()
-	m.unpinAll()
+	m.dropRenames()
 }
+
+// RealTime reports whether files are pinned at real-time priority. Without it, a
+// busy machine can replace a write before it is pinned.
+func (m *Mirror) RealTime() bool { return m.pins.realTime }
 
 // Read returns the entries as of now: every write that the agent has finished
 // is in them.
@@ -129,6 +139,9 @@ func (m *Mirror) rewatch(all bool) {
 	for _, kind := range kinds {
 		id, err := m.notifier.watch(m.folder(kind))
 		if err == nil {
+			err = m.pins.watch(m.folder(kind))
+		}
+		if err == nil {
 			watches[id] = kind
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			m.err = err
@@ -164,13 +177,6 @@ func (m *Mirror) drain() {
 	// the later one's.
 	var unpinned map[place]*Event
 	for notices := m.notifier.read(); notices != nil; notices = m.notifier.read() {
-		for _, n := range notices { // pinning cannot wait for the parsing below
-			if kind, ok := m.watches[n.watch]; ok && n.what == created && temporary(n.name) {
-				if f, err := os.Open(filepath.Join(m.folder(kind), n.name)); err == nil {
-					m.pins[place{kind, n.name}] = f
-				}
-			}
-		}
 		if unpinned == nil {
 			unpinned = map[place]*Event{}
 		}
@@ -179,6 +185,7 @@ func (m *Mirror) drain() {
 		}
 	}
 	if unpinned != nil {
+		m.pins.trim()
 		m.changed()
 	}
 }
@@ -192,19 +199,19 @@ func (m *Mirror) handle(n notice, unpinned map[place]*Event) {
 		for tape := range m.tapes {
 			tape.torn = true
 		}
-		m.unpinAll()
+		m.dropRenames()
 		m.rewatch(true)
 	case n.what == folderChanged:
 		m.rewatch(false)
 	case !watched:
 	case temporary(n.name):
-		if pin := m.pins[at]; pin != nil && n.what == removed {
-			delete(m.pins, at)
-			if n.cookie == 0 {
-				_ = pin.Close()
-			} else {
-				m.renames[n.cookie] = pin
-			}
+		if n.what != removed {
+			return
+		}
+		if pin := m.pins.take(n.name); pin != nil && n.cookie != 0 {
+			m.renames[n.cookie] = pin
+		} else if pin != nil {
+			_ = pin.Close()
 		}
 	default:
 		if earlier := unpinned[at]; earlier != nil {
@@ -259,13 +266,9 @@ func (m *Mirror) forget(at place) {
 	delete(m.broken, at)
 }
 
-func (m *Mirror) unpinAll() {
-	for _, f := range m.pins {
-		_ = f.Close()
-	}
+func (m *Mirror) dropRenames() {
 	for _, f := range m.renames {
 		_ = f.Close()
 	}
-	clear(m.pins)
 	clear(m.renames)
 }

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	"regkeep/registry"
 )
@@ -28,9 +31,44 @@ func put(t *testing.T, d Dir, id, name string, between func()) {
 	t.Helper()
 	path := filepath.Join(d.Path, "services", "hash-of-"+id)
 	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path+"-1.tmp", fmt.Appendf(nil, `{"Service":{"ID":%q,"Service":%q}}`, id, name), 0o600))
+	temp := path + "-" + name + ".tmp"
+	must(t, os.WriteFile(temp, serviceFile(id, name), 0o600))
 	between()
-	must(t, os.Rename(path+"-1.tmp", path))
+	must(t, os.Rename(temp, path))
+}
+
+// putUnpinned is a write for which the pinners come too late.
+func putUnpinned(t *testing.T, d Dir, id, name string) {
+	t.Helper()
+	temp := filepath.Join(d.Path, "unwatched")
+	must(t, os.WriteFile(temp, serviceFile(id, name), 0o600))
+	must(t, os.Rename(temp, filepath.Join(d.Path, "services", "hash-of-"+id)))
+}
+
+func serviceFile(id, name string) []byte {
+	return fmt.Appendf(nil, `{"Service":{"ID":%q,"Service":%q}}`, id, name)
+}
+
+// opened counts the files of a folder that this process has open.
+func opened(t *testing.T, folder string) (count int) {
+	t.Helper()
+	descriptors, err := filepath.Glob("/proc/self/fd/*")
+	must(t, err)
+	for _, fd := range descriptors {
+		if target, _ := os.Readlink(fd); filepath.Dir(target) == folder {
+			count++
+		}
+	}
+	return count
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
 }
 
 func follow(t *testing.T) (*Mirror, func()) {
@@ -71,15 +109,63 @@ func TestTapeHasEachWriteEvenIfReplaced(t *testing.T) {
 	put(t, m.Dir, "a", "v0", catchUp)
 	next := record(t, m)
 
-	put(t, m.Dir, "a", "v1", func() { catchUp(); m.mu.Lock() }) // pinned, and then the mirror is held up
-	put(t, m.Dir, "a", "v2", func() {})
-	must(t, os.Remove(filepath.Join(m.Path, "services", "hash-of-a")))
-	put(t, m.Dir, "a", "v3", func() {})
-	m.mu.Unlock()
+	func() {
+		m.mu.Lock() // the mirror is held up, and the pinners must not be
+		defer m.mu.Unlock()
+		put(t, m.Dir, "a", "v1", func() {
+			eventually(t, "v1 is pinned", func() bool {
+				m.pins.collect()
+				return slices.ContainsFunc(m.pins.pins, func(p pin) bool { return p.name == "hash-of-a-v1.tmp" })
+			})
+		})
+		putUnpinned(t, m.Dir, "a", "v2")
+		must(t, os.Remove(filepath.Join(m.Path, "services", "hash-of-a")))
+		putUnpinned(t, m.Dir, "a", "v3")
+	}()
 
 	// v2 was gone before it could be opened, and must not be taken for v3.
 	if got, want := next(), "a=v1 a=? a=deleted a=v3"; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestPinsAreReleased(t *testing.T) {
+	m, err := Dir{Path: t.TempDir()}.Follow(func() {})
+	must(t, err)
+	services := filepath.Join(m.Path, "services")
+	must(t, os.Mkdir(services, 0o700))
+	_, err = m.Read()
+	must(t, err)
+
+	m.mu.Lock()
+	for i := range 500 { // more than the pipe holds, and never renamed
+		must(t, os.WriteFile(filepath.Join(services, strconv.Itoa(i)+".tmp"), nil, 0o600))
+	}
+	m.mu.Unlock()
+	eventually(t, "few pins are kept", func() bool {
+		put(t, m.Dir, "a", "web", func() {})
+		_, err := m.Read()
+		return err == nil && opened(t, services) <= sparePins
+	})
+
+	m.Close()
+	if left := opened(t, services); left > 0 {
+		t.Errorf("%d files are still open", left)
+	}
+}
+
+func TestPinnersShareNoCPU(t *testing.T) {
+	var all unix.CPUSet
+	must(t, unix.SchedGetaffinity(0, &all))
+	halves := cpuHalves()
+	if len(halves) != min(all.Count(), 2) {
+		t.Fatalf("got %d pinners for %d CPUs", len(halves), all.Count())
+	}
+	first, last := halves[0], halves[len(halves)-1]
+	for i := range all {
+		if first[i]|last[i] != all[i] || len(halves) == 2 && first[i]&last[i] != 0 || last.Count() == 0 {
+			t.Fatalf("%x and %x do not divide %x", first, last, all)
+		}
 	}
 }
 
