@@ -11,6 +11,7 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -60,7 +61,7 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, keepers []k
 		case <-due.C:
 		case <-s.wake:
 			// Only a new token is worth cutting the rest short.
-			if keepers[0].State().Current == states[0].Current && !pause(ctx, min(time.Until(rest), time.Until(report.Next))) {
+			if keepers[0].State().Current == states[0].Current && !wait.Sleep(ctx, min(time.Until(rest), time.Until(report.Next))) {
 				return nil
 			}
 		}
@@ -110,7 +111,7 @@ func release(k keeper, state tokens.State, report reconcile.Report) {
 // servers nothing.
 func (s *session) pollHealth(ctx context.Context) {
 	var last map[string]consul.Status
-	for pause(ctx, pollEvery) {
+	for wait.Sleep(ctx, pollEvery) {
 		report := s.board.read().report
 		if !report.Observed {
 			continue // the loop is retrying by itself

@@ -16,6 +16,7 @@ import (
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 	"regkeep/tokens"
+	"regkeep/tokens/wait"
 )
 
 // The roles of the two tokens.
@@ -169,7 +170,7 @@ func (s *session) claimLeases(ctx context.Context) bool {
 		default:
 			s.beat.Store(new(time.Now()))
 			s.publish(reconcile.Report{Problems: []reconcile.Problem{reconcile.AgentDown(err)}}, time.Now())
-			if !pause(ctx, time.Second) {
+			if !wait.Sleep(ctx, time.Second) {
 				return false
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"regkeep/tokens/wait"
 )
 
 // Ready means that the daemon has its settings and answers on its socket. It does
@@ -32,7 +34,7 @@ func (d *daemon) feedWatchdog(ctx context.Context) {
 	if err != nil {
 		d.logger.Warn("the systemd watchdog's settings are not valid", "error", err)
 	}
-	for interval > 0 && pause(ctx, interval/2) {
+	for interval > 0 && wait.Sleep(ctx, interval/2) {
 		if d.alive() {
 			d.notify(systemd.SdNotifyWatchdog)
 		}

@@ -14,6 +14,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -56,9 +57,8 @@ func (c *collector) remove(ctx context.Context, src source, orphans []*Orphan) {
 		return
 	}
 	// Once a delete is sent, its answer and the read-back are owed to the caller.
-	owed, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	owed, cancel := wait.Outlive(ctx, finishWithin)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishWithin, cancel) })()
 
 	s, claims, err := src.again(ctx)
 	for batch := range slices.Chunk(orphans, c.batchSize) {

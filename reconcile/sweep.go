@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"regkeep/registry"
 	"regkeep/registry/consul"
@@ -266,12 +265,4 @@ func (sel Selection) admits(s *scene, c claim) bool {
 	return (len(sel.Kinds) == 0 || slices.Contains(sel.Kinds, c.kind)) &&
 		(len(sel.Services) == 0 || sel.Services.Match(names...)) &&
 		(len(sel.IDs) == 0 || sel.IDs.Match(append(ids, c.key.ID)...))
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
 }

@@ -8,6 +8,7 @@ import (
 
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/tokens/wait"
 )
 
 // sweptNode is one node in a sweep. It is the collector's source.
@@ -141,15 +142,16 @@ func (n *sweptNode) waitOutGrace(ctx context.Context) error {
 	case n.Select.Force:
 		return nil
 	case !n.local:
-		return sleep(ctx, time.Until(end))
+		wait.Sleep(ctx, time.Until(end))
+		return ctx.Err()
 	}
 	for readings := 1; ; readings++ {
-		wait := max(readingGap, time.Until(end))
-		if wait >= readEvery+readingGap { // else the wait after it would overshoot the end
-			wait = readEvery
+		gap := max(readingGap, time.Until(end))
+		if gap >= readEvery+readingGap { // else the gap after it would overshoot the end
+			gap = readEvery
 		}
-		if err := sleep(ctx, wait); err != nil || readings >= minReadings-1 && !time.Now().Before(end) {
-			return err
+		if !wait.Sleep(ctx, gap) || readings >= minReadings-1 && !time.Now().Before(end) {
+			return ctx.Err()
 		}
 		s, claims, err := n.again(ctx)
 		if err != nil {

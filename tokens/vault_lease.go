@@ -11,6 +11,7 @@ import (
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // mintGrace is how long a mint may outlast its context, so that stopping does
@@ -35,9 +36,8 @@ func (c credsSource) obtain(ctx context.Context) (*held, error) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		lingering, cancel := wait.Outlive(ctx, mintGrace)
 		defer cancel()
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(mintGrace, cancel) })()
 
 		start := time.Now()
 		reply, err := c.v.request(lingering, l.Token.Token, c.path, nil)

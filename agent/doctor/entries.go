@@ -14,6 +14,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/definitions"
 	"regkeep/registry/intent"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -52,10 +53,8 @@ func (e *exam) observe(ctx context.Context) reconcile.Report {
 		if failing || report.Complete && !waiting && time.Since(since) > watchFor || time.Since(start) > watchAtMost {
 			return report
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, passEvery) {
 			return report
-		case <-time.After(passEvery):
 		}
 	}
 }

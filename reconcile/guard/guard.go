@@ -32,6 +32,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // Agent is the writes that the guard makes. Deregister of a service also removes
@@ -100,7 +101,7 @@ func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
-	ctx, cancel := outlive(ctx, stopGrace)
+	ctx, cancel := wait.Outlive(ctx, stopGrace)
 	defer cancel()
 
 	put = put.Map(func(e *registry.Entry) *registry.Entry { return e.WithToken(g.Token) })
@@ -138,11 +139,4 @@ func asExpected(files registry.Set, expect []*registry.Entry, put *registry.Unit
 		}
 	}
 	return count == len(expect)
-}
-
-// outlive returns a context that ends a while after its parent.
-func outlive(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
-	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
-	return ctx, func() { stop(); cancel() }
 }

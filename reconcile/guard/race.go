@@ -12,6 +12,7 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -143,10 +144,7 @@ func (r *race) settle(ctx context.Context) error {
 	for repairs := 0; r.torn == nil; repairs++ {
 		if r.active && (r.nextRepair() != nil || len(r.unreadOfOurs()) > 0) {
 			r.active = false
-			select {
-			case <-ctx.Done():
-			case <-time.After(pause):
-			}
+			wait.Sleep(ctx, pause)
 			if r.look(write{}); r.torn != nil {
 				break
 			}

@@ -15,6 +15,7 @@ import (
 
 	"regkeep/registry"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -112,7 +113,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 		if blocked || index == 0 {
 			if delay := limiter.Reserve().Delay(); delay > 0 {
 				index = 0
-				wait(ctx, delay)
+				wait.Sleep(ctx, delay)
 			}
 		}
 		blocked = index != 0
@@ -141,7 +142,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 		// rows to repair. Each keeps the news back for a while, and then reads again.
 		if latest < before && w.spread > 0 {
 			index = 0
-			wait(ctx, rand.N(w.spread))
+			wait.Sleep(ctx, rand.N(w.spread))
 			continue
 		}
 		w.mu.Lock()
@@ -155,13 +156,6 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 			continue
 		}
 		index = 0
-		wait(ctx, retry.NextBackOff())
-	}
-}
-
-func wait(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		wait.Sleep(ctx, retry.NextBackOff())
 	}
 }

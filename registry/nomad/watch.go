@@ -10,6 +10,8 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/time/rate"
+
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -118,10 +120,8 @@ func (w *Watch) follow(ctx context.Context) {
 		w.nodes, w.err, w.listed = nil, err, map[string]string{}
 		w.mu.Unlock()
 		w.changed()
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, retry.NextBackOff()) {
 			return
-		case <-time.After(retry.NextBackOff()):
 		}
 	}
 }

@@ -1,0 +1,25 @@
+// Package wait ties the passing of time to a context: a pause that ends early with
+// it, and work that may go on for a while after it.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep waits for d, and reports whether ctx is still alive.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// Outlive returns a context that ends a grace after its parent. It is for a
+// request whose answer is needed once it has been sent.
+func Outlive(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() { stop(); cancel() }
+}
