@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,7 +15,6 @@ import (
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 	"regkeep/tokens"
-	"regkeep/tokens/wait"
 )
 
 // The roles of the two tokens.
@@ -143,60 +141,4 @@ func (s *session) newKeepers() []keeper {
 func (s *session) recordToken(e tokens.Event) {
 	s.log.Append(intent.Event{Action: e.Action, Kind: "token", ID: e.Role, Reason: e.Reason, Token: e.Token})
 	s.wake.ring() // the pass writes the log
-}
-
-// claimLeases makes sure that stored leases are this node's, and not those of the
-// machine that this one was cloned from, before any is renewed or revoked. Only
-// the agent knows the node's name, and it tells only a token: so a stored token
-// is used for that one read. It is false if ctx ended first.
-func (s *session) claimLeases(ctx context.Context) bool {
-	for stored := s.store.Tokens(); len(stored) > 0; {
-		self, err := s.consul.Self(ctx, stored[0])
-		// An agent that has reached no server yet, as after a reboot, denies every
-		// token. A refusal counts only once the servers answer.
-		if errors.Is(err, consul.ErrDenied) {
-			if err = s.consul.Verify(ctx, stored[0]); err == nil {
-				self, err = s.consul.Self(ctx, stored[0])
-			}
-		}
-		switch {
-		case err == nil:
-			s.bindLeases(self)
-			return true
-		case errors.Is(err, tokens.ErrDead) || errors.Is(err, consul.ErrDenied):
-			if stored = stored[1:]; len(stored) == 0 {
-				s.discardLeases()
-			}
-		default:
-			s.beat.Store(new(time.Now()))
-			s.publish(reconcile.Report{Problems: []reconcile.Problem{reconcile.AgentDown(err)}}, time.Now())
-			if !wait.Sleep(ctx, time.Second) {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-func (s *session) bindLeases(self consul.Self) {
-	if err := s.store.Bind(self.Owner()); err != nil {
-		s.logger.Warn("could not record the owner of the leases", "error", err)
-	}
-}
-
-// discardLeases forgets tokens that no longer work. Entries may be on them yet,
-// so the log is told that they were held; it has its own check for a clone.
-func (s *session) discardLeases() {
-	if owner := s.store.Node(); owner == s.log.Owner().Node || s.log.Owner().Node == "" {
-		for _, token := range s.store.Tokens() {
-			s.log.Held.Put(token.Fingerprint(), time.Now())
-		}
-		if err := s.log.Bind(owner); err == nil {
-			_ = s.log.Flush() // the next pass retries, and reports
-		}
-	}
-	s.logger.Warn("no stored token can read the agent; starting without them")
-	if err := s.store.Discard(); err != nil {
-		s.logger.Warn("could not rewrite the leases", "error", err)
-	}
 }

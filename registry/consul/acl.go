@@ -19,7 +19,8 @@ var errNotReplicated = errors.New("the token has not reached every Consul server
 
 // Probe asks the servers about a token, past the agent's cache, and returns when
 // it expires (zero for never). It wraps tokens.ErrDead only on the leader's
-// word: a follower may simply not have heard of a new token yet.
+// word, from a consistent read: a follower may not have heard of a new token yet,
+// and a leader that has just started may not have replayed its log.
 func (c *Client) Probe(ctx context.Context, token secret.Token) (time.Time, error) {
 	expires, err := c.readToken(ctx, token, true)
 	if !errors.Is(err, tokens.ErrDead) {
@@ -39,7 +40,7 @@ func (c *Client) Verify(ctx context.Context, token secret.Token) error {
 
 func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) (expires time.Time, err error) {
 	err = call(ctx, token, "look up the token", requestTimeout, func(ctx context.Context) error {
-		found, _, err := c.api.ACL().TokenReadSelf((&api.QueryOptions{AllowStale: stale}).WithContext(ctx))
+		found, _, err := c.api.ACL().TokenReadSelf((&api.QueryOptions{AllowStale: stale, RequireConsistent: !stale}).WithContext(ctx))
 		if err == nil && found.ExpirationTime != nil {
 			expires = *found.ExpirationTime
 		}
