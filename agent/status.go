@@ -84,7 +84,9 @@ func (d *daemon) status() *Status {
 			add(old.Token, old.Source, "retiring", old.Dead, old.Expires, time.Time{})
 		}
 		for _, problem := range state.Problems {
-			status.Problems = append(status.Problems, reconcile.Problem(problem))
+			if problem := reconcile.Problem(problem); !slices.Contains(status.Problems, problem) { // both may share a Vault login
+				status.Problems = append(status.Problems, problem)
+			}
 		}
 	}
 	status.Problems = append(status.Problems, report.Problems...)

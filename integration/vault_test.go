@@ -3,8 +3,10 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -234,6 +236,27 @@ func TestRestartMintsNothing(t *testing.T) {
 		}
 		return l.Agent.AllOn(first)
 	})
+}
+
+func TestAFailedLoginIsOneProblemForBothTokens(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	l.daemon.Flags = append(l.daemon.Flags, "-cleanup-vault-creds", "consul/creds/cleanup",
+		"-vault-role-id-file", l.WriteFile("role-id", cluster.UUID()), "-vault-secret-id-file", l.WriteFile("secret-id", cluster.UUID()))
+	l.vaultProxy.Answer("/v1/auth/", http.StatusServiceUnavailable, `{"errors":["Vault is sealed"]}`)
+
+	l.daemon.Start()
+
+	cluster.Eventually(t, "both tokens have failed", func() error {
+		if log := l.daemon.Stderr(); !strings.Contains(log, "role=cleanup") || !strings.Contains(log, "role=registration") {
+			return fmt.Errorf("the log is %q", log)
+		}
+		return nil
+	})
+	l.daemon.WaitProblem("vault")
+	if status := l.daemon.Run("status"); strings.Count(status.Stdout, "Vault is sealed") != 1 {
+		t.Errorf("want the problem once: %s", status)
+	}
 }
 
 func TestSurvivesAVaultOutage(t *testing.T) {
