@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -21,6 +22,8 @@ func (e *exam) checkGateway(ctx context.Context) {
 		e.add(Warning, "gateway", "every user can reach Consul through "+address, "set SocketMode=0600 in the socket unit")
 	}
 	switch outcome, err := probeGateway(ctx, network, address); {
+	case errors.Is(err, os.ErrPermission):
+		e.add(Warning, "gateway", "the gateway was not checked, since this user may not open "+address, "run doctor as the socket's owner, which under systemd is root")
 	case err != nil:
 		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), "start regkeep agent before anything that uses the gateway")
 	case outcome == "":

@@ -83,7 +83,7 @@ func listenUnix(path string) (net.Listener, error) {
 	}}
 	listener, err := private.Listen(context.Background(), "unix", path)
 	if err != nil {
-		return nil, fmt.Errorf("%w; give a path in a directory that this user may write", err)
+		return nil, fmt.Errorf("%w; give a path in a directory that this user may write, or let regkeep.socket hold this one", err)
 	}
 	if err := os.Chmod(path, 0o600); err != nil {
 		_ = listener.Close()
