@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -14,78 +15,165 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// blindAgent stands in for an agent whose writes come too fast to be read. Its
-// temporary files are where nobody pins them, and it holds the mirror up.
-type blindAgent struct {
+// scriptedAgent plays the files that an agent writes for one service, so that a
+// test can choose which writes come too fast to be read. Each request of the
+// guard's plays one step of the script; after those it is carried out as sent.
+type scriptedAgent struct {
 	Agent
-	t          *testing.T
-	dir        string
-	mirrorGate sync.Mutex
-	mirrorHeld chan struct{}
-	// afterReplay is what the owner does right after the guard's registration.
-	afterReplay func()
+	t      *testing.T
+	dir    string
+	mirror *datadir.Mirror
+	steps  []func(*scriptedAgent)
+
+	gate sync.Mutex // holds the mirror up
+	held chan struct{}
 }
 
-func (a *blindAgent) must(err error) {
+func (a *scriptedAgent) must(err error) {
 	a.t.Helper()
 	if err != nil {
 		a.t.Fatal(err)
 	}
 }
 
-func (a *blindAgent) file() string { return filepath.Join(a.dir, "services", "web") }
-
-func (a *blindAgent) put(token string) {
-	staged := filepath.Join(a.dir, "staged")
-	a.must(os.WriteFile(staged, []byte(`{"Token":"`+token+`","Service":{"ID":"web","Service":"web"}}`), 0o600))
-	a.must(os.Rename(staged, a.file()))
-}
-
 // mirrorChanged runs inside the mirror, which reads nothing until it returns.
-func (a *blindAgent) mirrorChanged() {
-	if !a.mirrorGate.TryLock() {
-		a.mirrorHeld <- struct{}{}
-		a.mirrorGate.Lock()
+func (a *scriptedAgent) mirrorChanged() {
+	if !a.gate.TryLock() {
+		a.held <- struct{}{}
+		a.gate.Lock()
 	}
-	a.mirrorGate.Unlock()
+	a.gate.Unlock()
 }
 
-func (a *blindAgent) Register(_ context.Context, token secret.Token, _ registry.Kind, _ json.RawMessage) error {
-	a.mirrorGate.Lock()
-	defer a.mirrorGate.Unlock()
-	a.must(os.WriteFile(filepath.Join(a.dir, "knock"), nil, 0o600))
-	<-a.mirrorHeld
-	a.put(token.Reveal())
-	a.afterReplay()
+// unseen runs writes while the mirror is held up. Their temporary files are not
+// where they would be pinned, so only those that last until its end are read.
+func (a *scriptedAgent) unseen(writes func()) {
+	a.catchUp()
+	a.gate.Lock()
+	defer a.gate.Unlock()
+	_, err := os.MkdirTemp(a.dir, "knock")
+	a.must(err)
+	<-a.held
+	writes()
+}
+
+func (a *scriptedAgent) catchUp() {
+	if a.mirror != nil {
+		_, err := a.mirror.Read()
+		a.must(err)
+	}
+}
+
+func (a *scriptedAgent) put(file, content string) {
+	staged := filepath.Join(a.dir, "staged")
+	a.must(os.WriteFile(staged, []byte(content), 0o600))
+	a.must(os.Rename(staged, filepath.Join(a.dir, file)))
+}
+
+func (a *scriptedAgent) service(token string, port int) {
+	a.put("services/web", fmt.Sprintf(`{"Token":%q,"Service":{"ID":"web","Service":"web","Port":%d}}`, token, port))
+}
+
+func (a *scriptedAgent) check(token, id string) {
+	a.put("checks/"+id, fmt.Sprintf(`{"Token":%q,"Check":{"CheckID":%[2]q,"Name":"c","ServiceID":"web"},
+		"ChkType":{"CheckID":%[2]q,"Name":"c","Status":"critical","TTL":10000000000}}`, token, id))
+}
+
+func (a *scriptedAgent) deregister() {
+	files, err := filepath.Glob(filepath.Join(a.dir, "checks", "*"))
+	a.must(err)
+	for _, file := range append([]string{filepath.Join(a.dir, "services", "web")}, files...) {
+		a.must(os.Remove(file))
+	}
+}
+
+func (a *scriptedAgent) play(unscripted func(*scriptedAgent)) {
+	step := unscripted
+	if len(a.steps) > 0 {
+		step, a.steps = a.steps[0], a.steps[1:]
+	}
+	step(a)
+}
+
+func (a *scriptedAgent) Register(_ context.Context, token secret.Token, _ registry.Kind, body json.RawMessage) error {
+	var sent struct{ Port int }
+	a.must(json.Unmarshal(body, &sent))
+	a.play(func(a *scriptedAgent) { a.service(token.Reveal(), sent.Port) })
 	return nil
 }
 
-func (a *blindAgent) Deregister(context.Context, secret.Token, registry.Key) error {
-	return os.Remove(a.file())
+func (a *scriptedAgent) Deregister(context.Context, secret.Token, registry.Key) error {
+	a.play((*scriptedAgent).deregister)
+	return nil
 }
 
-// The files cannot tell this from an owner that registers and then deregisters
-// just before the replay, whose service the guard would have to remove.
-func TestOwnersRegistrationIsNotTakenForAnUnreadReplay(t *testing.T) {
-	a := &blindAgent{t: t, dir: t.TempDir(), mirrorHeld: make(chan struct{})}
-	a.must(os.Mkdir(filepath.Dir(a.file()), 0o700))
-	a.put("old")
-	a.afterReplay = func() {
-		a.must(os.Remove(a.file()))
-		a.put("ours")
-	}
-	mirror, err := datadir.Dir{Path: a.dir}.Follow(a.mirrorChanged)
-	a.must(err)
-	defer mirror.Close()
-	files, err := mirror.Read()
-	a.must(err)
-	unit := files.Entries.Units(true)[0]
+// In each script the service starts on port 1, and the guard's token is "ours".
+// A lost write has to be reported, and must not cost the owner one that was read.
+func TestAnUnreadWriteMisleadsNoRepair(t *testing.T) {
+	type script = []func(*scriptedAgent)
+	revive := func(a *scriptedAgent) { a.deregister(); a.catchUp(); a.check("ours", "c"); a.service("ours", 1) }
+	for _, c := range []struct {
+		name      string
+		withCheck bool
+		steps     script
+		wantPort  int
+	}{
+		{"the owner deregisters and registers again after an unread replay", false, script{func(a *scriptedAgent) {
+			a.unseen(func() { a.service("ours", 1); a.deregister(); a.service("ours", 1) })
+		}}, 1},
+		{"the owner changes it and changes it back after an unread replay", false, script{func(a *scriptedAgent) {
+			a.unseen(func() { a.service("ours", 1); a.service("ours", 2) })
+			a.catchUp()
+			a.service("ours", 1)
+		}}, 1},
+		{"the owner updates it after a replay whose check is unread", true, script{func(a *scriptedAgent) {
+			a.unseen(func() { a.check("ours", "c"); a.service("ours", 1); a.check("ours", "c") })
+			a.catchUp()
+			a.service("ours", 2)
+		}}, 2},
+		{"a removal takes the owner's unread check along", true, script{revive, func(a *scriptedAgent) {
+			a.unseen(func() {
+				a.check("own", "c")
+				a.service("own", 2)
+				a.must(os.Remove(filepath.Join(a.dir, "checks", "c")))
+			})
+			a.catchUp()
+			a.deregister()
+		}}, 2},
+		{"a removal takes a new, unread check along", true, script{revive, func(a *scriptedAgent) {
+			a.unseen(func() {
+				a.check("own", "d")
+				a.service("own", 2)
+				a.must(os.Remove(filepath.Join(a.dir, "checks", "d")))
+			})
+			a.catchUp()
+			a.deregister()
+		}}, 2},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			a := &scriptedAgent{t: t, dir: t.TempDir(), steps: c.steps, held: make(chan struct{})}
+			a.must(errors.Join(os.Mkdir(filepath.Join(a.dir, "services"), 0o700), os.Mkdir(filepath.Join(a.dir, "checks"), 0o700)))
+			if a.service("old", 1); c.withCheck {
+				a.check("old", "c")
+			}
+			mirror, err := datadir.Dir{Path: a.dir}.Follow(a.mirrorChanged)
+			a.must(err)
+			defer mirror.Close()
+			files, err := mirror.Read()
+			a.must(err)
+			a.mirror = mirror
+			unit := files.Entries.Units(true)[0]
 
-	g := &Guard{Agent: a, Mirror: mirror, Token: secret.New("ours")}
-	if _, err := g.Replay(t.Context(), unit, unit); !errors.Is(err, ErrLost) {
-		t.Errorf("the doubt was not reported: %v", err)
-	}
-	if _, err := os.Stat(a.file()); err != nil {
-		t.Errorf("the owner's service was removed: %v", err)
+			_, err = (&Guard{Agent: a, Mirror: mirror, Token: secret.New("ours")}).Replay(t.Context(), unit, unit)
+
+			if !errors.Is(err, ErrLost) {
+				t.Errorf("the loss was not reported: %v", err)
+			}
+			var stored struct{ Service struct{ Port int } }
+			content, err := os.ReadFile(filepath.Join(a.dir, "services", "web"))
+			if err != nil || json.Unmarshal(content, &stored) != nil || stored.Service.Port != c.wantPort {
+				t.Errorf("the service is %s (%v), want port %d", content, err, c.wantPort)
+			}
+		})
 	}
 }

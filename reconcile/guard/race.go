@@ -22,7 +22,7 @@ const (
 	spareRepairs = 8
 )
 
-var errDoubt = errors.New("the entry was left registered, though the owner may have deregistered it")
+var errDoubt = errors.New("the entry was left as it is, since the order of the writes is in doubt")
 
 // write is one request of ours, with the events that it should cause.
 type write struct {
@@ -51,6 +51,7 @@ type race struct {
 
 	raced  bool  // a write of the owner's has been read
 	active bool  // the owner may have written since the last pause
+	swept  bool  // a removal of ours may have taken along a new file that was never read
 	torn   error // why the tape no longer says what the owner wants
 }
 
@@ -97,6 +98,7 @@ func (r *race) look(w write) {
 		if e.Entry != nil && r.concerns(e.Entry) {
 			r.keys[e.Key] = true
 		}
+		r.swept = r.swept || w.removes != nil && e.Deleted && e.Key.ID == ""
 	}
 	events = slices.DeleteFunc(events, func(e datadir.Event) bool { return !r.keys[e.Key] })
 	ours := strike(events, w)
@@ -113,7 +115,7 @@ func (r *race) look(w write) {
 		if !ours[i] {
 			owners[e.Key], r.active = true, true
 			apply(r.want, e)
-			if delete(r.unread, e.Key); !e.Deleted && e.Entry == nil {
+			if delete(r.unread, e.Key); e.Unread() {
 				r.unread[e.Key] = false
 			} else {
 				r.raced = true
@@ -154,7 +156,7 @@ func (r *race) settle(ctx context.Context) error {
 			for _, key := range r.unreadOfOurs() {
 				delete(r.unread, key)
 			}
-			if slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
+			if r.swept || slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
 				return ErrLost
 			}
 			return nil

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -77,12 +78,13 @@ func (r *race) remove(key registry.Key) write {
 	return write{
 		send: func(ctx context.Context) error { return r.Agent.Deregister(ctx, r.Token, key) },
 		removes: func(e datadir.Event) bool {
-			if e.Key == key || key.Kind == registry.KindCheck || e.Entry == nil {
+			deleted := cmp.Or(e.Entry, r.have[e.Key])
+			if e.Key == key || key.Kind == registry.KindCheck || deleted == nil {
 				return e.Key == key
 			}
 			proxy := r.have[registry.ServiceKey(sidecar)]
 			nested := proxy == nil || proxy.NestsUnder(key.ID, r.MarksSidecars)
-			return e.Entry.Owner() == key.ID || nested && e.Entry.Owner() == sidecar
+			return deleted.Owner() == key.ID || nested && deleted.Owner() == sidecar
 		},
 	}
 }

@@ -23,7 +23,8 @@ func strike(events []datadir.Event, w write) []bool {
 		}
 	}
 	// The agent writes a service's checks before the service, and our checks are
-	// the easier to recognise. So they go first, and say where to look for it.
+	// the easier to recognise. So they go first, and say where to look for it: after
+	// the check that was struck, or after an earlier one that was not read.
 	after := map[string]int{}
 	for _, put := range slices.Backward(w.puts) {
 		from := 0
@@ -31,7 +32,11 @@ func strike(events []datadir.Event, w write) []bool {
 			from = after[put.ID]
 		}
 		if i := likeliest(events, from, put); i >= 0 {
-			ours[i], after[put.Owner()] = true, max(after[put.Owner()], i)
+			earliest := slices.IndexFunc(events[:i], func(e datadir.Event) bool { return e.Key == put.Key && e.Unread() })
+			if earliest < 0 {
+				earliest = i
+			}
+			ours[i], after[put.Owner()] = true, max(after[put.Owner()], earliest)
 			if events[i].Entry == nil {
 				events[i].Entry = put
 			}
@@ -40,21 +45,23 @@ func strike(events []datadir.Event, w write) []bool {
 	return ours
 }
 
-// inDoubt reports whether a write that was struck may be the owner's, registering
-// again what it had just deregistered. Ours would then be an earlier one that
-// could not be read, and to repair would remove a live entry.
+// inDoubt reports whether a write that was struck may be the owner's, putting back
+// what it had just deleted, or changed under our token. Ours would then be an
+// earlier one that could not be read, and to repair would undo the owner's last word.
 func inDoubt(events []datadir.Event, ours []bool) bool {
-	unread, thenDeleted := map[registry.Key]bool{}, map[registry.Key]bool{}
-	for i, e := range events {
-		switch {
-		case ours[i]:
-			if !e.Deleted && thenDeleted[e.Key] {
+	for i, struck := range events {
+		if !ours[i] || struck.Deleted {
+			continue
+		}
+		afterUnread := false
+		for _, e := range events[:i] {
+			switch {
+			case e.Key != struck.Key:
+			case e.Unread():
+				afterUnread = true
+			case afterUnread && (e.Deleted || e.Entry.Token == struck.Entry.Token && !e.Entry.SameDefinition(struck.Entry)):
 				return true
 			}
-		case e.Deleted:
-			thenDeleted[e.Key] = unread[e.Key]
-		case e.Entry == nil:
-			unread[e.Key] = true
 		}
 	}
 	return false

@@ -17,6 +17,9 @@ type Event struct {
 	at place
 }
 
+// Unread reports whether the event is a write whose content is lost.
+func (e Event) Unread() bool { return !e.Deleted && e.Entry == nil }
+
 // ErrOverflow is returned by Tape.Next when the kernel dropped events.
 var ErrOverflow = errors.New("the kernel dropped file events; raise fs.inotify.max_queued_events")
 
