@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -115,7 +114,7 @@ func TestTapeHasEachWriteEvenIfReplaced(t *testing.T) {
 		put(t, m.Dir, "a", "v1", func() {
 			eventually(t, "v1 is pinned", func() bool {
 				m.pins.collect()
-				return slices.ContainsFunc(m.pins.pins, func(p pin) bool { return p.name == "hash-of-a-v1.tmp" })
+				return m.pins.find("hash-of-a-v1.tmp") >= 0
 			})
 		})
 		putUnpinned(t, m.Dir, "a", "v2")
@@ -138,8 +137,16 @@ func TestPinsAreReleased(t *testing.T) {
 	must(t, err)
 
 	m.mu.Lock()
-	for i := range 500 { // more than the pipe holds, and never renamed
-		must(t, os.WriteFile(filepath.Join(services, strconv.Itoa(i)+".tmp"), nil, 0o600))
+	for i := range 2 * mostPins { // never renamed, so never taken
+		name := strconv.Itoa(i) + ".tmp"
+		must(t, os.WriteFile(filepath.Join(services, name), nil, 0o600))
+		eventually(t, name+" is pinned", func() bool { m.pins.collect(); return m.pins.find(name) >= 0 })
+	}
+	if len(m.pins.pins) > mostPins {
+		t.Errorf("a mirror that is behind holds %d pins", len(m.pins.pins))
+	}
+	for i := range 500 { // more than the pipe holds
+		must(t, os.WriteFile(filepath.Join(services, strconv.Itoa(i)+"-more.tmp"), nil, 0o600))
 	}
 	m.mu.Unlock()
 	eventually(t, "few pins are kept", func() bool {

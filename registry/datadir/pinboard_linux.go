@@ -10,9 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sparePins is how many pins outlast trim. The agent writes one file at a time;
-// the rest are second pins that came after the first was taken.
-const sparePins = 8
+const (
+	// mostPins bounds the open files while the mirror is behind.
+	mostPins = 256
+	// sparePins is how many pins outlast trim. The agent writes one file at a time;
+	// the rest are second pins that came after the first was taken.
+	sparePins = 8
+)
 
 // pin is a temporary file, opened while it still had its name.
 type pin struct {
@@ -65,17 +69,19 @@ func (b *pinboard) watch(path string) error {
 }
 
 // take returns the file that had this temporary name, or nil if it was not pinned.
-func (b *pinboard) take(name string) (file *os.File) {
+func (b *pinboard) take(name string) *os.File {
 	b.collect()
-	b.pins = slices.DeleteFunc(b.pins, func(p pin) bool {
-		if p.name == name && file == nil {
-			file = p.file
-		} else if p.name == name {
-			_ = p.file.Close()
-		}
-		return p.name == name
-	})
+	i := b.find(name)
+	if i < 0 {
+		return nil
+	}
+	file := b.pins[i].file
+	b.pins = slices.Delete(b.pins, i, i+1)
 	return file
+}
+
+func (b *pinboard) find(name string) int {
+	return slices.IndexFunc(b.pins, func(p pin) bool { return p.name == name })
 }
 
 func (b *pinboard) collect() {
@@ -84,26 +90,32 @@ func (b *pinboard) collect() {
 		if _, err := unix.Read(b.pipe[0], record[:]); err != nil {
 			return
 		}
-		name := unix.ByteSliceToString(record[unix.SizeofInotifyEvent:])
-		b.pins = append(b.pins, pin{name, os.NewFile(uintptr(binary.NativeEndian.Uint32(record[:])), name)})
+		fd, name := int(binary.NativeEndian.Uint32(record[:])), unix.ByteSliceToString(record[unix.SizeofInotifyEvent:])
+		if b.find(name) >= 0 {
+			_ = unix.Close(fd)
+			continue
+		}
+		b.pins = append(b.pins, pin{name, os.NewFile(uintptr(fd), name)})
+		b.keepNewest(mostPins)
 	}
 }
 
 // trim closes the pins that nobody will take. The mirror must have caught up.
-func (b *pinboard) trim() { b.closeOldest(max(len(b.pins)-sparePins, 0)) }
+func (b *pinboard) trim() { b.keepNewest(sparePins) }
 
-func (b *pinboard) closeOldest(count int) {
-	for _, p := range b.pins[:count] {
+func (b *pinboard) keepNewest(count int) {
+	old := max(len(b.pins)-count, 0)
+	for _, p := range b.pins[:old] {
 		_ = p.file.Close()
 	}
-	b.pins = slices.Delete(b.pins, 0, count)
+	b.pins = slices.Delete(b.pins, 0, old)
 }
 
 // close waits for the pinners, which must have been stopped.
 func (b *pinboard) close() {
 	b.running.Wait()
 	b.collect()
-	b.closeOldest(len(b.pins))
+	b.keepNewest(0)
 	for _, p := range b.pinners {
 		_ = unix.Close(p.events)
 	}

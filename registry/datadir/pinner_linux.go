@@ -24,7 +24,13 @@ type pinRecord [unix.SizeofInotifyEvent + unix.NAME_MAX + 1]byte
 // kernel to wake it first, and does its whole job inside what Go's runtime takes
 // for one long system call.
 type pinner struct {
-	cpus    unix.CPUSet
+	cpus unix.CPUSet
+	// urgent is the lowest real-time priority, which needs root or RLIMIT_RTPRIO. It
+	// is held only outside the runtime, whose spin loops would starve the very thread
+	// that they wait for. calm is a short time slice, which anyone may ask for and
+	// which from Linux 6.12 on gets a thread woken first most of the time.
+	urgent, calm unix.SchedAttr
+
 	folders []*byte // paths, as C strings
 	events  int
 	out     int
@@ -36,7 +42,11 @@ type pinner struct {
 const pinnerRead = 4 << 10
 
 func newPinner(d Dir, cpus unix.CPUSet, stop, out int) (p *pinner, err error) {
-	p = &pinner{cpus: cpus, out: out}
+	p = &pinner{
+		cpus: cpus, out: out,
+		urgent: unix.SchedAttr{Size: unix.SizeofSchedAttr, Policy: unix.SCHED_FIFO, Priority: 1},
+		calm:   unix.SchedAttr{Size: unix.SizeofSchedAttr, Runtime: uint64(100 * time.Microsecond)},
+	}
 	for _, kind := range kinds {
 		folder, err := unix.BytePtrFromString(d.folder(kind))
 		if err != nil {
@@ -51,7 +61,7 @@ func newPinner(d Dir, cpus unix.CPUSet, stop, out int) (p *pinner, err error) {
 	return p, nil
 }
 
-// run reports whether it got real-time priority, and pins until it is stopped.
+// run reports whether it may have real-time priority, and pins until it is stopped.
 func (p *pinner) run(realTime chan<- bool) {
 	runtime.LockOSThread() // left locked, so that the thread's settings end with it
 	if unix.Gettid() == unix.Getpid() {
@@ -63,23 +73,29 @@ func (p *pinner) run(realTime chan<- bool) {
 		return
 	}
 	_ = unix.SchedSetaffinity(0, &p.cpus)
-	realTime <- hurry()
+	if attr, err := unix.SchedGetAttr(0, 0); err == nil {
+		p.calm.Policy, p.calm.Nice, p.calm.Priority = attr.Policy, attr.Nice, attr.Priority
+	}
+	schedule(&p.calm)
+	realTime <- p.mayBeUrgent()
 	p.pinAll(!countersNeedRuntime())
 }
 
-// hurry asks that this thread run as soon as it wakes. The lowest real-time
-// priority does that, but needs root or RLIMIT_RTPRIO. Anyone may ask for a
-// short time slice, which from Linux 6.12 on does it most of the time.
-func hurry() (realTime bool) {
-	if unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1}, 0) == nil {
-		return true
-	}
-	if attr, err := unix.SchedGetAttr(0, 0); err == nil {
-		attr.Runtime = uint64(100 * time.Microsecond)
-		_ = unix.SchedSetAttr(0, attr, 0)
-	}
-	return false
+// schedule sets the calling thread's priority, and reports whether it may.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func schedule(attr *unix.SchedAttr) bool {
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SCHED_SETATTR, 0, uintptr(unsafe.Pointer(attr)), 0, 0, 0, 0)
+	return errno == 0
 }
+
+// mayBeUrgent tries the real-time priority. Go never preempts a nosplit function.
+//
+//go:nosplit
+//go:norace
+func (p *pinner) mayBeUrgent() bool { return schedule(&p.urgent) && schedule(&p.calm) }
 
 // The runtime keeps these two for outside use: go.dev/issue/67401.
 
@@ -99,6 +115,7 @@ func (p *pinner) pinAll(leaveRuntime bool) {
 	if leaveRuntime {
 		wait = syscall.RawSyscall6
 		entersyscall()
+		schedule(&p.urgent)
 	}
 	for p.waitFor[1].Revents == 0 {
 		_, _, errno := wait(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p.waitFor)), uintptr(len(p.waitFor)), 0, 0, 0, 0)
@@ -115,6 +132,7 @@ func (p *pinner) pinAll(leaveRuntime bool) {
 		}
 	}
 	if leaveRuntime {
+		schedule(&p.calm)
 		exitsyscall()
 	}
 }
