@@ -8,52 +8,62 @@ import (
 	"regkeep/reconcile"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
-	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
+
+// refusalLasts is how long an agent may go on refusing a token that the servers
+// know: it caches answers for 30 s. After that, the token really lacks agent:read.
+const refusalLasts = 40 * time.Second
+
+var errRefused = errors.New("the Consul agent refuses the stored tokens, though the servers know them")
 
 // claimLeases makes sure that stored leases are this node's, and not those of the
 // machine that this one was cloned from, before any is renewed or revoked. Only
 // the agent knows the node's name, and it tells only a token: so a stored token
 // is used for that one read. It is false if ctx ended first.
 func (s *session) claimLeases(ctx context.Context) bool {
-	for stored := s.store.Tokens(); len(stored) > 0; {
-		switch self, err := s.askName(ctx, stored[0]); {
+	var refusedSince time.Time
+	for len(s.store.Tokens()) > 0 {
+		self, err := s.askName(ctx)
+		if !errors.Is(err, errRefused) {
+			refusedSince = time.Time{}
+		} else if refusedSince.IsZero() {
+			refusedSince = time.Now()
+		}
+		switch {
 		case err == nil:
 			s.bindLeases(self)
 			return true
-		case errors.Is(err, tokens.ErrDead) || errors.Is(err, consul.ErrDenied):
-			if stored = stored[1:]; len(stored) == 0 {
-				s.discardLeases()
-			}
-		default:
-			s.beat.Store(new(time.Now()))
-			s.publish(reconcile.Report{Problems: []reconcile.Problem{reconcile.AgentDown(err)}}, time.Now())
-			if !wait.Sleep(ctx, time.Second) {
-				return false
-			}
+		case errors.Is(err, tokens.ErrDead), errors.Is(err, errRefused) && time.Since(refusedSince) > refusalLasts:
+			s.discardLeases()
+			return true
+		}
+		s.beat.Store(new(time.Now()))
+		s.publish(reconcile.Report{Problems: []reconcile.Problem{reconcile.AgentDown(err)}}, time.Now())
+		if !wait.Sleep(ctx, time.Second) {
+			return false
 		}
 	}
 	return true
 }
 
-var errNotKnownYet = errors.New("the Consul agent does not know a stored token yet, though the servers do")
-
-// askName takes a refusal as final only on the leader's word. After a reboot, an
-// agent that has reached no server denies every token, and a server that has not
-// replayed its log knows none.
-func (s *session) askName(ctx context.Context, token secret.Token) (consul.Self, error) {
-	self, err := s.consul.Self(ctx, token)
-	if !errors.Is(err, consul.ErrDenied) && !errors.Is(err, tokens.ErrDead) {
-		return self, err
+// askName tries each stored token, and returns tokens.ErrDead only if the leader
+// knows none. After a reboot, an agent that has reached no server denies every
+// token, and a server that has not replayed its log knows none.
+func (s *session) askName(ctx context.Context) (consul.Self, error) {
+	verdict := tokens.ErrDead
+	for _, token := range s.store.Tokens() {
+		self, err := s.consul.Self(ctx, token)
+		if !errors.Is(err, consul.ErrDenied) && !errors.Is(err, tokens.ErrDead) {
+			return self, err
+		}
+		if err := s.consul.Verify(ctx, token); err == nil {
+			verdict = errRefused
+		} else if !errors.Is(err, tokens.ErrDead) {
+			return consul.Self{}, err
+		}
 	}
-	if err := s.consul.Verify(ctx, token); err != nil {
-		return self, err
-	}
-	if self, err = s.consul.Self(ctx, token); errors.Is(err, tokens.ErrDead) {
-		return self, errNotKnownYet
-	}
-	return self, err
+	return consul.Self{}, verdict
 }
 
 func (s *session) bindLeases(self consul.Self) {

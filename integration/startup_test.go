@@ -18,6 +18,7 @@ func TestLeasesSurviveAnAgentThatIsStillStarting(t *testing.T) {
 		{"no server yet", "Permission denied", "No known Consul servers"},
 		{"a server that has not replayed its log", "ACL not found", "No cluster leader"},
 		{"that server's answer is still cached", "ACL not found", ""},
+		{"the denial is still cached", "Permission denied", ""},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
@@ -38,6 +39,18 @@ func TestLeasesSurviveAnAgentThatIsStillStarting(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLeasesThatTheAgentKeepsRefusingAreReplaced(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	l.daemon.Stop()
+	l.daemon.Consul.Answer("/v1/agent/self", http.StatusForbidden, "Permission denied")
+
+	l.daemon.Start()
+
+	l.waitTokenAfter(first)
 }
 
 func TestReloadDoesNotSkipTheCheckForClonedLeases(t *testing.T) {
