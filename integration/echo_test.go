@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 
 	"regkeep/integration/cluster"
@@ -43,6 +44,9 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 			t.Parallel()
 			r := newRaceTrack(t, fmt.Sprintf("enable_central_service_config = %t", c.central))
 			prompt := r.guard.Mirror
+			// The first service makes the folder. Until that is watched, two writes can look like one.
+			r.Agent.Register(r.own, object{"Name": "bait"})
+			r.Agent.Deregister("bait")
 			// stored sends a registration of the proxy, and waits for the agent's writes of it.
 			stored := func(send func() error) error {
 				_, tape, err := prompt.Record(func(*registry.Entry) bool { return false })
@@ -74,9 +78,14 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 				t.Fatal(err)
 			}
 
-			// A mirror reads nothing while its callback blocks, as if it had no CPU.
+			// As if it had no CPU, a mirror reads nothing while its callback blocks, and
+			// pins nothing while its path leads nowhere.
+			link, away := r.Path("link"), r.Path("away")
+			if err := os.Symlink(r.Agent.DataDir, link); err != nil {
+				t.Fatal(err)
+			}
 			stall, stalled := make(chan chan struct{}, 1), make(chan struct{})
-			late, err := datadir.Dir{Path: r.Agent.DataDir}.Follow(func() {
+			late, err := datadir.Dir{Path: link}.Follow(func() {
 				select {
 				case resume := <-stall:
 					close(stalled)
@@ -93,13 +102,17 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 				defer close(resume)
 				stall <- resume
 				r.Agent.Register(r.own, object{"Name": "bait"})
-				switch <-stalled; c.owner {
+				<-stalled
+				if err := os.Rename(link, away); err != nil {
+					return err
+				}
+				switch c.owner {
 				case "update":
 					err = owner(2)
 				case "deregister":
 					r.Agent.Deregister("proxy")
 				}
-				return errors.Join(err, stored(register))
+				return errors.Join(err, stored(register), os.Rename(away, link))
 			}}
 			files, err := late.Read()
 			if err != nil {
