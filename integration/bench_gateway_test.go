@@ -2,7 +2,9 @@ package integration
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/http"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -11,8 +13,9 @@ import (
 	"regkeep/integration/cluster"
 )
 
-// BenchmarkGateway compares calls through the gateway with direct ones, first
-// when it is idle and then while it holds 150 blocking queries.
+// BenchmarkGateway compares calls through the gateway with direct ones and with
+// ones through a bare proxy, first when it is idle and then while it holds 150
+// blocking queries.
 func BenchmarkGateway(b *testing.B) {
 	c := cluster.Start(b, cluster.Options{})
 	token, g := c.Mint(gatewayPolicy(c.Agent.Node)), newGate(b, c.Sandbox)
@@ -22,33 +25,49 @@ func BenchmarkGateway(b *testing.B) {
 	d.WaitReady()
 	g.must(http.MethodPut, "/v1/kv/watched", "before")
 
-	// The two kinds of call take turns, so that they meet the same noise.
-	compare := func(name string, calls int, method, path string, body func(call int) string) {
-		var took [2][]time.Duration
-		routes := [2][2]string{{strings.TrimPrefix(c.Agent.URL, "http://"), token.Secret}, {g.address, g.key}}
-		for i := range 2 * calls {
-			route, began := routes[i%2], time.Now()
-			if reply := g.askAt(route[0], route[1], method, path, body(i)); reply.status != http.StatusOK {
-				b.Fatalf("%s %s at %s: %v", method, path, route[0], reply)
+	consul := strings.TrimPrefix(c.Agent.URL, "http://")
+	direct := &timedRoute{gate: g, address: consul, token: token.Secret}
+	bare := &timedRoute{gate: g, address: startBareProxy(b, c.Sandbox, g, consul), token: token.Secret}
+	gateway := &timedRoute{gate: g, address: g.address, token: g.key}
+	// The routes take turns, so that they meet the same noise. Their order varies,
+	// since a call also meets the work that the one before it left.
+	routes, order := []*timedRoute{direct, bare, gateway}, rand.New(rand.NewPCG(1, 1))
+	inTurns := func(turns int, call func(*timedRoute)) {
+		for range turns {
+			for _, i := range order.Perm(len(routes)) {
+				call(routes[i])
 			}
-			took[i%2] = append(took[i%2], time.Since(began))
 		}
-		median := func(d []time.Duration) float64 { slices.Sort(d); return d[len(d)/2].Seconds() * 1000 }
-		b.ReportMetric(median(took[0]), name+"-direct-ms")
-		b.ReportMetric(median(took[1])-median(took[0]), name+"-added-ms")
 	}
-	empty := func(int) string { return "" }
+	report := func(name string) {
+		base := direct.takeMedian()
+		b.ReportMetric(base, name+"-direct-ms")
+		b.ReportMetric(bare.takeMedian()-base, name+"-bare-added-ms")
+		b.ReportMetric(gateway.takeMedian()-base, name+"-added-ms")
+	}
+	read := func(r *timedRoute) { r.call(http.MethodGet, "/v1/agent/services", "") }
 
 	for b.Loop() {
-		compare("read", 2000, http.MethodGet, "/v1/agent/services", empty)
+		inTurns(2000, read)
+		report("read")
 		watchers := g.watchKey("watched", 150)
-		compare("held-read", 1000, http.MethodGet, "/v1/agent/services", empty)
-		var ids []string
-		compare("held-register", 150, http.MethodPut, "/v1/agent/service/register", func(call int) string {
-			ids = append(ids, fmt.Sprint("web-", call))
-			return fmt.Sprintf(`{"Name": "web", "ID": %q}`, ids[call])
-		})
-		c.Agent.WaitServices(ids...)
+		inTurns(2000, read)
+		report("held-read")
+		// In batches, since a registration takes longer the more services there are.
+		for batch := range 20 {
+			var ids []string
+			inTurns(100, func(r *timedRoute) {
+				id := fmt.Sprint("web-", batch, "-", len(ids))
+				ids = append(ids, id)
+				r.call(http.MethodPut, "/v1/agent/service/register", fmt.Sprintf(`{"Name": "web", "ID": %q}`, id))
+			})
+			c.Agent.WaitServices(ids...)
+			for _, id := range ids {
+				c.Agent.Deregister(id)
+			}
+			c.Agent.WaitServices()
+		}
+		report("held-register")
 		b.ReportMetric(float64(g.metric("blocking_queries")), "held-queries")
 
 		value := cluster.UUID()
@@ -58,9 +77,46 @@ func BenchmarkGateway(b *testing.B) {
 				b.Fatalf("a blocking query got %v", reply)
 			}
 		}
-		for _, id := range ids {
-			c.Agent.Deregister(id)
-		}
 	}
 	b.ReportMetric(0, "ns/op")
+}
+
+// timedRoute is one way to Consul, with the times that calls took on it.
+type timedRoute struct {
+	gate           *gate
+	address, token string
+	took           []time.Duration
+}
+
+func (r *timedRoute) call(method, path, body string) {
+	began := time.Now()
+	reply := r.gate.askAt(r.address, r.token, method, path, body)
+	r.took = append(r.took, time.Since(began))
+	if reply.status != http.StatusOK {
+		r.gate.t.Fatalf("%s %s at %s: %v", method, path, r.address, reply)
+	}
+}
+
+// takeMedian returns the median in milliseconds, and starts a new count.
+func (r *timedRoute) takeMedian() float64 {
+	took := slices.Sorted(slices.Values(r.took))
+	r.took = nil
+	return took[len(took)/2].Seconds() * 1000
+}
+
+// startBareProxy returns the address of a proxy that, like the gateway, is a process of its own.
+func startBareProxy(b *testing.B, s *cluster.Sandbox, g *gate, upstream string) string {
+	b.Helper()
+	binary, address := s.Path("bareproxy"), s.ClaimHost()+":18502"
+	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, "regkeep/integration/bareproxy").CombinedOutput(); err != nil {
+		b.Fatalf("build the bare proxy: %v\n%s", err, out)
+	}
+	s.StartBinary(binary, nil, address, upstream)
+	cluster.Eventually(b, "the bare proxy answers", func() error {
+		if reply := g.askAt(address, "", http.MethodGet, "/v1/status/leader", ""); reply.status != http.StatusOK {
+			return fmt.Errorf("got %v", reply)
+		}
+		return nil
+	})
+	return address
 }

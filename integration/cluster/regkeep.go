@@ -34,7 +34,7 @@ func (s *Sandbox) StartRegkeep(env []string, args ...string) *Command {
 	return s.StartBinary(binary, env, args...)
 }
 
-// StartBinary is [Sandbox.StartRegkeep] for a regkeep that was built some other way.
+// StartBinary is [Sandbox.StartRegkeep] for another program, or a regkeep that was built some other way.
 func (s *Sandbox) StartBinary(binary string, env []string, args ...string) *Command {
 	s.t.Helper()
 	name := s.unique("regkeep")
