@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -181,10 +182,13 @@ func (r *rig) serverCalls(agent *cluster.Agent) float64 {
 	return calls
 }
 
+var restFor = flag.Duration("rest", 3*time.Minute, "how long BenchmarkAtRest watches")
+
 // BenchmarkAtRest measures after three rotations, so that memory has been used.
 func BenchmarkAtRest(b *testing.B) {
 	atBothSizes(b, func(r *rig) {
-		const settle, window = 15 * time.Second, 3 * time.Minute
+		const settle = 15 * time.Second
+		window := *restFor
 		r.daemon.ConsulAddr = ""
 		r.start()
 		for range 3 {
