@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +25,13 @@ func BenchmarkGateway(b *testing.B) {
 
 	consul := strings.TrimPrefix(c.Agent.URL, "http://")
 	direct := &timedRoute{gate: g, address: consul, token: token.Secret}
-	bare := &timedRoute{gate: g, address: startBareProxy(b, c.Sandbox, g, consul), token: token.Secret}
+	bare := &timedRoute{gate: g, address: c.StartBareProxy(consul), token: token.Secret}
+	cluster.Eventually(b, "the bare proxy answers", func() error {
+		if reply := g.askAt(bare.address, "", http.MethodGet, "/v1/status/leader", ""); reply.status != http.StatusOK {
+			return fmt.Errorf("got %v", reply)
+		}
+		return nil
+	})
 	gateway := &timedRoute{gate: g, address: g.address, token: g.key}
 	// The routes take turns, so that they meet the same noise. Their order varies,
 	// since a call also meets the work that the one before it left.
@@ -99,24 +103,7 @@ func (r *timedRoute) call(method, path, body string) {
 
 // takeMedian returns the median in milliseconds, and starts a new count.
 func (r *timedRoute) takeMedian() float64 {
-	took := slices.Sorted(slices.Values(r.took))
+	median := medianSeconds(r.took) * 1000
 	r.took = nil
-	return took[len(took)/2].Seconds() * 1000
-}
-
-// startBareProxy returns the address of a proxy that, like the gateway, is a process of its own.
-func startBareProxy(b *testing.B, s *cluster.Sandbox, g *gate, upstream string) string {
-	b.Helper()
-	binary, address := s.Path("bareproxy"), s.ClaimHost()+":18502"
-	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, "regkeep/integration/bareproxy").CombinedOutput(); err != nil {
-		b.Fatalf("build the bare proxy: %v\n%s", err, out)
-	}
-	s.StartBinary(binary, nil, address, upstream)
-	cluster.Eventually(b, "the bare proxy answers", func() error {
-		if reply := g.askAt(address, "", http.MethodGet, "/v1/status/leader", ""); reply.status != http.StatusOK {
-			return fmt.Errorf("got %v", reply)
-		}
-		return nil
-	})
-	return address
+	return median
 }
