@@ -23,8 +23,14 @@ var (
 	// Each run builds into its own directory, so that two runs cannot swap binaries.
 	buildDir = sync.OnceValues(func() (string, error) { return os.MkdirTemp("", "rk-bin") })
 
-	regkeepBinary = sync.OnceValues(func() (string, error) { return build("./cmd/regkeep", raceEnabled()) })
-	keeperBinary  = sync.OnceValues(func() (string, error) { return build("./integration/cluster/keeper", false) })
+	// REGKEEP_BIN runs the tests against another build, such as an earlier release.
+	regkeepBinary = sync.OnceValues(func() (string, error) {
+		if binary := os.Getenv("REGKEEP_BIN"); binary != "" {
+			return binary, nil
+		}
+		return build("./cmd/regkeep", raceEnabled())
+	})
+	keeperBinary = sync.OnceValues(func() (string, error) { return build("./integration/cluster/keeper", false) })
 )
 
 // RemoveBuilds deletes the binaries built for this run. Call it last in main or TestMain.
