@@ -5,6 +5,7 @@ import (
 
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
+	"regkeep/reconcile"
 	"regkeep/tokens/secret"
 )
 
@@ -44,6 +45,19 @@ func (d *daemon) reloadGateway(settings *config.Settings) error {
 		d.gateway.Use(backend)
 	}
 	return err
+}
+
+// gatewayProblems is what status shows of the gateway, if there is one.
+func (d *daemon) gatewayProblems() []reconcile.Problem {
+	if d.gateway == nil {
+		return nil
+	}
+	var problems []reconcile.Problem
+	if err := d.gateway.KeyFileError(); err != nil {
+		problems = append(problems, reconcile.Problem{Code: "gateway-key",
+			Message: "the gateway's key file cannot be used, and any earlier keys stay in force: " + err.Error() + "; put one key on each line"})
+	}
+	return problems
 }
 
 func gatewayBackend(settings *config.Settings) (backend gateway.Backend, err error) {

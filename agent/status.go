@@ -93,12 +93,7 @@ func (d *daemon) status() *Status {
 	if problem := d.reloaded.Load(); problem != nil {
 		status.Problems = append(status.Problems, *problem)
 	}
-	if d.gateway != nil {
-		if err := d.gateway.KeyFileError(); err != nil {
-			status.Problems = append(status.Problems, reconcile.Problem{Code: "gateway-key",
-				Message: "the gateway's key file cannot be used, and any earlier keys stay in force: " + err.Error() + "; put one key on each line"})
-		}
-	}
+	status.Problems = append(status.Problems, d.gatewayProblems()...)
 	return status
 }
 
