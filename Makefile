@@ -27,7 +27,7 @@ FOR_BASH := share/bash-completion/completions/regkeep
 FOR_ZSH  := share/zsh/site-functions/_regkeep
 FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
 
-.PHONY: build install uninstall dist test test-dist soak bench lint demo clean
+.PHONY: build install uninstall dist test test-dist record soak bench lint demo clean
 
 build:
 	$(BUILD) -o bin/regkeep ./cmd/regkeep
@@ -76,6 +76,11 @@ test: lint
 
 test-dist: dist
 	go test -tags dist -count=1 -timeout 30m -run '^TestDist' ./integration
+
+record:
+	@test -n '$(RELEASE)' || { echo 'name the release, as in: make record RELEASE=1.2.0' >&2; exit 2; }
+	@test ! -e 'integration/testdata/releases/$(RELEASE)' || { echo '$(RELEASE) is recorded already; name a new release' >&2; exit 2; }
+	go test -count=1 -run '^TestCompatible' ./integration -record '$(RELEASE)'
 
 soak:
 	go test -count=1 -v -timeout 6h ./integration -run 'TestPromise4OwnerWins|TestOwnerLosesWithoutTheGuard' -races 2000

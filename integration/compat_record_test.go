@@ -1,0 +1,69 @@
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// The TestCompatible tests hold this build to the record of each release.
+// docs/testing.md says how a record is made.
+var recordRelease = flag.String("record", "", "have the TestCompatible tests record this build as the release `NAME` first")
+
+const releasesDir = "testdata/releases"
+
+// recordedReleases returns the directory of each release's record.
+func recordedReleases(t *testing.T) []string {
+	t.Helper()
+	dirs, err := filepath.Glob(filepath.Join(releasesDir, "*"))
+	if err != nil || len(dirs) == 0 {
+		t.Fatalf("no release is recorded in %s: %v", releasesDir, err)
+	}
+	return dirs
+}
+
+func writeRecordFile(t *testing.T, name, content string) {
+	t.Helper()
+	path := filepath.Join(releasesDir, *recordRelease, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func readRecordFile(t *testing.T, elem ...string) string {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(elem...))
+	if err != nil || len(content) == 0 {
+		t.Fatalf("the record %s is missing or empty: %v", filepath.Join(elem...), err)
+	}
+	return string(content)
+}
+
+// observed is what a test has seen this build do, one line for each thing.
+type observed map[string]bool
+
+func (o observed) add(format string, args ...any) { o[fmt.Sprintf(format, args...)] = true }
+
+// coversRecord fails for each line of a release's file that was not observed.
+// What was observed beyond that is an addition, and passes.
+func (o observed) coversRecord(t *testing.T, file string) {
+	t.Helper()
+	if *recordRelease != "" && !t.Failed() {
+		writeRecordFile(t, file, strings.Join(slices.Sorted(maps.Keys(o)), "\n")+"\n")
+	}
+	for _, release := range recordedReleases(t) {
+		for line := range strings.SplitSeq(strings.TrimSpace(readRecordFile(t, release, file)), "\n") {
+			if !o[line] {
+				t.Errorf("%s has this, which no longer holds: %s", filepath.Join(release, file), line)
+			}
+		}
+	}
+}

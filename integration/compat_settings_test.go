@@ -1,0 +1,262 @@
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"regkeep/agent/config"
+	"regkeep/integration/cluster"
+)
+
+// settingSample is a value for a setting, with the flags that it cannot do without.
+type settingSample struct {
+	name, value string
+	variable    string
+	needs       []string
+}
+
+// No server is contacted with these.
+func settingSamples(s *cluster.Sandbox) []settingSample {
+	ca := s.NewCA()
+	pair := ca.IssueClient()
+	caFile := s.WriteFile("ca/ca.pem", s.ReadFile(ca.File))
+	cert, key := s.WriteFile("cert.pem", s.ReadFile(pair.CertFile)), s.WriteFile("key.pem", s.ReadFile(pair.KeyFile))
+	vault := []string{"-vault-addr=https://vault.test", "-vault-token-file=/vault-token"}
+	samples := []settingSample{
+		{"state-dir", "/state", "", nil},
+		{"json", "true", "", nil},
+		{"log-level", "debug", "", nil},
+		{"log-json", "true", "", nil},
+		{"consul-addr", "consul.test:8501", "CONSUL_HTTP_ADDR", nil},
+		{"consul-ssl", "true", "CONSUL_HTTP_SSL", nil},
+		{"consul-data-dir", s.Dir, "", nil},
+		{"consul-namespace", "team", "CONSUL_NAMESPACE", nil},
+		{"consul-partition", "part", "CONSUL_PARTITION", nil},
+		{"token-file", "/token", "CONSUL_HTTP_TOKEN_FILE", nil},
+		{"vault-creds", "consul/creds/web", "", vault},
+		{"cleanup-token-file", "/cleanup-token", "", nil},
+		{"cleanup-vault-creds", "consul/creds/cleanup", "", vault},
+		{"token-sink", "/sink", "", nil},
+		{"on-rotate", "true", "", []string{"-token-sink=/sink"}},
+		{"rotate-every", "7m", "", append([]string{"-vault-creds=consul/creds/web"}, vault...)},
+		{"overlap", "8s", "", nil},
+		{"vault-addr", "https://vault.test", "VAULT_ADDR", []string{"-vault-creds=consul/creds/web", "-vault-token-file=/vault-token"}},
+		{"vault-namespace", "team", "VAULT_NAMESPACE", nil},
+		{"vault-token-file", "/vault-token", "", nil},
+		{"vault-role-id-file", "/role-id", "", []string{"-vault-secret-id-file=/secret-id"}},
+		{"vault-secret-id-file", "/secret-id", "", []string{"-vault-role-id-file=/role-id"}},
+		{"vault-approle-mount", "nodes", "", nil},
+		{"nomad-addr", "http://nomad.test", "NOMAD_ADDR", nil},
+		{"nomad-region", "west", "NOMAD_REGION", nil},
+		{"nomad-node-id", "0b1c2d3e-0000-4000-8000-000000000000", "", nil},
+		{"nomad-token-file", "/nomad-token", "", nil},
+		{"adopt", "web-*", "", nil},
+		{"exclude", "db-*", "", nil},
+		{"services-dir", "/services", "", nil},
+		{"dry-run", "true", "", nil},
+		{"gc", "false", "", nil},
+		{"grace", "9s", "", nil},
+		{"max-deletes", "7", "", nil},
+		{"include-lost", "true", "", nil},
+		{"gateway", "unix:///gateway.sock", "", []string{"-gateway-key-file=/key"}},
+		{"gateway-key-file", "/key", "", nil},
+		{"http", "127.0.0.1:9180", "", nil},
+		{"consul-tls-skip-verify", "true", "CONSUL_HTTP_SSL_VERIFY", nil},
+		{"vault-tls-skip-verify", "true", "VAULT_SKIP_VERIFY", nil},
+		{"nomad-tls-skip-verify", "true", "NOMAD_SKIP_VERIFY", nil},
+	}
+	for _, server := range []string{"consul", "vault", "nomad"} {
+		prefix := strings.ToUpper(server)
+		samples = append(samples, []settingSample{
+			{server + "-ca-file", caFile, prefix + "_CACERT", nil},
+			{server + "-ca-path", filepath.Dir(caFile), prefix + "_CAPATH", nil},
+			{server + "-cert-file", cert, prefix + "_CLIENT_CERT", []string{"-" + server + "-key-file=" + key}},
+			{server + "-key-file", key, prefix + "_CLIENT_KEY", []string{"-" + server + "-cert-file=" + cert}},
+			{server + "-tls-server-name", "name.test", prefix + "_TLS_SERVER_NAME", nil},
+		}...)
+	}
+	return samples
+}
+
+// loadedFields loads the settings, and returns each field as Name=value.
+func loadedFields(command config.Command, args []string, env map[string]string) ([]string, error) {
+	fs := flag.NewFlagSet(string(command), flag.ContinueOnError)
+	loader := config.Bind(fs, command)
+	if err := fs.Parse(args); err != nil {
+		return nil, err
+	}
+	settings, err := loader.Load(func(name string) string { return env[name] })
+	if err != nil {
+		return nil, err
+	}
+	settings.File = ""
+	return exportedFields("", reflect.ValueOf(*settings)), nil
+}
+
+func exportedFields(prefix string, v reflect.Value) (fields []string) {
+	for field, value := range v.Fields() {
+		switch {
+		case !field.IsExported():
+		case value.Kind() == reflect.Struct:
+			fields = append(fields, exportedFields(prefix+field.Name+".", value)...)
+		default:
+			fields = append(fields, fmt.Sprintf("%s%s=%v", prefix, field.Name, value))
+		}
+	}
+	return fields
+}
+
+// Each flag, key and variable has to reach the same field with the same value.
+func TestCompatibleSettings(t *testing.T) {
+	t.Parallel()
+	s := cluster.NewSandbox(t)
+	samples, seen := settingSamples(s), observed{}
+	for _, command := range []config.Command{config.Agent, config.Cleanup, config.Doctor, config.Client} {
+		defaults, err := loadedFields(command, nil, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, field := range defaults {
+			seen.add("default %s", field)
+		}
+		observe := func(how string, args []string, env map[string]string) {
+			fields, err := loadedFields(command, args, env)
+			if err != nil {
+				t.Errorf("%s with %s: %v", command, how, err)
+			}
+			for _, field := range fields {
+				if !slices.Contains(defaults, field) {
+					seen.add("%s with %s has %s", command, how, strings.ReplaceAll(field, s.Dir, "DIR"))
+				}
+			}
+		}
+		fs := flag.NewFlagSet(string(command), flag.ContinueOnError)
+		config.Bind(fs, command)
+		fs.VisitAll(func(f *flag.Flag) {
+			i := slices.IndexFunc(samples, func(sample settingSample) bool { return sample.name == f.Name })
+			if i < 0 {
+				if *recordRelease != "" && f.Name != "config" {
+					t.Errorf("add -%s to settingSamples, so that it is recorded", f.Name)
+				}
+				return
+			}
+			sample, key := samples[i], strings.ReplaceAll(f.Name, "-", "_")
+			with := func(arg string) []string { return append([]string{arg}, sample.needs...) }
+			observe("flag -"+f.Name, with("-"+f.Name+"="+sample.value), nil)
+			observe("HCL key "+key, with("-config="+s.WriteFile("regkeep.hcl", fmt.Sprintf("%s = %q", key, sample.value))), nil)
+			observe("JSON key "+key, with("-config="+s.WriteFile("regkeep.json", fmt.Sprintf("{%q: %q}", key, sample.value))), nil)
+			if sample.variable == "CONSUL_HTTP_SSL_VERIFY" {
+				sample.value = "false"
+			}
+			if sample.variable != "" {
+				observe("variable "+sample.variable, sample.needs, map[string]string{sample.variable: sample.value})
+			}
+		})
+	}
+	observeCredentialVariables(s, seen)
+	seen.coversRecord(t, "settings.txt")
+}
+
+// observeCredentialVariables sees which header carries each variable that has no flag.
+func observeCredentialVariables(s *cluster.Sandbox, seen observed) {
+	server := s.StartProxy("http://" + s.ClaimHost() + ":1")
+	server.Answer("", http.StatusForbidden, "Permission denied")
+	env := []string{
+		"CONSUL_HTTP_TOKEN=" + cluster.UUID(), "VAULT_TOKEN=" + cluster.UUID(), "CONSUL_HTTP_AUTH=consul:" + cluster.UUID(),
+	}
+	server.Answer("/v1/acl/token/self", http.StatusOK, "{}")
+	s.StartRegkeep(env, "cleanup", "-consul-addr", server.URL).Result()
+	s.StartRegkeep(env, "cleanup", "-consul-addr", server.URL, "-vault-addr", server.URL, "-vault-creds", "consul/creds/web").Result()
+	observeCredentials(seen, env, server)
+}
+
+func observeCredentials(seen observed, env []string, server *cluster.Proxy) {
+	for _, request := range server.Requests("") {
+		user, password, _ := (&http.Request{Header: request.Header}).BasicAuth()
+		for _, setting := range env {
+			name, value, _ := strings.Cut(setting, "=")
+			if value == user+":"+password {
+				seen.add("variable %s is sent as basic authentication", name)
+			}
+			for header, values := range request.Header {
+				if slices.Contains(values, value) {
+					seen.add("variable %s is sent in %s", name, header)
+				}
+			}
+		}
+	}
+}
+
+func TestCompatibleCommandLine(t *testing.T) {
+	t.Parallel()
+	s, seen := cluster.NewSandbox(t), observed{}
+	for _, command := range regexp.MustCompile(`(?m)^  ([a-z-]+)  `).FindAllStringSubmatch(s.Regkeep("-h").Stdout, -1) {
+		_, flags, _ := strings.Cut(s.Regkeep(command[1], "-h").Stdout, "\nFlags:\n")
+		seen.add("%s is a command", command[1])
+		for _, option := range regexp.MustCompile(`(?m)^  (-[a-z-]+)( \S)?`).FindAllStringSubmatch(flags, -1) {
+			if option[2] == "" {
+				seen.add("%s %s is a switch", command[1], option[1])
+			} else {
+				seen.add("%s %s takes a value", command[1], option[1])
+			}
+		}
+	}
+	for _, shell := range []string{"bash", "zsh", "fish"} {
+		if result := s.Regkeep("completion", shell); result.Code == 0 && strings.Contains(result.Stdout, "revoke-now") {
+			seen.add("completion %s prints a script", shell)
+		}
+	}
+	observeInit(s, seen)
+	seen.coversRecord(t, "commands.txt")
+}
+
+// observeInit sees which flags change which of the files that init prints.
+func observeInit(s *cluster.Sandbox, seen observed) {
+	const job = "bin user datacenter namespace consul-addr consul-data-dir vault-addr vault-creds cleanup-vault-creds vault-policy vault-role"
+	documents := map[string]string{
+		"config":  "state-dir consul-addr consul-data-dir token-file cleanup-token-file vault-addr vault-creds cleanup-vault-creds token-sink nomad-addr http",
+		"systemd": "bin user config state-dir token-sink", "systemd-socket": "gateway user",
+		"nomad": job + " state-dir http", "nomad-cleanup": job + " cron", "alerts": "prometheus-job",
+		"policy-registration": "node node-checks", "policy-cleanup": "node", "policy-vault": "vault-creds cleanup-vault-creds", "policy-nomad": "",
+	}
+	for document, flags := range documents {
+		plain := s.Regkeep("init", document)
+		if plain.Code == 0 && plain.Stdout != "" {
+			seen.add("init %s prints a file", document)
+		}
+		for name := range strings.FieldsSeq(flags) {
+			args := []string{"init", document, "-" + name + "=" + initSample(name)}
+			if name == "cleanup-vault-creds" && document == "nomad" {
+				args = append(args, "-vault-creds=consul/creds/regkeep")
+			}
+			if result := s.Regkeep(args...); result.Code == 0 && result.Stdout != plain.Stdout {
+				seen.add("init %s -%s changes the file", document, name)
+			}
+		}
+	}
+}
+
+func initSample(name string) string {
+	switch name {
+	case "user", "datacenter", "namespace", "vault-policy", "vault-role", "prometheus-job", "node":
+		return "sample"
+	case "consul-addr", "vault-addr", "nomad-addr":
+		return "https://sample.test"
+	case "vault-creds", "cleanup-vault-creds":
+		return "consul/creds/sample"
+	case "http", "gateway":
+		return "127.0.0.1:9999"
+	case "cron":
+		return "5 4 * * *"
+	case "node-checks":
+		return "true"
+	}
+	return "/srv/sample/path"
+}
