@@ -80,6 +80,7 @@ type Entry struct {
 	ProxyFor    string // the ID of the service that this proxy stands before
 	Nested      bool   // the agent recorded it as registered inside its parent
 	TagOverride bool
+	Proxy       Proxy
 
 	// Of a check:
 	ServiceID   string // empty for a node-level check
@@ -87,10 +88,33 @@ type Entry struct {
 	Notes       string
 	TTL         time.Duration
 	Script      bool
+	Probe       Probe
 	Maintenance bool // has no definition that could be replayed
 	// SentCritical is set if the registration itself asked for "critical", as
 	// every replay of an embedded check does.
 	SentCritical bool
+}
+
+// Proxy says what a proxy or gateway reads with the token that registered it.
+type Proxy struct {
+	Kind      string   // such as connect-proxy; empty for a plain service
+	Upstreams []string // the names of the services that it calls
+}
+
+// Probe has the settings of a check that decide what restarting it costs.
+type Probe struct {
+	Interval  time.Duration // zero if the agent runs no probe
+	ReapAfter time.Duration // deregister_critical_service_after
+	AliasNode string
+	// Blocks is set for the kinds whose running probe the agent waits for when it
+	// restarts the check.
+	Blocks                                       bool
+	SuccessBeforePassing, FailuresBeforeCritical int
+}
+
+// SameNamespace compares two Consul Enterprise namespaces; "" is the default one.
+func SameNamespace(a, b string) bool {
+	return strings.EqualFold(cmp.Or(a, "default"), cmp.Or(b, "default"))
 }
 
 // Owner is the ID of the service that the entry is, or belongs to.
@@ -115,13 +139,17 @@ type storedFile struct {
 	Service                    *struct {
 		ID, Service, Kind, Namespace string
 		EnableTagOverride            bool
-		Proxy                        struct{ DestinationServiceID string }
+		Proxy                        struct {
+			DestinationServiceID string
+			Upstreams            []struct{ DestinationType, DestinationName, DestinationPeer string }
+		}
 	}
 	Check   *struct{ CheckID, Name, ServiceID, Status, Notes, Namespace string }
 	ChkType *struct {
-		Status     string
-		TTL        time.Duration
-		ScriptArgs []string
+		Status, AliasNode, HTTP, H2PING               string
+		TTL, Interval, DeregisterCriticalServiceAfter time.Duration
+		SuccessBeforePassing, FailuresBeforeCritical  int
+		ScriptArgs                                    []string
 	}
 }
 
@@ -140,12 +168,22 @@ func ParseEntry(kind Kind, content []byte) (*Entry, error) {
 		s := file.Service
 		e.ID, e.Name, e.Namespace, e.Mesh = s.ID, s.Service, s.Namespace, s.Kind != ""
 		e.ProxyFor, e.Nested, e.TagOverride = s.Proxy.DestinationServiceID, file.LocallyRegisteredAsSidecar, s.EnableTagOverride
+		e.Proxy.Kind = s.Kind
+		for _, u := range s.Proxy.Upstreams {
+			if u.DestinationType != "prepared_query" && u.DestinationPeer == "" && u.DestinationName != "*" {
+				e.Proxy.Upstreams = append(e.Proxy.Upstreams, u.DestinationName)
+			}
+		}
 	case kind == KindCheck && file.Check != nil:
 		c := file.Check
 		e.ID, e.Name, e.Namespace = c.CheckID, c.Name, c.Namespace
 		e.ServiceID, e.Status, e.Notes = c.ServiceID, c.Status, c.Notes
 		if t := file.ChkType; t != nil {
 			e.TTL, e.Script, e.SentCritical = t.TTL, len(t.ScriptArgs) > 0, t.Status == Critical
+			e.Probe = Probe{
+				Interval: t.Interval, ReapAfter: t.DeregisterCriticalServiceAfter, AliasNode: t.AliasNode, Blocks: t.HTTP != "" || t.H2PING != "",
+				SuccessBeforePassing: t.SuccessBeforePassing, FailuresBeforeCritical: t.FailuresBeforeCritical,
+			}
 		} else {
 			e.Maintenance = true
 		}

@@ -7,7 +7,16 @@ func (e *Entry) serviceFields() object {
 	fields := parseObject(parseObject(e.Definition)["Service"])
 	fields.drop("Service", "CreateIndex", "ModifyIndex", "PeerName")
 	fields["Name"] = encode(e.Name)
+	dropDerivedPort(fields)
 	return fields
+}
+
+// dropDerivedPort removes the Port that some reads fill in for a service with
+// Ports. A write may not have both.
+func dropDerivedPort(service object) {
+	if !blank(service["Ports"]) {
+		service.drop("Port")
+	}
 }
 
 // checkFields is a stored check's definition without a status. The stored form

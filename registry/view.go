@@ -24,12 +24,21 @@ type Service struct {
 	Name              string `json:"Service"`
 	Address           string
 	Port              int
+	Ports             []NamedPort // from Consul 1.22, in place of Port
+	Weights           struct{ Passing, Warning int }
 	Tags              []string
 	Meta              map[string]string
 	EnableTagOverride bool
 	PeerName          string
 	Proxy             struct{ DestinationServiceID string }
 	Raw               json.RawMessage `json:"-"`
+}
+
+// NamedPort is one of a service's several ports.
+type NamedPort struct {
+	Name    string
+	Port    int
+	Default bool
 }
 
 // UnmarshalJSON keeps the whole row beside the parsed fields.
@@ -44,6 +53,7 @@ func (s *Service) UnmarshalJSON(raw []byte) error {
 func (s *Service) CatalogForm(row *Service) json.RawMessage {
 	fields := parseObject(s.Raw)
 	fields.drop("Datacenter", "ContentHash", "CreateIndex", "ModifyIndex")
+	dropDerivedPort(fields)
 	if s.EnableTagOverride && row != nil {
 		fields["Tags"] = encode(row.Tags)
 	}
@@ -57,6 +67,7 @@ type Check struct {
 	Status      string
 	ServiceID   string
 	ServiceName string
+	Namespace   string
 	PeerName    string
 	Raw         json.RawMessage `json:"-"`
 }
@@ -66,6 +77,13 @@ func (c *Check) UnmarshalJSON(raw []byte) error {
 	type fields Check
 	c.Raw = bytes.Clone(raw)
 	return json.Unmarshal(raw, (*fields)(c))
+}
+
+// Output is what the check's last run, or its last heartbeat, said.
+func (c *Check) Output() string {
+	var row struct{ Output string }
+	_ = json.Unmarshal(c.Raw, &row) // a row without it has no output
+	return row.Output
 }
 
 // SameOutput reports whether two rows show the same output.

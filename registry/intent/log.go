@@ -28,6 +28,11 @@ type Record struct {
 	Token      secret.Fingerprint `json:"token"`
 	// Lost is set from the loss of the data directory until the entry is back.
 	Lost time.Time `json:"lost,omitzero"`
+	// Moved is when the entry came to this token from another.
+	Moved time.Time `json:"moved,omitzero"`
+	// Unexplained is set if it left one of regkeep's tokens for an unknown one while
+	// the log was not being written.
+	Unexplained bool `json:"unexplained,omitempty"`
 }
 
 // Applied is a declaration as it was last sent to the agent.
@@ -36,6 +41,13 @@ type Applied struct {
 	Token secret.Fingerprint `json:"token"`
 	// Pending is set from before the request until it is known to have arrived.
 	Pending bool `json:"pending,omitempty"`
+	// Moved is when the agent last accepted it.
+	Moved time.Time `json:"moved,omitzero"`
+	// Earlier has, while it is pending, the other bodies that the agent may be
+	// running: the last that it accepted, then those sent since.
+	Earlier []json.RawMessage `json:"earlier,omitempty"`
+	// Creates is set on a first registration of an ID that nobody held.
+	Creates bool `json:"creates,omitempty"`
 }
 
 // Deadline is the true state of a TTL timer that a move restarted.

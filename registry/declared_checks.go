@@ -1,0 +1,89 @@
+package registry
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// DeclaredCheck is one check in a declaration's request.
+type DeclaredCheck struct {
+	ID    string
+	Probe Probe
+	Body  json.RawMessage // its part of the request
+}
+
+// Checks lists the checks that the request spells out, a sidecar's included.
+func (d Declaration) Checks() (checks []DeclaredCheck) {
+	if d.Kind == KindCheck {
+		return []DeclaredCheck{declaredCheck(d.ID, parseObject(d.Body))}
+	}
+	filterChecks(parseObject(d.Body), d.ID, func(check DeclaredCheck) bool {
+		checks = append(checks, check)
+		return true
+	})
+	return checks
+}
+
+// RemoteAliases lists the checks that have an AliasNode.
+func (d Declaration) RemoteAliases() []DeclaredCheck {
+	if !bytes.Contains(d.Body, []byte(`"AliasNode"`)) { // spares most declarations the parsing
+		return nil
+	}
+	return slices.DeleteFunc(d.Checks(), func(check DeclaredCheck) bool { return check.Probe.AliasNode == "" })
+}
+
+// BodyWithout is the request of a service less some of its checks, which the agent
+// then leaves as they are. A sidecar keeps one check, or it would get the default ones.
+func (d Declaration) BodyWithout(checkIDs []string) json.RawMessage {
+	if len(checkIDs) == 0 {
+		return d.Body
+	}
+	service := parseObject(d.Body)
+	filterChecks(service, d.ID, func(check DeclaredCheck) bool { return !slices.Contains(checkIDs, check.ID) })
+	return encode(service)
+}
+
+// filterChecks keeps some checks of a service and of its sidecar. Each is given its
+// ID, since the agent numbers those without one by their place in the list.
+func filterChecks(service object, serviceID string, keep func(DeclaredCheck) bool) (left int) {
+	var all, kept []object
+	_ = json.Unmarshal(service["Checks"], &all) // a service need not have any
+	for i, fields := range all {
+		numbered := fmt.Sprintf("service:%s:%d", serviceID, i+1)
+		if len(all) == 1 {
+			numbered = "service:" + serviceID
+		}
+		if check := declaredCheck(numbered, fields); keep(check) {
+			fields["CheckID"] = encode(check.ID)
+			kept = append(kept, fields)
+		}
+	}
+	service["Checks"] = encode(kept)
+	if connect := parseObject(service["Connect"]); connect["SidecarService"] != nil {
+		sidecar := parseObject(connect["SidecarService"])
+		if filterChecks(sidecar, SidecarID(serviceID), keep) > 0 {
+			connect["SidecarService"] = encode(sidecar)
+			service["Connect"] = encode(connect)
+		}
+	}
+	return len(kept)
+}
+
+func declaredCheck(defaultID string, fields object) DeclaredCheck {
+	var c struct {
+		CheckID, AliasNode, HTTP, H2PING, Interval, DeregisterCriticalServiceAfter string
+		SuccessBeforePassing, FailuresBeforeCritical                               int
+	}
+	body := encode(fields)
+	_ = json.Unmarshal(body, &c) // the loader has checked the types and the durations
+	interval, _ := time.ParseDuration(c.Interval)
+	reapAfter, _ := time.ParseDuration(c.DeregisterCriticalServiceAfter)
+	return DeclaredCheck{ID: cmp.Or(c.CheckID, defaultID), Body: body, Probe: Probe{
+		Interval: interval, ReapAfter: reapAfter, AliasNode: c.AliasNode, Blocks: c.HTTP != "" || c.H2PING != "",
+		SuccessBeforePassing: c.SuccessBeforePassing, FailuresBeforeCritical: c.FailuresBeforeCritical,
+	}}
+}
