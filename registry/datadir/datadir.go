@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"regkeep/registry"
@@ -42,6 +43,8 @@ func (d Dir) folder(kind registry.Kind) string { return filepath.Join(d.Path, st
 type Contents struct {
 	Entries registry.Set
 	Broken  []string // a message for each file that could not be used
+	// OtherNamespaces has the entries outside the Dir's namespace.
+	OtherNamespaces []*registry.Entry
 }
 
 // Read lists the directory once. A folder that the agent has not made yet is empty.
@@ -62,6 +65,8 @@ func (d Dir) Read() (Contents, error) {
 				contents.Broken = append(contents.Broken, err.Error())
 			case d.covers(e):
 				contents.Entries[e.Key] = e
+			default:
+				contents.OtherNamespaces = append(contents.OtherNamespaces, e)
 			}
 		}
 	}
@@ -77,25 +82,44 @@ func (d Dir) list(kind registry.Kind) ([]string, error) {
 	}
 	var names []string
 	for _, f := range files {
-		if f.Type().IsRegular() && !temporary(f.Name()) {
+		if !f.IsDir() && !temporary(f.Name()) {
 			names = append(names, f.Name())
 		}
 	}
 	return names, nil
 }
 
-func (d Dir) covers(e *registry.Entry) bool {
-	orDefault := func(namespace string) string {
-		if namespace == "" {
-			return "default"
-		}
-		return strings.ToLower(namespace)
+func (d Dir) covers(e *registry.Entry) bool { return registry.SameNamespace(e.Namespace, d.Namespace) }
+
+// open does not wait for a writer, as a plain open of a FIFO would.
+func open(path string) (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) }
+
+// readAll reads and closes a regular file, and returns when it was written.
+func readAll(f *os.File, path string) ([]byte, time.Time, error) {
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+		return nil, time.Time{}, err
+	case !info.Mode().IsRegular():
+		return nil, time.Time{}, fmt.Errorf("%s: not a regular file", path)
+	case info.Size() > maxFileSize:
+		return nil, time.Time{}, fmt.Errorf("%s: larger than the limit of %d MiB", path, maxFileSize>>20)
 	}
-	return orDefault(e.Namespace) == orDefault(d.Namespace)
+	content, err := io.ReadAll(io.LimitReader(f, maxFileSize))
+	return content, info.ModTime(), err
+}
+
+func readPath(path string) ([]byte, time.Time, error) {
+	f, err := open(path)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	return readAll(f, path)
 }
 
 func (d Dir) readFile(kind registry.Kind, name string) (*registry.Entry, error) {
-	f, err := os.Open(filepath.Join(d.folder(kind), name))
+	f, err := open(filepath.Join(d.folder(kind), name))
 	if err != nil {
 		return nil, err
 	}
@@ -105,44 +129,35 @@ func (d Dir) readFile(kind registry.Kind, name string) (*registry.Entry, error) 
 // readOpen parses and closes a file, which may have been renamed or deleted
 // since it was opened.
 func (d Dir) readOpen(kind registry.Kind, name string, f *os.File) (*registry.Entry, error) {
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	content, err := io.ReadAll(io.LimitReader(f, maxFileSize))
+	path := filepath.Join(d.folder(kind), name)
+	content, written, err := readAll(f, path)
 	if err != nil {
 		return nil, err
 	}
 	e, err := registry.ParseEntry(kind, content)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(d.folder(kind), name), err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	e.File, e.Written = name, info.ModTime()
+	e.File, e.Written = name, written
 	return e, nil
 }
 
 // Heartbeat returns when a TTL check was last updated, or zero if the agent has
 // no record. The file's time is used because its content has only whole seconds.
 func (d Dir) Heartbeat(check *registry.Entry) time.Time {
-	f, err := os.Open(filepath.Join(d.folder(registry.KindCheck), "state", check.File))
-	if err != nil {
-		return time.Time{}
-	}
-	defer func() { _ = f.Close() }()
+	content, written, err := readPath(filepath.Join(d.folder(registry.KindCheck), "state", check.File))
 	var state struct{ CheckID string }
-	info, err := f.Stat()
-	if err != nil || json.NewDecoder(f).Decode(&state) != nil || state.CheckID != check.ID {
+	if err != nil || json.Unmarshal(content, &state) != nil || state.CheckID != check.ID {
 		return time.Time{}
 	}
-	return info.ModTime()
+	return written
 }
 
 // AgentToken returns the agent's own token, if the agent keeps it here, as it does
 // for one set through its API with token persistence on.
 func (d Dir) AgentToken() secret.Token {
 	var stored struct{ Agent string }
-	if content, err := os.ReadFile(filepath.Join(d.Path, "acl-tokens.json")); err != nil || json.Unmarshal(content, &stored) != nil {
+	if content, _, err := readPath(filepath.Join(d.Path, "acl-tokens.json")); err != nil || json.Unmarshal(content, &stored) != nil {
 		return secret.Token{}
 	}
 	return secret.New(stored.Agent)
@@ -158,7 +173,7 @@ func (d Dir) BelongsTo(nodeID, agentPath string) error {
 	if err != nil {
 		return err
 	}
-	stored, err := os.ReadFile(filepath.Join(d.Path, "node-id"))
+	stored, _, err := readPath(filepath.Join(d.Path, "node-id"))
 	if err == nil && strings.EqualFold(strings.TrimSpace(string(stored)), nodeID) {
 		return nil
 	}

@@ -49,6 +49,7 @@ type Mirror struct {
 	watches   map[int]registry.Kind
 	files     map[place]*registry.Entry
 	entries   registry.Set
+	others    map[place]*registry.Entry // of other namespaces
 	broken    map[place]error
 	pins      *pinboard
 	renames   map[uint32]*os.File
@@ -70,7 +71,7 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	}
 	m := &Mirror{
 		Dir: d, notifier: n, changed: changed, done: make(chan struct{}),
-		files: map[place]*registry.Entry{}, entries: registry.Set{}, broken: map[place]error{},
+		files: map[place]*registry.Entry{}, entries: registry.Set{}, others: map[place]*registry.Entry{}, broken: map[place]error{},
 		pins: pins, renames: map[uint32]*os.File{}, tapes: map[*Tape]bool{},
 	}
 	if m.rewatch(false); m.err != nil {
@@ -111,10 +112,10 @@ func (m *Mirror) Read() (Contents, error) {
 	if m.rewatch(m.err != nil); m.err != nil {
 		return Contents{}, m.err
 	}
-	contents := Contents{Entries: maps.Clone(m.entries)}
-	for at := range m.broken {
+	for _, at := range slices.Collect(maps.Keys(m.broken)) {
 		m.load(at, nil) // the fault may have passed, or a copy may have finished
 	}
+	contents := Contents{Entries: maps.Clone(m.entries), OtherNamespaces: slices.Collect(maps.Values(m.others))}
 	for _, err := range m.broken {
 		contents.Broken = append(contents.Broken, err.Error())
 	}
@@ -160,6 +161,7 @@ func (m *Mirror) relist(kind registry.Kind) {
 		return
 	}
 	maps.DeleteFunc(m.broken, func(at place, _ error) bool { return at.kind == kind })
+	maps.DeleteFunc(m.others, func(at place, _ *registry.Entry) bool { return at.kind == kind })
 	for at := range m.files {
 		if _, listed := slices.BinarySearch(names, at.name); at.kind == kind && !listed {
 			m.remove(at)
@@ -248,6 +250,7 @@ func (m *Mirror) load(at place, pin *os.File) *Event {
 	case m.covers(e):
 		m.files[at], m.entries[e.Key] = e, e
 	default:
+		m.others[at] = e
 		event.Entry, event.Key = nil, registry.Key{}
 	}
 	return event
@@ -263,6 +266,7 @@ func (m *Mirror) forget(at place) {
 		delete(m.entries, old.Key)
 	}
 	delete(m.files, at)
+	delete(m.others, at)
 	delete(m.broken, at)
 }
 
