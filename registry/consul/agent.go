@@ -45,6 +45,9 @@ func (s Self) MarksSidecars() bool { return s.atLeast(1, 8, 5) }
 // under the dead token for ever.
 func (s Self) KeepsTombstones() bool { return !s.atLeast(1, 15, 0) }
 
+// HasMeshRules reports whether the agent knows the ACL rules mesh and peering.
+func (s Self) HasMeshRules() bool { return s.atLeast(1, 13, 0) }
+
 // Self needs agent:read.
 func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	const op = "ask the agent its name"
@@ -137,7 +140,7 @@ func (c *Client) Members(ctx context.Context, token secret.Token) (map[string]Me
 // Register sends a service or check definition to the agent. Success says
 // nothing of the catalog.
 func (c *Client) Register(ctx context.Context, token secret.Token, kind registry.Kind, body json.RawMessage) error {
-	return c.put(ctx, token, "register the "+string(kind), "/v1/agent/"+string(kind)+"/register", body)
+	return c.writeAgent(ctx, token, "register the "+string(kind), "/v1/agent/"+string(kind)+"/register", body)
 }
 
 // Deregister removes an entry from the agent; a service takes its checks and its
@@ -146,7 +149,7 @@ func (c *Client) Deregister(ctx context.Context, token secret.Token, key registr
 	if !registry.Addressable(key.ID) {
 		return errUnaddressable
 	}
-	return c.put(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
+	return c.writeAgent(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
 		"/v1/agent/"+string(key.Kind)+"/deregister/"+url.PathEscape(key.ID), nil)
 }
 
@@ -160,7 +163,7 @@ func (c *Client) Maintain(ctx context.Context, token secret.Token, check *regist
 		}
 		path = "/v1/agent/service/maintenance/" + url.PathEscape(check.ServiceID)
 	}
-	return c.put(ctx, token, "enable maintenance mode", path+"?enable=true&reason="+url.QueryEscape(check.Notes), nil)
+	return c.writeAgent(ctx, token, "enable maintenance mode", path+"?enable=true&reason="+url.QueryEscape(check.Notes), nil)
 }
 
 // FailTTL turns a TTL check critical.
@@ -168,5 +171,5 @@ func (c *Client) FailTTL(ctx context.Context, token secret.Token, checkID, outpu
 	if !registry.Addressable(checkID) {
 		return errUnaddressable
 	}
-	return c.put(ctx, token, "fail the TTL check", "/v1/agent/check/fail/"+url.PathEscape(checkID)+"?note="+url.QueryEscape(output), nil)
+	return c.writeAgent(ctx, token, "fail the TTL check", "/v1/agent/check/fail/"+url.PathEscape(checkID)+"?note="+url.QueryEscape(output), nil)
 }

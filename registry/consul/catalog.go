@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/errgroup"
@@ -22,14 +23,31 @@ type nodeServices struct {
 	Services []*registry.Service
 }
 
-func servicesPath(node string) string { return "/v1/catalog/node-services/" + url.PathEscape(node) }
-func checksPath(node string) string   { return "/v1/health/node/" + url.PathEscape(node) }
+// These two paths end where a query parameter can follow.
+func servicesPath(node string) string {
+	return "/v1/catalog/node-services/" + url.PathEscape(node) + "?"
+}
 
-// newCatalog leaves out imported rows, which belong to another cluster.
-func newCatalog(rows nodeServices, checks []*registry.Check) *registry.Catalog {
+// checksPath asks for every namespace if the client keeps to one, since serfHealth
+// is in the default namespace.
+func (c *Client) checksPath(node string) string {
+	path := "/v1/health/node/" + url.PathEscape(node) + "?"
+	if !registry.SameNamespace(c.namespace, "") {
+		path += "ns=" + allNamespaces + "&"
+	}
+	return path
+}
+
+// newCatalog leaves out imported rows, which belong to another cluster, and the
+// checks of other namespaces but for serfHealth.
+func (c *Client) newCatalog(rows nodeServices, checks []*registry.Check) *registry.Catalog {
+	foreign := func(check *registry.Check) bool {
+		return check == nil || check.PeerName != "" ||
+			c.namespace != "" && check.ID != registry.SerfCheckID && !registry.SameNamespace(check.Namespace, c.namespace)
+	}
 	return &registry.Catalog{Node: rows.Node, View: registry.NewView(
 		slices.DeleteFunc(slices.Clone(rows.Services), func(s *registry.Service) bool { return s == nil || s.PeerName != "" }),
-		slices.DeleteFunc(slices.Clone(checks), func(c *registry.Check) bool { return c == nil || c.PeerName != "" }),
+		slices.DeleteFunc(slices.Clone(checks), foreign),
 	)}
 }
 
@@ -43,6 +61,9 @@ const (
 	Consistent Freshness = "?consistent"
 )
 
+// query is the parameter that asks for this freshness.
+func (f Freshness) query() string { return strings.TrimPrefix(string(f), "?") }
+
 // Catalog reads one node's rows. Its two requests are no snapshot: a row that is
 // written meanwhile may show in either.
 func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f Freshness) (*registry.Catalog, error) {
@@ -52,15 +73,15 @@ func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f
 		checks, err = c.nodeChecks(ctx, token, node, f)
 		return err
 	})
-	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+string(f))
+	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+f.query())
 	if err := cmp.Or(err, reading.Wait()); err != nil {
 		return nil, err
 	}
-	return newCatalog(rows, checks), nil
+	return c.newCatalog(rows, checks), nil
 }
 
 func (c *Client) nodeChecks(ctx context.Context, token secret.Token, node string, f Freshness) ([]*registry.Check, error) {
-	return get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", checksPath(node)+string(f))
+	return get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", c.checksPath(node)+f.query())
 }
 
 // Nodes lists the names of the nodes that the token may read.
@@ -94,7 +115,7 @@ func (c *Client) Repair(ctx context.Context, token secret.Token, node string, se
 	if err != nil {
 		return err
 	}
-	return c.put(ctx, token, "write the agent's view to the catalog", "/v1/catalog/register", body)
+	return c.put(ctx, token, "write the agent's view to the catalog", requestTimeout, "/v1/catalog/register", body)
 }
 
 var errNoID = errors.New("refusing a catalog deregister without an ID, which would delete the whole node")
@@ -128,7 +149,7 @@ func (c *Client) DeleteFailedNode(ctx context.Context, token secret.Token, readi
 	if err != nil {
 		return err
 	}
-	if newCatalog(nodeServices{Node: reading.Node}, checks).Serf() != registry.Critical {
+	if c.newCatalog(nodeServices{Node: reading.Node}, checks).Serf() != registry.Critical {
 		return errNodeNotFailed
 	}
 	return c.deregister(ctx, token, &api.CatalogDeregistration{Node: reading.Node.Name})

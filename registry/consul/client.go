@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -37,9 +38,12 @@ type Options struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	base string
-	http *http.Client
-	api  *api.Client
+	base      string
+	namespace string
+	http      *http.Client
+	api       *api.Client
+	// overdue counts the writes that the agent has not answered in time.
+	overdue atomic.Int32
 }
 
 // New makes a client without contacting the agent.
@@ -55,10 +59,13 @@ func New(o Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the Consul client: %w", err)
 	}
-	return &Client{base: base, http: httpClient, api: typed}, nil
+	return &Client{base: base, namespace: o.Namespace, http: httpClient, api: typed}, nil
 }
 
 type tokenKey struct{}
+
+// allNamespaces is the one namespace that a request may choose for itself.
+const allNamespaces = "*"
 
 // transport gives each request the token of its call, and nothing else.
 type transport Options
@@ -74,6 +81,9 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	query := req.URL.Query()
 	for name, value := range map[string]string{"ns": t.Namespace, "partition": t.Partition} {
+		if name == "ns" && value != "" && query.Get(name) == allNamespaces {
+			continue
+		}
 		if query.Del(name); value != "" {
 			query.Set(name, value)
 		}
@@ -123,9 +133,41 @@ func get[T any](ctx context.Context, c *Client, token secret.Token, op, path str
 	return out, err
 }
 
-func (c *Client) put(ctx context.Context, token secret.Token, op, path string, body []byte) error {
-	return call(ctx, token, op, requestTimeout, func(ctx context.Context) error {
+func (c *Client) put(ctx context.Context, token secret.Token, op string, limit time.Duration, path string, body []byte) error {
+	return call(ctx, token, op, limit, func(ctx context.Context) error {
 		_, _, err := c.send(ctx, http.MethodPut, path, body)
 		return err
 	})
+}
+
+// longestStall is how long a write may be waiting for the agent's lock.
+const longestStall = 5 * time.Minute
+
+var errStalled = errors.New("the agent has not answered an earlier write yet, and no other is sent until it has; see the agent's log")
+
+// writeAgent sends a write that takes the agent's one lock. The agent carries out
+// such a write even if the caller has gone, so one that times out is left open,
+// and no other is sent before it has ended.
+func (c *Client) writeAgent(ctx context.Context, token secret.Token, op, path string, body []byte) error {
+	if err := ctx.Err(); err != nil {
+		return explain(op, token, err)
+	}
+	if c.overdue.Load() > 0 {
+		return explain(op, token, errStalled)
+	}
+	answer := make(chan error, 1)
+	go func() { answer <- c.put(context.WithoutCancel(ctx), token, op, longestStall, path, body) }()
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+	}
+	c.overdue.Add(1)
+	go func() {
+		<-answer
+		c.overdue.Add(-1)
+	}()
+	return explain(op, token, ctx.Err())
 }

@@ -21,6 +21,9 @@ var (
 	ErrUnknownID = errors.New("unknown ID")
 	// ErrRefused is returned when the agent finds fault with a definition.
 	ErrRefused = errors.New("refused")
+	// ErrTooMany is returned when the agent or a server is past a limit on
+	// connections or requests.
+	ErrTooMany = errors.New("too many requests")
 
 	errACLsOff  = errors.New("ACLs are off")
 	errReadOnly = errors.New("a dry run writes nothing")
@@ -53,6 +56,8 @@ func (e *answerError) Unwrap() error {
 	case (e.status == http.StatusNotFound || e.status == http.StatusInternalServerError) &&
 		(strings.HasPrefix(text, "unknown service") || strings.HasPrefix(text, "unknown check")):
 		return ErrUnknownID
+	case e.status == http.StatusTooManyRequests:
+		return ErrTooMany
 	case e.status == http.StatusBadRequest || strings.HasPrefix(text, "scripts are disabled"):
 		return ErrRefused
 	}

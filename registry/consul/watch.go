@@ -19,26 +19,30 @@ import (
 )
 
 const (
-	blockFor = 10 * time.Minute // the longest wait that Consul allows
-	// blockLimit allows for the sixteenth that Consul adds as jitter.
-	blockLimit = blockFor + blockFor/16 + requestTimeout
-	queryGap   = time.Second
-	queryBurst = 3
+	// longestWait bounds how long a query can sleep through a snapshot restore.
+	longestWait = 50 * time.Second
+	// The agent counts a query's connection until its wait ends, even if the caller
+	// has gone. So a young Watch waits no longer than it has lived, and a daemon
+	// that restarts in a loop leaves only a few queries behind.
+	shortestWait = 2 * time.Second
+	queryGap     = time.Second
+	queryBurst   = 3
 	// spreadPerMember paces the repairs after a restore: 30 s for 5,000 nodes.
 	spreadPerMember = 6 * time.Millisecond
 )
 
-// Watch mirrors one node's catalog rows under one token, with two stale blocking
-// queries. Its copy may lag, and so only ever prompts a consistent read.
+// Watch mirrors one node's catalog rows with two stale blocking queries. Its copy
+// may lag, and so only ever prompts a consistent read.
 type Watch struct {
 	client  *Client
-	token   secret.Token
 	node    string
+	started time.Time
 	spread  time.Duration
 	changed func()
 	stop    func()
 
 	mu      sync.Mutex
+	token   secret.Token
 	rows    *nodeServices
 	checks  *[]*registry.Check
 	catalog *registry.Catalog // made of those two; nil until both are read
@@ -48,19 +52,39 @@ type Watch struct {
 // Watch starts the queries. changed is called after each answer or failure and
 // must not block.
 func (c *Client) Watch(ctx context.Context, token secret.Token, self Self, changed func()) *Watch {
-	node := self.Node
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	w := &Watch{client: c, token: token, node: node, spread: time.Duration(self.Members) * spreadPerMember, changed: changed, stop: func() { cancel(); running.Wait() }}
-	running.Go(func() { follow(ctx, w, 0, servicesPath(node), func(v *nodeServices) { w.rows = v; w.publish() }) })
-	running.Go(func() { follow(ctx, w, 1, checksPath(node), func(v *[]*registry.Check) { w.checks = v; w.publish() }) })
+	w := &Watch{
+		client: c, token: token, node: self.Node, started: time.Now(), spread: time.Duration(self.Members) * spreadPerMember,
+		changed: changed, stop: func() { cancel(); running.Wait() },
+	}
+	running.Go(func() { follow(ctx, w, 0, servicesPath(w.node), func(v *nodeServices) { w.rows = v; w.publish() }) })
+	running.Go(func() {
+		follow(ctx, w, 1, c.checksPath(w.node), func(v *[]*registry.Check) { w.checks = v; w.publish() })
+	})
 	return w
+}
+
+// Use sets the token for later requests, and reports whether it is another one.
+// The copy was filtered for the old token, so the caller should Refresh. Queries
+// in flight are left to end by themselves, and their answers are read again.
+func (w *Watch) Use(token secret.Token) (changed bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changed, w.token = w.token != token, token
+	return changed
+}
+
+func (w *Watch) currentToken() secret.Token {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.token
 }
 
 // publish needs mu.
 func (w *Watch) publish() {
 	if w.rows != nil && w.checks != nil {
-		w.catalog = newCatalog(*w.rows, *w.checks)
+		w.catalog = w.client.newCatalog(*w.rows, *w.checks)
 	}
 }
 
@@ -82,9 +106,9 @@ func (w *Watch) Latest() (*registry.Catalog, error) {
 // its query answered meanwhile. One of them may have slept through a restore.
 func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
 	w.mu.Lock()
-	rows, checks := w.rows, w.checks
+	rows, checks, token := w.rows, w.checks, w.token
 	w.mu.Unlock()
-	catalog, err := w.client.Catalog(ctx, w.token, w.node, Consistent)
+	catalog, err := w.client.Catalog(ctx, token, w.node, Consistent)
 	if err != nil {
 		return nil, err
 	}
@@ -101,13 +125,31 @@ func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
 	return catalog, nil
 }
 
+// query sends one blocking query, which with index 0 is a plain read, and returns
+// the index of its answer.
+func query[T any](ctx context.Context, w *Watch, token secret.Token, path string, index uint64, block time.Duration) (value T, next uint64, err error) {
+	limit := block + block/16 + requestTimeout // Consul adds up to a sixteenth as jitter
+	err = call(ctx, token, "watch the catalog", limit, func(ctx context.Context) error {
+		answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%sstale&index=%d&wait=%s", path, index, block), nil)
+		if err != nil {
+			return err
+		}
+		next, err = strconv.ParseUint(header.Get("X-Consul-Index"), 10, 64)
+		if err != nil || json.Unmarshal(answer, &value) != nil {
+			return errNotConsul
+		}
+		return nil
+	})
+	return value, max(next, 1), err
+}
+
 // follow runs one blocking query until ctx ends. store is called under w.mu.
 func follow[T any](ctx context.Context, w *Watch, slot int, path string, store func(*T)) {
 	limiter := rate.NewLimiter(rate.Every(queryGap), queryBurst)
 	retry := backoff.NewExponentialBackOff(backoff.WithMaxInterval(20*time.Second), backoff.WithMaxElapsedTime(0))
 	// A snapshot restore sets the index back, and a query that waits for the old
 	// one would sleep through it. So a query blocks only on an index that it has
-	// just been given, and only if that index was news.
+	// just been given.
 	var index, latest uint64
 	for blocked := false; ; {
 		if blocked || index == 0 {
@@ -117,45 +159,48 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 			}
 		}
 		blocked = index != 0
-		var value T
-		before := latest
-		err := call(ctx, w.token, "watch the catalog", blockLimit, func(ctx context.Context) error {
-			answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%s?stale&index=%d&wait=%s", path, index, blockFor), nil)
-			if err != nil {
-				return err
-			}
-			next, err := strconv.ParseUint(header.Get("X-Consul-Index"), 10, 64)
-			if err != nil || json.Unmarshal(answer, &value) != nil {
-				return errNotConsul
-			}
-			if latest = max(next, 1); latest == index {
-				index = 0
-			} else {
-				index = latest
-			}
-			return nil
-		})
+		token, sent := w.currentToken(), time.Now()
+		block := min(max(sent.Sub(w.started).Truncate(time.Second), shortestWait), longestWait)
+		value, next, err := query[T](ctx, w, token, path, index, block)
 		if ctx.Err() != nil {
 			return
 		}
-		// Every node learns of a restore at the same instant, and may have all its
-		// rows to repair. Each keeps the news back for a while, and then reads again.
-		if latest < before && w.spread > 0 {
-			index = 0
-			wait.Sleep(ctx, rand.N(w.spread))
-			continue
+		if err == nil {
+			wentBack := next < latest
+			latest = next
+			// Every node learns of a restore at the same instant, and may have all its
+			// rows to repair. Each keeps the news back for a while, and then reads again.
+			if wentBack && w.spread > 0 {
+				index = 0
+				wait.Sleep(ctx, rand.N(w.spread))
+				continue
+			}
 		}
 		w.mu.Lock()
-		if w.errs[slot] = err; err == nil {
+		current := token == w.token
+		if current {
+			w.errs[slot] = err
+		}
+		if current && err == nil {
 			store(&value)
 		}
 		w.mu.Unlock()
-		w.changed()
-		if err == nil {
-			retry.Reset()
+
+		switch {
+		case !current:
+			index = 0
 			continue
+		case err != nil:
+			index = 0
+			w.changed()
+			wait.Sleep(ctx, retry.NextBackOff())
+			continue
+		case next == index && time.Since(sent) < block:
+			index = 0 // a restore wakes a query early, with the old answer
+		default:
+			index = next
 		}
-		index = 0
-		wait.Sleep(ctx, retry.NextBackOff())
+		retry.Reset()
+		w.changed()
 	}
 }

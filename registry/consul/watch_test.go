@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"regkeep/registry"
 	"regkeep/tokens/secret"
 )
 
@@ -34,7 +35,7 @@ func (s *restorable) RoundTrip(r *http.Request) (*http.Response, error) {
 		case <-r.Context().Done():
 			return nil, r.Context().Err()
 		case <-wake:
-		case <-time.After(blockFor):
+		case <-time.After(waitOf(r)):
 		}
 	}
 	w := httptest.NewRecorder()
@@ -45,6 +46,11 @@ func (s *restorable) RoundTrip(r *http.Request) (*http.Response, error) {
 		_, _ = fmt.Fprint(w, "[]")
 	}
 	return w.Result(), nil
+}
+
+func waitOf(r *http.Request) time.Duration {
+	wait, _ := time.ParseDuration(r.URL.Query().Get("wait"))
+	return wait
 }
 
 func TestALargeClusterRestsQuietlyAndLearnsOfARestoreGradually(t *testing.T) {
@@ -72,7 +78,7 @@ func TestALargeClusterRestsQuietlyAndLearnsOfARestoreGradually(t *testing.T) {
 		}
 
 		informed(time.Hour + time.Minute)
-		if perMinute := float64(server.requests.Load()) / nodes / 61; perMinute > 0.5 {
+		if perMinute := float64(server.requests.Load()) / nodes / 61; perMinute > 2.6 {
 			t.Errorf("at rest each node made %.2f requests a minute", perMinute)
 		}
 		close(server.restored)
@@ -129,6 +135,86 @@ func TestAnAnswerToOneQueryDoesNotUndoAConsistentRead(t *testing.T) {
 
 		if catalog, _ := w.Latest(); len(catalog.Checks) != 0 {
 			t.Errorf("the copy has the lost check again: %v", catalog.Checks)
+		}
+	})
+}
+
+func TestARestoreThatWakesNoQueryIsNoticedWithinAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var restored atomic.Bool
+		server := roundTripper(func(r *http.Request) (*http.Response, error) {
+			// As a server does, it answers a query that times out with what it read first.
+			index, rows := "100", `[{"ID":"web"}]`
+			if restored.Load() {
+				index, rows = "50", `[]`
+			}
+			if r.URL.Query().Get("index") != "0" {
+				select {
+				case <-r.Context().Done():
+					return nil, r.Context().Err()
+				case <-time.After(waitOf(r) + waitOf(r)/16):
+				}
+			}
+			w := httptest.NewRecorder()
+			w.Header().Set("X-Consul-Index", index)
+			if strings.Contains(r.URL.Path, "node-services") {
+				_, _ = fmt.Fprintf(w, `{"Services":%s}`, rows)
+			} else {
+				_, _ = fmt.Fprint(w, "[]")
+			}
+			return w.Result(), nil
+		})
+		var next atomic.Bool // the restore lands just before the next blocking query
+		client, err := New(Options{URL: &url.URL{Scheme: "http", Host: "agent"}, Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+			if next.Load() && r.URL.Query().Get("index") != "0" && strings.Contains(r.URL.Path, "node-services") {
+				restored.Store(true)
+			}
+			return server(r)
+		})})
+		if err != nil {
+			t.Fatal(err)
+		}
+		w := client.Watch(t.Context(), secret.Token{}, Self{Node: "n"}, func() {})
+		defer w.Stop()
+		<-time.After(time.Hour)
+		for next.Store(true); !restored.Load(); {
+			<-time.After(time.Second)
+		}
+
+		<-time.After(time.Minute)
+
+		if catalog, _ := w.Latest(); len(catalog.Services) != 0 {
+			t.Error("the copy still has the lost row")
+		}
+	})
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestNoWriteIsSentWhileAnEarlierOneIsStillInTheAgent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var arrived atomic.Int32
+		client, err := New(Options{URL: &url.URL{Scheme: "http", Host: "agent"}, Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+			if arrived.Add(1) == 1 {
+				select {
+				case <-r.Context().Done():
+					return nil, r.Context().Err()
+				case <-time.After(80 * time.Second):
+				}
+			}
+			return httptest.NewRecorder().Result(), nil
+		})})
+		if err != nil {
+			t.Fatal(err)
+		}
+		began := time.Now()
+		for client.Register(t.Context(), secret.Token{}, registry.KindService, nil) != nil {
+			<-time.After(time.Second)
+		}
+		if took := time.Since(began); took < 80*time.Second || arrived.Load() != 2 {
+			t.Errorf("a write went through after %s, as request %d", took, arrived.Load())
 		}
 	})
 }
