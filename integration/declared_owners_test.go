@@ -1,8 +1,11 @@
 package integration
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"os"
 	"testing"
 
 	"regkeep/integration/cluster"
@@ -91,4 +94,45 @@ check { id = "disk" name = "disk" ttl = "1h" %[1]s }`
 			setChecks("warning")
 		})
 	}
+}
+
+func TestDeclaredCheckChangesTypeThoughTheFirstRegistrationFails(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	declare := func(check string) {
+		n.WriteFile("services/web.json", `{"service": {"name": "web", "check": {"id": "probe", `+check+`}}}`)
+	}
+	declare(`"ttl": "1h"`)
+	d := n.startDaemon("-services-dir", n.Path("services"), "-grace", "100ms")
+	n.Agent.WaitServices("web")
+	d.WaitHealthy()
+
+	d.Consul.Answer("/v1/agent/service/register", http.StatusInternalServerError, "a passing fault")
+	declare(`"alias_service": "other"`)
+	d.WaitEvent("register-failed", "web")
+	d.Consul.Heal()
+
+	// The agent takes heartbeats for as long as it runs the old timer.
+	cluster.Eventually(t, "the TTL check is gone", func() error {
+		if len(sent(d, "AliasService")) < 2 || n.Agent.Do(http.MethodPut, "/v1/agent/check/pass/probe", nil, nil) == nil {
+			return errors.New("it takes a heartbeat")
+		}
+		return nil
+	})
+
+	t.Log("a first registration whose answer a crash hid leaves with its file")
+	d.WaitPass()
+	arrived := make(chan error, 1)
+	d.Consul.Before("/v1/agent/service/register", func(r cluster.Request) {
+		d.Kill()
+		arrived <- n.Agent.As(n.token.Secret).Do(http.MethodPut, r.Path, json.RawMessage(r.Body), nil)
+	})
+	file := n.WriteFile("services/db.json", `{"service": {"name": "db"}}`)
+	if err := errors.Join(<-arrived, os.Remove(file)); err != nil {
+		t.Fatal(err)
+	}
+	n.Agent.WaitServices("db", "web")
+	d.Consul.Heal()
+	d.Start()
+	n.Agent.WaitServices("web")
 }

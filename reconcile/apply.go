@@ -20,7 +20,9 @@ const stepsPerPass = 256
 
 // apply records a plan in the log, and then carries it out.
 func (p *pass) apply(ctx context.Context, pl *plan) {
-	maps.DeleteFunc(p.setbacks, func(t task, _ setback) bool { return !pl.needed[t] })
+	// In a fight the pause between writes goes on growing.
+	maps.DeleteFunc(p.setbacks, func(t task, _ setback) bool { return !pl.needed[t] && !p.fights[t].on(p.snap.now) })
+	moreMoves := len(pl.moves) > stepsPerPass
 	for _, steps := range []*[]step{&pl.declares, &pl.restores, &pl.moves, &pl.repairs, &pl.burials} {
 		if len(*steps) > stepsPerPass {
 			*steps = (*steps)[:stepsPerPass]
@@ -60,7 +62,7 @@ func (p *pass) apply(ctx context.Context, pl *plan) {
 	}
 	// Only a reading of the catalog shows that a write arrived.
 	if len(pl.repairs)+len(pl.declares)+len(pl.restores)+len(pl.moves) > 0 {
-		p.confirm = len(pl.moves) < stepsPerPass
+		p.confirm = !moreMoves
 		p.wakeAt(p.snap.now)
 	}
 	p.report.Unconfirmed = p.confirm || len(pl.moves) > 0
@@ -100,6 +102,9 @@ func (p *pass) run(ctx context.Context, steps []step, atOnce int, do func(step) 
 		if errors.Is(err, tokens.ErrDead) {
 			p.report.Dead = append(p.report.Dead, token)
 			giveUp()
+		}
+		if err == nil && s.fought {
+			p.fights.note(s.task, time.Now())
 		}
 		if err == nil && s.action != actRepair && s.action != actRegister {
 			delete(p.setbacks, s.task)
@@ -170,6 +175,7 @@ func (p *pass) collect(ctx context.Context, orphans []*Orphan) {
 		switch o.Result {
 		case Removed, CameBack:
 			p.ledger.deleted(o, now)
+			p.agentToken.removed(p.snap, o)
 			if p.self.KeepsTombstones() && !registration.IsZero() && p.Mirror != nil {
 				p.Log.Tombstones.Put(o.key, intent.Tombstone{Checks: o.checkIDs, Since: now})
 			}

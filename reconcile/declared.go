@@ -3,6 +3,7 @@ package reconcile
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -67,9 +68,18 @@ func (pl *planner) planDeclared() {
 		for _, part := range d.Parts {
 			pl.ours[part] = true
 		}
-		if reason := pl.whyRegister(d); reason != "" {
-			pl.planDeclaration(step{task: task{actRegister, key}, declaration: &d, reason: reason})
+		reason := pl.whyRegister(d)
+		if reason == "" {
+			continue
 		}
+		// Without the right to read its target, such a check can crash the agent.
+		if missing, _ := pl.rights.missing(readsOfDeclaration(d)); missing != "" && pl.current != nil {
+			pl.problem(codeDeclared, "%s is not registered, since it has a check with alias_node and %s", key, missing)
+			continue
+		}
+		t := task{actRegister, key}
+		_, lost := pl.since[t]
+		pl.planDeclaration(step{task: t, declaration: &d, reason: reason, fought: lost && !pl.applied[key].Pending})
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(pl.applied), registry.Key.Compare) {
 		t := task{actDeregister, key}
@@ -102,9 +112,20 @@ func (pl *planner) whyRegister(d registry.Declaration) string {
 	case pl.local.files != nil: // from here on it moves like any other entry
 		return ""
 	}
-	if pl.current != nil && applied.Token != pl.fingerprint(*pl.current) {
+	if pl.current == nil || applied.Token == pl.fingerprint(*pl.current) {
+		return ""
+	}
+	// Without the files, the tokens of single checks are unknown, so it moves whole or not at all.
+	var worst stay
+	for _, check := range d.Checks() {
+		if why := pl.stayOfProbe(check.ID, check.Probe, applied.Moved); why.kind > worst.kind {
+			worst = why
+		}
+	}
+	if worst.kind == notStaying {
 		return "its token was replaced"
 	}
+	pl.leaveKey(d.Key, applied.Token, "its token was replaced", worst)
 	return ""
 }
 
@@ -125,6 +146,9 @@ func (pl *planner) planDeclaration(s step) {
 // off. No token there means that no version of the definition was accepted.
 const acceptedWithoutToken = "none"
 
+// maxEarlier bounds the bodies that a pending record keeps.
+const maxEarlier = 4
+
 // intend records a declaration before it is sent. Until that is known to have
 // worked, the record lists the parts of both the old and the new definition.
 func (p *pass) intend(d registry.Declaration) {
@@ -132,11 +156,17 @@ func (p *pass) intend(d registry.Declaration) {
 	if known && !old.Pending && old.Token == "" {
 		old.Token = acceptedWithoutToken
 	}
+	earlier := old.Earlier
+	if known && !slices.ContainsFunc(earlier, func(body json.RawMessage) bool { return bytes.Equal(body, old.Body) }) {
+		// The accepted body stays first, however many edits follow it.
+		earlier = append(slices.Clone(earlier[:min(len(earlier), maxEarlier-1)]), old.Body)
+	}
+	creates := old.Creates || !known && !p.snap.local.knows(d.Key)
 	d.Parts = slices.Concat(d.Parts, old.Parts)
 	slices.SortFunc(d.Parts, registry.Key.Compare)
 	d.Parts = slices.Compact(d.Parts)
 	if !old.Pending || !bytes.Equal(old.Body, d.Body) {
-		p.Log.Declared.Put(d.Key, intent.Applied{Declaration: d, Token: old.Token, Pending: true})
+		p.Log.Declared.Put(d.Key, intent.Applied{Declaration: d, Token: old.Token, Pending: true, Earlier: earlier, Creates: creates})
 	}
 }
 
@@ -146,8 +176,9 @@ func (p *pass) declare(ctx context.Context, g *guard.Guard, s step) error {
 		return needs(err, "registration", "write access to "+s.key.String()+" (service_prefix, or node for a node-level check)")
 	}
 	if s.declaration == nil {
-		// A definition that was never accepted does not own what holds its ID.
-		if old.Token != "" || !old.Pending {
+		// A definition that was never accepted does not own what holds its ID, unless
+		// the ID was free and a crash hid the agent's answer.
+		if old.Token != "" || !old.Pending || old.Creates {
 			if err := p.deregister(ctx, s.key); err != nil {
 				return missingRule(err)
 			}
@@ -156,17 +187,28 @@ func (p *pass) declare(ctx context.Context, g *guard.Guard, s step) error {
 		return nil
 	}
 	d, body := *s.declaration, s.declaration.Body
-	if s.key.Kind == registry.KindCheck && p.snap.local.agent.Has(s.key) {
+	pending, _ := p.Log.Declared.Get(s.key)
+	running := p.runningAliases(pending.Earlier, d)
+	if s.key.Kind == registry.KindService {
+		body = d.BodyWithout(running)
+	} else if p.snap.local.agent.Has(s.key) {
 		status, err := g.Status(ctx, s.key.ID)
 		if err != nil {
 			return err
 		}
 		body = d.BodyWithStatus(status)
 	}
-	if err := p.Consul.Register(ctx, g.Token, s.key.Kind, body); err != nil {
-		return missingRule(err)
+	if s.key.Kind == registry.KindService || len(running) == 0 {
+		err := p.Consul.Register(ctx, g.Token, s.key.Kind, body)
+		if lasting(err) && pending.Creates {
+			pending.Creates = false
+			p.Log.Declared.Put(s.key, pending)
+		}
+		if err != nil {
+			return missingRule(err)
+		}
 	}
-	if err := p.renewRetyped(ctx, g, old.Declaration, d); err != nil {
+	if err := p.renewRetyped(ctx, g, pending.Earlier, d, d.BodyWithout(running)); err != nil {
 		return missingRule(err)
 	}
 	// Parts go one by one: replace-existing-checks would end maintenance mode too.
@@ -177,16 +219,38 @@ func (p *pass) declare(ctx context.Context, g *guard.Guard, s step) error {
 			}
 		}
 	}
-	p.Log.Declared.Put(s.key, intent.Applied{Declaration: d, Token: g.Token.Fingerprint()})
+	p.Log.Declared.Put(s.key, intent.Applied{Declaration: d, Token: g.Token.Fingerprint(), Moved: time.Now()})
 	p.touch(time.Now(), append([]registry.Key{s.key}, d.Parts...)...)
 	return nil
+}
+
+// runningAliases lists the checks with alias_node that the agent runs already, just
+// as they are declared. To send one again would stall the agent. Without the files
+// nothing would tell that such a check is still on its old token, so it is sent.
+func (p *pass) runningAliases(earlier []json.RawMessage, d registry.Declaration) (ids []string) {
+	for _, check := range d.RemoteAliases() {
+		differs := func(body json.RawMessage) bool {
+			return !slices.ContainsFunc(registry.Declaration{Key: d.Key, Body: body}.RemoteAliases(), func(old registry.DeclaredCheck) bool {
+				return old.ID == check.ID && bytes.Equal(old.Body, check.Body)
+			})
+		}
+		if p.snap.local.files[registry.CheckKey(check.ID)] != nil && len(earlier) > 0 && !slices.ContainsFunc(earlier, differs) {
+			ids = append(ids, check.ID)
+		}
+	}
+	return ids
 }
 
 // renewRetyped ends the old probes of checks that changed type, which only their
 // removal does. It runs once the agent has accepted the new definition, so that
 // a refused edit cannot leave a service without its check.
-func (p *pass) renewRetyped(ctx context.Context, g *guard.Guard, old, next registry.Declaration) error {
-	keys := slices.DeleteFunc(definitions.Retyped(old, next), func(key registry.Key) bool { return p.Rules.Exclude.Match(key.ID) })
+func (p *pass) renewRetyped(ctx context.Context, g *guard.Guard, earlier []json.RawMessage, next registry.Declaration, body json.RawMessage) error {
+	var keys []registry.Key
+	for _, old := range earlier {
+		keys = append(keys, definitions.Retyped(registry.Declaration{Key: next.Key, Body: old}, next)...)
+	}
+	slices.SortFunc(keys, registry.Key.Compare)
+	keys = slices.DeleteFunc(slices.Compact(keys), func(key registry.Key) bool { return p.Rules.Exclude.Match(key.ID) })
 	if len(keys) == 0 {
 		return nil
 	}
@@ -196,7 +260,7 @@ func (p *pass) renewRetyped(ctx context.Context, g *guard.Guard, old, next regis
 			failures = append(failures, err)
 		}
 	}
-	return errors.Join(append(failures, p.Consul.Register(ctx, g.Token, next.Kind, next.Body))...)
+	return errors.Join(append(failures, p.Consul.Register(ctx, g.Token, next.Kind, body))...)
 }
 
 func (p *pass) declaredElsewhere(key registry.Key) bool {

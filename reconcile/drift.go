@@ -22,6 +22,7 @@ const (
 type drift struct {
 	reason string
 	since  time.Time
+	twin   bool // no repair can end it
 }
 
 // findDrift compares what the agent holds with its rows. Rows that the agent does
@@ -33,11 +34,11 @@ func findDrift(s *scene, old, next sinceMap) map[registry.Key]drift {
 	}
 	note := func(key registry.Key, reason string) {
 		if reason != "" {
-			found[key] = drift{reason, old.carry(next, task{actRepair, key}, s.now)}
+			found[key] = drift{reason: reason, since: old.carry(next, task{actRepair, key}, s.now)}
 		}
 	}
-	// Of two IDs that differ only in case, the catalog can hold one. Neither is
-	// wrong, and repairing them would never end.
+	// Of two IDs that differ only in case, the catalog can hold one. The other
+	// is not served, and repairing them would never end.
 	agent := s.local.agent
 	var twins []registry.Key
 	for _, service := range agent.Services {
@@ -58,7 +59,8 @@ func findDrift(s *scene, old, next sinceMap) map[registry.Key]drift {
 		}
 	}
 	for _, key := range twins {
-		delete(found, key)
+		found[key] = drift{twin: true, since: old.carry(next, task{actRepair, key}, s.now),
+			reason: fmt.Sprintf("%s has a twin whose ID differs only in letter case, and the catalog holds one of them; give one another ID", key)}
 	}
 	return found
 }
@@ -67,14 +69,33 @@ func serviceDiff(service, row *registry.Service) string {
 	switch {
 	case row == nil:
 		return "the service is missing from the catalog"
-	case service.Address != row.Address || service.Port != row.Port:
+	case service.Name != row.Name:
+		return "the catalog has another service name"
+	case service.Address != row.Address || !samePorts(service, row):
 		return "the catalog has another address or port"
+	case service.Weights != row.Weights:
+		return "the catalog has other weights"
 	case !maps.Equal(service.Meta, row.Meta):
 		return "the catalog has other meta"
 	case !service.EnableTagOverride && !slices.Equal(service.Tags, row.Tags):
 		return "the catalog has other tags"
 	}
 	return ""
+}
+
+// samePorts ignores Port beside Ports, since only some reads fill it in.
+func samePorts(a, b *registry.Service) bool {
+	if len(a.Ports) > 0 && len(b.Ports) > 0 {
+		return slices.Equal(a.Ports, b.Ports)
+	}
+	return mainPort(a) == mainPort(b)
+}
+
+func mainPort(s *registry.Service) int {
+	if i := slices.IndexFunc(s.Ports, func(p registry.NamedPort) bool { return p.Default }); i >= 0 {
+		return s.Ports[i].Port
+	}
+	return s.Port
 }
 
 // driftDue returns when an entry's difference counts as drift.

@@ -28,11 +28,14 @@ const (
 // journal brings the intent log up to date with a reading, and copies what the
 // plan needs from it into the snapshot.
 func (p *pass) journal(s *snapshot, next sinceMap) {
+	p.journalTokens(s)
 	if s.local.files != nil {
 		p.journalEntries(s, next)
+		s.records = p.Log.Entries.All()
 	}
 	s.local.departed = map[registry.Key]bool{}
-	for key, at := range p.Log.Departed.All() {
+	s.departures = p.Log.Departed.All()
+	for key, at := range s.departures {
 		switch age := s.now.Sub(at); {
 		case s.local.knows(key):
 			p.Log.Departed.Delete(key)
@@ -42,7 +45,6 @@ func (p *pass) journal(s *snapshot, next sinceMap) {
 			s.local.departed[key.Folded()] = true
 		}
 	}
-	p.journalTokens(s)
 	s.applied, s.tombstones = p.Log.Declared.All(), p.Log.Tombstones.All()
 }
 
@@ -78,12 +80,7 @@ func (p *pass) journalEntries(s *snapshot, next sinceMap) {
 	if wiped && len(records) > 0 {
 		p.record(intent.Event{Action: "data-dir-lost", Reason: "the Consul agent's data directory was made anew"})
 	}
-	for key, e := range files {
-		fingerprint := e.Token.Fingerprint()
-		if old, ok := records[key]; !ok || old.Token != fingerprint || !old.Lost.IsZero() || !bytes.Equal(old.Definition, e.Definition) {
-			p.Log.Entries.Put(key, intent.Record{Definition: e.Definition, Token: fingerprint})
-		}
-	}
+	p.journalFiles(s, records)
 	lost := registry.Set{}
 	for key, record := range records {
 		if files[key] != nil {
@@ -101,6 +98,7 @@ func (p *pass) journalEntries(s *snapshot, next sinceMap) {
 				p.Log.Entries.Expire(key)
 			}
 		case identity.Serf == "": // a wipe is under way
+		case len(s.local.broken) > 0 && s.local.agent.Has(key): // its file may be the broken one
 		case !s.local.agent.Has(key):
 			p.Log.Entries.Delete(key)
 			p.Log.Departed.Put(key, s.now)
@@ -118,6 +116,69 @@ func (p *pass) journalEntries(s *snapshot, next sinceMap) {
 			p.Log.Entries.Delete(e.Key)
 		}
 	}
+}
+
+// journalFiles records each file that differs from its record.
+func (p *pass) journalFiles(s *snapshot, records map[registry.Key]intent.Record) {
+	// What changed since the last run may be that run's own moves, if it could not
+	// write the log. Everything on such a token is in doubt, also what has no record.
+	unexplained := map[secret.Token]bool{}
+	for key, e := range s.local.files {
+		if _, held := s.held[records[key].Token]; held && !p.journaled && !s.isHeld(e.Token) {
+			unexplained[e.Token] = true
+		}
+	}
+	p.journaled = true
+	for key, e := range s.local.files {
+		old, known := records[key]
+		record := intent.Record{Definition: e.Definition, Token: s.fingerprint(e.Token), Unexplained: unexplained[e.Token]}
+		switch {
+		case !known:
+		case old.Token != record.Token:
+			record.Moved = e.Written
+		case old.Lost.IsZero() && bytes.Equal(old.Definition, e.Definition) && (!old.Unexplained || !e.Written.After(old.Moved)):
+			continue
+		default:
+			record.Moved = old.Moved
+		}
+		if record.Unexplained {
+			record.Moved = e.Written // a later write is the owner's, and ends the doubt
+		}
+		p.Log.Entries.Put(key, record)
+	}
+}
+
+// listFromFiles reports the entries while no token can read the agent. Those on
+// regkeep's tokens are stranded; nothing is known of the others.
+func (p *pass) listFromFiles() {
+	if p.reader.files == nil || p.in.Registration != nil || p.in.Cleanup != nil {
+		return
+	}
+	contents, err := p.reader.files.Read()
+	if err != nil {
+		p.problem(codeDataDir, err)
+		return
+	}
+	for key, e := range contents.Entries {
+		_, held := p.Log.Held.Get(e.Token.Fingerprint())
+		held = held || !e.Token.IsZero() && slices.Contains(p.in.Held, e.Token)
+		if e.ServiceID != "" || e.Maintenance || !held && !p.probes.standing[e.Token].dead {
+			continue
+		}
+		status := EntryStatus{
+			Key: key, Name: e.Name, Origin: OriginAdopted, State: StateStranded, Token: e.Token.Fingerprint(),
+			InScope: (held || p.Rules.Adopt.Match(key.ID)) && !p.Rules.Exclude.Match(key.ID),
+			Detail:  "its token is dead or unconfirmed, and there is no valid registration token to move it to",
+		}
+		if _, declared := p.Log.Declared.Get(key); declared {
+			status.Origin = OriginDeclared
+		}
+		if p.Rules.Exclude.Match(key.ID) {
+			status.State = StateExcluded
+		}
+		p.report.Entries = append(p.report.Entries, status)
+	}
+	slices.SortFunc(p.report.Entries, func(a, b EntryStatus) int { return a.Compare(b.Key) })
 }
 
 // record adds to the history and to the daemon's own log.

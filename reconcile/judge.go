@@ -28,6 +28,9 @@ type localScene struct {
 	// files is nil without a data directory; filed has its keys, folded.
 	files registry.Set
 	filed map[registry.Key]bool
+	// broken has a message for each file that cannot be used.
+	broken          []string
+	otherNamespaces []*registry.Entry
 	// absent has the answer for each service asked for by ID that the agent did
 	// not return: nil for "unknown service", else why that is no proof.
 	absent map[string]error
@@ -112,7 +115,7 @@ func judge(s *scene, rules Rules) ([]claim, gaps) {
 	case s.catalog.Serf() == "":
 		v.unknown("", "the node has no Consul agent, so its rows are someone else's to keep", false)
 	case s.local != nil && s.catalog.Node.ID != "" && !strings.EqualFold(s.catalog.Node.ID, s.local.nodeID):
-		v.unknown("", "the catalog has this node's name under another node ID; are two agents using one name?", true)
+		v.unknown("", "the catalog has this node's name under another node ID", true)
 	default:
 		for _, service := range s.services() {
 			v.judgeService(service)

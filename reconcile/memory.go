@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"regkeep/reconcile/guard"
@@ -51,16 +52,26 @@ type setback struct {
 	until    time.Time
 	err      error // nil if the request was accepted, but the need remains
 	token    secret.Token
+	retried  bool // there is a new token since, which may succeed
 }
 
 // stuck reports whether the task is failing for more than a moment.
-func (s setback) stuck() bool { return s.err != nil && (s.attempts >= 4 || lasting(s.err)) }
+func (s setback) stuck() bool {
+	return s.err != nil && !s.retried && (s.attempts >= 4 || lasting(s.err))
+}
 
 func lasting(err error) bool {
 	return errors.Is(err, consul.ErrDenied) || errors.Is(err, consul.ErrRefused)
 }
 
 type setbacks map[task]setback
+
+// pause is the wait after so many earlier attempts. It doubles up to a limit, and
+// is random in its upper half, so that nodes that failed together retry apart.
+func pause(first, limit time.Duration, attempts int) time.Duration {
+	longest := min(first<<min(attempts, 10), limit)
+	return longest - rand.N(longest/2)
+}
 
 // note records an attempt, and reports whether it went otherwise than the last.
 func (s setbacks) note(t task, token secret.Token, err error) (news bool) {
@@ -72,9 +83,6 @@ func (s setbacks) note(t task, token secret.Token, err error) (news bool) {
 	if lasting(err) {
 		wait, limit = 4*time.Second, 5*time.Minute
 	}
-	s[t] = setback{
-		attempts: last.attempts + 1, err: err, token: token,
-		until: time.Now().Add(min(wait<<min(last.attempts, 10), limit)),
-	}
+	s[t] = setback{attempts: last.attempts + 1, err: err, token: token, until: time.Now().Add(pause(wait, limit, last.attempts))}
 	return err != nil && (last.err == nil || last.err.Error() != err.Error())
 }

@@ -37,7 +37,7 @@ type mover struct {
 func (p *pass) moveAll(ctx context.Context, g *guard.Guard, moves []step) {
 	m := &mover{pass: p, guard: g}
 	p.run(ctx, moves, movesAtOnce, func(s step) error {
-		err := m.move(ctx, s.unit)
+		err := m.move(ctx, s.stored, s.unit)
 		p.count(&p.report.Moves, err)
 		return needs(err, "registration", m.rulesFor(s.unit))
 	})
@@ -62,7 +62,8 @@ func ownerName(s *snapshot, e *registry.Entry) string {
 	return serviceName(s.local.agent, registry.ServiceKey(e.ServiceID))
 }
 
-func (m *mover) move(ctx context.Context, u *registry.Unit) error {
+// move replays u, if the files are still those of stored.
+func (m *mover) move(ctx context.Context, stored, u *registry.Unit) error {
 	if err := m.confirmHeld(ctx, u.Head); err != nil {
 		return err
 	}
@@ -71,7 +72,7 @@ func (m *mover) move(ctx context.Context, u *registry.Unit) error {
 		return err
 	}
 	m.watchdog.expect(u) // again: a heartbeat may have come since the batch was recorded
-	raced, err := m.guard.Replay(ctx, u, put)
+	raced, err := m.guard.Replay(ctx, stored, put)
 	m.watchdog.moved(u, raced || errors.Is(err, guard.ErrChanged))
 	m.noteRace(u.Head.Key, err)
 	if raced && err == nil {

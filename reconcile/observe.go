@@ -33,7 +33,15 @@ type snapshot struct {
 	dryRun  bool
 	current *secret.Token // the registration token
 	units   []*registry.Unit
+	// unguarded is set if there is no mirror, without which nothing is replayed.
+	unguarded bool
+	rights    rights
 
+	fingerprints map[secret.Token]secret.Fingerprint
+	departures   map[registry.Key]time.Time
+	records      map[registry.Key]intent.Record
+	// heartbeats has the last of each TTL check on someone else's token.
+	heartbeats map[registry.Key]time.Time
 	held       map[secret.Fingerprint]time.Time
 	standing   map[secret.Token]standing
 	declared   *registry.Declarations
@@ -48,17 +56,21 @@ type snapshot struct {
 	since    sinceMap
 	touched  map[registry.Key]time.Time
 	setbacks setbacks
+	fights   fights
 }
 
 // observe takes a snapshot, or returns nil having said why not.
 func (p *pass) observe(ctx context.Context, fresh bool) *snapshot {
-	s := &snapshot{rules: p.Rules, gc: p.GC, dryRun: p.DryRun, declared: p.in.Declared, ledger: &p.ledger}
+	s := &snapshot{
+		rules: p.Rules, gc: p.GC, dryRun: p.DryRun, declared: p.in.Declared, ledger: &p.ledger,
+		unguarded: p.Mirror == nil && !p.DryRun, fingerprints: map[secret.Token]secret.Fingerprint{}, fights: p.fights,
+	}
 	if !p.readAgent(ctx, s, fresh) {
 		return nil
 	}
 	s.self, s.units = p.self, s.local.files.Units(p.self.MarksSidecars())
-	for _, message := range p.reader.broken {
-		p.problem(codeDataDir, errors.New(message+"; the entry in it cannot be moved"))
+	for _, message := range s.local.broken {
+		p.problem(codeDataDir, errors.New(message+"; the entry in it cannot be moved, and no old token is let go until the file is mended or removed"))
 	}
 	if p.Mirror != nil && p.Mirror.Overflows() != p.overflow {
 		p.overflow = p.Mirror.Overflows()
@@ -70,8 +82,10 @@ func (p *pass) observe(ctx context.Context, fresh bool) *snapshot {
 	maps.DeleteFunc(p.touched, func(_ registry.Key, at time.Time) bool { return s.now.Sub(at) > touchedFor })
 	s.touched = p.touched
 
+	p.fights.expire(s.now)
 	if s.catalog == nil {
 		p.ledger.interrupt()
+		clear(p.fights) // an outage explains the repairs that follow it
 	} else {
 		s.drift = findDrift(&s.scene, p.since, next)
 		p.hearNomad(ctx, s, fresh)
@@ -81,16 +95,23 @@ func (p *pass) observe(ctx context.Context, fresh bool) *snapshot {
 	noteDeclared(s, p.since, next)
 	p.since, s.since = next, next
 
+	p.agentToken.observe(s)
 	p.probe(ctx, s)
 	s.current, s.standing = p.in.Registration, p.probes.standing
-	// A new token deserves a new try.
-	maps.DeleteFunc(p.setbacks, func(t task, b setback) bool {
+	p.readHeartbeats(ctx, s)
+	p.askRights(ctx, s)
+	// A new token deserves a new try. The attempts still count, or under frequent
+	// rotation a task that always fails would never be reported.
+	for t, b := range p.setbacks {
 		token := p.in.Registration
 		if t.action == actDelete {
 			token = p.in.Cleanup
 		}
-		return token != nil && *token != b.token
-	})
+		if token != nil && *token != b.token && b.err != nil {
+			b.token, b.until, b.retried = *token, time.Time{}, true
+			p.setbacks[t] = b
+		}
+	}
 	s.setbacks = p.setbacks
 	return s
 }
@@ -157,12 +178,11 @@ func (p *pass) readAs(ctx context.Context, token secret.Token, s *snapshot, fres
 		return err
 	}
 	s.node = p.self.Node
-	if key := (watchKey{token, s.node}); p.catalog == nil || key != p.catalogKey {
-		if p.catalog != nil {
-			p.catalog.Stop()
-		}
-		p.catalog, p.catalogKey = p.Consul.Watch(ctx, token, p.self, p.Wake), key
-		p.serverErr = nil
+	switch {
+	case p.catalog == nil:
+		p.catalog, p.serverErr = p.Consul.Watch(ctx, token, p.self, p.Wake), nil
+	case p.catalog.Use(token):
+		fresh, p.serverWait = true, time.Time{}
 	}
 	if p.Nomad != nil && p.allocs == nil {
 		p.allocs = p.Nomad.Watch(ctx, s.node, p.self.Datacenter, p.Wake)
@@ -181,7 +201,7 @@ func (p *pass) readAs(ctx context.Context, token secret.Token, s *snapshot, fres
 
 // identify learns which agent this is, and ties the data directory and the log to it.
 func (p *pass) identify(ctx context.Context, token secret.Token) error {
-	if time.Since(p.selfRead) < selfFor && token == p.catalogKey.token {
+	if time.Since(p.selfRead) < selfFor && token == p.selfToken {
 		return nil
 	}
 	self, err := p.Consul.Self(ctx, token)
@@ -199,7 +219,7 @@ func (p *pass) identify(ctx context.Context, token secret.Token) error {
 	if err := p.Log.Bind(self.Owner()); err != nil {
 		return err
 	}
-	p.self, p.selfRead = self, time.Now()
+	p.self, p.selfRead, p.selfToken = self, time.Now(), token
 	return nil
 }
 

@@ -15,6 +15,8 @@ type step struct {
 	task
 	reason      string
 	unit        *registry.Unit        // to move or restore
+	stored      *registry.Unit        // the files that a move was planned from
+	fought      bool                  // no token or outage explains the need for it
 	keys        []registry.Key        // to repair
 	declaration *registry.Declaration // to register
 }
@@ -28,6 +30,7 @@ type plan struct {
 	orphans  []*Orphan
 	problems []Problem
 	onToken  map[secret.Fingerprint]int
+	waiting  map[secret.Fingerprint]int
 	// needed has every task that is called for, now or after a wait.
 	needed map[task]bool
 	busy   bool
@@ -40,25 +43,28 @@ type planner struct {
 	// parts has what the planning of units found out about each stored entry.
 	parts map[registry.Key]part
 	// ours has the declared entries and their parts.
-	ours         map[registry.Key]bool
-	fingerprints map[secret.Token]secret.Fingerprint
+	ours map[registry.Key]bool
 }
 
 // makePlan is pure.
 func makePlan(s *snapshot) *plan {
 	pl := &planner{
 		snapshot: s,
-		plan:     &plan{onToken: map[secret.Fingerprint]int{}, needed: map[task]bool{}},
+		plan:     &plan{onToken: map[secret.Fingerprint]int{}, waiting: map[secret.Fingerprint]int{}, needed: map[task]bool{}},
 		parts:    make(map[registry.Key]part, len(s.local.files)),
 		ours:     map[registry.Key]bool{},
-
-		fingerprints: map[secret.Token]secret.Fingerprint{},
 	}
 	pl.planDeclared()
 	pl.planRestores()
 	pl.planMoves()
 	pl.planEntries()
+	pl.planHidden()
+	pl.planUnexplained()
+	pl.planReads()
+	pl.planHeartbeats()
+	pl.planFights()
 	if s.catalog != nil {
+		pl.planNode()
 		pl.planDeletes()
 		pl.planTombstones()
 	}
@@ -86,11 +92,12 @@ func (pl *planner) attempt(t task) bool {
 	return pl.reached(pl.setbacks[t].until)
 }
 
-func (pl *planner) fingerprint(token secret.Token) secret.Fingerprint {
-	fingerprint, ok := pl.fingerprints[token]
+// fingerprint saves hashing one token for each entry.
+func (s *snapshot) fingerprint(token secret.Token) secret.Fingerprint {
+	fingerprint, ok := s.fingerprints[token]
 	if !ok {
 		fingerprint = token.Fingerprint()
-		pl.fingerprints[token] = fingerprint
+		s.fingerprints[token] = fingerprint
 	}
 	return fingerprint
 }
@@ -136,7 +143,7 @@ func (pl *planner) planDeletes() {
 }
 
 func (pl *planner) planTombstones() {
-	if pl.current == nil || pl.local.files == nil || pl.local.unsettled {
+	if pl.current == nil || pl.unguarded || pl.local.files == nil || pl.local.unsettled {
 		return
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(pl.tombstones), registry.Key.Compare) {

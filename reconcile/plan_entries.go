@@ -45,7 +45,7 @@ func (pl *planner) planEntry(name string, keys []registry.Key) {
 		status.Origin = OriginDeclared
 	}
 	worsen := func(state State, detail string) {
-		if slices.Index(States(), state) > slices.Index(States(), status.State) {
+		if slices.Index(States(), state) > slices.Index(States(), status.State) || state == status.State && status.Detail == "" {
 			status.State, status.Detail = state, detail
 		}
 	}
@@ -61,19 +61,39 @@ func (pl *planner) planEntry(name string, keys []registry.Key) {
 		if !differs || !pl.reached(pl.driftDue(key)) {
 			continue
 		}
-		if status.Drift = true; part.state == StateMoving && !pl.dryRun {
+		status.Drift = true
+		if part.moving && !pl.dryRun {
 			continue // the move may mend it
+		}
+		if d.twin {
+			worsen(StateDrift, d.reason)
+			continue
+		}
+		if why := pl.whyWithheld(key); why != "" {
+			worsen(StateDrift, d.reason+"; "+why)
+			continue
 		}
 		if !pl.mayRepair(head, key) {
 			worsen(StateDrift, d.reason+"; "+pl.whyNotRepaired(key, part))
 			continue
 		}
 		repair.keys, repair.reason = append(repair.keys, key), cmp.Or(repair.reason, d.reason)
+		repair.fought = repair.fought || pl.unexplained(key, d)
 	}
 	if len(repair.keys) > 0 {
 		worsen(StateDrift, repair.reason+pl.planRepair(repair))
 	}
 	pl.entries = append(pl.entries, status)
+}
+
+// unexplained reports whether the agent should have kept a row right by itself. A
+// row that is missing was removed by someone, whatever its token.
+func (pl *planner) unexplained(key registry.Key, d drift) bool {
+	e := pl.local.files[key]
+	if e == nil || pl.parts[key].detail == "" && pl.isCurrent(e) && !pl.records[key].Moved.After(d.since.Add(-justWritten)) {
+		return pl.local.files != nil || !pl.catalog.Has(key)
+	}
+	return !pl.catalog.Has(key) && d.since.Sub(e.Written) > justWritten
 }
 
 // mayRepair reports whether regkeep answers for the row of key, a part of head.
@@ -116,8 +136,8 @@ func (pl *planner) planRepair(repair step) string {
 	switch b := pl.setbacks[repair.task]; {
 	case pl.current == nil:
 		return "; there is no valid registration token to repair it with"
-	case pl.catalog.Serf() != registry.Passing || pl.catalog.Node.ID != "" && pl.catalog.Node.ID != pl.self.NodeID:
-		return "; the servers do not see this agent as alive"
+	case pl.nodeTrouble() != "":
+		return "; " + pl.nodeTrouble()
 	case pl.attempt(repair.task):
 		pl.repairs = append(pl.repairs, repair)
 		pl.busy = pl.busy || b.attempts == 0 && !pl.dryRun

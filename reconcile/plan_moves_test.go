@@ -36,7 +36,7 @@ func frozenNode(t *testing.T, token string) *snapshot {
 	s := &snapshot{
 		scene: scene{now: now, node: "n", catalog: &registry.Catalog{Node: &registry.Node{}, View: rows},
 			local: &localScene{agent: view(registry.Critical), files: files}},
-		current: &current, units: files.Units(true), ledger: &ledger{},
+		current: &current, units: files.Units(true), ledger: &ledger{}, fingerprints: map[secret.Token]secret.Fingerprint{},
 		held: map[secret.Fingerprint]time.Time{current.Fingerprint(): now, secret.New("replaced").Fingerprint(): now},
 		standing: map[secret.Token]standing{
 			secret.New("dead"): {dead: true}, secret.New("living"): {expires: now.Add(time.Hour)}, secret.New("expiring"): {expires: now.Add(time.Second)},

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"regkeep/registry"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
@@ -19,12 +20,19 @@ const (
 	probeEvery = 40 * time.Second
 	// ownProbeEvery gives our own idle token every other routine probe.
 	ownProbeEvery = probeEvery * 3 / 2
+	// A proxy's dead token shows in no drift. Those of proxies take a turn of their
+	// own, which is over in proxyRound, at up to one probe in proxyGap.
+	proxyRound = 5 * time.Minute
+	proxyGap   = time.Second
 	// A token seen for the first time is probed once, at this rate and burst.
 	firstProbeEvery = 250 * time.Millisecond
 	firstProbeBurst = 16
 	// expiringWithin is how close to its expiry a foreign token counts as dying.
 	expiringWithin = time.Minute
 	probeFor       = 3 * time.Second
+	// heartbeatEvery is the gap between passes while a check waits for a heartbeat,
+	// which causes no event.
+	heartbeatEvery = 3 * time.Second
 )
 
 // standing is what the servers last said of a token.
@@ -32,13 +40,17 @@ type standing struct {
 	probed  time.Time
 	dead    bool
 	expires time.Time
+	// refused is since when the agent, which caches tokens, is known to refuse it too.
+	refused time.Time
 }
 
 type probes struct {
 	standing map[secret.Token]standing
 	routine  time.Time // of the last routine probe
+	proxies  time.Time // of the last probe in the proxies' own turn
 	first    *rate.Limiter
 	retry    time.Time // no probe before this, after one that got no answer
+	failures int
 }
 
 // probe asks the servers about the tokens that the plan may turn on: those behind
@@ -61,18 +73,29 @@ func (p *pass) probe(ctx context.Context, s *snapshot) {
 		})
 	}
 	_ = group.Wait()
+	failed := false
 	for i, token := range chosen {
 		answers[i].dead = errors.Is(errs[i], tokens.ErrDead)
 		switch {
 		case answers[i].dead && p.owns(token):
 			p.died(token) // its keeper has the last word, so no verdict is kept here
-		case errs[i] == nil || answers[i].dead:
+		case answers[i].dead:
+			old := p.probes.standing[token]
+			answers[i].expires, answers[i].refused = old.expires, old.refused
+			p.probes.standing[token] = answers[i]
+		case errs[i] == nil:
 			p.probes.standing[token] = answers[i]
 		default:
-			p.probes.retry = time.Now().Add(probeFor)
-			p.wakeAt(p.probes.retry)
+			failed = true
 		}
 	}
+	if !failed {
+		p.probes.failures = 0
+		return
+	}
+	p.probes.retry = time.Now().Add(pause(probeFor, probeEvery, p.probes.failures))
+	p.probes.failures++
+	p.wakeAt(p.probes.retry)
 }
 
 func (p *pass) owns(token secret.Token) bool {
@@ -82,7 +105,7 @@ func (p *pass) owns(token secret.Token) bool {
 func (p *pass) chooseProbes(s *snapshot) []secret.Token {
 	state := &p.probes
 	if state.first == nil {
-		state.first, state.routine = rate.NewLimiter(rate.Every(firstProbeEvery), firstProbeBurst), s.now
+		state.first, state.routine, state.proxies = rate.NewLimiter(rate.Every(firstProbeEvery), firstProbeBurst), s.now, s.now
 	}
 	// A replaced token of ours needs no probe: its entries move in any case.
 	watched, chosen := map[secret.Token]bool{}, map[secret.Token]bool{}
@@ -102,8 +125,11 @@ func (p *pass) chooseProbes(s *snapshot) []secret.Token {
 	}
 	maps.DeleteFunc(watched, func(token secret.Token, watch bool) bool { return !watch || token.IsZero() })
 	maps.DeleteFunc(state.standing, func(token secret.Token, _ standing) bool { return !watched[token] })
-	maps.DeleteFunc(watched, func(token secret.Token, _ bool) bool { return state.standing[token].dead })
-	if s.catalog == nil || s.now.Before(state.retry) {
+	if s.catalog == nil {
+		state.retry, state.failures = time.Time{}, 0 // the catalog's own retries pace the return
+		return nil
+	}
+	if s.now.Before(state.retry) {
 		return nil
 	}
 
@@ -113,7 +139,7 @@ func (p *pass) chooseProbes(s *snapshot) []secret.Token {
 			suspects = append(suspects, &e.Token)
 		}
 		for _, token := range suspects {
-			if token == nil || !watched[*token] {
+			if token == nil || !watched[*token] || state.standing[*token].dead {
 				continue
 			}
 			// The token may die while the drift lasts, so it is asked about again,
@@ -139,8 +165,12 @@ func (p *pass) chooseProbes(s *snapshot) []secret.Token {
 			p.wakeAt(s.now.Add(firstProbeEvery * firstProbeBurst / 4))
 		}
 	}
-	// The token that reads the agent is tried by every poll.
+	// The token that reads the agent is tried by every poll. A dead one keeps its
+	// place in the turn, since a snapshot restore or an operator can bring it back.
 	delete(watched, p.report.Reader)
+	if token, due := p.nextProxy(s, watched); due {
+		chosen[token] = true
+	}
 	if len(watched) > 0 {
 		if s.now.Sub(state.routine) >= probeEvery {
 			state.routine, chosen[p.nextRoutine(watched, s.now)] = s.now, true
@@ -150,14 +180,65 @@ func (p *pass) chooseProbes(s *snapshot) []secret.Token {
 	return slices.Collect(maps.Keys(chosen))
 }
 
+// nextProxy takes the living tokens of proxies out of watched, and picks the one
+// longest unasked if it is time.
+func (p *pass) nextProxy(s *snapshot, watched map[secret.Token]bool) (token secret.Token, due bool) {
+	var all []secret.Token
+	for _, e := range s.local.files {
+		if e.Mesh && watched[e.Token] && !p.owns(e.Token) && !p.probes.standing[e.Token].dead {
+			all = append(all, e.Token)
+			delete(watched, e.Token)
+		}
+	}
+	if len(all) == 0 {
+		return secret.Token{}, false
+	}
+	gap := min(max(proxyRound/time.Duration(len(all)), proxyGap), probeEvery)
+	due = s.now.Sub(p.probes.proxies) >= gap
+	if due {
+		p.probes.proxies = s.now
+	}
+	p.wakeAt(p.probes.proxies.Add(gap))
+	return p.probes.longestUnasked(all), due
+}
+
+func (p *probes) longestUnasked(all []secret.Token) secret.Token {
+	return slices.MinFunc(all, func(a, b secret.Token) int { return p.standing[a].probed.Compare(p.standing[b].probed) })
+}
+
+// readHeartbeats reads the last heartbeat of each TTL check on someone else's token
+// that is dead, expires, or may be behind drift. One that came after the agent began
+// to refuse that token shows that the owner has another.
+func (p *pass) readHeartbeats(ctx context.Context, s *snapshot) {
+	s.heartbeats = map[registry.Key]time.Time{}
+	asked := map[secret.Token]bool{}
+	for key, e := range s.local.files {
+		standing := s.standing[e.Token]
+		if e.TTL == 0 || s.isHeld(e.Token) || !standing.dead && standing.expires.IsZero() && s.drift[key].reason == "" {
+			continue
+		}
+		s.heartbeats[key] = p.DataDir.Heartbeat(e)
+		if !standing.dead || !s.mayBeLockedOut(e) {
+			continue
+		}
+		p.wakeAt(s.now.Add(heartbeatEvery))
+		if standing.refused.IsZero() && !asked[e.Token] {
+			asked[e.Token] = true
+			if _, err := p.Consul.NotPassing(ctx, e.Token); errors.Is(err, tokens.ErrDead) {
+				standing.refused = time.Now()
+				s.standing[e.Token] = standing
+			}
+		}
+	}
+}
+
 // nextRoutine picks our own token if it is due, else the one longest unasked.
 func (p *pass) nextRoutine(watched map[secret.Token]bool, now time.Time) secret.Token {
 	all := slices.Collect(maps.Keys(watched))
-	probed := func(token secret.Token) time.Time { return p.probes.standing[token].probed }
 	for _, token := range all {
-		if p.owns(token) && now.Sub(probed(token)) >= ownProbeEvery {
+		if p.owns(token) && now.Sub(p.probes.standing[token].probed) >= ownProbeEvery {
 			return token
 		}
 	}
-	return slices.MinFunc(all, func(a, b secret.Token) int { return probed(a).Compare(probed(b)) })
+	return p.probes.longestUnasked(all)
 }

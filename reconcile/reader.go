@@ -39,7 +39,6 @@ type reader struct {
 	files  fileReader // nil without a data directory
 
 	last    *localScene
-	broken  []string
 	lookups map[string]int // how often in a row the agent called a service unknown
 }
 
@@ -56,7 +55,7 @@ func (r *reader) read(ctx context.Context, token secret.Token, self consul.Self,
 		if err != nil {
 			return fmt.Errorf("%w: %w", errDataDir, err)
 		}
-		l.files, r.broken = contents.Entries, contents.Broken
+		l.files, l.broken, l.otherNamespaces = contents.Entries, contents.Broken, contents.OtherNamespaces
 		l.files.AddImpliedChecks(agent)
 		l.filed = make(map[registry.Key]bool, len(l.files))
 		for key := range l.files {

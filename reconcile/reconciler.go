@@ -54,6 +54,8 @@ type Report struct {
 	Problems           []Problem
 	// OnToken counts the entries that need each token; maintenance checks do not.
 	OnToken map[secret.Fingerprint]int
+	// Waiting counts those of them that move by themselves after their next probe.
+	Waiting map[secret.Fingerprint]int
 	// Busy is set while moves or repairs are owed, and Unconfirmed until the
 	// catalog has been read after the last of them.
 	Busy, Unconfirmed bool
@@ -75,12 +77,18 @@ type Reconciler struct {
 	watchdog *watchdog
 	probes   probes
 	ledger   ledger
+	rights   rights
+	fights   fights
+	// agentToken has the signs that the Consul agent's own token is dead or weak.
+	agentToken agentToken
+	// journaled is set once this process has compared the log with the agent's files.
+	journaled bool
 
-	self       consul.Self
-	selfRead   time.Time
-	catalog    *consul.Watch
-	catalogKey watchKey
-	allocs     *nomad.Watch
+	self      consul.Self
+	selfRead  time.Time
+	selfToken secret.Token
+	catalog   *consul.Watch
+	allocs    *nomad.Watch
 	// prefer is a registration token that reads more than the cleanup token does.
 	prefer secret.Token
 
@@ -93,14 +101,9 @@ type Reconciler struct {
 	touched  map[registry.Key]time.Time // by regkeep's own move or delete, folded
 	setbacks setbacks
 
-	mu       sync.Mutex // for what moves share: setbacks, touched, notices
+	mu       sync.Mutex // for what moves share: setbacks, fights, touched, notices
 	notices  map[Problem]time.Time
 	overflow int
-}
-
-type watchKey struct {
-	token secret.Token
-	node  string
 }
 
 const (
@@ -120,6 +123,7 @@ func New(o Options) *Reconciler {
 		probes:   probes{standing: map[secret.Token]standing{}},
 		touched:  map[registry.Key]time.Time{},
 		setbacks: setbacks{},
+		fights:   fights{},
 		notices:  map[Problem]time.Time{},
 		serverRetry: backoff.NewExponentialBackOff(backoff.WithInitialInterval(250*time.Millisecond),
 			backoff.WithMaxInterval(15*time.Second), backoff.WithMaxElapsedTime(0)),
@@ -171,13 +175,16 @@ func (r *Reconciler) Pass(ctx context.Context, in Input) Report {
 		p.report.Observed, p.report.Complete = true, p.snap.catalog != nil
 		p.report.Entries, p.report.Orphans, p.report.OnToken = pl.entries, pl.orphans, pl.onToken
 		p.report.Problems = append(p.report.Problems, pl.problems...)
-		p.report.Busy = pl.busy
+		p.report.Busy, p.report.Waiting = pl.busy, pl.waiting
+		p.report.Problems = append(p.report.Problems, r.agentToken.problems(p.snap)...)
 		p.wakeAt(pl.next)
 		if !r.DryRun {
 			p.apply(ctx, pl)
 		}
 	} else {
+		p.listFromFiles()
 		r.ledger.interrupt()
+		clear(r.fights)
 		r.since, r.selfRead = nil, time.Time{}
 		p.wakeAt(time.Now().Add(retryEvery))
 	}

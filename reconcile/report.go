@@ -141,12 +141,20 @@ const (
 	codeRace       = "race"
 	codeState      = "state"
 	codeOrphan     = "orphan"
+	codeNode       = "node"
+	codeScope      = "scope"
+	codeHeartbeat  = "heartbeat"
+	codeFight      = "fight"
+	codeAgentToken = "agent-token"
 	// CodeCapped is the code of the problem that -max-deletes held deletes back.
 	CodeCapped = "max-deletes"
 )
 
 // AgentDown is the problem that the local agent gave no usable answer.
 func AgentDown(err error) Problem {
+	if errors.Is(err, consul.ErrTooMany) {
+		return Problem{codeAgent, err.Error() + "; the agent is up but past a limit: find what holds connections to it, or raise limits.http_max_conns_per_client or limits.rpc_rate"}
+	}
 	return Problem{codeAgent, err.Error() + "; is the agent running at -consul-addr?"}
 }
 

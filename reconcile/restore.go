@@ -7,6 +7,7 @@ import (
 
 	"regkeep/reconcile/guard"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 )
@@ -34,13 +35,11 @@ func (p *pass) worthRestoring(s *snapshot, u *registry.Unit, records map[registr
 	if s.local.knows(head.Key) {
 		return false
 	}
+	_, held := p.Log.Held.Get(records[head.Key].Token)
 	why := ""
 	switch {
 	case head.Maintenance: // in any scope: without it, restored services would get traffic
-	case !slices.ContainsFunc(parts, func(e *registry.Entry) bool {
-		_, held := p.Log.Held.Get(records[e.Key].Token)
-		return held || p.Rules.Adopt.Match(e.ID)
-	}):
+	case !held && !p.Rules.Adopt.Match(head.ID, head.Owner()): // the service decides for its unit
 		why = "it is out of scope"
 	case head.Kind == registry.KindService && !slices.ContainsFunc(u.Checks, func(c *registry.Entry) bool { return !c.Maintenance }):
 		why = "it has no check, and would get traffic even if it is no longer running"
@@ -61,7 +60,13 @@ func (pl *planner) planRestores() {
 		if b := pl.setbacks[t]; b.stuck() {
 			pl.problem(codeRestore, "%s could not be restored: %v", t.key, b.err)
 		}
-		if pl.current != nil && pl.attempt(t) {
+		var reads []consul.Right
+		for _, e := range u.Entries() {
+			reads = append(reads, readsOf(e, pl.self)...)
+		}
+		if reason, _ := pl.rights.missing(reads); reason != "" && pl.current != nil {
+			pl.problem(codeRestore, "%s is not restored yet, since it reads the catalog with its token and %s", t.key, reason)
+		} else if pl.current != nil && !pl.unguarded && pl.attempt(t) {
 			pl.restores = append(pl.restores, step{task: t, unit: u, reason: "the agent lost its data directory"})
 		}
 	}

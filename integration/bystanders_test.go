@@ -1,0 +1,252 @@
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+// storedOn returns nil if each file, named as in [cluster.Agent.Stored], is on the token.
+func (n *node) storedOn(token cluster.Token, keys ...string) error {
+	stored := n.Agent.Stored()
+	for _, key := range keys {
+		if got := stored[key].Token; got.Secret != token.Secret {
+			return fmt.Errorf("%s is on token %s, want %s", key, got.Fingerprint(), token.Fingerprint())
+		}
+	}
+	return nil
+}
+
+func (n *node) waitStoredOn(token cluster.Token, keys ...string) {
+	n.t.Helper()
+	cluster.Eventually(n.t, fmt.Sprint(keys, " have moved"), func() error { return n.storedOn(token, keys...) })
+}
+
+// sent returns the daemon's registrations whose body has the text.
+func sent(d *cluster.Daemon, text string) []cluster.Request {
+	return slices.DeleteFunc(d.Consul.Requests("/v1/agent/"), func(r cluster.Request) bool {
+		return !strings.HasSuffix(r.Path, "/register") || !strings.Contains(r.Body, text)
+	})
+}
+
+func hasProblem(s cluster.Status, code string, words ...string) bool {
+	return s.Code == 3 && slices.ContainsFunc(s.Problems, func(p cluster.Problem) bool {
+		return p.Code == code && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(p.Message, w) })
+	})
+}
+
+// Registering such a check again keeps the agent's lock for up to a minute.
+func TestRemoteAliasCheckStaysAndKeepsItsLease(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	alias := object{"CheckID": "remote", "AliasNode": l.Agent.Node, "AliasService": "web-1"}
+	l.Agent.Register(first, object{"Name": "a", "Checks": []object{alias, {"CheckID": "a-ttl", "TTL": "1h", "Status": "passing"}}})
+	l.Agent.WaitCheck("remote", "passing")
+
+	for range 5 {
+		l.daemon.Rotate()
+	}
+
+	if err := errors.Join(none(sent(l.daemon, "AliasNode\":\""+l.Agent.Node)), l.storedOn(first, "check/remote")); err != nil {
+		t.Fatal(err)
+	}
+	l.waitStoredOn(l.ReadToken(l.sink), "service/a", "check/a-ttl", "service/web-1")
+	l.daemon.WaitStatus("the check is reported", func(s cluster.Status) bool {
+		return s.Code == 3 && s.Entry("a").State == "stranded" && strings.Contains(s.Entry("a").Detail, "AliasNode")
+	})
+	cluster.Holds(t, 2*time.Second, "its lease is kept", func() error {
+		if !l.Alive(first) {
+			return errors.New("it was revoked")
+		}
+		return nil
+	})
+}
+
+func TestEditOfADeclaredServiceLeavesItsRemoteAliasCheckRunning(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	declare := func(port int) {
+		n.WriteFile("services/a.hcl", fmt.Sprintf(`service {
+  name = "a"
+  port = %d
+  checks = [{ alias_node = "client-1", alias_service = "consul" }, { ttl = "1h" }]
+}`, port))
+	}
+	declare(1)
+	d := n.startDaemon("-services-dir", n.Path("services"))
+	n.Agent.WaitServices("a")
+
+	declare(2)
+
+	cluster.Eventually(t, "the edit is applied", func() error {
+		if port := n.Agent.Catalog().Services["a"]["Port"]; port != 2.0 {
+			return fmt.Errorf("the port is %v", port)
+		}
+		return nil
+	})
+	if again := sent(d, "AliasNode"); len(again) != 1 {
+		t.Errorf("the alias check was sent %d times", len(again))
+	}
+	if err := n.storedOn(n.token, "check/service:a:1", "check/service:a:2"); err != nil || len(n.Agent.Stored()) != 3 {
+		t.Errorf("the checks changed their IDs: %v, %v", err, n.Agent.Stored())
+	}
+}
+
+// The agent waits, under its lock, for the probe of an HTTP check that it restarts.
+func TestCheckWhoseTargetHangsMovesWhenThatAnswers(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	var hangs atomic.Bool
+	hangs.Store(true)
+	app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if hangs.Load() {
+			<-r.Context().Done()
+		}
+	}))
+	t.Cleanup(app.Close)
+	n.Agent.RegisterPassing(n.token, "other")
+	n.Agent.Register(n.token, object{"Name": "slow", "Check": object{"CheckID": "http", "HTTP": app.URL, "Interval": "1s", "Timeout": "1s", "Status": "passing"}})
+	n.Agent.WaitCheck("http", "critical")
+	d := n.startDaemon()
+
+	old := n.replaceToken()
+	n.waitStoredOn(n.token, "service/other")
+	d.WaitPass()
+	if err := n.storedOn(old, "check/http"); err != nil {
+		t.Fatal(err)
+	}
+	n.Revoke(old)
+	hangs.Store(false)
+
+	n.Agent.WaitCheck("http", "passing")
+	n.Agent.WaitAllOn(n.token)
+}
+
+func TestProxyIsNotMovedToATokenThatCannotReadOtherNodes(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.registerSidecar()
+	d := n.startDaemon()
+	printed := n.token
+	var seen []object
+	if n.Agent.As(printed.Secret).Get("/v1/health/service/consul", &seen); len(seen) != 1 {
+		t.Errorf("with the printed policy a proxy sees %d instances on other nodes, want 1", len(seen))
+	}
+
+	n.setToken(n.Mint(`service_prefix "" { policy = "write" } node "client-1" { policy = "read" } agent "client-1" { policy = "read" }`))
+
+	n.waitStoredOn(n.token, "service/api-1", "check/api-ttl")
+	d.WaitStatus("the rule is named", func(s cluster.Status) bool {
+		proxy := s.Entry("api-1-sidecar-proxy")
+		return s.Code == 3 && proxy.State == "stranded" && strings.Contains(proxy.Detail, `node_prefix "" { policy = "read" }`)
+	})
+	if err := n.storedOn(printed, "service/api-1-sidecar-proxy"); err != nil {
+		t.Error(err)
+	}
+	n.doctor(n.flags("-adopt", "*")...).want(t, "problem", "permission", `lacks node_prefix ""`)
+
+	t.Log("a proxy that its owner registers under that token is reported too")
+	n.Agent.Register(n.token, object{"Name": "edge", "Kind": "connect-proxy", "Port": 1, "Proxy": object{"DestinationServiceName": "db"}})
+	d.WaitStatus("the rule is named", func(s cluster.Status) bool { return hasProblem(s, "permission", "edge", "node_prefix") })
+
+	n.replaceToken()
+	n.Agent.WaitAllOn(n.token)
+	d.WaitHealthy()
+}
+
+func TestMeshGatewayIsMovedOnlyWithItsRules(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Agent.Register(n.token, object{"Name": "gateway", "Kind": "mesh-gateway", "Port": 8443})
+	d := n.startDaemon()
+	if !n.Version.AtLeast("1.13") { // It has no such rules, and refuses a question about them.
+		n.rotate()
+		return
+	}
+	for _, rule := range []string{`mesh = "write"`, `peering = "read"`} {
+		n.replaceToken()
+		d.WaitStatus("the rule is named", func(s cluster.Status) bool { return s.Code == 3 && strings.Contains(s.Entry("gateway").Detail, rule) })
+		n.policy += "\n" + rule
+	}
+	n.rotate()
+	d.WaitHealthy()
+}
+
+// Without the right to read its target, such a check crashes a recent agent.
+func TestDeclaredAliasCheckWaitsForTheRightToReadItsTarget(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.setToken(n.Mint(`service_prefix "" { policy = "write" } node "client-1" { policy = "read" } agent "client-1" { policy = "read" }`))
+	n.WriteFile("services/a.json", `{"service": {"name": "a", "check": {"id": "remote", "alias_node": "server-1", "alias_service": "consul"}}}`)
+
+	d := n.startDaemon("-services-dir", n.Path("services"))
+
+	d.WaitStatus("the rule is named", func(s cluster.Status) bool {
+		return hasProblem(s, "services-dir", `node "server-1" { policy = "read" }`)
+	})
+	n.replaceToken()
+	n.Agent.WaitCheck("remote", "passing")
+}
+
+// The agent counts the connection of a blocking query until its wait ends, even
+// after the caller has gone, and allows all of loopback 200.
+func TestRotationsAndRestartsDoNotUseUpTheAgentsConnections(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, cluster.Options{Config: map[string]string{"client-1": "limits { http_max_conns_per_client = 30 }"}}, cluster.RegistrationPolicy)
+	n.Agent.RegisterPassing(n.token, "web-1")
+	d := n.Agent.NewDaemon("-token-file", n.tokenFile)
+	d.ConsulAddr = n.Agent.URL
+	d.Start()
+	d.WaitReady()
+	bystanderIsServed := func(after string) {
+		resp, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get(n.Agent.URL + "/v1/status/leader")
+		if err != nil {
+			t.Fatalf("after %s a bystander gets %v", after, err)
+		}
+		if resp.Body.Close(); resp.StatusCode != http.StatusOK {
+			t.Fatalf("after %s a bystander gets %s", after, resp.Status)
+		}
+	}
+
+	for i := range 20 {
+		n.rotate()
+		bystanderIsServed(fmt.Sprint(i+1, " rotations"))
+	}
+	for i := range 20 {
+		d.Kill()
+		d.Start()
+		d.WaitReady()
+		bystanderIsServed(fmt.Sprint(i+1, " restarts"))
+	}
+}
+
+func TestTheServiceDecidesForItsUnit(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	living, revoked := n.Mint(n.policy), n.Mint(n.policy)
+	for id, token := range map[string]cluster.Token{"living": living, "cut-off": revoked} {
+		n.Agent.RegisterPassing(token, id)
+		n.Agent.As(n.token.Secret).Put("/v1/agent/check/register", object{"ID": id + "-ours", "Name": "ours", "ServiceID": id, "TTL": "1h", "Status": "passing"})
+	}
+	n.Revoke(revoked)
+	d := n.startDaemon()
+	d.WaitStatus("the revocation is known", func(s cluster.Status) bool { return s.Entry("cut-off").State == "stranded" })
+
+	old := n.replaceToken()
+
+	n.waitStoredOn(n.token, "check/living-ours")
+	d.WaitPass()
+	if err := errors.Join(n.storedOn(living, "service/living", "check/living-ttl"), n.storedOn(revoked, "service/cut-off", "check/cut-off-ttl"),
+		n.storedOn(old, "check/cut-off-ours"), n.Agent.CheckIs("living-ours", "passing")); err != nil {
+		t.Error(err)
+	}
+}
