@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ const remindEvery = 15 * time.Minute
 type posting struct {
 	report   reconcile.Report
 	began    time.Time // of the pass
+	ended    time.Time
 	lastGood time.Time // the end of the last pass that read agent and catalog
 	// next is closed when there is a later posting.
 	next chan struct{}
@@ -45,7 +47,7 @@ func (s *session) publish(report reconcile.Report, began time.Time) {
 	if b.posting.next != nil {
 		close(b.posting.next)
 	}
-	b.posting = posting{report: report, began: began, lastGood: b.posting.lastGood}
+	b.posting = posting{report: report, began: began, ended: time.Now(), lastGood: b.posting.lastGood}
 	if report.Complete {
 		b.posting.lastGood = time.Now()
 	}
@@ -73,6 +75,20 @@ func (s *session) publish(report reconcile.Report, began time.Time) {
 		}
 	}
 	b.logged = present
+}
+
+// stalledAfter is well above the longest gap between passes, and above the time
+// that one takes while the servers answer.
+const stalledAfter = time.Minute
+
+// stalled reports a loop whose last report is too old to stand for the present.
+func (p posting) stalled(now time.Time) []reconcile.Problem {
+	if p.ended.IsZero() || now.Sub(p.ended) < stalledAfter {
+		return nil
+	}
+	return []reconcile.Problem{{Code: "stalled", Message: fmt.Sprintf(
+		"no pass has ended for %s, so the rest of this status is out of date; check that the Consul agent and the state disk answer, then restart regkeep",
+		now.Sub(p.ended).Round(time.Second))}}
 }
 
 // entryProblems names the first stranded entry, and the first that drifts.

@@ -89,7 +89,7 @@ func (d *daemon) status() *Status {
 			}
 		}
 	}
-	status.Problems = append(status.Problems, report.Problems...)
+	status.Problems = slices.Concat(status.Problems, posted.stalled(time.Now()), report.Problems)
 	if problem := d.reloaded.Load(); problem != nil {
 		status.Problems = append(status.Problems, *problem)
 	}

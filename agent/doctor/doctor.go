@@ -93,7 +93,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	}
 	e.checkGateway(ctx)
 	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
-		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr")
+		e.agentFailed(err, "start the Consul agent, or give its address with -consul-addr")
 		return &e.Report, nil
 	}
 	e.obtainTokens(ctx, registration, cleanup, vault)
@@ -114,6 +114,15 @@ func (e *exam) add(level Level, check, message, remedy string) {
 	e.Findings = append(e.Findings, Finding{level, check, message, remedy})
 }
 
+// agentFailed gives the remedy, unless the agent is up and only past a limit.
+func (e *exam) agentFailed(err error, remedy string) {
+	if errors.Is(err, consul.ErrTooMany) {
+		e.add(Failed, "consul-agent", reconcile.AgentDown(err).Message, "")
+		return
+	}
+	e.add(Failed, "consul-agent", err.Error(), remedy)
+}
+
 // identify asks the agent its name, under whichever token may.
 func (e *exam) identify(ctx context.Context) bool {
 	var err error
@@ -132,7 +141,7 @@ func (e *exam) identify(ctx context.Context) bool {
 		e.add(Problem, "permission", "no token may ask the agent its name, so nothing else can be checked",
 			`give a token, by CONSUL_HTTP_TOKEN or -token-file, that has agent "NODE" { policy = "read" } or agent_prefix "" { policy = "read" }`)
 	case err != nil:
-		e.add(Failed, "consul-agent", err.Error(), "check -consul-addr")
+		e.agentFailed(err, "check -consul-addr")
 	}
 	return false
 }

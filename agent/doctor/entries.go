@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -61,6 +62,7 @@ func (e *exam) observe(ctx context.Context) reconcile.Report {
 
 func (e *exam) checkEntries(ctx context.Context) {
 	report := e.observe(ctx)
+	running := e.askDaemon(ctx)
 	before := len(e.Findings)
 	for _, problem := range report.Problems {
 		switch problem.Code {
@@ -74,9 +76,15 @@ func (e *exam) checkEntries(ctx context.Context) {
 	if !report.Complete && e.Count(Failed) == 0 {
 		e.add(Failed, "consul-servers", "the catalog could not be read", reachServers)
 	}
-	e.Entries = append(e.Entries, report.Entries...)
+	inHand := entriesInHand(running)
+	nodeIsWell := !slices.ContainsFunc(report.Problems, func(p reconcile.Problem) bool { return p.Code == "node" })
 	for _, entry := range report.Entries {
-		e.checkEntry(entry)
+		if known, ok := inHand[entry.Key]; ok && known.Token == entry.Token && !entry.Drift && entry.State != reconcile.StateOK {
+			e.Entries = append(e.Entries, known)
+			continue
+		}
+		e.Entries = append(e.Entries, entry)
+		e.checkEntry(entry, nodeIsWell)
 	}
 	for _, o := range report.Orphans {
 		if o.Result != reconcile.Waiting {
@@ -91,6 +99,8 @@ func (e *exam) checkEntries(ctx context.Context) {
 		}
 		e.add(OK, "entries", fmt.Sprintf("no entry is %s (%d checked), and no orphan was found", troubles, len(report.Entries)), "")
 	}
+	e.checkDaemon(running)
+	e.checkMoveEffects()
 }
 
 // daemon names the command that does what the dry passes planned. They may have
@@ -106,12 +116,14 @@ func (e *exam) daemon() string {
 	return command
 }
 
-func (e *exam) checkEntry(entry reconcile.EntryStatus) {
+func (e *exam) checkEntry(entry reconcile.EntryStatus, nodeIsWell bool) {
 	message := entry.String() + ": " + entry.Detail
 	if entry.Drift && entry.State != reconcile.StateDrift {
 		message += "; the catalog is already out of date"
 	}
 	switch {
+	case entry.Drift && !nodeIsWell:
+		e.add(Problem, "frozen", message, "mend the node first; nothing can be repaired until then")
 	case entry.State == reconcile.StateMoving:
 		e.add(Problem, "stranded", message, e.daemon()+", will move it")
 	case entry.State == reconcile.StateStranded && entry.InScope:
@@ -119,7 +131,11 @@ func (e *exam) checkEntry(entry reconcile.EntryStatus) {
 	case entry.State == reconcile.StateStranded:
 		e.add(Problem, "stranded", message, "give that flag to "+e.daemon()+"; or have its owner register it again under a live token")
 	case entry.State == reconcile.StateDrift && entry.InScope:
-		e.add(Problem, "frozen", message, e.daemon()+", will repair it")
+		remedy := e.daemon() + ", will repair it"
+		if strings.Contains(entry.Detail, "; ") { // the rest of it says why not
+			remedy = ""
+		}
+		e.add(Problem, "frozen", message, remedy)
 	case entry.State == reconcile.StateDrift:
 		e.add(Problem, "frozen", message, "")
 	case entry.State == reconcile.StateExcluded && entry.Detail != "":

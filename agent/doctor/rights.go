@@ -14,8 +14,11 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// anyService stands for every service: only a prefix rule covers it.
-const anyService = "7f3a-no-such-service"
+// These stand for every service and every node: only a prefix rule covers them.
+const (
+	anyService = "7f3a-no-such-service"
+	anyNode    = "7f3a-no-such-node"
+)
 
 func (e *exam) checkRights(ctx context.Context) {
 	right := func(resource, access string) consul.Right {
@@ -27,7 +30,7 @@ func (e *exam) checkRights(ctx context.Context) {
 			node.Access = "write" // to move or register a node-level check
 		}
 	}
-	e.checkToken(ctx, "registration", e.registration, "write", node, right("agent", "read"))
+	e.checkToken(ctx, "registration", e.registration, "write", node, right("agent", "read"), consul.Right{Resource: "node", Segment: anyNode, Access: "read"})
 	e.checkToken(ctx, "cleanup", e.cleanup, "read", right("node", "write"), right("agent", "read"))
 }
 
@@ -59,9 +62,12 @@ func (e *exam) checkToken(ctx context.Context, role string, token *secret.Token,
 	}
 	var services []consul.Right
 	for _, right := range lacking {
-		if right.Resource == "service" {
+		switch {
+		case right.Resource == "service":
 			services = append(services, right)
-		} else {
+		case right.Segment == anyNode:
+			e.checkOtherNodes(subject, remedy, slices.Contains(lacking, consul.Right{Resource: "node", Segment: e.self.Node, Access: "read"}))
+		default:
 			e.add(Problem, "permission", subject+" lacks "+right.Rule(), remedy)
 		}
 	}
@@ -80,6 +86,20 @@ func (e *exam) checkToken(ctx context.Context, role string, token *secret.Token,
 	if len(lacking) == 0 {
 		e.add(OK, role+"-token", subject+" has every rule that it needs", "")
 	}
+}
+
+// checkOtherNodes reports a token that cannot read every node. If it reads its
+// own, that does harm only once the node has a proxy in scope.
+func (e *exam) checkOtherNodes(subject, remedy string, readsNone bool) {
+	level := Warning
+	if readsNone || slices.ContainsFunc(e.Entries, func(entry reconcile.EntryStatus) bool {
+		file := e.files[entry.Key]
+		return entry.InScope && file != nil && file.Mesh
+	}) {
+		level = Problem
+	}
+	rule := consul.Right{Resource: "node_prefix", Access: "read"}.Rule()
+	e.add(level, "permission", subject+" lacks "+rule+", which a proxy or an alias check needs to see other nodes", remedy)
 }
 
 // checkAgentToken looks for signs that the Consul agent's own token is dead or
@@ -106,7 +126,7 @@ func (e *exam) checkAgentToken(ctx context.Context) {
 	if !e.self.KeepsTombstones() && slices.ContainsFunc(e.Orphans, func(o *reconcile.Orphan) bool { return o.Kind == reconcile.CatalogOnly }) {
 		e.add(Warning, check, "this Consul version removes orphans with the agent's own token, and has not: that token may be dead or weak", remedy)
 	}
-	if len(e.Findings) == before {
+	if len(e.Findings) == before && !slices.ContainsFunc(e.Findings, func(f Finding) bool { return f.Check == check }) {
 		e.add(OK, check, "no sign that the Consul agent's own token is dead or weak", "")
 	}
 }

@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"regkeep/agent"
+	"regkeep/reconcile"
+	"regkeep/registry"
+)
+
+// Some troubles show only over time, such as a fight over a row, and only the daemon
+// knows which old tokens were its own. So doctor asks the daemon, if there is one.
+
+// askDaemon returns the status of this node's daemon, or nil.
+func (e *exam) askDaemon(ctx context.Context) *agent.Status {
+	dir := e.settings.StateDir
+	status, err := agent.Control{StateDir: dir}.Status(ctx)
+	switch {
+	case err == nil && (status.Node == "" || strings.EqualFold(status.Node, e.self.Node)):
+		return status
+	case err == nil:
+		e.add(Warning, "daemon", "the daemon in "+dir+" is that of the node "+status.Node, "give this node's -state-dir")
+	case !errors.Is(err, agent.ErrNotRunning):
+		e.add(Warning, "daemon", "the daemon was not asked: "+err.Error(), "")
+	case exists(filepath.Join(dir, "control.sock")): // a daemon that stops in order removes it
+		e.add(Problem, "daemon", "the daemon in "+dir+" has died, so nothing renews its leases or moves its entries", "start regkeep agent, and read the end of its log")
+	case exists(filepath.Join(dir, "intent.db")):
+		e.add(Warning, "daemon", "the daemon in "+dir+" is stopped, so nothing renews its leases or moves its entries", "start regkeep agent")
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// entriesInHand returns the entries that the daemon follows or is about to move.
+func entriesInHand(status *agent.Status) map[registry.Key]reconcile.EntryStatus {
+	inHand := map[registry.Key]reconcile.EntryStatus{}
+	if status == nil || status.DryRun || !status.Ready {
+		return inHand
+	}
+	for _, entry := range status.Entries {
+		// Without a detail, it has not noticed what doctor has.
+		if entry.InScope && entry.Detail != "" && (entry.State == reconcile.StateOK || entry.State == reconcile.StateMoving) {
+			inHand[entry.Key] = entry
+		}
+	}
+	return inHand
+}
+
+// checkDaemon adds the daemon's problems that doctor has not found by itself.
+func (e *exam) checkDaemon(status *agent.Status) {
+	if status == nil {
+		return
+	}
+	found := slices.Clone(e.Findings)
+	for _, problem := range status.Problems {
+		if !slices.ContainsFunc(found, func(f Finding) bool { return f.Check == problem.Code && f.Level != OK && f.Level != Warning }) {
+			e.add(Problem, problem.Code, "the daemon reports: "+problem.Message, "")
+		}
+	}
+	switch {
+	case !status.Troubled():
+		e.add(OK, "daemon", "the daemon reports nothing wrong", "")
+	case e.Count(Problem) == 0:
+		e.add(Problem, "daemon", "the daemon is not ready, or has entries or orphans that need help", "regkeep status shows which")
+	}
+}
