@@ -53,7 +53,8 @@ func printFindings(p printer, found reconcile.Findings, applied bool, args []str
 		removed := countResults(found.Orphans, reconcile.Removed)
 		p.line("\nRemoved %s of %s.", strconv.Itoa(removed), strconv.Itoa(len(found.Orphans)))
 	case !applied && planned > 0:
-		p.line("\nNothing was changed. To remove %s, run:\n  %s", counted(planned, "orphan", "orphans"), applyCommand(args))
+		p.line("\nNothing was changed. To remove %s, run:", counted(planned, "orphan", "orphans"))
+		p.command(applyCommand(args))
 	}
 	return p.flush()
 }

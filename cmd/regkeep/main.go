@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"regkeep/agent"
+	"regkeep/registry"
 )
 
 // Exit codes.
@@ -68,7 +69,7 @@ func run(ctx context.Context, args []string, c console) int {
 	case errors.Is(err, errProblems):
 		return exitProblems
 	}
-	_, _ = fmt.Fprintln(c.err, "regkeep:", plain(err.Error()))
+	_, _ = fmt.Fprintln(c.err, "regkeep:", registry.OneLine(err.Error()))
 	if _, usage := errors.AsType[usageError](err); usage || errors.Is(err, agent.ErrSetup) {
 		return exitUsage
 	}

@@ -13,23 +13,13 @@ import (
 	"unicode/utf16"
 
 	"regkeep/agent/config"
+	"regkeep/registry"
 )
 
-// plain escapes what a terminal would act on. IDs and errors come from Consul,
-// and anyone who can register a service can choose them.
-func plain(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return b.String()
-}
+// maxCell bounds a table's cell, since the widest one pads every row.
+const maxCell = 300
 
-// printer writes text and tables. Whatever is put into either is escaped.
+// printer writes text and tables. Whatever is put into either is escaped and shortened.
 type printer struct{ w *tabwriter.Writer }
 
 func newPrinter(w io.Writer) printer { return printer{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
@@ -38,14 +28,23 @@ func newPrinter(w io.Writer) printer { return printer{tabwriter.NewWriter(w, 0, 
 func (p printer) line(format string, args ...string) {
 	escaped := make([]any, len(args))
 	for i, arg := range args {
-		escaped[i] = plain(arg)
+		escaped[i] = registry.OneLine(arg)
 	}
 	_, _ = fmt.Fprintf(p.w, format+"\n", escaped...) // flush reports the error
+}
+
+// command prints a command to be pasted. It is never shortened: without one of
+// its flags it would do something else.
+func (p printer) command(text string) {
+	_, _ = fmt.Fprintf(p.w, "  %s\n", registry.Escape(text)) // flush reports the error
 }
 
 func (p printer) row(cells ...string) {
 	for len(cells) > 1 && cells[len(cells)-1] == "" {
 		cells = cells[:len(cells)-1]
+	}
+	for i := range len(cells) - 1 {
+		cells[i] = registry.Shorten(registry.OneLine(cells[i]), maxCell)
 	}
 	p.line(strings.Repeat("%s\t", len(cells)-1)+"%s", cells...)
 }

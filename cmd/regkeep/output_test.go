@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"regkeep/registry"
 )
 
 func TestJSONIsSafeForATerminalAndReadsBackTheSame(t *testing.T) {
@@ -13,7 +15,16 @@ func TestJSONIsSafeForATerminalAndReadsBackTheSame(t *testing.T) {
 	if err := printJSON(&out, id); err != nil || json.Unmarshal([]byte(out.String()), &back) != nil || back != id {
 		t.Fatalf("%s reads back as %q: %v", out.String(), back, err)
 	}
-	if text := strings.TrimSpace(out.String()); plain(text) != text {
+	if text := strings.TrimSpace(out.String()); registry.Escape(text) != text {
 		t.Errorf("%q holds characters that a terminal acts on", text)
+	}
+}
+
+func TestACommandToPasteIsNeverShortened(t *testing.T) {
+	var out strings.Builder
+	p, command := newPrinter(&out), "regkeep cleanup"+strings.Repeat(" -exclude web", 1000)
+	p.command(command)
+	if err := p.flush(); err != nil || strings.TrimSpace(out.String()) != command {
+		t.Errorf("got %q, %v", out.String(), err)
 	}
 }

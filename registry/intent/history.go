@@ -11,11 +11,17 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"regkeep/registry"
 	"regkeep/tokens/secret"
 )
 
-// maxEvents bounds the history; older events are dropped.
-const maxEvents = 10000
+const (
+	// maxEvents bounds the history; older events are dropped.
+	maxEvents = 10000
+	// An event's ID and reason are shortened to these many bytes.
+	maxEventID     = 1 << 10
+	maxEventReason = 2 << 10
+)
 
 var historyBucket = []byte("history")
 
@@ -32,10 +38,17 @@ type Event struct {
 
 // Append adds an event, to be written by the next Flush.
 func (l *Log) Append(event Event) {
-	event.Time = time.Now().UTC()
+	event = stamped(event)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.events, l.urgent = last(append(l.events, event), maxEvents), true
+}
+
+// stamped returns the event as it is stored.
+func stamped(event Event) Event {
+	event.Time = time.Now().UTC()
+	event.ID, event.Reason = registry.Shorten(event.ID, maxEventID), registry.Shorten(event.Reason, maxEventReason)
+	return event
 }
 
 func last(events []Event, n int) []Event { return events[max(0, len(events)-n):] }
