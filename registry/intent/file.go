@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -92,8 +93,13 @@ func openBolt(path string, readOnly bool) (*bolt.DB, error) {
 // inspect reads the file without changing a byte of it.
 func inspect(path string, read func(*bolt.Tx) error) error {
 	info, err := os.Stat(path)
-	if err != nil || info.Size() == 0 {
+	switch {
+	case err != nil:
 		return err
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file; move it away", path)
+	case info.Size() == 0:
+		return nil
 	}
 	return guarded(func() error {
 		db, err := openBolt(path, true)
@@ -239,6 +245,7 @@ func (b *batch) write(tx *bolt.Tx) error {
 		return err
 	}
 	b.rows[string(metaBucket)] = []change{{formatKey, []byte(strconv.Itoa(format))}, {ownerKey, owner}}
+	events := slices.Clone(b.events)
 	for name, rows := range b.rows {
 		bucket, err := tx.CreateBucketIfNotExists([]byte(name))
 		if err != nil {
@@ -247,6 +254,9 @@ func (b *batch) write(tx *bolt.Tx) error {
 		for _, row := range rows {
 			switch {
 			case len(row.key) > bolt.MaxKeySize: // one absurd ID must not block every write
+				if row.value != nil {
+					events = append(events, stamped(Event{Action: "not-stored", ID: string(row.key), Reason: "the ID is past the intent log's limit of 32 KiB, so a restart forgets this record"}))
+				}
 			case row.value == nil:
 				err = bucket.Delete(row.key)
 			default:
@@ -257,5 +267,5 @@ func (b *batch) write(tx *bolt.Tx) error {
 			}
 		}
 	}
-	return writeEvents(tx, b.events)
+	return writeEvents(tx, events)
 }
