@@ -14,6 +14,7 @@ import (
 
 const (
 	maxPEMSize = 4 << 20
+	maxCAFiles = 5000
 	// caPathEvery spares a directory of hundreds of certificates from being
 	// examined for every request.
 	caPathEvery = 2 * time.Second
@@ -39,8 +40,12 @@ func (t TLS) loadRoots() (*x509.CertPool, error) {
 	if t.CAFile == "" && t.CAPath == "" {
 		return nil, nil
 	}
+	files := t.rootFiles()
+	if len(files) > maxCAFiles {
+		return nil, fmt.Errorf("%s has more than the limit of %d files; name a directory with only CA certificates", t.CAPath, maxCAFiles)
+	}
 	pool, found := x509.NewCertPool(), false
-	for _, path := range t.rootFiles() {
+	for _, path := range files {
 		pem, err := textfile.Read(path, maxPEMSize)
 		if err != nil && t.CAFile != "" {
 			return nil, fmt.Errorf("%w; name a readable file of PEM certificates", err)

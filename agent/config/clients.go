@@ -119,6 +119,11 @@ func (s *Settings) Sources(store *tokens.Store, log hclog.Logger) (registration,
 	} else if s.RotateEvery > 0 && log != nil {
 		log.Warn("-rotate-every has no effect, since no token comes from Vault")
 	}
+	if log != nil {
+		for _, warning := range s.warnings {
+			log.Warn("a setting does not protect what it seems to", "detail", warning)
+		}
+	}
 	choose := func(file, creds string) tokens.Source {
 		switch {
 		case file != "":

@@ -10,15 +10,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
 
 	"regkeep/tokens/textfile"
 )
-
-const maxFileSize = 1 << 20
 
 // readFile parses the configuration file and checks the form of every value,
 // whichever command it is for.
@@ -33,19 +33,13 @@ func readFile(path string) (origins, error) {
 	if len(trimmed) == 0 {
 		return nil, fmt.Errorf("-config: %s is empty; put the settings in it, or leave -config out", path)
 	}
-	var file *hcl.File
-	var diags hcl.Diagnostics
-	if bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json") {
-		file, diags = hcljson.Parse(src, path)
-	} else {
-		file, diags = hclsyntax.ParseConfig(src, path, hcl.InitialPos)
-	}
-	if diags.HasErrors() {
-		return nil, syntaxError(path, diags)
+	file, err := parse(src, path, bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json"))
+	if err != nil {
+		return nil, err
 	}
 	if body, ok := file.Body.(*hclsyntax.Body); ok && len(body.Blocks) > 0 {
 		block := body.Blocks[0]
-		return nil, fmt.Errorf("%s:%d: unexpected block %q; settings are flat, such as consul_addr = \"127.0.0.1:8500\"", path, block.TypeRange.Start.Line, block.Type)
+		return nil, fmt.Errorf("%s:%d: unexpected block %.80q; settings are flat, such as consul_addr = \"127.0.0.1:8500\"", path, block.TypeRange.Start.Line, block.Type)
 	}
 	attrs, diags := file.Body.JustAttributes()
 	if diags.HasErrors() {
@@ -58,7 +52,8 @@ func readFile(path string) (origins, error) {
 		at := fmt.Sprintf("%s:%d", path, attr.NameRange.Start.Line)
 		i := slices.IndexFunc(rows, func(row setting) bool { return row.key() == attr.Name })
 		if i < 0 {
-			return nil, fmt.Errorf("%s: unknown key %q; %s", at, attr.Name, suggest(attr.Name, rows))
+			key := fmt.Sprintf("%.80s", attr.Name)
+			return nil, fmt.Errorf("%s: unknown key %q; %s", at, key, suggest(key, rows))
 		}
 		g := given{level: fromFile, where: at + ": " + attr.Name}
 		if g.values, err = decode(attr.Expr, rows[i].value); err != nil {
@@ -74,41 +69,74 @@ func readFile(path string) (origins, error) {
 	return found, nil
 }
 
-// decode returns an attribute as a flag's arguments; null gives none.
-func decode(expr hcl.Expression, v value) ([]string, error) {
-	if len(expr.Variables()) > 0 {
-		if _, diags := expr.Value(nil); diags.HasErrors() {
-			return nil, errors.New("put the value in double quotes, and write $${ for a literal ${")
-		}
+// parse gives the parser only a file that is within the limits.
+func parse(src []byte, path string, isJSON bool) (*hcl.File, error) {
+	measure := measureHCL
+	if isJSON {
+		measure = measureJSON
 	}
-	var one *string
-	if !gohcl.DecodeExpression(expr, nil, &one).HasErrors() {
-		if one == nil {
-			return nil, nil
-		}
-		return []string{*one}, nil
+	if line, err := measure(src); err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", path, line, err)
 	}
-	if _, isList := v.(list); !isList {
-		return nil, errors.New("give one string, number, true or false")
+	var file *hcl.File
+	var diags hcl.Diagnostics
+	if isJSON {
+		file, diags = hcljson.Parse(src, path)
+	} else {
+		file, diags = hclsyntax.ParseConfig(src, path, hcl.InitialPos)
 	}
-	var many []string
-	if gohcl.DecodeExpression(expr, nil, &many).HasErrors() {
-		return nil, errors.New(`give a list of strings, such as ["_nomad-*"]`)
+	if diags.HasErrors() {
+		return nil, syntaxError(path, diags)
 	}
-	return many, nil
+	return file, nil
 }
 
-// syntaxError leaves out HCL's details when they quote the file, which may be
-// a token file named by mistake.
+// decode returns an attribute as a flag's arguments; null gives none.
+func decode(expr hcl.Expression, v value) ([]string, error) {
+	// In JSON a string is never a template, so there is nothing to compute.
+	if native, ok := expr.(hclsyntax.Expression); ok {
+		if len(native.Variables()) > 0 {
+			return nil, errors.New("put the value in double quotes, and write $${ for a literal ${")
+		}
+		if err := measureValue(native); err != nil {
+			return nil, err
+		}
+	}
+	_, isList := v.(list)
+	wrong := errors.New("give one string, number, true or false")
+	if isList {
+		wrong = errors.New(`give a list of strings, such as ["_nomad-*"]`)
+	}
+	whole, diags := expr.Value(nil)
+	switch {
+	case diags.HasErrors():
+		return nil, wrong
+	case whole.IsNull():
+		return nil, nil
+	}
+	// Item by item, because the time to convert a whole list grows with the square of its length.
+	items := []cty.Value{whole}
+	if isList && (whole.Type().IsTupleType() || whole.Type().IsListType()) {
+		items = whole.AsValueSlice()
+	}
+	var args []string
+	for _, item := range items {
+		arg, err := convert.Convert(item, cty.String)
+		if err != nil || arg.IsNull() || !arg.IsKnown() {
+			return nil, wrong
+		}
+		args = append(args, arg.AsString())
+	}
+	return args, nil
+}
+
+// syntaxError puts the first of the diagnostics on one line.
 func syntaxError(path string, diags hcl.Diagnostics) error {
 	d := diags[0]
 	if d.Subject != nil {
 		path = fmt.Sprintf("%s:%d", path, d.Subject.Start.Line)
 	}
-	if d.Summary == "Invalid JSON keyword" {
-		d.Detail = "Put strings in double quotes."
-	}
-	return fmt.Errorf("%s: %s: %s", path, d.Summary, strings.TrimSuffix(strings.Join(strings.Fields(d.Detail), " "), "."))
+	return fmt.Errorf("%s: %s: %.400s", path, d.Summary, strings.TrimSuffix(strings.Join(strings.Fields(d.Detail), " "), "."))
 }
 
 // suggest is the next step after an unknown key.
@@ -117,7 +145,7 @@ func suggest(key string, rows []setting) string {
 	// A part of a key, as in "token" or "data_dir", counts as a near miss.
 	best, nearest := "", max(2, len(key)/3)+1
 	for _, row := range rows {
-		d := distance(key, row.key())
+		d := levenshtein.Distance(key, row.key(), nil)
 		if strings.HasSuffix(row.key(), "_"+key) || strings.HasPrefix(row.key(), key+"_") {
 			d = min(d, 2)
 		}
@@ -129,23 +157,4 @@ func suggest(key string, rows []setting) string {
 		return "the keys are the flags of `regkeep agent -h`, with underscores"
 	}
 	return fmt.Sprintf("did you mean %q?", best)
-}
-
-// distance is the number of edits that turn a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

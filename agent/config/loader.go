@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 
 	"regkeep/tokens/secret"
@@ -42,7 +43,7 @@ func (o origins) blame(name string, err error) error { return fmt.Errorf("%s: %w
 // Loader remembers a command line, so that the settings can be loaded again.
 type Loader struct {
 	command Command
-	file    string
+	file    flagValue
 	flags   map[string]*flagValue
 }
 
@@ -62,7 +63,7 @@ func (f *flagValue) IsBoolFlag() bool     { return f.isBool }
 // adds its own flags, parses, and calls Load.
 func Bind(fs *flag.FlagSet, c Command) *Loader {
 	l := &Loader{command: c, flags: map[string]*flagValue{}}
-	fs.StringVar(&l.file, "config", "", "read settings from the HCL or JSON `FILE`; flags beat it")
+	fs.Var(&l.file, "config", "read settings from the HCL or JSON `FILE`; flags beat it")
 	for _, row := range table(defaults()) {
 		if !row.takenBy(c) {
 			continue
@@ -84,8 +85,11 @@ func Bind(fs *flag.FlagSet, c Command) *Loader {
 func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 	s := defaults()
 	file := origins{}
-	if s.File = strings.TrimSpace(l.file); s.File != "" {
-		var err error
+	var err error
+	if s.File, err = l.fileName(); err != nil {
+		return nil, err
+	}
+	if s.File != "" {
 		if file, err = readFile(s.File); err != nil {
 			return nil, err
 		}
@@ -103,6 +107,11 @@ func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 		} else if row.env != "" && strings.TrimSpace(getenv(row.env)) != "" {
 			from[row.name] = given{fromEnv, row.env, []string{getenv(row.env)}}
 		}
+	}
+	// A flag that spares one more entry must not expose those that the file spares.
+	if g := from["exclude"]; g.level == fromFlag {
+		g.values = slices.Concat(file["exclude"].values, g.values)
+		from["exclude"] = g
 	}
 	if err := from.displaceRivals(); err != nil {
 		return nil, err
@@ -126,14 +135,32 @@ func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 		if err := s.check(from); err != nil {
 			return nil, err
 		}
+		s.warnings = s.findWarnings(from)
 	}
 	return s, nil
+}
+
+// fileName is empty without -config. It refuses a command line that would leave
+// a file unread, and with it that file's exclude and dry_run.
+func (l *Loader) fileName() (string, error) {
+	name := ""
+	for _, arg := range l.file.args {
+		arg = strings.TrimSpace(arg)
+		switch {
+		case arg == "":
+			return "", errors.New("-config: it is empty, as from an unset variable; name the file, or leave -config out")
+		case name != "" && name != arg:
+			return "", fmt.Errorf("-config: both %s and %s are given, and files are not merged; put the settings in one", name, arg)
+		}
+		name = arg
+	}
+	return name, nil
 }
 
 func (s setting) apply(g given) error {
 	for _, v := range g.values {
 		if err := s.value.set(v); err != nil {
-			return fmt.Errorf("%s: %q is not valid; %w", g.where, v, err)
+			return fmt.Errorf("%s: %.80q is not valid; %w", g.where, v, err)
 		}
 	}
 	return nil

@@ -109,12 +109,15 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 		want       string
 	}{
 		{args: "-config missing", want: "-config: stat missing"},
+		{args: "-config=", want: "-config: it is empty"},
+		{args: "-config a -config b", want: "files are not merged"},
 		{file: "\nconsul_adr = \"x\"", want: `c:2: unknown key "consul_adr"; did you mean "consul_addr"?`},
 		{file: "{\n\n\"dry-run\": true}", want: `c:3: unknown key "dry-run"; did you mean "dry_run"?`},
 		{file: `token = "SECRET"`, want: `did you mean "token_file"?`},
 		{file: `frobnicate = 1`, want: "regkeep agent -h"},
 		{file: "SECRET-1234", want: "c:1: "},
 		{file: `{"gc": SECRET}`, want: "c:1: "},
+		{file: "{\n\"exclude\": \"caf\xe9\"}", want: "c:2: this is not UTF-8"},
 		{file: "consul {\n}", want: `c:1: unexpected block "consul"`},
 		{file: "gc = true\ngc = false", want: "c:2: Attribute redefined"},
 		{file: `on_rotate = "echo ${HOME}"`, want: "write $${"},
@@ -195,8 +198,14 @@ func TestReferenceListsEverySetting(t *testing.T) {
 	lines := strings.Split(string(doc), "\n")
 	for _, row := range table(defaults()) {
 		i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "| `-"+row.name+"`") })
-		if i < 0 || !strings.Contains(lines[i], row.env) {
-			t.Errorf("docs/configuration.md has no row for -%s %s", row.name, row.env)
+		if i < 0 {
+			t.Errorf("docs/configuration.md has no row for -%s", row.name)
+			continue
+		}
+		cells := strings.Split(lines[i], "|")
+		initial, variable := strings.Trim(cells[2], " `"), strings.TrimSuffix(strings.Trim(cells[3], " `"), "=false")
+		if initial != row.value.String() || variable != row.env {
+			t.Errorf("docs/configuration.md gives -%s the default %q and the variable %q, want %q and %q", row.name, initial, variable, row.value, row.env)
 		}
 	}
 }

@@ -2,8 +2,9 @@
 //
 // One table lists every setting. Each is a flag, and a key of the file given
 // by -config; some have one of the usual CONSUL_*, VAULT_* or NOMAD_* variables
-// too. A flag beats the file, and the file beats the environment. One file
-// serves all commands: each checks every key, and applies those it takes.
+// too. A flag beats the file, and the file beats the environment; only
+// exclusions add up. One file serves all commands:
+// each checks every key, and applies those it takes.
 //
 // Load reads local files and opens no connection, so regkeep can start before
 // its servers. Token files need not exist yet. Every error is one line that
@@ -17,10 +18,7 @@
 package config
 
 import (
-	"io"
 	"time"
-
-	"github.com/hashicorp/go-hclog"
 
 	"regkeep/tokens/secret"
 )
@@ -74,6 +72,8 @@ type Settings struct {
 	// These have no flag or key, since a command line is public.
 	consulToken, vaultToken, nomadToken secret.Token
 	consulAuth, vaultAuth, nomadAuth    secret.Token // user:password
+
+	warnings []string // logged by Sources
 }
 
 // TLS is how to authenticate one server, and to it.
@@ -89,9 +89,4 @@ func defaults() *Settings {
 		StateDir: "/var/lib/regkeep", ConsulAddr: "127.0.0.1:8500", VaultAppRoleMount: "approle",
 		Overlap: time.Minute, MaxDeletes: 100, GC: true, LogLevel: "info",
 	}
-}
-
-// Logger returns a logger with the configured level and format.
-func (s *Settings) Logger(w io.Writer) hclog.Logger {
-	return hclog.New(&hclog.LoggerOptions{Name: "regkeep", Output: w, Level: hclog.LevelFromString(s.LogLevel), JSONFormat: s.LogJSON})
 }

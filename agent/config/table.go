@@ -59,7 +59,7 @@ func table(s *Settings) []setting {
 		{"nomad-token-file", text{&s.NomadTokenFile}, online, "", "follow the Nomad token in `FILE`, in place of NOMAD_TOKEN"},
 
 		{"adopt", list{&s.Adopt}, daemon, "", "rescue entries whose ID matches `GLOB` from other people's dead or expiring tokens; repeatable"},
-		{"exclude", list{&s.Exclude}, online, "", "never move or delete entries whose ID matches `GLOB`; repeatable"},
+		{"exclude", list{&s.Exclude}, online, "", "never move or delete entries whose ID matches `GLOB`; repeatable, and adds to the file's list"},
 		{"services-dir", text{&s.ServicesDir}, daemon, "", "register the Consul service definition files in `DIR`"},
 		{"dry-run", toggle{&s.DryRun}, daemon, "", "report everything, but write nothing to Consul or the sink and run no command"},
 		{"gc", toggle{&s.GC}, daemon, "", "delete orphans; with -gc=false entries are only moved"},

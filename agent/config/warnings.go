@@ -1,0 +1,37 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// findWarnings lists the protections that were asked for and are not in force.
+// None is an error, since each can be meant.
+func (s *Settings) findWarnings(from origins) []string {
+	var warnings []string
+	for _, srv := range s.servers() {
+		addr, err := srv.parse()
+		if err != nil || addr.socket != "" {
+			continue // not set, or not on the network
+		}
+		ca := srv.name + "-ca-file"
+		if srv.tls.CAFile == "" {
+			ca = srv.name + "-ca-path"
+		}
+		asked := from[ca].level > fromEnv && !from[ca].blank()
+		plain := addr.url.Scheme == "http"
+		switch {
+		case asked && plain:
+			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s is an http address; write https://", from.where(ca), from.where(srv.name+"-addr")))
+		case asked && srv.tls.SkipVerify:
+			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s turns verification off; remove that", from.where(ca), from.where(srv.name+"-tls-skip-verify")))
+		case plain && srv.name == "consul" && s.ConsulSSL && from["consul-ssl"].level > fromEnv:
+			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s is an http address; write https://", from.where("consul-ssl"), from.where("consul-addr")))
+		}
+	}
+	if i := slices.IndexFunc(s.Exclude, func(pattern string) bool { return strings.Contains(pattern, ",") }); i >= 0 {
+		warnings = append(warnings, fmt.Sprintf("the exclusion %.80q is one pattern, and its comma must be in the ID; give each pattern on its own", s.Exclude[i]))
+	}
+	return warnings
+}
