@@ -52,6 +52,11 @@ func (f *file) prepareService(s *service, id string) []claim {
 	if !slices.Contains(kinds, s.Kind) { // such as "typical", which the API would store
 		s.Kind = ""
 	}
+	// Consul loads these from a file, but neither its API nor its catalog takes them.
+	// Without an address a service has the node's, and a sidecar its service's.
+	if slices.Contains([]string{"0.0.0.0", "::", "[::]"}, s.Address) {
+		s.Address = ""
+	}
 	if w := s.Weights; w != nil {
 		w.Passing, w.Warning = cmp.Or(w.Passing, new(1)), cmp.Or(w.Warning, new(1))
 	}
@@ -87,7 +92,8 @@ func numberedCheck(serviceID string, index, count int) registry.Key {
 }
 
 func (f *file) declareCheck(c *check) {
-	c.ID, c.CheckID = cmp.Or(c.ID, c.CheckID, c.Name), ""
+	// A name such as "probe of http://host" would give an ID that can never be deregistered.
+	c.ID, c.CheckID = cmp.Or(c.ID, c.CheckID, addressable(c.Name)), ""
 	c.Name = cmp.Or(c.Name, c.ID) // the API insists on a name
 	if c.ID == "" {
 		f.fail(c.line, `this check has neither name nor id; add name = "..."`)
@@ -113,8 +119,11 @@ func (f *file) prepareCheck(c *check) {
 	case !probes && !alias && !c.TTL.positive():
 		f.fail(c.line, "this check has nothing to check; give it a ttl, or a target such as http, tcp or args")
 	}
+	if c.Status == "unknown" { // the API refuses it; with no status a check starts critical
+		c.Status = ""
+	}
 	if !slices.Contains([]string{"", "passing", "warning", "critical"}, c.Status) {
-		f.fail(c.line, `this check's status must be "passing", "warning" or "critical"`)
+		f.fail(c.line, `this check's status must be "passing", "warning" or "critical", since the agent's API takes no other`)
 	}
 	if c.ID != "" && c.CheckID != "" {
 		f.fail(c.line, "this check has both an id and a check_id; keep one")

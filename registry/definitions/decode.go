@@ -123,6 +123,9 @@ func (f *file) decodeStruct(n *node, target reflect.Value, name string) {
 	}
 	spelled := map[int]string{}
 	for _, m := range n.members {
+		if len(f.faults) == maxFaults {
+			return
+		}
 		index := fieldFor(target.Type(), m.key)
 		if index < 0 {
 			f.unknown(m, target.Type(), name)

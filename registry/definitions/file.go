@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode"
 
 	"regkeep/registry"
 )
@@ -81,11 +82,31 @@ func (f *file) declare(request any, claims []claim) {
 	f.items, f.claims = append(f.items, item), append(f.claims, claims...)
 
 	for _, c := range claims {
+		if len(c.key.ID) > maxID {
+			f.fail(c.line, "the ID of %s is past the limit of %d bytes; give it a shorter id", c, maxID)
+			break
+		}
 		if !registry.Addressable(c.key.ID) {
-			f.fail(c.line, `the agent would redirect requests for %s to another ID; choose an id with no leading "/", no "//" and no "." or ".." between slashes`, c)
+			f.fail(c.line, `the agent would refuse or redirect requests for %s, so it could never be removed; write id = %s`, c, quote(addressable(c.key.ID)))
 			break
 		}
 	}
+}
+
+// addressable returns the ID if it can stand in a URL of the agent's, and otherwise one like it that can.
+func addressable(id string) string {
+	if id == "" || registry.Addressable(id) {
+		return id
+	}
+	if id == "." || id == ".." {
+		return "_" + id
+	}
+	return strings.Map(func(r rune) rune {
+		if r == '/' || !unicode.IsPrint(r) {
+			return '_'
+		}
+		return r
+	}, id)
 }
 
 func (f *file) clash(own claim, otherFile string, other claim) {

@@ -52,8 +52,14 @@ func (r *hclReader) survey(source string) (bad *fault) {
 	}
 	open := []int{0} // the depth inside each open bracket
 	words, last := 0, token.EOF
+	var size tally
 	for t := s.Scan(); t.Type != token.EOF && bad == nil; t = s.Scan() {
 		r.line = max(r.line, t.Pos.Line)
+		if isValue(t.Type, last) {
+			if tooMany := size.add(r.line, t.Type == token.LBRACE); tooMany != nil {
+				return tooMany
+			}
+		}
 		switch t.Type {
 		case token.COMMENT:
 			continue
@@ -80,6 +86,15 @@ func (r *hclReader) survey(source string) (bad *fault) {
 		return cutShort(source)
 	}
 	return nil
+}
+
+// isValue reports whether a token begins a value. A comment counts as one, since
+// the parser keeps it too, and so does a quoted key that follows a comma.
+func isValue(t, previous token.Type) bool {
+	if t == token.COMMENT || t == token.LBRACE || t == token.LBRACK {
+		return true
+	}
+	return t.IsLiteral() && t != token.IDENT && (previous == token.ASSIGN || previous == token.COMMA || previous == token.LBRACK)
 }
 
 // innermost matches the wrapping that the parser puts around an error in a list.

@@ -43,6 +43,7 @@ type jsonReader struct {
 	tokens *json.Decoder
 	offset int
 	line   int
+	tally  tally
 	fault  *fault
 }
 
@@ -60,6 +61,10 @@ func (r *jsonReader) next() json.Token {
 func (r *jsonReader) value(depth int) *node {
 	token := r.next()
 	n := &node{line: r.line}
+	if bad := r.tally.add(r.line, token == json.Delim('{')); bad != nil {
+		r.fault = bad
+		return n
+	}
 	switch token := token.(type) {
 	case string:
 		n.shape, n.literal = text, token

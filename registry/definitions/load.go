@@ -30,6 +30,12 @@ const (
 	maxTotalSize = 32 << 20
 	maxFiles     = 5000
 	maxDepth     = 32
+	// A value takes far more memory than its text, and a block more still.
+	maxValues = 100_000 // in one file
+	maxBlocks = 25_000  // in one file
+	// maxEntries is for the services and checks of all files.
+	maxEntries = 50_000
+	maxID      = 4 << 10
 	// maxFaults bounds the problems reported for one file.
 	maxFaults = 10
 )
@@ -83,9 +89,13 @@ func readAll(dir string) ([]*file, error) {
 		}
 		files = append(files, f)
 	}
+	declared := 0
 	for _, f := range files {
 		if len(f.faults) == 0 {
 			f.parse()
+		}
+		if declared += len(f.claims); declared > maxEntries {
+			return nil, fmt.Errorf("its files declare more than the limit of %d services and checks", maxEntries)
 		}
 	}
 	return files, nil

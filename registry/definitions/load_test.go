@@ -70,6 +70,10 @@ var sound = []struct{ name, file, text, body, parts string }{
 		`{"ID":"i","Name":"a","Connect":{"SidecarService":{}}}`, "service i-sidecar-proxy,check service:i-sidecar-proxy:1,check service:i-sidecar-proxy:2"},
 	{"docker check", "a.json", `{"check": {"id": "c", "DockerContainerID": "d", "shell": "s", "args": ["x"], "interval": "1s"}}`,
 		`{"ID":"c","Name":"c","ScriptArgs":["x"],"DockerContainerID":"d","Shell":"s","Interval":"1s","OutputMaxSize":4096}`, ""},
+	{"any address", "a.hcl", `service { name = "a", address = "0.0.0.0", connect { sidecar_service { address = "::" } } }`,
+		`{"Name":"a","Connect":{"SidecarService":{}}}`, "service a-sidecar-proxy,check service:a-sidecar-proxy:1,check service:a-sidecar-proxy:2"},
+	{"URL in a name, and unknown status", "a.hcl", `check { name = "is http://x up", ttl = "1s", status = "unknown" }`,
+		`{"ID":"is http:__x up","Name":"is http://x up","TTL":"1s","OutputMaxSize":4096}`, ""},
 	{"OS service check", "a.hcl", `check { name = "c", os_service = "o", interval = "1s", output_max_size = 1 }`,
 		`{"ID":"c","Name":"c","OSService":"o","Interval":"1s","OutputMaxSize":1}`, ""},
 }
@@ -128,7 +132,9 @@ var broken = []struct{ file, text, problem string }{
 	{"a.hcl", `check { name = "c", ttl = "1s", status = "up" }`, "status must be"},
 	{"a.hcl", `service { name = "a", connect { sidecar_service { id = "s" } } }`, "remove its id"},
 	{"a.hcl", `service { name = "a", id = "x/../b" }`, `redirect requests for service "x/../b"`},
-	{"a.hcl", "service { name = \"a\"\n check { id = \"http://x\", ttl = \"1s\" } }", `:2: the agent would redirect requests for check "http://x"`},
+	{"a.hcl", "service { name = \"a\"\n check { id = \"http://x\", ttl = \"1s\" } }", `:2: the agent would refuse or redirect requests for check "http://x", so it could never be removed; write id = "http:__x"`},
+	{"a.json", `{"service": {"name": "a", "id": "a\nb"}}`, `write id = "a_b"`},
+	{"a.hcl", `service { name = "` + strings.Repeat("a", maxID+1) + `" }`, "give it a shorter id"},
 	{"a.hcl", "service { name = \"a\" }\nservice { name = \"a\" }", `:2: duplicate ID: service "a" is also declared at a.hcl:1`},
 	{"a.hcl", "a = " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "nested deeper"},
 	{"a.hcl", strings.Repeat("a ", 40) + "{}", "nested deeper"},
@@ -218,6 +224,28 @@ func TestLimits(t *testing.T) {
 		if d := Load(dir); !d.Unreadable || !strings.Contains(d.Problems[0], limit) {
 			t.Errorf("past %s: got %q", limit, d.Problems[0])
 		}
+	}
+}
+
+func TestCountsAreLimited(t *testing.T) {
+	services := func(prefix string, count int) string {
+		var list []string
+		for i := range count {
+			list = append(list, fmt.Sprintf(`{"name":"%s%d"}`, prefix, i))
+		}
+		return `{"services":[` + strings.Join(list, ",") + `]}`
+	}
+	for _, text := range []string{
+		services("a", maxBlocks), `{"service":{"tags":[` + strings.Repeat(`"",`, maxValues) + `""]}}`,
+		strings.Repeat("check{}\n", maxBlocks+1), "x = [" + strings.Repeat("1,", maxValues) + "]",
+	} {
+		if d := load(t, "a.hcl", text); len(d.Problems) != 1 || !strings.Contains(d.Problems[0], "split the file") {
+			t.Errorf("%.30q: got %q", text, d.Problems)
+		}
+	}
+	d := load(t, "a.json", services("a", 20_000), "b.json", services("b", 20_000), "c.json", services("c", 20_000))
+	if !d.Unreadable || !strings.Contains(d.Problems[0], "50000 services and checks") {
+		t.Errorf("got %d items and %q", len(d.Items), d.Problems)
 	}
 }
 

@@ -70,6 +70,21 @@ func tooDeep(line int) *fault {
 	return &fault{line, fmt.Sprintf("nested deeper than the limit of %d levels", maxDepth)}
 }
 
+// tally counts what a file holds, while it is read.
+type tally struct{ values, blocks int }
+
+// add counts one value, and returns a fault once there are too many.
+func (t *tally) add(line int, isBlock bool) *fault {
+	t.values++
+	if isBlock {
+		t.blocks++
+	}
+	if t.values > maxValues || t.blocks > maxBlocks {
+		return &fault{line, fmt.Sprintf("more than the limit of %d values or %d blocks; split the file", maxValues, maxBlocks)}
+	}
+	return nil
+}
+
 func empty() *fault {
 	return &fault{1, "the file is empty, as if still being written; to deregister what it declared, delete it"}
 }
