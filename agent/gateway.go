@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"strings"
+
 	"github.com/coreos/go-systemd/v22/activation"
 
 	"regkeep/agent/config"
@@ -56,6 +58,11 @@ func (d *daemon) gatewayProblems() []reconcile.Problem {
 	if err := d.gateway.KeyFileError(); err != nil {
 		problems = append(problems, reconcile.Problem{Code: "gateway-key",
 			Message: "the gateway's key file cannot be used, and any earlier keys stay in force: " + err.Error() + "; put one key on each line"})
+	}
+	if reached := d.gateway.LimitsReached(); len(reached) > 0 {
+		problems = append(problems, reconcile.Problem{Code: "gateway-full",
+			Message: "the gateway turned callers away in the last minute, at its limit of " + strings.Join(reached, ", and of ") +
+				"; find who holds the connections with `ss -p`, and stop it or point it at the Consul agent itself"})
 	}
 	return problems
 }

@@ -13,17 +13,27 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/internal/crowd"
+)
+
+const (
+	maxHTTPConnections = 64
+	maxHeader          = 32 << 10
+	// stallLimit is for sending a request, and for each write of the answer.
+	stallLimit = 10 * time.Second
 )
 
 // serve opens the daemon's listeners, and returns how to close them.
 func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	var servers []*http.Server
 	var running sync.WaitGroup
-	start := func(listener net.Listener, handler http.Handler) {
-		server := &http.Server{
-			Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+	newServer := func(handler http.Handler) *http.Server {
+		return &http.Server{
+			Handler: handler, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: stallLimit, IdleTimeout: 2 * time.Minute,
 			ErrorLog: d.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 		}
+	}
+	start := func(server *http.Server, listener net.Listener) {
 		servers = append(servers, server)
 		running.Go(func() { _ = server.Serve(listener) }) // it ends only by Close
 	}
@@ -45,14 +55,20 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 		stopGateway()
 		return nil, badSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
-	start(control, d.controlHandler())
+	start(newServer(d.controlHandler()), control)
 	if settings.HTTP != "" {
 		listener, err := net.Listen("tcp", settings.HTTP)
 		if err != nil {
 			stop()
 			return nil, badSetup("-http: %w; choose a free address", err)
 		}
-		start(listener, d.httpHandler())
+		// With one request to a connection, an answer fits the socket's buffer, and so a
+		// caller that does not read holds up no other scrape.
+		server := newServer(d.httpHandler())
+		server.ReadTimeout = stallLimit
+		server.SetKeepAlivesEnabled(false)
+		conns := crowd.New(crowd.Limits{Open: maxHTTPConnections, Untrusted: maxHTTPConnections, Stall: stallLimit})
+		start(server, conns.Bound(server, listener))
 	}
 	return stop, nil
 }
@@ -75,5 +91,9 @@ func (d *daemon) httpHandler() http.Handler {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
-	return mux
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		release := crowd.Of(r).Keep()
+		defer release()
+		mux.ServeHTTP(w, r)
+	})
 }

@@ -103,13 +103,19 @@ func (g *gate) waitBlocked(count int) {
 // watchKey holds blocking queries on a KV key, and returns how to get their answers.
 func (g *gate) watchKey(name string, count int) (answers func() []gateReply) {
 	g.t.Helper()
+	return g.watchKeyBeside(name, count, 0)
+}
+
+// watchKeyBeside is watchKey while other blocking queries are held.
+func (g *gate) watchKeyBeside(name string, count, others int) (answers func() []gateReply) {
+	g.t.Helper()
 	path := "/v1/kv/" + name + "?raw&wait=5m&index=" + g.must(http.MethodGet, "/v1/kv/"+name, "").header.Get("X-Consul-Index")
 	replies := make([]gateReply, count)
 	var asking sync.WaitGroup
 	for i := range replies {
 		asking.Go(func() { replies[i] = g.ask(http.MethodGet, path, "") })
 	}
-	g.waitBlocked(count)
+	g.waitBlocked(count + others)
 	return func() []gateReply { asking.Wait(); return replies }
 }
 

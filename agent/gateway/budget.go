@@ -2,16 +2,24 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A Consul agent allows one client address 200 connections, and the rest of
 // regkeep uses up to about 20.
 const (
 	maxUpstream = 160
-	maxBlocking = 150
+	// maxShared leaves places that only a key holder's short requests can take.
+	maxShared          = 155
+	maxBlocking        = 150
+	maxKeyless         = 110
+	maxKeylessBlocking = 100
 	// maxIdle is what the two transports may keep open between them.
 	maxIdle = 2 * 32
 	// maxWakes bounds the second askings of a drain, since Consul still counts
@@ -19,48 +27,111 @@ const (
 	maxWakes = 4
 )
 
-// places is a semaphore that shows how much of it is taken.
-type places chan struct{}
+// The bytes of large request bodies that may be in memory at once.
+const (
+	maxHolderBodies  = 8 << 20
+	maxKeylessBodies = 4 << 20
+)
 
-func (p places) take(ctx context.Context) error {
-	select {
-	case p <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case p <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-	case <-time.After(holdFor):
-	}
-	return refusal{http.StatusTooManyRequests, busy, "too many requests are open at the Consul agent; try again"}
+const (
+	// fullFor is how long a limit that turned a caller away is reported.
+	fullFor = time.Minute
+	// A caller that gives up after waitCounts was turned away; one that leaves sooner was not.
+	waitCounts = time.Second
+)
+
+// limit is a semaphore that knows how much of it is taken, and when it last refused.
+type limit struct {
+	what      string // for messages
+	semaphore *semaphore.Weighted
+	taken     atomic.Int64
+	refused   atomic.Pointer[time.Time]
 }
 
-func (p places) give() { <-p }
+func newLimit(size int64, what string) *limit {
+	return &limit{what: what, semaphore: semaphore.NewWeighted(size)}
+}
 
-// budget bounds the connections to Consul.
-type budget struct{ all, blocking, wakes places }
+// take waits up to holdFor for n of each limit, in their order. Release is idempotent.
+func take(ctx context.Context, n int64, limits ...*limit) (release func(), err error) {
+	give := func(held []*limit) {
+		for _, l := range held {
+			l.taken.Add(-n)
+			l.semaphore.Release(n)
+		}
+	}
+	began := time.Now()
+	waiting, cancel := context.WithTimeout(ctx, holdFor)
+	defer cancel()
+	for i, l := range limits {
+		if l.semaphore.Acquire(waiting, n) != nil {
+			give(limits[:i])
+			if time.Since(began) >= waitCounts {
+				l.refused.Store(new(time.Now()))
+			}
+			return nil, refusal{http.StatusTooManyRequests, busy, "the limit of " + l.what + " is reached; try again"}
+		}
+		l.taken.Add(n)
+	}
+	return sync.OnceFunc(func() { give(limits) }), nil
+}
+
+// budget bounds the connections to Consul, and the memory for request bodies.
+type budget struct {
+	all, shared, blocking, keyless, keylessBlocking, wakes *limit
+	holderBodies, keylessBodies                            *limit
+}
 
 func newBudget() budget {
-	return budget{make(places, maxUpstream), make(places, maxBlocking), make(places, maxWakes)}
+	places := func(size int64, what string) *limit { return newLimit(size, fmt.Sprint(size, " ", what)) }
+	memory := func(size int64, what string) *limit { return newLimit(size, fmt.Sprint(size>>20, " MiB of ", what)) }
+	return budget{
+		all:             places(maxUpstream, "requests at the Consul agent"),
+		shared:          places(maxShared, "requests that block or have no key"),
+		blocking:        places(maxBlocking, "blocking queries"),
+		keyless:         places(maxKeyless, "requests without the key"),
+		keylessBlocking: places(maxKeylessBlocking, "blocking queries without the key"),
+		wakes:           places(maxWakes, "queries that are ended for a restart"),
+		holderBodies:    memory(maxHolderBodies, "request bodies with the key"),
+		keylessBodies:   memory(maxKeylessBodies, "request bodies without the key"),
+	}
 }
 
-// take waits for a place, first in the lane if there is one. Release is idempotent.
-func (b budget) take(ctx context.Context, lane places) (release func(), err error) {
-	leaveLane := func() {}
-	if lane != nil {
-		if err := lane.take(ctx); err != nil {
-			return nil, err
-		}
-		leaveLane = lane.give
+// forRequest lists the limits that a request counts against. The narrowest comes
+// first, so that a request that waits holds nothing that others need more.
+func (b budget) forRequest(holder, blocking bool) []*limit {
+	switch {
+	case holder && blocking:
+		return []*limit{b.blocking, b.shared, b.all}
+	case holder:
+		return []*limit{b.all}
+	case blocking:
+		return []*limit{b.keylessBlocking, b.keyless, b.blocking, b.shared, b.all}
 	}
-	if err := b.all.take(ctx); err != nil {
-		leaveLane()
-		return nil, err
+	return []*limit{b.keyless, b.shared, b.all}
+}
+
+func (b budget) forBody(holder bool) *limit {
+	if holder {
+		return b.holderBodies
 	}
-	return sync.OnceFunc(func() { b.all.give(); leaveLane() }), nil
+	return b.keylessBodies
 }
 
 // crowded is true when there is no room left for idle connections.
-func (b budget) crowded() bool { return len(b.all) > maxUpstream-maxIdle }
+func (b budget) crowded() bool { return b.all.taken.Load() > maxUpstream-maxIdle }
+
+// LimitsReached describes each limit that has turned a caller away in the last minute.
+func (g *Gateway) LimitsReached() []string {
+	var reached []string
+	if time.Since(g.conns.LastFull()) < fullFor {
+		reached = append(reached, fmt.Sprintf("%d connections, or %d without the key", maxConnections, maxKeylessConnections))
+	}
+	b := g.budget
+	for _, l := range []*limit{b.all, b.shared, b.blocking, b.keyless, b.keylessBlocking, b.holderBodies, b.keylessBodies} {
+		if at := l.refused.Load(); at != nil && time.Since(*at) < fullFor {
+			reached = append(reached, l.what)
+		}
+	}
+	return reached
+}

@@ -10,8 +10,10 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
+	"regkeep/agent/internal/crowd"
 	"regkeep/tokens/secret"
 )
 
@@ -30,6 +32,8 @@ type call struct {
 	request *http.Request // without the key
 	query   url.Values
 	body    []byte
+	keys    []string // those that were taken out of the request
+	holder  bool     // the token that counts was a key
 	lend    bool
 	began   time.Time
 }
@@ -133,20 +137,21 @@ func setWait(u *url.URL, wait time.Duration) {
 // ask gets one answer from Consul under one token.
 func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error) {
 	g := c.gateway
+	short, blocking := g.budget.forRequest(c.holder, false), g.budget.forRequest(c.holder, true)
 	switch {
 	case c.streams():
-		return c.send(req.Context(), req, token, g.budget.blocking)
+		return c.send(req.Context(), req, token, blocking)
 	case !c.blocks():
-		return c.send(req.Context(), req, token, nil)
+		return c.send(req.Context(), req, token, short)
 	case req.Method != http.MethodGet: // not safe to ask twice
-		return c.send(req.Context(), req, token, g.budget.blocking)
+		return c.send(req.Context(), req, token, blocking)
 	}
 	if g.stopping.Err() == nil {
 		// Consul goes on counting the connection of a blocking query until that ends,
 		// even if it was closed. So the query keeps its place when its caller leaves.
 		ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
 		keep := context.AfterFunc(g.stopping, func() { cancel(errDrained) })
-		resp, err := c.send(ctx, req, token, g.budget.blocking)
+		resp, err := c.send(ctx, req, token, blocking)
 		if keep() {
 			return resp, err
 		}
@@ -156,18 +161,13 @@ func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error
 	}
 	// A blocking query may always return early, so in a drain the caller gets the present state.
 	setWait(req.URL, 0)
-	return c.send(req.Context(), req, token, g.budget.wakes)
+	return c.send(req.Context(), req, token, []*limit{g.budget.wakes, g.budget.all})
 }
 
 // send holds a place in the budget until the answer's body is closed.
-func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, lane places) (*http.Response, error) {
+func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, limits []*limit) (*http.Response, error) {
 	g := c.gateway
-	release, err := g.budget.take(ctx, lane)
-	if err == nil {
-		if err = req.Context().Err(); err != nil {
-			release()
-		}
-	}
+	release, err := c.takePlace(ctx, limits)
 	if err != nil {
 		return nil, err
 	}
@@ -200,6 +200,20 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 	}
 	resp.Body = releasingBody{resp.Body, release}
 	return resp, nil
+}
+
+// takePlace waits for a place until ctx ends or the caller leaves. While a request
+// has one, its connection is not closed to admit another. Release is idempotent.
+func (c *call) takePlace(ctx context.Context, limits []*limit) (release func(), err error) {
+	waiting, cancel := context.WithCancel(c.request.Context())
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	give, err := take(waiting, 1, limits...)
+	if err != nil {
+		return nil, err
+	}
+	unkeep := crowd.Of(c.request).Keep()
+	return sync.OnceFunc(func() { unkeep(); give() }), nil
 }
 
 type releasingBody struct {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -113,8 +112,8 @@ func TestAStreamPassesAsItComes(t *testing.T) {
 		}
 		line, err := bufio.NewReader(resp.Body).ReadString('\n')
 		_ = resp.Body.Close()
-		if synctest.Wait(); line != "first\n" || len(r.budget.all) != 0 {
-			t.Errorf("read %q, %v; %d places are still taken", line, err, len(r.budget.all))
+		if synctest.Wait(); line != "first\n" || r.budget.all.taken.Load() != 0 {
+			t.Errorf("read %q, %v; %d places are still taken", line, err, r.budget.all.taken.Load())
 		}
 	})
 }
@@ -142,27 +141,8 @@ func TestADrainAnswersWhatWasAccepted(t *testing.T) {
 			t.Errorf("the late request got %v, and the blocking query %v", resp, got)
 		}
 		<-time.After(2 * drainLimit)
-		if open, _ := r.conns.count(); open != 0 {
+		if open, _ := r.conns.Count(); open != 0 {
 			t.Errorf("%d connections outlive the drain", open)
-		}
-	})
-}
-
-func TestHeadersAndConnectionsAreLimited(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, nil)
-		for range maxConnections + 1 {
-			conn, _ := r.front.dial(t.Context(), "", "")
-			defer conn.Close()
-		}
-		synctest.Wait()
-		if open, _ := r.conns.count(); open != maxConnections {
-			t.Errorf("%d connections were accepted", open)
-		}
-		// This one is served when the silent ones have been dropped.
-		answer := r.ask(t.Context(), http.MethodGet, "/v1/kv/a", http.Header{"X-Large": {strings.Repeat("x", 2*maxHeader)}}, "")
-		if answer.status != http.StatusRequestHeaderFieldsTooLarge {
-			t.Errorf("a large header: %v", answer)
 		}
 	})
 }

@@ -10,22 +10,22 @@
 // Bodies are read whole first, so that a request whose token died on the way can
 // be sent again under the next one. Every request to Consul takes a place in a
 // budget that stays below the agent's limit for one client address, and
-// blocking queries cannot take all the places.
+// neither blocking queries nor callers without the key can take all the places.
+// The same goes for connections from callers, and for the memory that bodies take.
 //
 // A Gateway and its listener last as long as the process; a reload only replaces
 // the Backend.
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +34,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/internal/crowd"
 	"regkeep/tokens/secret"
 )
 
@@ -41,7 +42,7 @@ import (
 const OutcomeHeader = "X-Regkeep-Gateway"
 
 const (
-	maxBody = 1 << 20 // twice Consul's default limit for a value or a transaction
+	maxParameters = 200 // in a query
 	// holdFor is the longest wait for a key file, a token or a place in the budget.
 	holdFor  = 10 * time.Second
 	holdPoll = 10 * time.Millisecond
@@ -83,7 +84,7 @@ type Gateway struct {
 	keys    keyring
 	budget  budget
 	counts  counts
-	conns   connections
+	conns   *crowd.Connections
 	buffers bufferPool
 	// private is true if the listener is a socket file, which has an owner.
 	private bool
@@ -96,6 +97,7 @@ type Gateway struct {
 // may appear later; one that cannot be used is an error.
 func New(backend Backend, tokens Tokens, logger hclog.Logger) (*Gateway, error) {
 	g := &Gateway{tokens: tokens, logger: logger, budget: newBudget(), counts: newCounts()}
+	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
 	if err := g.keys.open(backend.KeyFile, logger); err != nil {
 		return nil, err
 	}
@@ -125,8 +127,19 @@ func (r refusal) Error() string { return r.text }
 func refuse(status int, text string) error { return refusal{status, refused, text} }
 
 func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
-	c, err := g.admit(w, r)
+	c, err := g.identify(r)
 	if err != nil {
+		g.failUnread(w, r, err)
+		return
+	}
+	body, release, err := readBody(w, r, g.budget.forBody(c.holder))
+	if err != nil {
+		g.failUnread(w, r, err)
+		return
+	}
+	defer release()
+	c.body = body
+	if err := c.admit(); err != nil {
 		g.fail(w, r, err)
 		return
 	}
@@ -150,11 +163,15 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	proxy.ServeHTTP(w, c.request)
 }
 
-// admit decides which way a request goes, and takes the key out of it.
-func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) (*call, error) {
+// identify takes the key out of a request. It reads no body, since the limits on
+// that depend on who is calling.
+func (g *Gateway) identify(r *http.Request) (*call, error) {
 	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil && !peer.Addr().IsLoopback() {
 		// Consul would take it for a local caller.
 		return nil, refuse(http.StatusForbidden, "only callers on loopback are served")
+	}
+	if strings.Count(r.URL.RawQuery, "&") >= maxParameters {
+		return nil, refuse(http.StatusBadRequest, fmt.Sprintf("the query has over %d parameters; send it to Consul directly", maxParameters))
 	}
 	// Consul's versions disagree on what a malformed query means, and so on which token it holds.
 	query, err := url.ParseQuery(r.URL.RawQuery)
@@ -162,9 +179,6 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) (*call, error) {
 		return nil, refuse(http.StatusBadRequest, "the path or the query is malformed; escape it")
 	}
 	c := &call{gateway: g, request: r.Clone(r.Context()), query: query, began: time.Now()}
-	if c.body, err = readBody(w, r); err != nil {
-		return nil, err
-	}
 
 	var keys Keys
 	if len(presented(query, r.Header)) > 0 && !g.hold(r.Context(), func() bool {
@@ -173,41 +187,40 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) (*call, error) {
 	}) {
 		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no key yet; see regkeep's log"}
 	}
-	holder, taken := takeKeys(keys, query, c.request.Header)
-	if len(taken) > 0 {
+	c.holder, c.keys = takeKeys(keys, query, c.request.Header)
+	if len(c.keys) > 0 {
 		c.request.URL.RawQuery = query.Encode()
 	}
-	for _, key := range taken {
-		if c.mentions(key) {
-			return nil, refuse(http.StatusBadRequest, "the key is also in the path, a header or the body, where Consul would see it; send it only as the token")
-		}
-	}
-
-	backend := g.backend.Load()
-	if c.lend = holder && !isACL(r.URL); c.lend {
-		return c, mayLend(r.Method, r.URL, c.body, backend.ReadOnly)
-	}
-	if strings.HasPrefix(backend.Anonymous.Address, "unix://") && !g.private {
-		return nil, refuse(http.StatusForbidden, "Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
+	if c.holder {
+		crowd.Of(r).Trust()
 	}
 	return c, nil
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if r.ContentLength == 0 {
-		return nil, nil
+// admit decides which way a request goes, once its body has been read.
+func (c *call) admit() error {
+	if slices.ContainsFunc(c.keys, c.mentions) {
+		return refuse(http.StatusBadRequest, "the key is also in the path, a header or the body, where Consul would see it; send it only as the token")
 	}
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(stallLimit)) // at worst the connection has gone
-	var body bytes.Buffer
-	_, err := io.Copy(&body, http.MaxBytesReader(w, r.Body, maxBody))
-	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return nil, refuse(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d bytes; send it to Consul directly", maxBody))
-	} else if err != nil {
-		return nil, refuse(http.StatusBadRequest, "the body did not arrive whole")
+	r, backend := c.request, c.gateway.backend.Load()
+	c.lend = c.holder && !isACL(r.URL)
+	if c.lend {
+		return mayLend(r.Method, r.URL, c.body, backend.ReadOnly)
 	}
-	_ = control.SetReadDeadline(time.Time{})
-	return body.Bytes(), nil
+	if strings.HasPrefix(backend.Anonymous.Address, "unix://") && !c.gateway.private {
+		return refuse(http.StatusForbidden, "Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
+	}
+	return nil
+}
+
+// failUnread refuses a request whose body may not have been read. Before it would
+// answer on a connection that stays open, the server would wait for the rest.
+func (g *Gateway) failUnread(w http.ResponseWriter, r *http.Request, err error) {
+	if r.ContentLength != 0 {
+		w.Header().Set("Connection", "close")
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(linger))
+	}
+	g.fail(w, r, err)
 }
 
 // hold waits briefly until ready is true, and reports whether it became so.

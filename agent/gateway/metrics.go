@@ -43,10 +43,10 @@ func (g *Gateway) Collect(out chan<- prometheus.Metric) {
 	gauge := func(name, help string, value int) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, nil), prometheus.GaugeValue, float64(value))
 	}
-	open, _ := g.conns.count()
+	open, _ := g.conns.Count()
 	gauge("connections", "Open connections from callers.", open)
-	gauge("upstream_requests", "Requests open at the Consul agent.", len(g.budget.all))
-	gauge("blocking_queries", "Blocking queries and streams open at the Consul agent.", len(g.budget.blocking))
+	gauge("upstream_requests", "Requests open at the Consul agent.", int(g.budget.all.taken.Load()))
+	gauge("blocking_queries", "Blocking queries and streams open at the Consul agent.", int(g.budget.blocking.taken.Load()))
 	keys, err := g.keys.current(g.backend.Load().KeyFile)
 	valid := 0
 	if err == nil {

@@ -1,0 +1,74 @@
+package gateway
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+const (
+	maxBody = 1 << 20 // twice Consul's default limit for a value or a transaction
+	// smallBody is read without waiting for memory, so that heartbeats never wait.
+	smallBody = 8 << 10
+)
+
+// readBody reads a request's body whole. A large one takes from memory until release is called.
+func readBody(w http.ResponseWriter, r *http.Request, memory *limit) (body []byte, release func(), err error) {
+	if r.ContentLength == 0 {
+		return nil, func() {}, nil
+	}
+	tooLarge := refuse(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d bytes; send it to Consul directly", maxBody))
+	cutShort := refuse(http.StatusBadRequest, "the body did not arrive whole")
+	if r.ContentLength > maxBody {
+		return nil, nil, tooLarge
+	}
+	allowStall(w)
+	body, err = io.ReadAll(io.LimitReader(r.Body, smallBody+1))
+	if err != nil {
+		return nil, nil, cutShort
+	}
+	release = func() {}
+	if len(body) > smallBody {
+		size := r.ContentLength
+		if size < 0 { // chunked
+			size = maxBody
+		}
+		if release, err = take(r.Context(), size, memory); err != nil {
+			return nil, nil, err
+		}
+		allowStall(w)
+		body, err = fill(append(make([]byte, 0, size+1), body...), r.Body)
+	}
+	switch {
+	case err != nil:
+		release()
+		return nil, nil, cutShort
+	case len(body) > maxBody:
+		release()
+		return nil, nil, tooLarge
+	}
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+	return body, release, nil
+}
+
+// fill appends to buffer until it is full or the reader ends. Unlike io.ReadFull,
+// it tells the end of a body from a body that was cut off.
+func fill(buffer []byte, r io.Reader) ([]byte, error) {
+	for len(buffer) < cap(buffer) {
+		n, err := r.Read(buffer[len(buffer):cap(buffer)])
+		buffer = buffer[:len(buffer)+n]
+		if err == io.EOF {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return buffer, nil
+}
+
+// allowStall gives the caller stallLimit, from now, to send the rest of its body.
+func allowStall(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(stallLimit)) // at worst the connection has gone
+}
