@@ -28,6 +28,8 @@ func (e *exam) checkGateway(ctx context.Context) {
 		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), "start regkeep agent before anything that uses the gateway")
 	case outcome == "":
 		e.add(Problem, "gateway", "something other than the gateway answers at "+e.settings.Gateway, "stop it, or choose another -gateway; change the key if callers have sent it there")
+	case outcome == "busy":
+		e.add(Problem, "gateway", "the gateway is full, and turns away callers without the key", "find who holds its connections with `ss -p`; regkeep status names the limit")
 	default:
 		e.add(OK, "gateway", "the gateway answers at "+e.settings.Gateway, "")
 	}
@@ -51,7 +53,7 @@ func (e *exam) checkGatewayKeys(path string) {
 
 // probeGateway sends no key, since it does not yet know who is listening.
 func probeGateway(ctx context.Context, network, address string) (outcome string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second) // a full gateway answers after 10 s
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost/v1/status/leader", nil)
 	if err != nil {

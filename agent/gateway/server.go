@@ -16,7 +16,7 @@ const (
 	maxHeader      = 64 << 10
 	maxConnections = 512
 	// maxKeylessConnections is for those on which no key has been shown yet.
-	maxKeylessConnections = 256
+	maxKeylessConnections = 192
 	// stallLimit is for a request's head, for its body, and for each write of the answer.
 	stallLimit = 10 * time.Second
 	// idleLimit is above the 90 s of Go's clients, so that they close first.
