@@ -1,9 +1,12 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,8 +28,11 @@ var sampleExpiry = regexp.MustCompile(`"Expires":\d+`)
 func (n *node) loadSamples(version string) {
 	n.t.Helper()
 	n.Agent.Stop()
-	// Checks are pointed at an address of this test's own, where nothing listens.
-	adapt := strings.NewReplacer(sampleToken, n.token.Secret, "127.0.0.1", n.ClaimHost())
+	// The check web-http has a reap clock, so it moves only while it passes. The other
+	// checks are pointed at an address of this test's own, where nothing listens.
+	web := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	n.t.Cleanup(web.Close)
+	adapt := strings.NewReplacer(sampleToken, n.token.Secret, "http://127.0.0.1:1/health", web.URL+"/health", "127.0.0.1", n.ClaimHost())
 	expiry := fmt.Sprintf(`"Expires":%d`, time.Now().Add(time.Hour).Unix())
 	samples, files := os.DirFS(filepath.Join("testdata", "consul-"+version)), 0
 	err := fs.WalkDir(samples, ".", func(path string, entry fs.DirEntry, err error) error {
@@ -51,7 +57,7 @@ func (n *node) loadSamples(version string) {
 		if rows := len(catalog.Services) + len(catalog.Checks); rows != files {
 			return fmt.Errorf("it has %d rows for %d files: %v", rows, files, catalog)
 		}
-		return n.Agent.CheckIs("web-ttl", "passing")
+		return errors.Join(n.Agent.CheckIs("web-ttl", "passing"), n.Agent.CheckIs("web-http", "passing"))
 	})
 }
 

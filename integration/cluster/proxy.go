@@ -149,7 +149,10 @@ func (p *Proxy) Requests(prefix string) []Request {
 	return slices.DeleteFunc(slices.Clone(p.requests), func(r Request) bool { return !strings.HasPrefix(r.Path, prefix) })
 }
 
-// Writes returns the requests so far that were not GETs.
+// Writes returns the requests so far that can change something. Asking what a
+// token may do is a POST, and cannot.
 func (p *Proxy) Writes() []Request {
-	return slices.DeleteFunc(p.Requests(""), func(r Request) bool { return r.Method == http.MethodGet })
+	return slices.DeleteFunc(p.Requests(""), func(r Request) bool {
+		return r.Method == http.MethodGet || r.Path == "/v1/internal/acl/authorize"
+	})
 }
