@@ -138,7 +138,11 @@ func TestCleanupJobRemovesOrphans(t *testing.T) {
 	s.plantOrphan("left-over")
 	s.Agent.WaitServices("alive", "left-over", s.registerDeadAlloc())
 	s.nomad.AttachPolicy("regkeep-cleanup", cluster.NomadPolicy())
-	s.nomad.Submit(s.job("nomad-cleanup", "-cron", "0 0 1 1 * 2099"))
+	job := s.job("nomad-cleanup", "-cron", "0 0 1 1 * 2099")
+	if !strings.Contains(job, `"-splay", "30s"`) {
+		t.Errorf("the job does not spread its start:\n%s", job)
+	}
+	s.nomad.Submit(strings.Replace(job, `"-splay", "30s"`, `"-splay", "1s"`, 1))
 
 	var launch struct{ EvalID string }
 	s.nomad.Must(http.MethodPost, "/v1/job/regkeep-cleanup/periodic/force", nil, &launch)

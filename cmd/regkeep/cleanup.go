@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"regkeep/agent/config"
 	"regkeep/reconcile"
 	"regkeep/registry/datadir"
+	"regkeep/tokens/wait"
 )
 
 func cleanupCommand() command {
@@ -33,6 +35,7 @@ Examples:
 			loader := config.Bind(fs, config.Cleanup)
 			var sel reconcile.Selection
 			apply := fs.Bool("apply", false, "remove the orphans, instead of only listing them")
+			splay := fs.Duration("splay", 0, "first wait a random time of up to `DURATION`, so that a fleet does not start at once")
 			fs.BoolVar(&sel.AllNodes, "all-nodes", false, "cover every node of the datacenter; others than this one are judged from Nomad alone")
 			fs.BoolVar(&sel.DeadNodes, "dead-nodes", false, "also remove failed nodes that -node names, or that Nomad has had down for an hour")
 			fs.BoolVar(&sel.Force, "force", false, "take the one entry that -node and -id name as an orphan, without evidence")
@@ -47,6 +50,12 @@ Examples:
 				}
 				if err := checkSelection(sel); err != nil {
 					return err
+				}
+				if *splay < 0 {
+					return usagef("-splay cannot be negative; give a duration such as 30s")
+				}
+				if *splay > 0 && !wait.Sleep(ctx, rand.N(*splay)) {
+					return errors.New("interrupted; nothing was removed")
 				}
 				return cleanup(ctx, c, settings, sel, *apply)
 			}
