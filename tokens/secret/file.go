@@ -3,6 +3,7 @@ package secret
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"regkeep/tokens/textfile"
@@ -23,6 +24,9 @@ func ReadFile(path string) (Token, error) {
 	if err != nil {
 		return Token{}, err
 	}
+	if form := wrongForm(strings.TrimSpace(string(text))); form != "" {
+		return Token{}, fmt.Errorf("%s: expected a bare token, found %s; keep the value and nothing else", path, form)
+	}
 	token, err := Parse(string(text))
 	if err != nil {
 		return Token{}, fmt.Errorf("%s: %w", path, err)
@@ -30,7 +34,22 @@ func ReadFile(path string) (Token, error) {
 	return token, nil
 }
 
-// Parse cleans one credential as ReadFile does.
+// assignment matches a line of an environment or settings file. The padding of
+// base64 does not match, since no value follows it.
+var assignment = regexp.MustCompile(`(?i)^["']?(export\s+)?(\w*(token|secret|role)\w*\s*[=:]|\w+_\w+=|x-\w+-token:)\s*["']?[^=\s"']`)
+
+// wrongForm names what a token was saved in, or returns "".
+func wrongForm(text string) string {
+	switch {
+	case assignment.MatchString(text):
+		return "a line of the form NAME=value or NAME: value"
+	case strings.HasPrefix(text, `{"`):
+		return "a JSON object"
+	}
+	return ""
+}
+
+// Parse cleans one credential: it drops white space and a pair of quotes around it.
 func Parse(text string) (Token, error) {
 	value := strings.TrimSpace(text)
 	if n := len(value); n >= 2 && value[0] == value[n-1] && (value[0] == '"' || value[0] == '\'') {

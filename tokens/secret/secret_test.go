@@ -51,3 +51,21 @@ func TestReadFileAsPeopleSaveIt(t *testing.T) {
 		}
 	}
 }
+
+func TestReadFileNamesAWrongForm(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "token")
+	for content, want := range map[string]string{
+		"CONSUL_HTTP_TOKEN=hunter2\n": "NAME=value", `export VAULT_TOKEN="hunter2"`: "NAME=value", "secret_id=hunter2": "NAME=value",
+		`token = "hunter2"`: "NAME=value", "SecretID:    hunter2": "NAME: value", "X-Consul-Token: hunter2": "NAME: value",
+		`{"SecretID":"hunter2"}`: "JSON",
+		"aHVudGVyMg==":           "", "a_token_in_base64=": "", "hvs.hunter2": "",
+	} {
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, err := ReadFile(path)
+		if (err == nil) != (want == "") || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter")) {
+			t.Errorf("%q: got %v, want %q", content, err, want)
+		}
+	}
+}
