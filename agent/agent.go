@@ -55,6 +55,8 @@ type daemon struct {
 	// claimed is set once the stored leases are known to be this node's. Sessions
 	// use it in turn.
 	claimed bool
+	// bindFailing is set while the owner of the leases cannot be recorded.
+	bindFailing bool
 
 	session  atomic.Pointer[session]
 	reloaded atomic.Pointer[reconcile.Problem] // why the last reload was refused

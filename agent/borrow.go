@@ -22,10 +22,11 @@ type Borrowed struct {
 
 // BorrowTokens obtains both tokens. Where only one is set, it serves as both.
 func BorrowTokens(ctx context.Context, s *config.Settings, verifier tokens.Verifier, logger hclog.Logger) (*Borrowed, error) {
-	registration, cleanup, _, err := s.Sources(nil, logger)
+	registration, cleanup, vault, err := s.Sources(nil, logger)
 	if err != nil {
 		return nil, setupError{err}
 	}
+	vault.OneShot(s.StateDir)
 	b := &Borrowed{logger: logger}
 	if b.Registration, err = b.borrow(ctx, roleRegistration, registration, verifier); err != nil {
 		return nil, err

@@ -3,7 +3,12 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v4"
 
 	"regkeep/reconcile"
 	"regkeep/registry/consul"
@@ -18,33 +23,66 @@ const refusalLasts = 40 * time.Second
 var errRefused = errors.New("the Consul agent refuses the stored tokens, though the servers know them")
 
 // claimLeases makes sure that stored leases are this node's, and not those of the
-// machine that this one was cloned from, before any is renewed or revoked. Only
-// the agent knows the node's name, and it tells only a token: so a stored token
-// is used for that one read. It is false if ctx ended first.
+// machine that this one was cloned from, before any is used or revoked. Only the
+// agent knows the node's name, and it tells only a token: so a stored token is
+// used for that one read. It is false if ctx ended first.
 func (s *session) claimLeases(ctx context.Context) bool {
-	var refusedSince time.Time
+	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(500*time.Millisecond),
+		backoff.WithMaxInterval(4*time.Second), backoff.WithMaxElapsedTime(0))
 	for len(s.store.Tokens()) > 0 {
+		self, err := s.awaitName(ctx, waits)
+		switch {
+		case ctx.Err() != nil:
+			return false
+		case err != nil:
+			s.discardLeases()
+			return true
+		}
+		err = s.bindLeases(self)
+		if strings.EqualFold(s.store.Node(), self.Owner()) {
+			return true
+		}
+		problem := reconcile.Problem{Code: "state", Message: fmt.Sprintf("the stored leases are another node's: %v; let this user write the state directory", err)}
+		if !s.pauseFor(ctx, problem, waits) {
+			return false
+		}
+	}
+	return true
+}
+
+// awaitName asks until the agent answers, or it is clear that no stored token
+// works. Meanwhile it renews the leases, which harms nobody if they are a clone's.
+func (s *session) awaitName(ctx context.Context, waits backoff.BackOff) (consul.Self, error) {
+	var renewer sync.WaitGroup
+	defer renewer.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.vault != nil {
+		renewer.Go(func() { s.vault.RenewStored(ctx) })
+	}
+
+	var refusedSince time.Time
+	for {
 		self, err := s.askName(ctx)
 		if !errors.Is(err, errRefused) {
 			refusedSince = time.Time{}
 		} else if refusedSince.IsZero() {
 			refusedSince = time.Now()
 		}
-		switch {
-		case err == nil:
-			s.bindLeases(self)
-			return true
-		case errors.Is(err, tokens.ErrDead), errors.Is(err, errRefused) && time.Since(refusedSince) > refusalLasts:
-			s.discardLeases()
-			return true
+		if err == nil || errors.Is(err, tokens.ErrDead) || errors.Is(err, errRefused) && time.Since(refusedSince) > refusalLasts {
+			return self, err
 		}
-		s.beat.Store(new(time.Now()))
-		s.publish(reconcile.Report{Problems: []reconcile.Problem{reconcile.AgentDown(err)}}, time.Now())
-		if !wait.Sleep(ctx, time.Second) {
-			return false
+		if !s.pauseFor(ctx, reconcile.AgentDown(err), waits) {
+			return self, ctx.Err()
 		}
 	}
-	return true
+}
+
+// pauseFor shows why the session has not started, and waits for the next try.
+func (s *session) pauseFor(ctx context.Context, problem reconcile.Problem, waits backoff.BackOff) bool {
+	s.beat.Store(new(time.Now()))
+	s.publish(reconcile.Report{Problems: []reconcile.Problem{problem}}, time.Now())
+	return wait.Sleep(ctx, waits.NextBackOff())
 }
 
 // askName tries each stored token, and returns tokens.ErrDead only if the leader
@@ -66,10 +104,17 @@ func (s *session) askName(ctx context.Context) (consul.Self, error) {
 	return consul.Self{}, verdict
 }
 
-func (s *session) bindLeases(self consul.Self) {
-	if err := s.store.Bind(self.Owner()); err != nil {
+// bindLeases runs after every pass, so it logs only when the outcome changes.
+func (s *session) bindLeases(self consul.Self) error {
+	err := s.store.Bind(self.Owner())
+	switch {
+	case err != nil && !s.bindFailing:
 		s.logger.Warn("could not record the owner of the leases", "error", err)
+	case err == nil && s.bindFailing:
+		s.logger.Info("recorded the owner of the leases")
 	}
+	s.bindFailing = err != nil
+	return err
 }
 
 // discardLeases forgets tokens that no longer work. Entries may be on them yet,

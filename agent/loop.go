@@ -36,7 +36,7 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, keepers []k
 		for i, k := range keepers {
 			states[i] = k.State()
 		}
-		report := r.Pass(ctx, s.input(states))
+		report := r.Pass(ctx, s.input(states[:len(s.sources)]))
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -45,7 +45,7 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, keepers []k
 		}
 		strict = strict && !report.Observed
 		if report.Self.Node != "" {
-			s.bindLeases(report.Self)
+			_ = s.bindLeases(report.Self) // keepers report a file that cannot be written
 		}
 		for i, k := range keepers {
 			release(k, states[i], report)
@@ -93,8 +93,11 @@ func release(k keeper, state tokens.State, report reconcile.Report) {
 	if slices.Contains(report.Dead, state.Current) {
 		k.Suspect()
 	}
+	replaced := state.CutOff
 	for _, old := range state.Retiring {
-		fingerprint := old.Token.Fingerprint()
+		replaced = append(replaced, old.Token.Fingerprint())
+	}
+	for _, fingerprint := range replaced {
 		switch {
 		case k.role == roleCleanup:
 			k.SetInUse(fingerprint, false)

@@ -94,6 +94,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 
 	for _, k := range m.daemon.session.Load().allKeepers() {
+		if k.former {
+			continue
+		}
 		state := k.State()
 		gauge(describe("token_valid", "1 if the role has a token that is not known to be dead.", "role"), number(state.Ready), k.role)
 		gauge(describe("tokens_retiring", "Replaced tokens that are not yet revoked.", "role"), float64(len(state.Retiring)), k.role)

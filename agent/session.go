@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 	"regkeep/tokens"
+	"regkeep/tokens/secret"
 )
 
 // The roles of the two tokens.
@@ -34,7 +36,7 @@ type session struct {
 	vault    *tokens.Vault
 	wake     alarm
 
-	keepers  atomic.Pointer[[]keeper] // registration first; nil until the leases are tied to this node
+	keepers  atomic.Pointer[[]keeper] // one for each source, then any for former roles; nil until the leases are tied to this node
 	declared atomic.Pointer[registry.Declarations]
 	board    board
 	// beat is when the loop last showed that it is not stuck.
@@ -48,6 +50,8 @@ type source struct {
 
 type keeper struct {
 	role string
+	// former is set for a role that the settings no longer have. Its tokens retire.
+	former bool
 	*tokens.Keeper
 }
 
@@ -106,6 +110,7 @@ func (s *session) run(ctx context.Context, first bool) error {
 		background.Go(func() { k.Run(ctx) })
 	}
 	s.keepers.Store(&keepers)
+	background.Go(func() { s.store.WatchEnded(ctx, s.consul) })
 	if dir := s.settings.ServicesDir; dir != "" {
 		s.declared.Store(&registry.Declarations{Unreadable: true}) // until it has been read
 		background.Go(func() {
@@ -123,17 +128,21 @@ func (s *session) run(ctx context.Context, first bool) error {
 }
 
 func (s *session) newKeepers() []keeper {
+	sources := slices.Clone(s.sources)
+	if len(sources) == 1 && slices.Contains(s.store.Roles(), roleCleanup) {
+		sources = append(sources, source{roleCleanup, tokens.Static("none", secret.Token{})})
+	}
 	var keepers []keeper
-	for _, src := range s.sources {
+	for i, src := range sources {
 		o := tokens.Options{
-			Role: src.role, Source: src.Source, Verifier: s.consul, Store: s.store,
+			Role: src.role, Source: src.Source, Verifier: s.consul, Inspector: s.consul, Store: s.store, Vault: s.vault,
 			RotateEvery: s.settings.RotateEvery, Overlap: s.settings.Overlap, DryRun: s.settings.DryRun,
 			Log: s.logger, Record: s.recordToken, Changed: s.wake.ring,
 		}
 		if src.role == roleRegistration {
 			o.Sink, o.OnRotate = s.settings.TokenSink, s.settings.OnRotate
 		}
-		keepers = append(keepers, keeper{src.role, tokens.NewKeeper(o)})
+		keepers = append(keepers, keeper{role: src.role, former: i >= len(s.sources), Keeper: tokens.NewKeeper(o)})
 	}
 	return keepers
 }

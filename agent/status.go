@@ -89,7 +89,11 @@ func (d *daemon) status() *Status {
 			}
 		}
 	}
-	status.Problems = slices.Concat(status.Problems, posted.stalled(time.Now()), report.Problems)
+	for _, problem := range d.store.Revived() {
+		status.Problems = append(status.Problems, reconcile.Problem(problem))
+	}
+	status.Problems = append(status.Problems, posted.stalled(time.Now())...)
+	status.Problems = append(status.Problems, report.Problems...)
 	if problem := d.reloaded.Load(); problem != nil {
 		status.Problems = append(status.Problems, *problem)
 	}

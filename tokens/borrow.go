@@ -80,7 +80,7 @@ func awaitKnown(ctx context.Context, verifier Verifier, h *held) error {
 			continue
 		}
 		if errors.Is(err, ErrDead) {
-			return fmt.Errorf("%w %s from %s; supply a valid token for this cluster", ErrDead, h.fingerprint(), h.Source)
+			return fmt.Errorf("%w %s from %s; %s", ErrDead, h.fingerprint(), h.Source, supplyValid)
 		}
 		return fmt.Errorf("cannot verify the token from %s: %w", h.Source, err)
 	}
@@ -90,11 +90,7 @@ func awaitKnown(ctx context.Context, verifier Verifier, h *held) error {
 func (v *Vault) keepAlive(ctx context.Context, h *held) {
 	for {
 		var a alarm
-		_ = v.locked(ctx, func() { // it fails only when ctx has ended
-			if l := v.login; l != nil && l.Term.renewable() && a.due(l.Term.renewAt(), v.renewals.at) {
-				v.renewLogin(ctx)
-			}
-		})
+		v.renewLoginIfDue(ctx, &a)
 		if h.Term.renewable() && a.due(h.Term.renewAt(), h.renewal.at) && v.renew(ctx, h) != nil {
 			h.renewal.failed(vaultPace())
 		}
@@ -112,7 +108,7 @@ func (v *Vault) giveBack(ctx context.Context, h *held) (err error) {
 	_ = v.locked(ctx, func() {
 		if v.borrowers--; v.borrowers == 0 && v.appRole() && v.store.path == "" && v.login != nil {
 			// A login that cannot be revoked expires, and nobody else has it.
-			_, _ = v.request(ctx, v.login.Token.Token, "auth/token/revoke-self", &vaultBody{})
+			_, _ = v.request(ctx, vaultRequest{token: v.login.Token.Token, path: "auth/token/revoke-self", body: &vaultBody{}})
 			v.setLogin(nil)
 			v.logins = retry{}
 		}

@@ -62,6 +62,14 @@ type servers struct {
 	lag         time.Duration // a new token is unknown for this long
 	denials     int           // deny this many times, whatever the token
 	mintTakes   time.Duration
+	retryAfter  string
+
+	repeatMints    bool // as a cache that does not say so
+	repeatRenewals bool // as a cache that does, and renews the lease itself
+	lastMint       string
+
+	life              Lifetime // of every token, as Consul sees it
+	agentRefusesUntil time.Time
 
 	requests, mints, appRoleLogins, revocations, verifications, mostAlive int
 }
@@ -120,6 +128,17 @@ func (s *servers) RoundTrip(req *http.Request) (*http.Response, error) {
 	path := strings.TrimPrefix(req.URL.Path, "/v1/")
 	s.mu.Lock()
 	status, reply := s.serve(path, req.Header.Get("X-Vault-Token"), body.LeaseID, body.SecretID)
+	w := httptest.NewRecorder()
+	w.Header().Set("Retry-After", s.retryAfter)
+	switch {
+	case path == credsPath && s.repeatMints:
+		reply = s.lastMint
+	case path == credsPath:
+		s.lastMint = reply
+	case path == "sys/leases/renew" && s.repeatRenewals:
+		w.Header().Set("X-Cache", "HIT")
+		reply = fmt.Sprintf(`{"lease_id":%q,"lease_duration":%.0f,"renewable":true}`, body.LeaseID, s.leaseTTL.Seconds())
+	}
 	var takes time.Duration
 	if s.vaultHangs {
 		takes = time.Hour
@@ -132,7 +151,6 @@ func (s *servers) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, req.Context().Err()
 	case <-time.After(takes):
 	}
-	w := httptest.NewRecorder()
 	w.WriteHeader(status)
 	_, _ = w.WriteString(reply)
 	resp := w.Result()
@@ -172,6 +190,8 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 			return fail(400, "lease not found")
 		}
 		return 200, fmt.Sprintf(`{"lease_id":%q,"lease_duration":%d,"renewable":true}`, leaseID, s.leases[leaseID].renew())
+	case "sys/leases/lookup":
+		return 200, fmt.Sprintf(`{"data":{"ttl":%.0f}}`, time.Until(s.leases[leaseID].end).Seconds())
 	case "sys/leases/revoke":
 		s.revocations++
 		s.leases[leaseID].revoked = true

@@ -3,6 +3,7 @@ package tokens
 import (
 	"encoding/json"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"regkeep/tokens/secret"
@@ -32,6 +33,13 @@ func (t *term) extend(at time.Time, ttl time.Duration, renewable bool) {
 	t.Final = !renewable || ttl <= 0 || ttl < t.Grant
 }
 
+// observe records the time left on what a cache renews. The cache does so with
+// more than a fifth of a grant left, so less means that the maximum TTL is near.
+func (t *term) observe(at time.Time, left time.Duration) {
+	t.Renewed, t.Ends = at, at.Add(left)
+	t.Final = left <= t.Grant/5
+}
+
 func (t *term) renewable() bool { return !t.Final && !t.Ends.IsZero() }
 
 func (t *term) over(now time.Time) bool { return passed(t.Ends, now) }
@@ -55,10 +63,11 @@ func (t *term) replaceAt() time.Time {
 
 // held is one Consul token and what is known of it.
 type held struct {
-	Token  plain  `json:"token"`
-	Source string `json:"source"`
-	Lease  string `json:"lease,omitzero"`
-	Term   term   `json:"term"`
+	Token  plain    `json:"token"`
+	Source string   `json:"source"`
+	Lease  string   `json:"lease,omitzero"`
+	Term   term     `json:"term"`
+	Life   Lifetime `json:"life,omitzero"` // as Consul sees it
 
 	// A lease dies with the Vault token that made it.
 	Parent     secret.Fingerprint `json:"parent,omitzero"`
@@ -67,15 +76,24 @@ type held struct {
 	Reason    string `json:"reason,omitzero"` // why it was obtained, or given up
 	Dead      bool   `json:"dead,omitzero"`
 	NoOverlap bool   `json:"no_overlap,omitzero"`
+	Forced    bool   `json:"forced,omitzero"` // to be revoked even while in use
+	// WasReleased outlasts a restart, after which every token counts as in use.
+	// It only decides which token gives way when too many are retiring.
+	WasReleased bool `json:"was_released,omitzero"`
 
 	renewal, revocation retry
+	released            bool // as this Keeper last saw it
 }
 
 func (h *held) fingerprint() secret.Fingerprint { return h.Token.Fingerprint() }
 
 func (h *held) leased() bool { return h.Lease != "" }
 
-func (h *held) expires() time.Time { return earliest(h.Term.Ends, h.ParentEnds) }
+func (h *held) expires() time.Time { return earliest(h.Term.Ends, h.ParentEnds, h.Life.Expires) }
+
+func (h *held) renewable(now time.Time) bool {
+	return h.leased() && !h.Dead && h.Term.renewable() && !h.Term.over(now)
+}
 
 func (h *held) gone(now time.Time) bool { return h.Dead || passed(h.expires(), now) }
 
@@ -85,6 +103,9 @@ type ring struct {
 	Pending  *held   `json:"pending,omitempty"`
 	Retiring []*held `json:"retiring,omitempty"` // oldest first
 	Unwanted []*held `json:"unwanted,omitempty"` // leases that only await revocation
+
+	// CutOff are tokens that were given up while in use, for as long as they are.
+	CutOff []secret.Fingerprint `json:"cut_off,omitempty"`
 
 	// Announced is the last token for which the sink and the command succeeded.
 	Announced secret.Fingerprint `json:"announced,omitzero"`
@@ -112,10 +133,10 @@ func (r *ring) clone() ring {
 			return nil
 		}
 		c := *h
-		c.renewal, c.revocation = retry{}, retry{}
+		c.renewal, c.revocation, c.released = retry{}, retry{}, false
 		return &c
 	}
-	c := ring{Current: one(r.Current), Pending: one(r.Pending), Announced: r.Announced, rotations: r.rotations}
+	c := ring{Current: one(r.Current), Pending: one(r.Pending), CutOff: slices.Clone(r.CutOff), Announced: r.Announced, rotations: r.rotations}
 	for _, h := range r.Retiring {
 		c.Retiring = append(c.Retiring, one(h))
 	}

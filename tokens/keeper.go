@@ -1,6 +1,7 @@
 package tokens
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,9 @@ var errStopped = errors.New("the rotation was interrupted by a reload or a shutd
 
 // Keeper holds the tokens of one role. Its methods are safe for concurrent use.
 type Keeper struct {
-	opts  Options
-	vault *Vault // nil unless the source is Vault
+	opts   Options
+	vault  *Vault // nil unless the source is Vault
+	leases *Vault // for renewing and revoking; nil if no role uses Vault
 
 	wake          signal
 	stopped       chan struct{}
@@ -30,6 +32,7 @@ type Keeper struct {
 	state    State
 	released map[secret.Fingerprint]time.Time
 	requests []*rotation
+	forced   []secret.Fingerprint
 
 	// The rest belongs to Run.
 	ring     ring
@@ -60,7 +63,8 @@ func NewKeeper(opts Options) *Keeper {
 		opts.Store = memoryStore()
 	}
 	k := &Keeper{
-		opts: opts, vault: opts.Source.vault(), wake: newSignal(), stopped: make(chan struct{}),
+		opts: opts, vault: opts.Source.vault(), leases: cmp.Or(opts.Source.vault(), opts.Vault),
+		wake: newSignal(), stopped: make(chan struct{}),
 		released: map[secret.Fingerprint]time.Time{},
 		ring:     opts.Store.ring(opts.Role),
 		troubles: troubles{log: opts.Log},
@@ -105,11 +109,13 @@ func (k *Keeper) Run(ctx context.Context) {
 func (k *Keeper) step(ctx context.Context) {
 	k.takeRequests()
 	k.followLogin()
+	k.followReleases()
 	for _, job := range []func(context.Context){k.checkCurrent, k.renewLeases, k.retire, k.obtain, k.checkPending, k.handOver} {
 		if ctx.Err() != nil {
 			return
 		}
 		job(ctx)
+		k.watchExpiry()
 		k.commit()
 	}
 }
@@ -145,6 +151,7 @@ func (k *Keeper) save() {
 func (k *Keeper) snapshot() State {
 	s := State{
 		Ready: tokenless(k.opts.Source), Source: k.opts.Source.name(), Rotations: k.ring.rotations,
+		Revoking: len(k.ring.Unwanted), CutOff: slices.Clone(k.ring.CutOff),
 		Problems: k.troubles.appendTo(slices.Clone(k.vault.view().problems)),
 	}
 	if c := k.ring.Current; c != nil {
@@ -152,7 +159,9 @@ func (k *Keeper) snapshot() State {
 		s.Rotates = k.forecast()
 	}
 	for _, h := range k.ring.Retiring {
-		s.Retiring = append(s.Retiring, Retiring{Token: h.Token.Token, Source: h.Source, Leased: h.leased(), Dead: h.gone(time.Now()), Expires: h.expires()})
+		s.Retiring = append(s.Retiring, Retiring{
+			Token: h.Token.Token, Source: h.Source, Leased: h.leased(), Dead: h.gone(time.Now()), Expires: h.expires(), NoOverlap: h.NoOverlap,
+		})
 	}
 	return s
 }
@@ -162,16 +171,17 @@ func (k *Keeper) State() State {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s := k.state
-	s.Retiring, s.Problems = slices.Clone(s.Retiring), slices.Clone(s.Problems)
+	s.Retiring, s.CutOff, s.Problems = slices.Clone(s.Retiring), slices.Clone(s.CutOff), slices.Clone(s.Problems)
 	for i, r := range s.Retiring {
 		_, s.Retiring[i].Released = k.released[r.Token.Fingerprint()]
 	}
 	return s
 }
 
-// isRetiring needs mu.
+// isRetiring counts a token that was cut off too. It needs mu.
 func (k *Keeper) isRetiring(fp secret.Fingerprint) bool {
-	return slices.ContainsFunc(k.state.Retiring, func(r Retiring) bool { return r.Token.Fingerprint() == fp })
+	return slices.Contains(k.state.CutOff, fp) ||
+		slices.ContainsFunc(k.state.Retiring, func(r Retiring) bool { return r.Token.Fingerprint() == fp })
 }
 
 // SetInUse says whether anything still depends on a retiring token. Each
@@ -191,11 +201,20 @@ func (k *Keeper) SetInUse(fp secret.Fingerprint, inUse bool) {
 	k.wake.send()
 }
 
-func (k *Keeper) releasedAt(h *held) (time.Time, bool) {
+func (k *Keeper) releasedAt(fp secret.Fingerprint) (time.Time, bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	at, ok := k.released[h.fingerprint()]
+	at, ok := k.released[fp]
 	return at, ok
+}
+
+// Force has a retiring token revoked although it is in use. It waits only for a
+// first run of the command that is under way. It does not block.
+func (k *Keeper) Force(fp secret.Fingerprint) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.forced = append(k.forced, fp)
+	k.wake.send()
 }
 
 // Suspect asks for the current token to be verified, and replaced if it is

@@ -27,6 +27,9 @@ type commandRun struct {
 // cutting a restart of Nomad short would be worse than waiting for it.
 func (h *handover) restart() { *h = handover{running: h.running} }
 
+// firstRun reports whether the command is running and has not failed for this token.
+func (h *handover) firstRun() bool { return h.running != nil && h.waits == nil }
+
 func (k *Keeper) announces() bool { return k.opts.Sink != "" || k.opts.OnRotate != "" }
 
 // handedOver returns since when the sink's reader can do without a retiring

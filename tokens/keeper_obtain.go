@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// mintGap is the least time between two mints, whatever their reasons.
+	// mintGap is the least time between two mints or two logins, whatever their reasons.
 	mintGap = 500 * time.Millisecond
 	// After freeLosses tokens in a row have died young the gap doubles with
 	// each further one, up to longestMintGap.
@@ -25,16 +25,16 @@ type mints struct {
 	losses int
 }
 
-func (m *mints) gap() time.Duration {
-	if m.losses <= freeLosses {
+func lossGap(losses int) time.Duration {
+	if losses <= freeLosses {
 		return mintGap
 	}
-	return min(time.Second<<min(m.losses-freeLosses, 10), longestMintGap)
+	return min(time.Second<<min(losses-freeLosses, 10), longestMintGap)
 }
 
 // followLogin carries the parent's lifetime over to its leases.
 func (k *Keeper) followLogin() {
-	l := k.vault.view().login
+	l := k.leases.view().login
 	if l.ID != "" && l.ID != k.login.ID {
 		k.mints.retry = retry{}
 	}
@@ -86,7 +86,7 @@ func (k *Keeper) mint(ctx context.Context) {
 	}
 	k.followLogin()
 	at, reason := k.schedule()
-	gap, scheduled := k.mints.gap(), false
+	gap, scheduled := lossGap(k.mints.losses), false
 	switch c := k.ring.Current; {
 	case len(k.waiting) > 0:
 		at, reason, gap = time.Time{}, "requested", mintGap
@@ -117,7 +117,9 @@ func (k *Keeper) mint(ctx context.Context) {
 		if ctx.Err() == nil {
 			k.mints.failed(vaultPace())
 			k.troubles.set("mint", codeVault, err.Error())
-			k.answer(false, err)
+			if !vaultBusy(err) { // else callers of Rotate wait for the retry
+				k.answer(false, err)
+			}
 		}
 		return
 	}

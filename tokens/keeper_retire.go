@@ -8,21 +8,22 @@ import (
 
 const (
 	maxRetiring = 3
+	maxCutOff   = 32
 	// maxUnwanted is reached only if Vault keeps minting and never revokes.
 	maxUnwanted = 32
 )
 
 func (k *Keeper) renewLeases(ctx context.Context) {
-	if k.vault == nil {
+	if k.leases == nil {
 		return
 	}
 	failing := false
 	for _, h := range k.ring.kept() {
-		if !h.leased() || h.Dead || !h.Term.renewable() || h.Term.over(time.Now()) {
+		if !h.renewable(time.Now()) {
 			continue
 		}
 		if k.alarm.due(h.Term.renewAt(), h.renewal.at) {
-			err := k.vault.renew(ctx, h)
+			err := k.leases.renew(ctx, h)
 			if ctx.Err() != nil {
 				return
 			}
@@ -45,7 +46,7 @@ func (k *Keeper) renewLeases(ctx context.Context) {
 
 // revokeAt returns when a retiring token may go, or false while it is needed.
 func (k *Keeper) revokeAt(h *held) (time.Time, bool) {
-	released, ok := k.releasedAt(h)
+	released, ok := k.releasedAt(h.fingerprint())
 	if !ok {
 		return time.Time{}, false
 	}
@@ -84,7 +85,10 @@ func (k *Keeper) retire(ctx context.Context) {
 		} else if h.NoOverlap {
 			reason = "its entries have moved, and no overlap was wanted"
 		}
-		if at, free := k.revokeAt(h); !free || !k.alarm.due(at, h.revocation.at) || !k.dispose(ctx, h, reason) {
+		at, free := k.revokeAt(h)
+		if !free && h.Forced && !k.handover.firstRun() {
+			k.giveUp(h, "-force was given")
+		} else if !free || !k.alarm.due(at, h.revocation.at) || !k.dispose(ctx, h, reason) {
 			retiring = append(retiring, h)
 		}
 	}
@@ -105,17 +109,19 @@ func (k *Keeper) dispose(ctx context.Context, h *held, reason string) bool {
 	case !h.leased():
 		k.record("drop", h.fingerprint(), reason)
 	case h.Term.over(time.Now()):
+		k.opts.Store.leaseEnded(h.Token.Token, h.Term.Ends.Add(expiryLag))
 		k.record("drop", h.fingerprint(), "its lease has ended")
-	case k.vault == nil:
+	case k.leases == nil:
 		k.record("drop", h.fingerprint(), "Vault is no longer the source, so its lease is left to expire")
 	default:
-		if err := k.vault.revoke(ctx, h.Lease); err != nil {
+		if err := k.leases.revoke(ctx, h.Lease); err != nil {
 			h.revocation.failed(vaultPace())
 			if ctx.Err() == nil {
 				k.troubles.set("revoke", codeVault, err.Error())
 			}
 			return false
 		}
+		k.opts.Store.leaseEnded(h.Token.Token, time.Now())
 		k.record("revoke", h.fingerprint(), reason)
 	}
 	return true
@@ -130,26 +136,4 @@ func (k *Keeper) condemn(h *held, reason string) {
 		r.Unwanted = r.Unwanted[1:]
 	}
 	k.alarm.again()
-}
-
-// enforceBound gives up the retiring tokens that will be missed least: a dead
-// one, else one that is only waiting out its overlap, else the oldest. It
-// spares the newest, and the one that the sink's reader was last told about.
-func (k *Keeper) enforceBound() {
-	for r := &k.ring; len(r.Retiring) > maxRetiring; {
-		older := r.Retiring[:len(r.Retiring)-1]
-		i := slices.IndexFunc(older, func(h *held) bool { return h.gone(time.Now()) })
-		if i < 0 {
-			i = slices.IndexFunc(older, func(h *held) bool {
-				_, released := k.releasedAt(h)
-				return released && h.fingerprint() != r.Announced
-			})
-		}
-		if i < 0 {
-			i = slices.IndexFunc(older, func(h *held) bool { return h.fingerprint() != r.Announced })
-		}
-		i = max(i, 0)
-		k.condemn(older[i], "too many tokens are retiring")
-		r.Retiring = slices.Delete(r.Retiring, i, i+1)
-	}
 }

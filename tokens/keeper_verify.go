@@ -23,11 +23,14 @@ const (
 	fileSettles  = time.Second
 )
 
+const supplyValid = "supply a valid token for this cluster: its SecretID, not its AccessorID or a Vault or Nomad token"
+
 // checks paces the questions to the Consul servers.
 type checks struct {
 	current, pending retry
 	wanted           bool // the current token awaits a verdict
 	denied           bool // the last answer about it was ErrDead
+	askedAtExpiry    bool
 	nextSuspicion    time.Time
 }
 
@@ -35,6 +38,44 @@ func verify(ctx context.Context, v Verifier, token secret.Token) error {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
 	return v.Verify(ctx, token)
+}
+
+// errAgentLags is no verdict: an old agent remembers for 30 s that it was shown
+// a token before the token existed.
+var errAgentLags = errors.New("the Consul servers know the token, but the local agent does not accept it yet")
+
+// confirm asks the servers about a token, and notes its lifetime. With atAgent it
+// then asks the local agent too.
+func (k *Keeper) confirm(ctx context.Context, h *held, atAgent bool) error {
+	consul := k.opts.Inspector
+	if consul == nil {
+		return verify(ctx, k.opts.Verifier, h.Token.Token)
+	}
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	life, err := consul.Lifetime(ctx, h.Token.Token)
+	if err != nil {
+		return err
+	}
+	if !life.Expires.IsZero() {
+		h.Life = life
+	}
+	if !atAgent {
+		return nil
+	}
+	err = consul.Accepts(ctx, h.Token.Token)
+	if errors.Is(err, ErrDead) {
+		return errAgentLags
+	}
+	return err
+}
+
+// paceAfter keeps the wait short where the cause ends by itself within a minute.
+func paceAfter(err error) pace {
+	if errors.Is(err, errAgentLags) {
+		return pace{250 * time.Millisecond, 2 * time.Second}
+	}
+	return consulPace()
 }
 
 func settles(h *held) time.Time {
@@ -62,12 +103,12 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 		return
 	}
 
-	switch err := verify(ctx, k.opts.Verifier, c.Token.Token); {
+	switch err := k.confirm(ctx, c, c.Dead); {
 	case err == nil:
 		c.Dead, checks.wanted, checks.denied, checks.current = false, false, false, retry{}
 		k.troubles.clear("current token")
 	case !errors.Is(err, ErrDead) || c.Dead:
-		checks.current.failed(consulPace())
+		checks.current.failed(paceAfter(err))
 	case !checks.denied:
 		checks.denied, checks.current = true, retry{at: time.Now().Add(secondOpinion)}
 	default:
@@ -76,6 +117,7 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 			k.mints.losses = 0
 		}
 		k.troubles.set("current token", codeDead, k.deadMessage())
+		k.opts.Store.suspectRestore()
 		k.record("dead", c.fingerprint(), ErrDead.Error())
 	}
 }
@@ -88,24 +130,30 @@ func (k *Keeper) deadMessage() string {
 	return fmt.Sprintf("the Consul servers no longer know the %s token %s; %s", k.opts.Role, k.ring.Current.fingerprint(), next)
 }
 
-// checkPending makes the pending token current once the servers know it.
+// checkPending makes the pending token current once the servers know it and the
+// agent accepts it.
 func (k *Keeper) checkPending(ctx context.Context) {
 	p := k.ring.Pending
 	if p == nil || !k.alarm.due(k.checks.pending.at) {
 		return
 	}
-	err := verify(ctx, k.opts.Verifier, p.Token.Token)
+	err := k.confirm(ctx, p, true)
 	if err == nil {
 		k.promote()
 		return
 	}
-	k.checks.pending.failed(consulPace())
+	k.checks.pending.failed(paceAfter(err))
 	now := time.Now()
 	expired := passed(p.expires(), now)
 	if ctx.Err() != nil || now.Before(settles(p)) && !expired {
 		return
 	}
 
+	if errors.Is(err, errAgentLags) && !expired {
+		k.troubles.set("new token", codeUnverified, fmt.Sprintf("the new %s token %s is not used: %v; an agent that saw it before it existed refuses it for 30 s, so wait",
+			k.opts.Role, p.fingerprint(), err))
+		return
+	}
 	if !errors.Is(err, ErrDead) {
 		if expired {
 			k.abandonPending("it expired before the Consul servers could be asked")
@@ -114,7 +162,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 			k.opts.Role, oneLine(p.Token.Scrub(err.Error()))))
 		return
 	}
-	next := "supply a valid token for this cluster"
+	next := supplyValid
 	if p.leased() {
 		next = "check that Vault's Consul secrets engine points at this cluster"
 		k.mints.losses++

@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/tokens/secret"
+	"regkeep/tokens/textfile"
 )
 
 const (
@@ -35,6 +36,8 @@ var ErrNewerFormat = errors.New("written by a newer regkeep")
 type Store struct {
 	path string // empty for a store that is only in memory
 	log  hclog.Logger
+	// suspected wakes WatchEnded.
+	suspected signal
 
 	mu      sync.Mutex
 	data    contents
@@ -51,6 +54,9 @@ type contents struct {
 	Node   string          `json:"node,omitzero"`
 	Login  *login          `json:"login,omitempty"`
 	Roles  map[string]ring `json:"roles,omitempty"`
+
+	Ended       []endedToken `json:"ended,omitempty"` // oldest first
+	AskAllEnded bool         `json:"ask_all_ended,omitzero"`
 }
 
 func emptyContents() contents { return contents{Format: storeFormat, Roles: map[string]ring{}} }
@@ -63,8 +69,8 @@ func OpenStore(stateDir string, log hclog.Logger) (*Store, error) {
 	if err := os.MkdirAll(stateDir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the state directory: %w", err)
 	}
-	s := &Store{path: filepath.Join(stateDir, storeName), log: orQuiet(log), data: emptyContents()}
-	raw, err := os.ReadFile(s.path)
+	s := &Store{path: filepath.Join(stateDir, storeName), log: orQuiet(log), suspected: newSignal(), data: emptyContents()}
+	raw, err := readStoreFile(s.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
@@ -86,6 +92,9 @@ func OpenStore(stateDir string, log hclog.Logger) (*Store, error) {
 	s.written, err = json.Marshal(s.data)
 	return s, err
 }
+
+// readStoreFile refuses a pipe or a device, which could block for ever.
+func readStoreFile(path string) ([]byte, error) { return textfile.Read(path, 16<<20) }
 
 func decodeContents(raw []byte) (contents, error) {
 	var head struct{ Format int }
@@ -128,6 +137,13 @@ func (s *Store) Node() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.data.Node
+}
+
+// Roles returns the roles that have tokens.
+func (s *Store) Roles() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.data.Roles))
 }
 
 // Tokens returns the stored Consul tokens, current ones first.
@@ -174,10 +190,13 @@ func (s *Store) Bind(node string) error {
 }
 
 // Discard forgets every token, the login and the owner, and revokes nothing.
+// It keeps the ended tokens, since a restored snapshot may be why the others died.
 func (s *Store) Discard() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	ended := s.data.Ended
 	s.data, s.inherited, s.withheld = emptyContents(), false, false
+	s.data.Ended, s.data.AskAllEnded = ended, len(ended) > 0
 	return s.write()
 }
 
@@ -192,7 +211,7 @@ func (s *Store) ring(role string) ring {
 func (s *Store) saveRing(role string, r *ring) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := r.clone(); len(c.all()) > 0 {
+	if c := r.clone(); len(c.all())+len(c.CutOff) > 0 {
 		s.data.Roles[role] = c
 	} else {
 		delete(s.data.Roles, role)

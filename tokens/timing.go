@@ -30,6 +30,7 @@ func (r *retry) failed(p pace) {
 		r.waits = backoff.NewExponentialBackOff(backoff.WithInitialInterval(p.first), backoff.WithMaxInterval(p.last),
 			backoff.WithMultiplier(1.3), backoff.WithMaxElapsedTime(0))
 	}
+	r.waits.MaxInterval = p.last // the cause may have changed
 	r.at = time.Now().Add(r.waits.NextBackOff())
 }
 

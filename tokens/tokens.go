@@ -4,7 +4,7 @@
 // Consul secrets engine. A Keeper holds the tokens of one role, each of which
 // passes through three stages:
 //
-//	pending   obtained and recorded; the Consul servers have not confirmed it
+//	pending   obtained and recorded; the Consul servers and the agent have not confirmed it
 //	current   the one to use; written to the sink and announced by the command
 //	retiring  replaced, but kept alive until the caller releases it and the
 //	          overlap has passed; then its lease is revoked
@@ -20,6 +20,11 @@
 // carries on where the last one stopped, also while Vault is down. It verifies
 // or revokes a pending lease, runs the command if that had not yet succeeded,
 // and counts every retiring token as in use. Stopping revokes nothing.
+//
+// # Other nodes
+//
+// Vault is shared, so a login that it refused is not repeated, not even by the
+// next process, and nothing that a cache may have given twice is revoked.
 //
 // # Caveats
 //
@@ -52,12 +57,28 @@ type Verifier interface {
 	Verify(ctx context.Context, token secret.Token) error
 }
 
+// Inspector is a Verifier that can tell more. Every method is safe to repeat.
+type Inspector interface {
+	// Lifetime is Verify with the token's times.
+	Lifetime(ctx context.Context, token secret.Token) (Lifetime, error)
+	// Accepts returns ErrDead if the local agent does not know the token. An agent
+	// may remember that, so ask only about a token that the servers know.
+	Accepts(ctx context.Context, token secret.Token) error
+	// Accessor returns "" and no error for a token that the servers do not know.
+	Accessor(ctx context.Context, token secret.Token) (string, error)
+}
+
 // Options configure a Keeper. Role, Source and Verifier are required.
 type Options struct {
 	Role     string // "registration" or "cleanup"; the key in the Store
 	Source   Source
 	Verifier Verifier
 	Store    *Store // nil keeps nothing across restarts
+
+	// Inspector, if set, is asked in place of the Verifier.
+	Inspector Inspector
+	// Vault, if set, renews and revokes the leases left from an earlier Source.
+	Vault *Vault
 
 	Sink     string // the file that each new token is written to
 	OnRotate string // the shell command that runs after that
@@ -83,13 +104,16 @@ type Event struct {
 
 // State is what a Keeper holds at one moment.
 type State struct {
-	Ready     bool   // there is a current token, not known to be dead
-	Source    string // for people
-	Current   secret.Token
-	Dead      bool      // Current is known to be dead
-	Expires   time.Time // unless renewed; zero if unknown
-	Rotates   time.Time // zero if unknown
-	Retiring  []Retiring
+	Ready    bool   // there is a current token, not known to be dead
+	Source   string // for people
+	Current  secret.Token
+	Dead     bool      // Current is known to be dead
+	Expires  time.Time // unless renewed; zero if unknown
+	Rotates  time.Time // zero if unknown
+	Retiring []Retiring
+	Revoking int // leases that are given up, and not yet revoked
+	// CutOff are tokens that were given up while in use. SetInUse(false) removes one.
+	CutOff    []secret.Fingerprint
 	Rotations int       // since the Store was opened
 	Problems  []Problem // at most one for each code
 }
@@ -102,6 +126,8 @@ type Retiring struct {
 	Dead     bool // known to be dead, or past its expiry
 	Released bool // SetInUse(false) was the last word on it
 	Expires  time.Time
+	// NoOverlap says that it is to be revoked as soon as it is released.
+	NoOverlap bool
 }
 
 // Problem is something that an operator should know. The Message names the
@@ -114,6 +140,9 @@ const (
 	codeInvalid    = "token-invalid"
 	codeUnverified = "token-unverified"
 	codeDead       = "token-dead"
+	codeExpiring   = "token-expiring"
+	codeRevived    = "token-revived"
+	codeCutOff     = "token-cut-off"
 	codeVault      = "vault"
 	codeCommand    = "on-rotate"
 	codeSink       = "token-sink"

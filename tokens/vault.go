@@ -3,6 +3,7 @@ package tokens
 import (
 	"context"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -32,6 +33,10 @@ type Vault struct {
 	log    hclog.Logger
 	watch  func(ctx context.Context, path string, changed func())
 
+	oneShot   bool   // see OneShot
+	daemonDir string // the state directory beside which it runs once
+	renewOnly bool   // see RenewStored
+
 	wake         signal
 	filesChanged atomic.Bool
 
@@ -43,12 +48,15 @@ type Vault struct {
 	stale            bool   // the token file may hold another token
 	loginErr         error
 	logins, renewals retry
+	losses           int // logins in a row that died young
+	refusals         refusals
 	troubles         troubles
 	borrowers        int
 
 	mu          sync.Mutex
 	shown       vaultView
 	subscribers []*func()
+	postponed   map[string]*vaultError // by path, until their Retry-After
 }
 
 // vaultView is what keepers may know of the login without waiting for Vault.
@@ -70,10 +78,15 @@ func NewVault(client *vaultapi.Client, login VaultLogin, store *Store, log hclog
 		login.AppRoleMount = "approle"
 	}
 	log = orQuiet(log)
-	return &Vault{
+	v := &Vault{
 		client: client, how: login, store: store, log: log, watch: watchFile,
 		wake: newSignal(), turn: make(chan struct{}, 1), troubles: troubles{log: log},
+		postponed: map[string]*vaultError{},
 	}
+	if store.path != "" {
+		v.refusals.dirs = []string{filepath.Dir(store.path)}
+	}
+	return v
 }
 
 // Run keeps the login alive until ctx ends: it renews the Vault token, logs in

@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"time"
-
-	vaultapi "github.com/hashicorp/vault/api"
 
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
@@ -40,12 +39,15 @@ func (c credsSource) obtain(ctx context.Context) (*held, error) {
 		defer cancel()
 
 		start := time.Now()
-		reply, err := c.v.request(lingering, l.Token.Token, c.path, nil)
+		reply, err := c.v.request(lingering, vaultRequest{token: l.Token.Token, path: c.path, unique: true})
 		if err != nil {
-			return explain(err, "get a token from "+c.path, fmt.Sprintf("check that the role exists and that the Vault policy grants read on %q", c.path))
+			return explainEngine(err, c.path, "get a token from "+c.path, fmt.Sprintf("check that the role exists and that the Vault policy grants read on %q", c.path))
 		}
 		text, _ := reply.Data["token"].(string)
 		token, err := secret.Parse(text)
+		if reply.cached || slices.Contains(c.v.store.Tokens(), token) || c.v.daemonHolds(token) {
+			return repeatedAnswer(c.path) // and not revoked, since someone uses it
+		}
 		if err != nil || reply.LeaseID == "" {
 			if reply.LeaseID != "" {
 				// Another engine's credential is of no use. If this fails it expires.
@@ -63,15 +65,19 @@ func (c credsSource) obtain(ctx context.Context) (*held, error) {
 	return h, err
 }
 
+func repeatedAnswer(path string) error {
+	return fmt.Errorf("%s gave a token that it had given before, so it is not used; a cache is answering, so give -vault-addr an address of Vault without one", path)
+}
+
 // leaseRequest renews or revokes. A policy may grant the form with a lease_id
 // parameter or the one with the lease in the path, so both are tried.
-func (v *Vault) leaseRequest(ctx context.Context, l login, verb, lease string) (*vaultapi.Secret, error) {
+func (v *Vault) leaseRequest(ctx context.Context, l login, verb, lease string) (vaultReply, error) {
 	endpoint := "sys/leases/" + verb
-	reply, err := v.request(ctx, l.Token.Token, endpoint, &vaultBody{LeaseID: lease})
+	reply, err := v.request(ctx, vaultRequest{token: l.Token.Token, path: endpoint, body: &vaultBody{LeaseID: lease}})
 	if answered(err, http.StatusForbidden) {
-		reply, err = v.request(ctx, l.Token.Token, endpoint+"/"+lease, &vaultBody{})
+		reply, err = v.request(ctx, vaultRequest{token: l.Token.Token, path: endpoint + "/" + lease, body: &vaultBody{}})
 	}
-	return reply, explain(err, verb+" a lease of "+path.Dir(lease), fmt.Sprintf("check that the Vault policy grants update on %q for these leases", endpoint))
+	return reply, explainEngine(err, lease, verb+" a lease of "+path.Dir(lease), fmt.Sprintf("check that the Vault policy grants update on %q for these leases", endpoint))
 }
 
 func leaseGone(err error) bool {
@@ -87,6 +93,8 @@ func (v *Vault) renew(ctx context.Context, h *held) error {
 		switch {
 		case err == nil && reply.LeaseID == "":
 			return fmt.Errorf("cannot renew a lease of %s: the answer names no lease; check that %s is Vault", path.Dir(h.Lease), v.client.Address())
+		case err == nil && reply.cached:
+			return v.lookUpLease(ctx, l, h)
 		case err == nil:
 			h.Term.extend(start, seconds(reply.LeaseDuration), reply.Renewable)
 		case leaseGone(err):
@@ -98,6 +106,24 @@ func (v *Vault) renew(ctx context.Context, h *held) error {
 		}
 		return nil
 	})
+}
+
+// lookUpLease follows a renewal that a cache answered. The cache renews the lease
+// itself, and repeats a TTL that may no longer be true.
+func (v *Vault) lookUpLease(ctx context.Context, l login, h *held) error {
+	start := time.Now()
+	reply, err := v.request(ctx, vaultRequest{token: l.Token.Token, path: "sys/leases/lookup", body: &vaultBody{LeaseID: h.Lease}})
+	switch {
+	case err == nil:
+		h.Term.observe(start, reply.duration("ttl"))
+	case leaseGone(err):
+		h.Term.extend(start, 0, false)
+	case answered(err, http.StatusForbidden):
+		h.Term.Final = true // the end that is known is safe to go by
+	default:
+		return explain(err, "look up a lease of "+path.Dir(h.Lease), `check that the Vault policy grants update on "sys/leases/lookup"`)
+	}
+	return nil
 }
 
 // tokenGone recognises Vault's failure to revoke a token that someone has deleted

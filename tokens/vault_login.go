@@ -2,7 +2,6 @@ package tokens
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,9 +9,6 @@ import (
 
 	"regkeep/tokens/secret"
 )
-
-// loginGap is the least time between two AppRole logins.
-const loginGap = 500 * time.Millisecond
 
 // login is the Vault token that leases are made with: their parent.
 type login struct {
@@ -112,9 +108,12 @@ func (v *Vault) logInIfDue(ctx context.Context, a *alarm) {
 		return
 	}
 	v.troubles.clear("log in")
-	v.stale, v.logins = false, retry{at: time.Now().Add(loginGap)}
+	v.stale, v.logins = false, retry{at: time.Now().Add(lossGap(v.losses))}
 	v.loginErr = errors.New("the Vault token died right after the login; check the token's TTL and number of uses")
 	if l != v.login {
+		if v.login != nil {
+			v.losses = 0 // the last one lived until it was replaced
+		}
 		l.ID, l.Vault = l.Token.Fingerprint(), v.identity()
 		v.setLogin(l)
 		v.log.Info("logged in to Vault", "vault_token", string(l.ID), "ttl", l.Term.Grant.String())
@@ -153,56 +152,43 @@ func (v *Vault) adoptToken(ctx context.Context) (*login, error) {
 	return &login{Token: plain{token}, Term: t, Inspectable: err == nil}, nil
 }
 
-func (v *Vault) logInAppRole(ctx context.Context) (*login, error) {
-	role, err := secret.ReadFile(v.how.RoleIDFile)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the role ID file: %w; put the AppRole's role ID there, readable by this user", err)
-	}
-	id, err := secret.ReadFile(v.how.SecretIDFile)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the secret ID file: %w; put a secret ID there, readable by this user", err)
-	}
-	start, path := time.Now(), "auth/"+v.how.AppRoleMount+"/login"
-	reply, err := v.request(ctx, secret.Token{}, path, &vaultBody{RoleID: plain{role}, SecretID: plain{id}})
-	if err != nil {
-		return nil, explain(err, "log in at "+path, "check the mount and the role ID, and put a valid secret ID in "+v.how.SecretIDFile)
-	}
-	if reply.Auth == nil || reply.Auth.ClientToken == "" {
-		return nil, fmt.Errorf("%s gave no token; check that AppRole is mounted there and asks for no second factor", path)
-	}
-	token := secret.New(reply.Auth.ClientToken)
-	_, err = v.lookUp(ctx, token)
-	return &login{
-		Token: plain{token}, Role: role.Fingerprint(), Inspectable: !answered(err, http.StatusForbidden),
-		Term: newTerm(start, seconds(reply.Auth.LeaseDuration), reply.Auth.Renewable),
-	}, nil
-}
-
 func (v *Vault) lookUp(ctx context.Context, token secret.Token) (term, error) {
 	start := time.Now()
-	reply, err := v.request(ctx, token, "auth/token/lookup-self", nil)
+	reply, err := v.request(ctx, vaultRequest{token: token, path: "auth/token/lookup-self"})
 	if err != nil {
 		return term{}, err
 	}
-	duration := func(key string) time.Duration {
-		number, _ := reply.Data[key].(json.Number)
-		n, _ := number.Int64()
-		return seconds(int(n))
-	}
 	renewable, _ := reply.Data["renewable"].(bool)
-	ttl := duration("ttl")
+	ttl := reply.duration("ttl")
 	if reply.Data["expire_time"] != nil {
 		ttl = max(ttl, time.Millisecond) // in its last second the TTL reads 0, as for a token without end
 	}
 	t := newTerm(start, ttl, renewable)
-	t.Grant = duration("creation_ttl")
+	t.Grant = reply.duration("creation_ttl")
 	return t, nil
+}
+
+// renewLoginIfDue takes the turn, and is for those who do not call Run.
+func (v *Vault) renewLoginIfDue(ctx context.Context, a *alarm) {
+	_ = v.locked(ctx, func() { // it fails only when ctx has ended
+		if l := v.login; l != nil && l.Term.renewable() && a.due(l.Term.renewAt(), v.renewals.at) {
+			v.renewLogin(ctx)
+		}
+	})
 }
 
 func (v *Vault) renewLogin(ctx context.Context) {
 	l, start := *v.login, time.Now()
-	reply, err := v.request(ctx, l.Token.Token, "auth/token/renew-self", &vaultBody{})
+	reply, err := v.request(ctx, vaultRequest{token: l.Token.Token, path: "auth/token/renew-self", body: &vaultBody{}})
+	var actual term
+	if err == nil && reply.cached {
+		// The cache renews the token itself, and repeats an old answer.
+		actual, err = v.lookUp(ctx, l.Token.Token)
+	}
 	switch {
+	case err == nil && !actual.Ends.IsZero():
+		l.Term.observe(start, time.Until(actual.Ends))
+		v.setLogin(&l)
 	case err == nil && reply.Auth != nil:
 		l.Term.extend(start, seconds(reply.Auth.LeaseDuration), reply.Auth.Renewable)
 		v.setLogin(&l)
@@ -230,6 +216,10 @@ func (v *Vault) dropIfDead(ctx context.Context, refusal error) bool {
 	}
 	if dead {
 		v.log.Warn("the Vault token is dead, and its leases with it", "vault_token", string(v.login.ID))
+		v.losses++
+		if time.Since(v.login.Term.Start) > diedYoung {
+			v.losses = 0
+		}
 		v.setLogin(nil)
 	}
 	return dead

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"regkeep/registry/consul"
 	"regkeep/tokens"
@@ -12,6 +13,8 @@ import (
 
 // obtainTokens sets the two tokens. The cleanup source and vault may be nil.
 func (e *exam) obtainTokens(ctx context.Context, registration, cleanup tokens.Source, vault *tokens.Vault) {
+	vault.OneShot(e.settings.StateDir)
+	e.checkRevived(ctx)
 	if vault == nil || e.checkVault(ctx, vault) {
 		e.registration = e.obtain(ctx, "registration", registration)
 		if e.cleanup = e.registration; cleanup != nil {
@@ -20,10 +23,31 @@ func (e *exam) obtainTokens(ctx context.Context, registration, cleanup tokens.So
 	}
 }
 
+// checkRevived needs the daemon's state directory, and finds nothing without it.
+func (e *exam) checkRevived(ctx context.Context) {
+	problems, err := tokens.FindRevived(ctx, e.settings.StateDir, e.consul)
+	for _, problem := range problems {
+		e.add(Problem, problem.Code, problem.Message, "")
+	}
+	if err != nil {
+		e.add(Failed, "consul-servers", "cannot ask whether revoked tokens work again: "+err.Error(), reachServers)
+	}
+}
+
+// remedied is an error that knows the next step.
+type remedied interface {
+	error
+	Remedy() string
+}
+
 func (e *exam) checkVault(ctx context.Context, vault *tokens.Vault) bool {
 	version, err := vault.Version(ctx)
 	if err != nil {
-		e.add(Failed, "vault", "Vault cannot be used: "+err.Error(), "check -vault-addr, and that Vault is up and unsealed")
+		remedy := ""
+		if known, ok := errors.AsType[remedied](err); ok {
+			remedy = known.Remedy()
+		}
+		e.add(Failed, "vault", "Vault cannot be used: "+err.Error(), remedy)
 		return false
 	}
 	e.add(OK, "vault", fmt.Sprintf("Vault %s answers at %s", version, e.settings.VaultAddr), "")
@@ -34,10 +58,11 @@ func (e *exam) checkVault(ctx context.Context, vault *tokens.Vault) bool {
 type verifier struct {
 	consul *consul.Client
 	last   error
+	life   tokens.Lifetime
 }
 
 func (v *verifier) Verify(ctx context.Context, token secret.Token) error {
-	v.last = v.consul.Verify(ctx, token)
+	v.life, v.last = v.consul.Lifetime(ctx, token)
 	return v.last
 }
 
@@ -57,5 +82,26 @@ func (e *exam) obtain(ctx context.Context, role string, source tokens.Source) *s
 			e.add(Problem, "vault", err.Error(), "regkeep init policy-vault prints the policy")
 		}
 	})
+	e.checkExpiry(role, v.life)
+	e.checkAccepted(ctx, role, token)
 	return &token
+}
+
+func (e *exam) checkExpiry(role string, life tokens.Lifetime) {
+	if life.Expires.IsZero() {
+		return
+	}
+	level := Problem
+	if time.Now().Before(life.WarnAt()) {
+		level = Warning
+	}
+	e.add(level, "token-expiring", fmt.Sprintf("the %s token expires at %s", role, life.Expires.UTC().Format(time.RFC3339)),
+		"Consul never extends a token, so supply a new one before then")
+}
+
+func (e *exam) checkAccepted(ctx context.Context, role string, token secret.Token) {
+	if errors.Is(e.consul.Accepts(ctx, token), tokens.ErrDead) {
+		e.add(Problem, role+"-token", "the Consul servers know the "+role+" token, but the local agent does not accept it yet",
+			"wait 30 s: an agent that saw a token before it existed refuses it for that long")
+	}
 }

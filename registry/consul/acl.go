@@ -22,14 +22,8 @@ var errNotReplicated = errors.New("the token has not reached every Consul server
 // word, from a consistent read: a follower may not have heard of a new token yet,
 // and a leader that has just started may not have replayed its log.
 func (c *Client) Probe(ctx context.Context, token secret.Token) (time.Time, error) {
-	expires, err := c.readToken(ctx, token, true)
-	if !errors.Is(err, tokens.ErrDead) {
-		return expires, err
-	}
-	if _, err := c.readToken(ctx, token, false); err != nil {
-		return time.Time{}, err
-	}
-	return time.Time{}, errNotReplicated
+	life, err := c.Lifetime(ctx, token)
+	return life.Expires, err
 }
 
 // Verify implements tokens.Verifier.
@@ -38,18 +32,63 @@ func (c *Client) Verify(ctx context.Context, token secret.Token) error {
 	return err
 }
 
-func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) (expires time.Time, err error) {
+// Lifetime is Probe with the time of the token's creation.
+func (c *Client) Lifetime(ctx context.Context, token secret.Token) (tokens.Lifetime, error) {
+	found, err := c.readToken(ctx, token, true)
+	if !errors.Is(err, tokens.ErrDead) {
+		return found.life, err
+	}
+	if _, err := c.readToken(ctx, token, false); err != nil {
+		return tokens.Lifetime{}, err
+	}
+	return tokens.Lifetime{}, errNotReplicated
+}
+
+// Accepts implements tokens.Inspector, with a read that the agent answers itself.
+func (c *Client) Accepts(ctx context.Context, token secret.Token) error {
+	_, err := c.NotPassing(ctx, token)
+	if errors.Is(err, ErrDenied) {
+		return nil // the agent knows the token
+	}
+	return err
+}
+
+// Accessor implements tokens.Inspector. Any server may say that the token does
+// not exist, but only the leader that it does: a follower may not have heard of
+// a revocation yet.
+func (c *Client) Accessor(ctx context.Context, token secret.Token) (string, error) {
+	found, err := c.readToken(ctx, token, true)
+	if err == nil {
+		found, err = c.readToken(ctx, token, false)
+	}
+	if errors.Is(err, tokens.ErrDead) {
+		return "", nil
+	}
+	return found.accessor, err
+}
+
+// tokenRecord is empty with ACLs off.
+type tokenRecord struct {
+	accessor string
+	life     tokens.Lifetime
+}
+
+func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) (record tokenRecord, err error) {
 	err = call(ctx, token, "look up the token", requestTimeout, func(ctx context.Context) error {
 		found, _, err := c.api.ACL().TokenReadSelf((&api.QueryOptions{AllowStale: stale, RequireConsistent: !stale}).WithContext(ctx))
-		if err == nil && found.ExpirationTime != nil {
-			expires = *found.ExpirationTime
+		if err != nil {
+			return err
 		}
-		return err
+		record = tokenRecord{found.AccessorID, tokens.Lifetime{Created: found.CreateTime}}
+		if found.ExpirationTime != nil {
+			record.life.Expires = *found.ExpirationTime
+		}
+		return nil
 	})
 	if errors.Is(err, errACLsOff) {
-		return time.Time{}, nil
+		return tokenRecord{}, nil
 	}
-	return expires, err
+	return record, err
 }
 
 // Right is one thing that a token may be allowed.

@@ -1,0 +1,139 @@
+package tokens
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestARefusedLoginIsRepeatedRarely(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.vaultStatus = http.StatusBadRequest
+		for range 19 {
+			r.start()
+			r.pass(time.Minute)
+		}
+		r.wantCount("logins in a restart loop", &r.servers.requests, 1, 1)
+		r.pass(11 * time.Hour)
+		r.wantCount("logins in eleven hours", &r.servers.requests, 2, 2)
+		r.wantProblems(codeVault)
+
+		r.with(func() { r.vaultStatus = 0 })
+		paths, _ := filepath.Glob(r.path("state/refused-login-*"))
+		if len(paths) != 1 || !strings.Contains(r.State().Problems[0].Message, "delete "+paths[0]) {
+			r.t.Fatalf("files %v, problems %v", paths, r.State().Problems)
+		}
+		must(r.t, os.Remove(paths[0]))
+		r.pass(time.Minute)
+		r.wantProblems()
+	})
+}
+
+func TestARefusalThatCannotBeSavedIsKeptInMemory(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.vaultStatus = http.StatusBadRequest
+		v := r.newVault(nil)
+		for range 10 {
+			if _, _, err := Borrow(r.t.Context(), v.Creds(credsPath), r.servers); err == nil {
+				r.t.Fatal("the login worked")
+			}
+			r.pass(time.Minute)
+		}
+		r.wantCount("logins", &r.servers.requests, 1, 1)
+	})
+}
+
+func TestAWrappedSecretIDIsNotSent(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		write(r.t, r.how.SecretIDFile, "hvs.SECRET-wrapper")
+		r.start()
+		r.pass(time.Hour)
+		r.wantProblems(codeVault)
+		r.wantCount("requests", &r.servers.requests, 0, 0)
+	})
+}
+
+func TestLoginsThatDieAtOnceSlowDown(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.loginTTL = 0
+		r.start()
+		r.pass(10 * time.Minute)
+		r.wantProblems(codeVault)
+		r.wantCount("logins in ten minutes", &r.appRoleLogins, 5, 25)
+	})
+}
+
+func TestRetryAfterIsObeyed(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.start()
+		r.with(func() { r.vaultStatus, r.retryAfter, r.servers.requests = http.StatusTooManyRequests, "120", 0 })
+		rotated := make(chan error, 1)
+		go func() { _, err := r.Rotate(r.t.Context(), false); rotated <- err }()
+		r.pass(time.Second)
+		r.with(func() { r.vaultStatus, r.retryAfter = 0, "" })
+		r.pass(118 * time.Second)
+		r.wantCount("requests before the time", &r.servers.requests, 1, 1)
+		must(r.t, <-rotated)
+	})
+}
+
+func TestALeaseThatIsHeldIsNotTakenForANewOne(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.start()
+		current := r.State().Current
+		r.with(func() { r.repeatMints = true })
+		if _, err := r.Rotate(r.t.Context(), true); err == nil || !strings.Contains(err.Error(), "a cache") {
+			r.t.Errorf("Rotate = %v", err)
+		}
+		beside := r.newVault(nil)
+		beside.oneShot, beside.daemonDir = true, r.path("state")
+		if _, _, err := Borrow(r.t.Context(), beside.Creds(credsPath), r.servers); err == nil {
+			r.t.Error("a command was handed the daemon's lease")
+		}
+		r.releaseAll()
+		r.pass(5 * time.Minute)
+		r.wantCurrent(current)
+		r.wantCount("revocations", &r.revocations, 0, 0)
+	})
+}
+
+func TestACachedRenewalIsNotBelieved(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.leaseMax, r.repeatRenewals = 5*time.Hour, true
+		r.start()
+		r.live(4*time.Hour, time.Minute)
+		r.wantCount("mints", &r.servers.mints, 1, 1)
+		r.live(8*time.Hour, time.Minute)
+	})
+}
+
+func TestRenewStoredOnlyRenews(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.leaseMax, r.loginTTL, r.loginMax = year, time.Hour, 10*time.Hour
+		r.start()
+		old := r.rotate(true)
+		current := r.State().Current
+		r.stop()
+
+		ctx, cancel := context.WithCancel(r.t.Context())
+		defer cancel()
+		go r.newVault(r.store).RenewStored(ctx)
+		r.pass(9 * time.Hour)
+		r.wantAlive(old, true, "retiring")
+		r.wantAlive(current, true, "current")
+		r.pass(9 * time.Hour)
+		r.wantCount("logins", &r.appRoleLogins, 1, 1)
+		r.wantCount("mints", &r.servers.mints, 2, 2)
+		cancel()
+		r.pass(time.Second)
+	})
+}

@@ -1,0 +1,157 @@
+package tokens
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+const (
+	maxEnded = 32
+	// The routine question comes between one and one and a quarter of this apart.
+	askEndedEvery = 40 * time.Second
+	// expiryLag is how long Vault may take to delete the token of an expired lease.
+	expiryLag = time.Minute
+)
+
+// endedToken is a token whose lease is over. Restoring a Consul snapshot can
+// bring it back, with no lease and no expiry. Only the token itself can ask.
+type endedToken struct {
+	Token plain     `json:"token"`
+	Gone  time.Time `json:"gone"` // from when Consul should not know it
+	// Accessor is set while Consul knows it all the same.
+	Accessor string `json:"accessor,omitzero"`
+}
+
+func (e endedToken) revived() bool { return e.Accessor != "" }
+
+func (e endedToken) problem() Problem {
+	return Problem{codeRevived, fmt.Sprintf("the token %s works although its lease is over, as after the restore of a Consul snapshot, and nothing will end it; delete it: consul acl token delete -id %s",
+		e.Token.Fingerprint(), e.Accessor)}
+}
+
+// leaseEnded remembers a token. It leaves the write to the keeper's next save.
+func (s *Store) leaseEnded(token secret.Token, gone time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := slices.DeleteFunc(s.data.Ended, func(e endedToken) bool { return e.Token.Token == token })
+	if len(list) >= maxEnded {
+		oldest := max(slices.IndexFunc(list, func(e endedToken) bool { return !e.revived() }), 0)
+		list = slices.Delete(list, oldest, oldest+1)
+	}
+	s.data.Ended = append(list, endedToken{Token: plain{token}, Gone: gone})
+}
+
+// suspectRestore has every ended token asked about. A snapshot that is older
+// than a current token makes that token vanish.
+func (s *Store) suspectRestore() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.data.AskAllEnded = len(s.data.Ended) > 0
+	s.suspected.send()
+}
+
+func (s *Store) ended() (list []endedToken, askAll bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.data.Ended), s.data.AskAllEnded
+}
+
+// Revived returns a problem for each token that WatchEnded has found alive.
+func (s *Store) Revived() []Problem {
+	var problems []Problem
+	list, _ := s.ended()
+	for _, e := range list {
+		if e.revived() {
+			problems = append(problems, e.problem())
+		}
+	}
+	return problems
+}
+
+// FindRevived asks about every ended token of the daemon that owns stateDir, if
+// this user may read its leases. It writes nothing.
+func FindRevived(ctx context.Context, stateDir string, consul Inspector) ([]Problem, error) {
+	s := peekStore(stateDir)
+	s.suspectRestore()
+	err := s.askEnded(ctx, consul)
+	return s.Revived(), err
+}
+
+// WatchEnded looks for revoked tokens that work again, until ctx ends. At rest it
+// makes one request a round and writes nothing.
+func (s *Store) WatchEnded(ctx context.Context, consul Inspector) {
+	var soon retry
+	for {
+		before := s.Revived()
+		err := s.askEnded(ctx, consul)
+		after := s.Revived()
+		for _, problem := range after {
+			if !slices.Contains(before, problem) {
+				s.log.Warn("token problem", "code", problem.Code, "problem", problem.Message)
+			}
+		}
+		if len(before) > 0 && len(after) == 0 {
+			s.log.Info("token problem is over", "code", codeRevived)
+		}
+
+		next := time.Now().Add(askEndedEvery + rand.N(askEndedEvery/4))
+		if err != nil || len(after) > 0 {
+			soon.failed(commandPace())
+			next = earliest(next, soon.at)
+		} else {
+			soon = retry{}
+		}
+		if a := (alarm{next}); !a.sleep(ctx, s.suspected) {
+			return
+		}
+	}
+}
+
+// askEnded asks about the tokens known to be alive, and about the last that
+// ended: a snapshot that holds an earlier one holds that one too, or else lacks
+// a current token. On either sign it asks about all.
+func (s *Store) askEnded(ctx context.Context, consul Inspector) error {
+	list, askAll := s.ended()
+	list = slices.DeleteFunc(list, func(e endedToken) bool { return time.Now().Before(e.Gone) })
+	slices.Reverse(list)
+	for i, e := range list {
+		if i > 0 && !askAll && !e.revived() {
+			continue
+		}
+		askCtx, cancel := context.WithTimeout(ctx, verifyTimeout)
+		accessor, err := consul.Accessor(askCtx, e.Token.Token)
+		cancel()
+		if err != nil {
+			return err
+		}
+		if accessor != e.Accessor {
+			askAll = askAll || accessor != ""
+			s.setAccessor(e.Token.Token, accessor, askAll)
+		}
+	}
+	if !askAll {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.data.AskAllEnded = false
+	_ = s.write() // keepers report and retry a failed write
+	return nil
+}
+
+func (s *Store) setAccessor(token secret.Token, accessor string, askAll bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, e := range s.data.Ended {
+		if e.Token.Token == token {
+			s.data.Ended[i].Accessor = accessor
+		}
+	}
+	s.data.AskAllEnded = s.data.AskAllEnded || askAll
+	_ = s.write() // keepers report and retry a failed write
+}

@@ -1,0 +1,108 @@
+package tokens
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// vaultError is a failed request, in one line and free of secrets.
+type vaultError struct {
+	status  int // 0 if Vault did not answer
+	text    string
+	retryAt time.Time // from Retry-After; zero without one
+}
+
+func (e *vaultError) Error() string {
+	if e.status == 0 {
+		return e.text
+	}
+	return strings.TrimSuffix(fmt.Sprintf("Vault answered %d: %s", e.status, e.text), ": ")
+}
+
+func (e *vaultError) says(phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(e.text, phrase) })
+}
+
+// busy is an answer that asks for the same request a little later.
+func (e *vaultError) busy() bool {
+	return e.status == http.StatusTooManyRequests || e.status == http.StatusPreconditionFailed
+}
+
+// wrongNode is an answer that another node behind the same address may not give.
+func (e *vaultError) wrongNode() bool {
+	return e.status == http.StatusServiceUnavailable || e.status == http.StatusTemporaryRedirect
+}
+
+// Remedy is the next step, whatever was asked. It is empty if the text has one.
+func (e *vaultError) Remedy() string {
+	switch {
+	case e.status == 0 && e.says("-vault-"):
+		return ""
+	case e.status == 0 && e.says("tls:"):
+		return "check Vault's certificate and the TLS settings for Vault"
+	case e.status == 0:
+		return "check -vault-addr, and that Vault is running and can be reached"
+	case e.status/100 == 3:
+		return "redirects are not followed, so give the address of the active node or of a standby that forwards requests"
+	case e.status == http.StatusTooManyRequests:
+		return "a quota in Vault is used up; if this lasts, see sys/quotas"
+	case e.status == http.StatusPreconditionFailed:
+		return "this Vault node lags behind the active one; if this lasts, give the address of the active node"
+	case e.status == http.StatusServiceUnavailable:
+		return "check that Vault is unsealed and has an active node"
+	case e.status/100 == 4:
+		return "check that -vault-addr is Vault's address"
+	}
+	return "see the log of Vault, and of any proxy before it"
+}
+
+// answered reports whether Vault gave this status and, if any phrases are
+// listed, one of them.
+func answered(err error, status int, phrases ...string) bool {
+	e, ok := errors.AsType[*vaultError](err)
+	return ok && e.status == status && (len(phrases) == 0 || e.says(phrases...))
+}
+
+func vaultBusy(err error) bool {
+	e, ok := errors.AsType[*vaultError](err)
+	return ok && e.busy()
+}
+
+// explain adds what was being done and the next step; ifRefused is the step
+// for a request that Vault understood and turned down.
+func explain(err error, doing, ifRefused string) error {
+	e, ok := errors.AsType[*vaultError](err)
+	if !ok {
+		return err
+	}
+	next := e.Remedy()
+	if e.status/100 == 4 && !e.busy() {
+		next = ifRefused
+	}
+	if next == "" {
+		return fmt.Errorf("cannot %s: %w", doing, err)
+	}
+	return fmt.Errorf("cannot %s: %w; %s", doing, err, next)
+}
+
+// explainEngine is explain for a request that Vault passes on to Consul. Vault
+// reports a failure there as 400 or 500, with the words of its Consul client.
+// The path is that of a role's credentials, or of a lease.
+func explainEngine(err error, path, doing, ifRefused string) error {
+	e, ok := errors.AsType[*vaultError](err)
+	if !ok || e.status != http.StatusBadRequest && e.status != http.StatusInternalServerError {
+		return explain(err, doing, ifRefused)
+	}
+	mount, _, _ := strings.Cut(path, "/creds/")
+	switch {
+	case e.says("No such ACL", "no such ACL"):
+		return fmt.Errorf("cannot %s: %w; the role under %s/roles names a policy or role that Consul does not have", doing, err, mount)
+	case e.says("Unexpected response code", "/v1/acl/", "config/access"):
+		return fmt.Errorf("cannot %s: %w; Vault itself cannot use Consul, so check the address and the token in %s/config/access, and that Consul has a leader", doing, err, mount)
+	}
+	return explain(err, doing, ifRefused)
+}
