@@ -63,7 +63,7 @@ func (d *daemon) controlHandler() http.Handler {
 		timeout, _ := time.ParseDuration(r.FormValue("timeout"))
 		ctx, cancel := context.WithTimeout(r.Context(), timeout)
 		defer cancel()
-		rotation, err := d.session.Load().rotate(ctx, r.FormValue("revoke-now") == "true")
+		rotation, err := d.session.Load().rotate(ctx, r.FormValue("revoke-now") == "true", r.FormValue("force") == "true")
 		answer(w, rotation, err)
 	})
 	return mux
@@ -106,6 +106,12 @@ func (c Control) History(ctx context.Context, n int) ([]intent.Event, error) {
 // Rotate rotates now, and returns when the entries have moved.
 func (c Control) Rotate(ctx context.Context, revokeNow bool, timeout time.Duration) (*Rotation, error) {
 	return ask[*Rotation](ctx, c, http.MethodPost, fmt.Sprintf("/rotate?revoke-now=%t&timeout=%dns", revokeNow, timeout), timeout)
+}
+
+// RotateAndForce is Rotate with revokeNow, and also revokes the old tokens that
+// are still in use.
+func (c Control) RotateAndForce(ctx context.Context, timeout time.Duration) (*Rotation, error) {
+	return ask[*Rotation](ctx, c, http.MethodPost, fmt.Sprintf("/rotate?revoke-now=true&force=true&timeout=%dns", timeout), timeout)
 }
 
 func ask[T any](ctx context.Context, c Control, method, path string, work time.Duration) (out T, err error) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/registry"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
@@ -20,11 +21,16 @@ type Rotation struct {
 	Entries int                `json:"entries"` // now on that token
 	// Stranded are the entries in scope that could not be moved.
 	Stranded []reconcile.EntryStatus `json:"stranded"`
+	// Kept are the replaced leases that -revoke-now left alive, as entries are on them.
+	Kept []secret.Fingerprint `json:"kept"`
+	// Holding are the entries that -revoke-now found on an old lease, kept or not.
+	Holding []reconcile.EntryStatus `json:"holding"`
 }
 
 // rotate replaces the tokens, and waits until the catalog has confirmed the moves
-// and, with revokeNow, the old leases that are no longer needed are gone.
-func (s *session) rotate(ctx context.Context, revokeNow bool) (*Rotation, error) {
+// and, with revokeNow, the old leases that are no longer needed are gone. With
+// force the other old leases go too.
+func (s *session) rotate(ctx context.Context, revokeNow, force bool) (*Rotation, error) {
 	keepers := s.allKeepers()
 	switch {
 	case s.settings.DryRun:
@@ -32,46 +38,130 @@ func (s *session) rotate(ctx context.Context, revokeNow bool) (*Rotation, error)
 	case len(keepers) == 0:
 		return nil, errors.New("the daemon is waiting for the Consul agent; see regkeep status")
 	}
-	result := &Rotation{Stranded: []reconcile.EntryStatus{}}
+	result := &Rotation{Stranded: []reconcile.EntryStatus{}, Kept: []secret.Fingerprint{}}
+	var old []secret.Fingerprint // the leases to be revoked now
 	for _, k := range keepers {
+		before := k.State()
 		changed, err := k.Rotate(ctx, revokeNow)
 		if err != nil {
 			return nil, fmt.Errorf("rotate the %s token: %w", k.role, err)
 		}
 		result.Changed = result.Changed || changed
+		if revokeNow {
+			old = append(old, retiringLeases(k.State())...)
+		}
+		if revokeNow && s.vault == nil && len(retiringLeases(before)) > 0 {
+			return nil, errors.New("an old token has a lease, but no token comes from Vault any more, so regkeep cannot revoke it; use vault lease revoke")
+		}
 	}
 	rotated := time.Now()
 	s.wake.ring()
-	for {
-		posted := s.board.read()
-		report := posted.report
-		waiting := "the entries to move"
-		if posted.began.After(rotated) && report.Complete && !report.Busy && !report.Unconfirmed {
-			if waiting = ""; revokeNow && slices.ContainsFunc(keepers, func(k keeper) bool { return owesRevocation(k.State(), report) }) {
-				waiting = "the old token to be revoked"
+
+	report, moved := s.awaitReport(ctx, func(p posting) bool {
+		return p.began.After(rotated) && p.report.Complete && !p.report.Busy && !p.report.Unconfirmed
+	})
+	if force {
+		for _, k := range keepers {
+			for _, fingerprint := range old {
+				k.Force(fingerprint)
 			}
 		}
-		if waiting == "" {
-			result.Token = keepers[0].State().Current.Fingerprint()
-			for _, e := range report.Entries {
-				if e.InScope && e.State == reconcile.StateStranded {
-					result.Stranded = append(result.Stranded, e)
-				} else if e.Token == result.Token && e.Token != "" {
-					result.Entries++
-				}
-			}
-			return result, nil
+	}
+	switch {
+	case !moved && force:
+		return nil, s.timedOut("the entries to move, and the old token is being revoked all the same")
+	case !moved:
+		return nil, s.timedOut("the entries to move")
+	}
+	if revokeNow {
+		var revoked bool
+		report, revoked = s.awaitReport(ctx, func(p posting) bool {
+			return p.report.Observed && !slices.ContainsFunc(keepers, func(k keeper) bool { return owesRevocation(k.State(), old, p.report, force) })
+		})
+		if !revoked {
+			return nil, s.timedOut("the old token to be revoked")
+		}
+	}
+	result.describe(report, keepers[0].State(), old)
+	result.Holding = s.entriesOn(report, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return report.OnToken[fingerprint] == 0 }))
+	return result, nil
+}
+
+// awaitReport returns the first report that will do, or false if ctx ends first.
+// Keepers cause a pass, and so a report, whenever their state changes.
+func (s *session) awaitReport(ctx context.Context, willDo func(posting) bool) (reconcile.Report, bool) {
+	for {
+		posted := s.board.read()
+		if willDo(posted) {
+			return posted.report, true
 		}
 		select {
 		case <-posted.next:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("the token was rotated, but time ran out waiting for %s; the daemon goes on, see regkeep status", waiting)
+			return posted.report, false
 		}
 	}
 }
 
-func owesRevocation(state tokens.State, report reconcile.Report) bool {
-	return slices.ContainsFunc(state.Retiring, func(old tokens.Retiring) bool {
-		return old.Leased && report.OnToken[old.Token.Fingerprint()] == 0
+func (s *session) timedOut(waitingFor string) error {
+	cause := ""
+	if problems := s.status().Problems; len(problems) > 0 {
+		cause = " (" + problems[0].Message + ")"
+	}
+	return fmt.Errorf("the token was rotated, but time ran out waiting for %s%s; the daemon goes on, see regkeep status", waitingFor, cause)
+}
+
+func retiringLeases(state tokens.State) []secret.Fingerprint {
+	var list []secret.Fingerprint
+	for _, old := range state.Retiring {
+		if old.Leased {
+			list = append(list, old.Token.Fingerprint())
+		}
+	}
+	return list
+}
+
+// owesRevocation is true while an old lease is still to go. One that only checks
+// awaiting their probe are on will go by itself.
+func owesRevocation(state tokens.State, old []secret.Fingerprint, report reconcile.Report, force bool) bool {
+	return state.Revoking > 0 || slices.ContainsFunc(retiringLeases(state), func(fingerprint secret.Fingerprint) bool {
+		return slices.Contains(old, fingerprint) && (force || report.OnToken[fingerprint] == report.Waiting[fingerprint])
 	})
+}
+
+// describe fills in where the entries are. Old lists the leases that were to go.
+func (r *Rotation) describe(report reconcile.Report, state tokens.State, old []secret.Fingerprint) {
+	r.Token = state.Current.Fingerprint()
+	for _, retiring := range state.Retiring {
+		if fingerprint := retiring.Token.Fingerprint(); !retiring.Dead && slices.Contains(old, fingerprint) {
+			r.Kept = append(r.Kept, fingerprint)
+		}
+	}
+	for _, e := range report.Entries {
+		if e.InScope && e.State == reconcile.StateStranded {
+			r.Stranded = append(r.Stranded, e)
+		} else if e.Token == r.Token && e.Token != "" {
+			r.Entries++
+		}
+	}
+}
+
+// entriesOn lists the entries that are on one of the tokens, or have a check that is.
+func (s *session) entriesOn(report reconcile.Report, fingerprints []secret.Fingerprint) []reconcile.EntryStatus {
+	owners := map[registry.Key]bool{}
+	if s.mirror != nil && len(fingerprints) > 0 {
+		contents, _ := s.mirror.Read() // a pass reports a directory that cannot be read
+		for _, e := range contents.Entries {
+			if e.ServiceID != "" && !e.Maintenance && slices.Contains(fingerprints, e.Token.Fingerprint()) {
+				owners[registry.ServiceKey(e.ServiceID)] = true
+			}
+		}
+	}
+	entries := []reconcile.EntryStatus{}
+	for _, e := range report.Entries {
+		if owners[e.Key] || slices.Contains(fingerprints, e.Token) {
+			entries = append(entries, e)
+		}
+	}
+	return entries
 }

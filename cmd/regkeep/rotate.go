@@ -3,10 +3,14 @@ package main
 import (
 	"context"
 	"flag"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/reconcile"
 )
 
 func rotateCommand() command {
@@ -14,14 +18,17 @@ func rotateCommand() command {
 		name: "rotate", summary: "Rotate now, and wait until the entries have moved",
 		help: `
 Has the daemon get new tokens from Vault, or read its token files again. An entry
-that cannot move is listed, holds up nothing, and keeps its old token alive.
+that cannot move is listed, holds up nothing, and keeps its old token alive. With
+-revoke-now that is an error, unless -force revokes the token all the same.
 
 Examples:
   regkeep rotate
-  regkeep rotate -revoke-now -timeout 2m`,
+  regkeep rotate -revoke-now -timeout 2m
+  regkeep rotate -revoke-now -force`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Client)
 			revokeNow := fs.Bool("revoke-now", false, "skip the overlap: revoke the old token as soon as its entries have moved")
+			force := fs.Bool("force", false, "with -revoke-now, revoke the old token even if entries are still on it; their health then freezes")
 			timeout := fs.Duration("timeout", time.Minute, "stop waiting after `DURATION`; the daemon goes on")
 			return func(ctx context.Context, c console) error {
 				settings, err := load(loader)
@@ -31,23 +38,61 @@ Examples:
 				if *timeout <= 0 {
 					return usagef("-timeout must be positive, such as 1m")
 				}
-				rotation, err := agent.Control{StateDir: settings.StateDir}.Rotate(ctx, *revokeNow, *timeout)
+				if *force && !*revokeNow {
+					return usagef("-force goes with -revoke-now; give both")
+				}
+				control := agent.Control{StateDir: settings.StateDir}
+				var rotation *agent.Rotation
+				if *force {
+					rotation, err = control.RotateAndForce(ctx, *timeout)
+				} else {
+					rotation, err = control.Rotate(ctx, *revokeNow, *timeout)
+				}
 				if err != nil {
 					return err
 				}
 				if settings.JSON {
-					return printJSON(c.out, rotation)
-				}
-				p := newPrinter(c.out)
-				entries := counted(rotation.Entries, "entry is", "entries are")
-				if rotation.Changed {
-					p.line("Rotated: %s on token %s.", entries, string(rotation.Token))
+					err = printJSON(c.out, rotation)
 				} else {
-					p.line("The source has no new token: %s on token %s.", entries, string(rotation.Token))
+					err = printRotation(newPrinter(c.out), rotation)
 				}
-				printEntries(p, rotation.Stranded)
-				return p.flush()
+				if err == nil && len(rotation.Kept) > 0 {
+					return notRevoked(rotation)
+				}
+				return err
 			}
 		},
 	}
+}
+
+func printRotation(p printer, rotation *agent.Rotation) error {
+	entries := counted(rotation.Entries, "entry is", "entries are")
+	if rotation.Changed {
+		p.line("Rotated: %s on token %s.", entries, string(rotation.Token))
+	} else {
+		p.line("The source has no new token: %s on token %s.", entries, string(rotation.Token))
+	}
+	if len(rotation.Holding) > 0 && len(rotation.Kept) == 0 {
+		p.line("The old token is gone, with %s still on it.", counted(len(rotation.Holding), "entry", "entries"))
+	}
+	left := slices.Concat(rotation.Stranded, rotation.Holding)
+	slices.SortFunc(left, func(a, b reconcile.EntryStatus) int { return a.Compare(b.Key) })
+	printEntries(p, slices.CompactFunc(left, func(a, b reconcile.EntryStatus) bool { return a.Key == b.Key }))
+	return p.flush()
+}
+
+func notRevoked(rotation *agent.Rotation) error {
+	const most = 3
+	var names []string
+	for _, e := range rotation.Holding[:min(len(rotation.Holding), most)] {
+		names = append(names, e.String())
+	}
+	if more := len(rotation.Holding) - most; more > 0 {
+		names = append(names, fmt.Sprintf("%d more", more))
+	}
+	if len(names) == 0 {
+		names = []string{"an entry that regkeep status shows"}
+	}
+	return fmt.Errorf("the old token %s is not revoked, because it is held by %s; move or deregister what holds it, or add -force to revoke it all the same",
+		rotation.Kept[0], strings.Join(names, ", "))
 }
