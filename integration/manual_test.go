@@ -1,0 +1,163 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+
+	"regkeep/integration/cluster"
+)
+
+const manualReadOnlyPolicy = `
+service_prefix "" { policy = "read" }
+node_prefix "" { policy = "read" }
+agent_prefix "" { policy = "read" }`
+
+func TestManualGettingStarted(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t, cluster.Options{})
+	r := newManualReader(t, c, c.Agent, startBareVault(c))
+	const page = "getting-started.md"
+
+	doctor := r.start(manualBlocks(t, page, "1. See whether you have the problem", "sh")[0], "CONSUL_HTTP_TOKEN="+c.Mint(manualReadOnlyPolicy).Secret).Result()
+	if doctor.Code != 3 || !strings.Contains(doctor.Stdout, "permission") {
+		t.Errorf("doctor with a read-only token: %s", doctor)
+	}
+	r.follow(page, "2. Make the two tokens")
+	r.follow("install.md", "Printing the policy again")
+	r.setUpFleet()
+	r.follow("permissions.md", "An AppRole for each node")
+	r.followWithDaemon("3. Day one: a dry run").Stop()
+
+	tokenFile := r.path("/run/secrets/consul-token")
+	first := c.ReadToken(tokenFile)
+	c.Agent.RegisterPassing(first, "web-1")
+
+	t.Log("Follow")
+	d := r.startRecipe(r.recipe("Follow"))
+	next := c.Mint(cluster.RegistrationPolicy(c.Agent.Node))
+	c.WriteFile(tokenFile, next.Secret)
+	r.follow(page, "5. Watch it")
+	c.Agent.WaitAllOn(next)
+	d.Stop()
+
+	t.Log("Lead")
+	d = r.startRecipe(r.recipe("Lead"))
+	r.follow(page, "5. Watch it")
+	leased := r.sinkToken(d)
+	c.Agent.WaitAllOn(leased)
+	cluster.Eventually(t, "Nomad's restart was asked for with each of the two tokens", func() error {
+		if calls := c.ReadFile(r.path("/systemctl.log")); calls != strings.Repeat("--no-ask-password try-restart nomad.service\n", 2) {
+			return fmt.Errorf("systemctl got %q", calls)
+		}
+		return nil
+	})
+	for _, block := range []string{"hcl", "ini"} {
+		if text := manualBlocks(t, "systemd.md", "Restarting Nomad for each token", block)[0]; !strings.Contains(text, "/run/regkeep/consul-token") {
+			t.Errorf("systemd.md names another sink than the recipe:\n%s", text)
+		}
+	}
+	d.WaitHealthy()
+	d.Stop()
+
+	t.Log("Gateway")
+	r.follow("gateway.md", "Set-up")
+	d = r.startRecipe(regexp.MustCompile(`(?m)^(token_sink|on_rotate) .*\n`).ReplaceAllString(r.recipe("Lead"), "") + r.recipe("Gateway"))
+	nomad := c.StartNomad(cluster.NomadOptions{ConsulAddr: r.gateway, ConsulToken: c.ReadToken(r.path("/etc/regkeep/gateway-key")).Secret, ACLs: true})
+	r.follow("security.md", "Replacing a leaked token")
+	r.waitDead(leased)
+	nomad.RunJob(cluster.ServiceJob("api"))
+	waitPassingInstances(t, c, "api", 1)
+	c.Agent.SetCheck(cluster.CheckID("web-1"), "critical")
+	c.Agent.WaitCheck(cluster.CheckID("web-1"), "critical")
+	d.WaitHealthy()
+
+	t.Log("Nomad's policy")
+	r.admin = append(r.admin, "NOMAD_ADDR="+nomad.URL, "NOMAD_TOKEN="+nomad.Credential())
+	created := r.run(manualBlocks(t, "permissions.md", "Nomad", "sh")[0], r.admin...).Stdout
+	secret := regexp.MustCompile(`Secret ID += (\S+)`).FindStringSubmatch(created)
+	if secret == nil {
+		t.Fatalf("no Nomad token in:\n%s", created)
+	}
+	r.run("regkeep doctor -config /etc/regkeep/regkeep.hcl", "NOMAD_ADDR="+nomad.URL, "NOMAD_TOKEN="+secret[1])
+}
+
+// waitPassingInstances waits until the catalog has so many instances of a service, and all pass.
+func waitPassingInstances(t *testing.T, c *cluster.Cluster, service string, want int) {
+	t.Helper()
+	cluster.Eventually(t, fmt.Sprintf("%s has %d passing instances", service, want), func() error {
+		var all, passing []struct{ Checks []object }
+		c.Server().Get("/v1/health/service/"+service, &all)
+		c.Server().Get("/v1/health/service/"+service+"?passing", &passing)
+		// One check is the node's.
+		if len(all) != want || len(passing) != want || want > 0 && len(passing[0].Checks) < 2 {
+			return fmt.Errorf("it has %v", all)
+		}
+		return nil
+	})
+}
+
+func TestManualCutsOffOneNodeAndNoOther(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t, cluster.Options{Clients: 2})
+	vault := startBareVault(c)
+	lost, other := newManualReader(t, c, c.Clients[0], vault), newManualReader(t, c, c.Clients[1], vault)
+	startLead := func(r *manualReader) (*cluster.Daemon, cluster.Token) {
+		r.follow("permissions.md", "An AppRole for each node")
+		r.run(manualBlocks(t, "getting-started.md", "3. Day one: a dry run", "sh")[0])
+		d := r.startRecipe(r.recipe("Lead"))
+		token := r.sinkToken(d)
+		r.agent.RegisterPassing(token, "web-1")
+		return d, token
+	}
+	logIn := func(r *manualReader, secretID string) error {
+		return vault.As("").Do(http.MethodPut, "/v1/auth/approle/login", object{"role_id": c.ReadFile(r.path("/etc/regkeep/role-id")), "secret_id": secretID}, nil)
+	}
+	secretID := func(r *manualReader) string { return c.ReadFile(r.path("/etc/regkeep/secret-id")) }
+	const overLockoutThreshold = 6
+	lost.setUpFleet()
+	lostDaemon, lostToken := startLead(lost)
+	otherDaemon, otherToken := startLead(other)
+
+	lost.follow("security.md", "Cutting a node off")
+
+	lost.waitDead(lostToken)
+	lost.agent.SetCheck(cluster.CheckID("web-1"), "critical") // The drift makes regkeep ask about its token.
+	lostDaemon.WaitProblem("vault")
+	for range overLockoutThreshold {
+		if logIn(lost, secretID(lost)) == nil {
+			t.Fatal("the node that was cut off can log in")
+		}
+	}
+	cluster.Eventually(t, "only the other node has leases", func() error {
+		if leases := append(vault.Leases("regkeep"), vault.Leases("regkeep-cleanup")...); len(leases) != 2 {
+			return fmt.Errorf("there are %v", leases)
+		}
+		return nil
+	})
+	if err := logIn(other, secretID(other)); err != nil || !c.Alive(otherToken) {
+		t.Errorf("the other node lost its token or its login: %v", err)
+	}
+	otherDaemon.Rotate()
+	otherDaemon.WaitHealthy()
+
+	t.Log("its service is removed")
+	remover := c.Mint(cluster.NodeChecksPolicy(lost.agent.Node))
+	lost.run(manualBlocks(t, "security.md", "Cutting a service off", "sh")[0], "CONSUL_HTTP_TOKEN="+remover.Secret)
+	lost.agent.WaitServices()
+	other.agent.WaitServices("web-1")
+
+	t.Log("a locked role is unlocked")
+	for range overLockoutThreshold {
+		_ = logIn(other, cluster.UUID()) // The lock is checked below.
+	}
+	if logIn(other, secretID(other)) == nil {
+		t.Fatal("refused logins do not lock the role, as the manual says they do")
+	}
+	other.follow("permissions.md", "A locked role")
+	if err := logIn(other, secretID(other)); err != nil {
+		t.Errorf("the role is still locked: %v", err)
+	}
+}
