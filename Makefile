@@ -83,6 +83,7 @@ record:
 	go test -count=1 -run '^TestCompatible' ./integration -record '$(RELEASE)'
 
 soak:
+	go test -count=1 -v -timeout 6h -tags soak -run '^TestSoak' ./integration
 	go test -count=1 -v -timeout 6h ./integration -run 'TestPromise4OwnerWins|TestOwnerLosesWithoutTheGuard' -races 2000
 	go test -count=1 -v -timeout 6h ./integration -run TestPromise5CrashAnywhere -kills 200
 	go test -count=1 -v -timeout 6h -tags soak ./integration/chaos -run TestChaos -seeds $(SEEDS)
