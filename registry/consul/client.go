@@ -157,17 +157,17 @@ func (c *Client) writeAgent(ctx context.Context, token secret.Token, op, path st
 	}
 	answer := make(chan error, 1)
 	go func() { answer <- c.put(context.WithoutCancel(ctx), token, op, longestStall, path, body) }()
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	waiting, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	select {
 	case err := <-answer:
 		return err
-	case <-ctx.Done():
+	case <-waiting.Done():
 	}
 	c.overdue.Add(1)
 	go func() {
 		<-answer
 		c.overdue.Add(-1)
 	}()
-	return explain(op, token, ctx.Err())
+	return explain(op, token, waiting.Err())
 }
