@@ -11,7 +11,7 @@ import (
 	"regkeep/reconcile/guard"
 	"regkeep/registry"
 	"regkeep/registry/intent"
-	"regkeep/tokens"
+	"regkeep/tokens/secret"
 )
 
 // stepsPerPass bounds each kind of work, so that a large rotation does not keep
@@ -99,7 +99,7 @@ func (p *pass) run(ctx context.Context, steps []step, atOnce int, do func(step) 
 		err := do(s)
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if errors.Is(err, tokens.ErrDead) {
+		if errors.Is(err, secret.ErrDead) {
 			p.report.Dead = append(p.report.Dead, token)
 			giveUp()
 		}
@@ -182,7 +182,7 @@ func (p *pass) collect(ctx context.Context, orphans []*Orphan) {
 		case Kept:
 			p.record(intent.Event{Action: "keep", Kind: string(o.key.Kind), ID: o.key.ID, Reason: o.Detail})
 		case Failed:
-			if errors.Is(o.err, tokens.ErrDead) {
+			if errors.Is(o.err, secret.ErrDead) {
 				p.report.Dead = append(p.report.Dead, *p.in.Cleanup, *registration)
 			}
 			if p.setbacks.note(t, *p.in.Cleanup, o.err) {

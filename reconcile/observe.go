@@ -11,7 +11,6 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -137,7 +136,7 @@ func (p *pass) readAgent(ctx context.Context, s *snapshot, fresh bool) bool {
 		case err == nil:
 			p.report.Reader = *c.token
 			return true
-		case errors.Is(err, tokens.ErrDead):
+		case errors.Is(err, secret.ErrDead):
 			p.died(*c.token)
 		case errors.Is(err, consul.ErrDenied):
 			p.problem(codePermission, needs(err, c.role, rule("agent_prefix", "", "read")))
@@ -155,7 +154,7 @@ func (p *pass) readAgent(ctx context.Context, s *snapshot, fresh bool) bool {
 	}
 	// No token may be valid because no agent is there to verify one.
 	if len(tried) == 0 {
-		if _, err := p.Consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
+		if _, err := p.Consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, secret.ErrDead) {
 			p.report.Problems = append(p.report.Problems, AgentDown(err))
 		}
 	}
@@ -188,7 +187,7 @@ func (p *pass) readAs(ctx context.Context, token secret.Token, s *snapshot, fres
 		p.allocs = p.Nomad.Watch(ctx, s.node, p.self.Datacenter, p.Wake)
 	}
 	var err error
-	if s.catalog, err = p.readCatalog(ctx, fresh); errors.Is(err, tokens.ErrDead) {
+	if s.catalog, err = p.readCatalog(ctx, fresh); errors.Is(err, secret.ErrDead) {
 		return err
 	} else if err != nil {
 		p.problem(codeServers, fmt.Errorf("%w; nothing is deleted or repaired until the Consul servers answer", err))

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"regkeep/registry"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -75,7 +74,7 @@ func (p *pass) probe(ctx context.Context, s *snapshot) {
 	_ = group.Wait()
 	failed := false
 	for i, token := range chosen {
-		answers[i].dead = errors.Is(errs[i], tokens.ErrDead)
+		answers[i].dead = errors.Is(errs[i], secret.ErrDead)
 		switch {
 		case answers[i].dead && p.owns(token):
 			p.died(token) // its keeper has the last word, so no verdict is kept here
@@ -224,7 +223,7 @@ func (p *pass) readHeartbeats(ctx context.Context, s *snapshot) {
 		p.wakeAt(s.now.Add(heartbeatEvery))
 		if standing.refused.IsZero() && !asked[e.Token] {
 			asked[e.Token] = true
-			if _, err := p.Consul.NotPassing(ctx, e.Token); errors.Is(err, tokens.ErrDead) {
+			if _, err := p.Consul.NotPassing(ctx, e.Token); errors.Is(err, secret.ErrDead) {
 				standing.refused = time.Now()
 				s.standing[e.Token] = standing
 			}

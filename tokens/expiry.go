@@ -5,22 +5,6 @@ import (
 	"time"
 )
 
-// Lifetime is what Consul says of a token's life. Expires is zero for never.
-type Lifetime struct {
-	Created time.Time `json:"created,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
-}
-
-// WarnAt is when a token that expires should have been replaced: with a fifth of
-// its life left, but at most three days and, if it lives for two, at least a minute.
-func (l Lifetime) WarnAt() time.Time {
-	if l.Expires.IsZero() {
-		return time.Time{}
-	}
-	life := l.Expires.Sub(l.Created)
-	return l.Expires.Add(-min(max(life/5, min(life/2, time.Minute)), 72*time.Hour))
-}
-
 // watchExpiry reports a current token that Consul is about to end, and has it
 // verified when the time has come.
 func (k *Keeper) watchExpiry() {

@@ -68,7 +68,7 @@ type servers struct {
 	repeatRenewals bool // as a cache that does, and renews the lease itself
 	lastMint       string
 
-	life              Lifetime // of every token, as Consul sees it
+	life              secret.Lifetime // of every token, as Consul sees it
 	agentRefusesUntil time.Time
 
 	requests, mints, appRoleLogins, revocations, verifications, mostAlive int

@@ -63,11 +63,11 @@ func (t *term) replaceAt() time.Time {
 
 // held is one Consul token and what is known of it.
 type held struct {
-	Token  plain    `json:"token"`
-	Source string   `json:"source"`
-	Lease  string   `json:"lease,omitzero"`
-	Term   term     `json:"term"`
-	Life   Lifetime `json:"life,omitzero"` // as Consul sees it
+	Token  plain           `json:"token"`
+	Source string          `json:"source"`
+	Lease  string          `json:"lease,omitzero"`
+	Term   term            `json:"term"`
+	Life   secret.Lifetime `json:"life,omitzero"` // as Consul sees it
 
 	// A lease dies with the Vault token that made it.
 	Parent     secret.Fingerprint `json:"parent,omitzero"`

@@ -10,7 +10,7 @@ import (
 	"regkeep/tokens/secret"
 )
 
-func (s *servers) Lifetime(ctx context.Context, token secret.Token) (life Lifetime, err error) {
+func (s *servers) Lifetime(ctx context.Context, token secret.Token) (life secret.Lifetime, err error) {
 	s.with(func() { life = s.life })
 	return life, s.Verify(ctx, token)
 }
@@ -54,7 +54,7 @@ func TestANewTokenWaitsForTheAgent(t *testing.T) {
 func TestAnExpiringTokenIsReportedInTime(t *testing.T) {
 	for life, left := range map[time.Duration]time.Duration{time.Minute: 30 * time.Second, 10 * time.Hour: 2 * time.Hour, 30 * 24 * time.Hour: 72 * time.Hour} {
 		rigged(t, func(r *rig) {
-			r.opts.Inspector, r.life = r.servers, Lifetime{time.Now(), time.Now().Add(life)}
+			r.opts.Inspector, r.life = r.servers, secret.Lifetime{Created: time.Now(), Expires: time.Now().Add(life)}
 			r.setFile("SECRET-a", true)
 			r.start()
 			r.pass(life - left - time.Second)

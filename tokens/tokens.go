@@ -38,7 +38,6 @@ package tokens
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -48,7 +47,7 @@ import (
 
 // ErrDead is what a Verifier returns, or wraps, when the Consul servers say
 // that a token does not exist.
-var ErrDead = errors.New("the Consul servers do not know the token")
+var ErrDead = secret.ErrDead
 
 // Verifier asks the Consul servers about a token.
 type Verifier interface {
@@ -60,7 +59,7 @@ type Verifier interface {
 // Inspector is a Verifier that can tell more. Every method is safe to repeat.
 type Inspector interface {
 	// Lifetime is Verify with the token's times.
-	Lifetime(ctx context.Context, token secret.Token) (Lifetime, error)
+	Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error)
 	// Accepts returns ErrDead if the local agent does not know the token. An agent
 	// may remember that, so ask only about a token that the servers know.
 	Accepts(ctx context.Context, token secret.Token) error

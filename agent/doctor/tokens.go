@@ -58,7 +58,7 @@ func (e *exam) checkVault(ctx context.Context, vault *tokens.Vault) bool {
 type verifier struct {
 	consul *consul.Client
 	last   error
-	life   tokens.Lifetime
+	life   secret.Lifetime
 }
 
 func (v *verifier) Verify(ctx context.Context, token secret.Token) error {
@@ -87,7 +87,7 @@ func (e *exam) obtain(ctx context.Context, role string, source tokens.Source) *s
 	return &token
 }
 
-func (e *exam) checkExpiry(role string, life tokens.Lifetime) {
+func (e *exam) checkExpiry(role string, life secret.Lifetime) {
 	if life.Expires.IsZero() {
 		return
 	}

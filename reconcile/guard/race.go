@@ -11,7 +11,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
-	"regkeep/tokens"
+	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
 
@@ -80,7 +80,7 @@ func (r *race) start(files registry.Set, tape *datadir.Tape) {
 // do sends one write and sorts the events since the last look.
 func (r *race) do(ctx context.Context, w write) error {
 	err := w.send(ctx)
-	if errors.Is(err, consul.ErrDenied) || errors.Is(err, tokens.ErrDead) || errors.Is(err, consul.ErrUnknownID) {
+	if errors.Is(err, consul.ErrDenied) || errors.Is(err, secret.ErrDead) || errors.Is(err, consul.ErrUnknownID) {
 		w = write{} // turned away at the door, so no event is ours
 	}
 	r.look(w)
@@ -165,7 +165,7 @@ func (r *race) settle(ctx context.Context) error {
 			return errors.Join(ErrUnsettled, failed)
 		}
 		failed = r.do(ctx, *repair)
-		if errors.Is(failed, tokens.ErrDead) || errors.Is(failed, consul.ErrDenied) {
+		if errors.Is(failed, secret.ErrDead) || errors.Is(failed, consul.ErrDenied) {
 			// The owner's token no longer works; its content still has to stand.
 			for _, e := range repair.puts {
 				if wanted := r.want[e.Key]; wanted != nil {

@@ -11,14 +11,13 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
 var errNotReplicated = errors.New("the token has not reached every Consul server yet")
 
 // Probe asks the servers about a token, past the agent's cache, and returns when
-// it expires (zero for never). It wraps tokens.ErrDead only on the leader's
+// it expires (zero for never). It wraps secret.ErrDead only on the leader's
 // word, from a consistent read: a follower may not have heard of a new token yet,
 // and a leader that has just started may not have replayed its log.
 func (c *Client) Probe(ctx context.Context, token secret.Token) (time.Time, error) {
@@ -33,15 +32,15 @@ func (c *Client) Verify(ctx context.Context, token secret.Token) error {
 }
 
 // Lifetime is Probe with the time of the token's creation.
-func (c *Client) Lifetime(ctx context.Context, token secret.Token) (tokens.Lifetime, error) {
+func (c *Client) Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error) {
 	found, err := c.readToken(ctx, token, true)
-	if !errors.Is(err, tokens.ErrDead) {
+	if !errors.Is(err, secret.ErrDead) {
 		return found.life, err
 	}
 	if _, err := c.readToken(ctx, token, false); err != nil {
-		return tokens.Lifetime{}, err
+		return secret.Lifetime{}, err
 	}
-	return tokens.Lifetime{}, errNotReplicated
+	return secret.Lifetime{}, errNotReplicated
 }
 
 // Accepts implements tokens.Inspector, with a read that the agent answers itself.
@@ -61,7 +60,7 @@ func (c *Client) Accessor(ctx context.Context, token secret.Token) (string, erro
 	if err == nil {
 		found, err = c.readToken(ctx, token, false)
 	}
-	if errors.Is(err, tokens.ErrDead) {
+	if errors.Is(err, secret.ErrDead) {
 		return "", nil
 	}
 	return found.accessor, err
@@ -70,7 +69,7 @@ func (c *Client) Accessor(ctx context.Context, token secret.Token) (string, erro
 // tokenRecord is empty with ACLs off.
 type tokenRecord struct {
 	accessor string
-	life     tokens.Lifetime
+	life     secret.Lifetime
 }
 
 func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) (record tokenRecord, err error) {
@@ -79,7 +78,7 @@ func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) 
 		if err != nil {
 			return err
 		}
-		record = tokenRecord{found.AccessorID, tokens.Lifetime{Created: found.CreateTime}}
+		record = tokenRecord{found.AccessorID, secret.Lifetime{Created: found.CreateTime}}
 		if found.ExpirationTime != nil {
 			record.life.Expires = *found.ExpirationTime
 		}

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"regkeep/registry"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -101,7 +100,7 @@ func TestOnlyTheLeadersWordMakesATokenDead(t *testing.T) {
 			_, _ = fmt.Fprint(w, a.body)
 		})
 		err := client.Verify(t.Context(), secret.New("hunter2"))
-		if err == nil || errors.Is(err, tokens.ErrDead) != tc.dead || strings.Contains(err.Error(), "hunter2") {
+		if err == nil || errors.Is(err, secret.ErrDead) != tc.dead || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%+v: %v", tc, err)
 		}
 	}

@@ -9,11 +9,10 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
-// Errors wrap one of these, or tokens.ErrDead, where the answer was that clear.
+// Errors wrap one of these, or secret.ErrDead, where the answer was that clear.
 var (
 	// ErrDenied is returned when the token lives but lacks a rule.
 	ErrDenied = errors.New("permission denied")
@@ -47,7 +46,7 @@ func (e *answerError) Unwrap() error {
 	clientError := e.status/100 == 4
 	switch {
 	case clientError && (strings.Contains(text, "acl not found") || strings.Contains(text, "token does not exist")):
-		return tokens.ErrDead
+		return secret.ErrDead
 	case clientError && strings.Contains(text, "acl support disabled"):
 		return errACLsOff
 	case strings.Contains(text, "primary-dc-down"): // no server to ask, put as a refusal

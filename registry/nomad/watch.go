@@ -28,7 +28,7 @@ type Watch struct {
 	witness          *Witness
 	node, datacenter string
 	changed          func()
-	wanted           chan struct{}
+	wanted           wait.Signal
 	stop             func()
 
 	mu      sync.Mutex
@@ -45,7 +45,7 @@ func (w *Witness) Watch(ctx context.Context, consulNode, datacenter string, chan
 	var running sync.WaitGroup
 	watch := &Watch{
 		witness: w, node: consulNode, datacenter: datacenter, changed: changed,
-		wanted: make(chan struct{}, 1), stop: func() { cancel(); running.Wait() },
+		wanted: wait.NewSignal(), stop: func() { cancel(); running.Wait() },
 	}
 	running.Go(func() { watch.follow(ctx) })
 	running.Go(func() { watch.lookUpMissing(ctx) })
@@ -71,17 +71,10 @@ func (w *Watch) Latest(allocationIDs []string) *Testimony {
 		if answer, ok := w.answers[id]; ok {
 			t.Allocations[id] = answer
 		} else if w.listed != nil {
-			w.want()
+			w.wanted.Notify()
 		}
 	}
 	return t
-}
-
-func (w *Watch) want() {
-	select {
-	case w.wanted <- struct{}{}:
-	default:
-	}
 }
 
 func (w *Watch) lookUpMissing(ctx context.Context) {
@@ -159,7 +152,7 @@ func (w *Watch) followNode(ctx context.Context, answered func()) error {
 		w.mu.Unlock()
 		index = max(next, 1)
 		answered()
-		w.want()
+		w.wanted.Notify()
 		w.changed()
 	}
 }

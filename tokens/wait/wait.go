@@ -1,5 +1,5 @@
-// Package wait ties the passing of time to a context: a pause that ends early with
-// it, and work that may go on for a while after it.
+// Package wait has the ways in which regkeep's loops wait: a pause that ends early
+// with a context, work that may go on for a while after one, and a Signal.
 package wait
 
 import (
