@@ -1,11 +1,31 @@
 package registry
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 const sidecarSuffix = "-sidecar-proxy"
 
 // SidecarID is the ID that the agent gives to a service's nested sidecar.
 func SidecarID(serviceID string) string { return serviceID + sidecarSuffix }
+
+// UnitKey names all that may have to move together with an entry: a service, the
+// services named as its sidecar, and their checks. A node-level check is alone.
+// The key is folded. serviceID is that of a check, and is ignored for a service.
+func UnitKey(key Key, serviceID string) Key {
+	if key.Kind == KindService {
+		serviceID = key.ID
+	}
+	if serviceID == "" {
+		return key.Folded()
+	}
+	id := strings.ToLower(serviceID)
+	for id != sidecarSuffix && strings.HasSuffix(id, sidecarSuffix) {
+		id = strings.TrimSuffix(id, sidecarSuffix)
+	}
+	return ServiceKey(id)
+}
 
 // Unit is what moves in one request: a service with its checks and its nested
 // sidecar, or one check that has no stored service.

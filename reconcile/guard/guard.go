@@ -26,6 +26,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -109,7 +110,8 @@ func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.
 	first.keep = func(*registry.Entry) bool { return keep }
 
 	r := newRace(g, put)
-	files, tape, err := g.Mirror.Record(r.concerns)
+	some := datadir.Selection{Units: []registry.Key{registry.UnitKey(put.Head.Key, put.Head.ServiceID)}, Entries: slices.Collect(maps.Keys(r.keys))}
+	files, tape, err := g.Mirror.RecordSome(some, r.concerns)
 	if err != nil {
 		return false, err
 	}

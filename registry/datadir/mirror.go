@@ -49,7 +49,9 @@ type Mirror struct {
 	watches   map[int]registry.Kind
 	files     map[place]*registry.Entry
 	entries   registry.Set
-	others    map[place]*registry.Entry // of other namespaces
+	units     map[registry.Key][]registry.Key // the keys in entries, by registry.UnitKey
+	unitsDue  map[registry.Key]bool           // for TakeChanged
+	others    map[place]*registry.Entry       // of other namespaces
 	broken    map[place]error
 	pins      *pinboard
 	renames   map[uint32]*os.File
@@ -72,6 +74,7 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	m := &Mirror{
 		Dir: d, notifier: n, changed: changed, done: make(chan struct{}),
 		files: map[place]*registry.Entry{}, entries: registry.Set{}, others: map[place]*registry.Entry{}, broken: map[place]error{},
+		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{},
 		pins: pins, renames: map[uint32]*os.File{}, tapes: map[*Tape]bool{},
 	}
 	if m.rewatch(false); m.err != nil {
@@ -106,6 +109,11 @@ func (m *Mirror) RealTime() bool { return m.pins.realTime }
 // Read returns the entries as of now: every write that the agent has finished
 // is in them.
 func (m *Mirror) Read() (Contents, error) {
+	return m.read(func() registry.Set { return maps.Clone(m.entries) })
+}
+
+// read calls entries under mu.
+func (m *Mirror) read(entries func() registry.Set) (Contents, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.drain()
@@ -115,7 +123,7 @@ func (m *Mirror) Read() (Contents, error) {
 	for _, at := range slices.Collect(maps.Keys(m.broken)) {
 		m.load(at, nil) // the fault may have passed, or a copy may have finished
 	}
-	contents := Contents{Entries: maps.Clone(m.entries), OtherNamespaces: slices.Collect(maps.Values(m.others))}
+	contents := Contents{Entries: entries(), OtherNamespaces: slices.Collect(maps.Values(m.others))}
 	for _, err := range m.broken {
 		contents.Broken = append(contents.Broken, err.Error())
 	}
@@ -248,7 +256,8 @@ func (m *Mirror) load(at place, pin *os.File) *Event {
 	case err != nil:
 		m.broken[at] = err
 	case m.covers(e):
-		m.files[at], m.entries[e.Key] = e, e
+		m.files[at] = e
+		m.index(e)
 	default:
 		m.others[at] = e
 		event.Entry, event.Key = nil, registry.Key{}
@@ -263,7 +272,7 @@ func (m *Mirror) remove(at place) {
 
 func (m *Mirror) forget(at place) {
 	if old := m.files[at]; old != nil && m.entries[old.Key] == old {
-		delete(m.entries, old.Key)
+		m.unindex(old)
 	}
 	delete(m.files, at)
 	delete(m.others, at)

@@ -33,13 +33,23 @@ type Tape struct {
 // Record returns the entries that match, and a tape of all that happens from
 // that same instant on. The tape must be closed.
 func (m *Mirror) Record(match func(*registry.Entry) bool) (registry.Set, *Tape, error) {
+	return m.startRecording(func() registry.Set { return m.entries }, match)
+}
+
+// RecordSome is Record, if all entries that match are in the selection.
+func (m *Mirror) RecordSome(some Selection, match func(*registry.Entry) bool) (registry.Set, *Tape, error) {
+	return m.startRecording(func() registry.Set { return m.pick(some) }, match)
+}
+
+// startRecording calls candidates under mu.
+func (m *Mirror) startRecording(candidates func() registry.Set, match func(*registry.Entry) bool) (registry.Set, *Tape, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.drain(); m.err != nil {
 		return nil, nil, m.err
 	}
 	set := registry.Set{}
-	for key, e := range m.entries {
+	for key, e := range candidates() {
 		if match(e) {
 			set[key] = e
 		}
