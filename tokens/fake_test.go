@@ -55,6 +55,7 @@ type servers struct {
 	known              map[string]bool // Consul tokens that are not Vault's
 
 	vaultStatus int           // answer every request with this
+	notVault    bool          // answer as a TLS listener does to plain HTTP
 	vaultHangs  bool          // answer none
 	denied      string        // refuse this path and all below it
 	oldVault    bool          // never say "invalid token"
@@ -165,6 +166,8 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 	switch {
 	case s.vaultHangs:
 		return 0, ""
+	case s.notVault:
+		return http.StatusBadRequest, "Client sent an HTTP request to an HTTPS server."
 	case s.vaultStatus != 0:
 		return fail(s.vaultStatus, "trouble with\n"+token+secretID)
 	case path == "auth/approle/login":

@@ -34,6 +34,21 @@ func TestARefusedLoginIsRepeatedRarely(t *testing.T) {
 	})
 }
 
+func TestAnAnswerThatIsNotVaultsIsNoRefusal(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.notVault = true
+		r.start()
+		r.pass(time.Minute)
+		if message := r.State().Problems[0].Message; !strings.Contains(message, "HTTPS") || strings.Contains(message, "secret ID") {
+			r.t.Errorf("the problem is: %s", message)
+		}
+		r.with(func() { r.notVault = false })
+		r.pass(time.Minute)
+		r.wantProblems()
+	})
+}
+
 func TestARefusalThatCannotBeSavedIsKeptInMemory(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.useAppRole()

@@ -61,12 +61,12 @@ func (v *Vault) sendAppRole(ctx context.Context, role, id secret.Token) (secret.
 		// Vault does not count this one, and has not looked at the secret ID.
 		return fail(explain(err, "log in at "+path, "the role is probably locked out after failed logins, which may be another node's: "+
 			"see vault read sys/locked-users, and unlock it or wait; if it is not listed, check -vault-approle-mount and -vault-namespace"))
-	case answered(err, http.StatusBadRequest) && !answered(err, http.StatusBadRequest, "missing client token"):
+	case refusedCredential(err):
 		v.refusals.prune()
 		v.refusals.add(attempt)
 		return fail(explain(err, "log in at "+path, v.afterRefusal(attempt)))
 	case err != nil:
-		return fail(explain(err, "log in at "+path, "check -vault-approle-mount and -vault-namespace"))
+		return fail(explain(err, "log in at "+path, "check -vault-approle-mount, -vault-namespace and the addresses that the role is bound to"))
 	case reply.Auth == nil || reply.Auth.ClientToken == "":
 		return fail(fmt.Errorf("%s gave no token; check that AppRole is mounted there and asks for no second factor", path))
 	}

@@ -14,6 +14,7 @@ type vaultError struct {
 	status  int // 0 if Vault did not answer
 	text    string
 	retryAt time.Time // from Retry-After; zero without one
+	foreign bool      // the answer is not in the form of Vault's errors
 }
 
 func (e *vaultError) Error() string {
@@ -55,7 +56,7 @@ func (e *vaultError) Remedy() string {
 	case e.status == http.StatusServiceUnavailable:
 		return "check that Vault is unsealed and has an active node"
 	case e.status/100 == 4:
-		return "check that -vault-addr is Vault's address"
+		return "check that -vault-addr is Vault's address, with the right scheme"
 	}
 	return "see the log of Vault, and of any proxy before it"
 }
@@ -65,6 +66,12 @@ func (e *vaultError) Remedy() string {
 func answered(err error, status int, phrases ...string) bool {
 	e, ok := errors.AsType[*vaultError](err)
 	return ok && e.status == status && (len(phrases) == 0 || e.says(phrases...))
+}
+
+// refusedCredential reports whether Vault may have counted a login as failed.
+func refusedCredential(err error) bool {
+	e, ok := errors.AsType[*vaultError](err)
+	return ok && e.status == http.StatusBadRequest && !e.foreign && !e.says("missing client token", "source address")
 }
 
 func vaultBusy(err error) bool {
@@ -80,7 +87,7 @@ func explain(err error, doing, ifRefused string) error {
 		return err
 	}
 	next := e.Remedy()
-	if e.status/100 == 4 && !e.busy() {
+	if e.status/100 == 4 && !e.busy() && !e.foreign {
 		next = ifRefused
 	}
 	if next == "" {

@@ -129,7 +129,7 @@ func (v *Vault) send(ctx context.Context, r vaultRequest) (vaultReply, *vaultErr
 		defer func() { _ = resp.Body.Close() }()
 	}
 	if e, ok := errors.AsType[*vaultapi.ResponseError](err); ok && resp != nil {
-		return vaultReply{}, &vaultError{e.StatusCode, strings.Join(e.Errors, "; "), retryAt(resp.Header)}
+		return vaultReply{}, &vaultError{e.StatusCode, strings.Join(e.Errors, "; "), retryAt(resp.Header), e.RawError}
 	}
 	if e, ok := errors.AsType[*url.Error](err); ok {
 		err = e.Err
@@ -138,7 +138,7 @@ func (v *Vault) send(ctx context.Context, r vaultRequest) (vaultReply, *vaultErr
 		return vaultReply{}, &vaultError{text: "no answer from " + v.client.Address() + ": " + err.Error()}
 	}
 	if resp.StatusCode >= 300 {
-		return vaultReply{}, &vaultError{resp.StatusCode, http.StatusText(resp.StatusCode), retryAt(resp.Header)}
+		return vaultReply{}, &vaultError{resp.StatusCode, http.StatusText(resp.StatusCode), retryAt(resp.Header), false}
 	}
 
 	reply := vaultReply{cached: strings.HasPrefix(resp.Header.Get("X-Cache"), "HIT")}
