@@ -11,6 +11,7 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens"
+	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
 
@@ -93,19 +94,27 @@ func release(k keeper, state tokens.State, report reconcile.Report) {
 	if slices.Contains(report.Dead, state.Current) {
 		k.Suspect()
 	}
-	replaced := state.CutOff
-	for _, old := range state.Retiring {
-		replaced = append(replaced, old.Token.Fingerprint())
-	}
-	for _, fingerprint := range replaced {
+	// Checks that only wait for their probe can do without their token, since repairs
+	// follow their health. They give way where the token has to go.
+	update := func(fingerprint secret.Fingerprint, mustGo bool) {
+		users := report.OnToken[fingerprint]
+		if mustGo {
+			users -= report.Waiting[fingerprint]
+		}
 		switch {
 		case k.role == roleCleanup:
 			k.SetInUse(fingerprint, false)
-		case report.OnToken[fingerprint] > 0:
+		case users > 0:
 			k.SetInUse(fingerprint, true)
 		case report.Complete && !report.Unconfirmed:
 			k.SetInUse(fingerprint, false)
 		}
+	}
+	for _, fingerprint := range state.CutOff {
+		update(fingerprint, true)
+	}
+	for _, old := range state.Retiring {
+		update(old.Token.Fingerprint(), old.NoOverlap || old.Released || state.Full)
 	}
 }
 

@@ -83,7 +83,7 @@ func (s *session) rotate(ctx context.Context, revokeNow, force bool) (*Rotation,
 		}
 	}
 	result.describe(report, keepers[0].State(), old)
-	result.Holding = s.entriesOn(report, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return report.OnToken[fingerprint] == 0 }))
+	result.Holding = s.entriesOn(report, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return !holds(report, fingerprint) }))
 	return result, nil
 }
 
@@ -121,11 +121,15 @@ func retiringLeases(state tokens.State) []secret.Fingerprint {
 	return list
 }
 
-// owesRevocation is true while an old lease is still to go. One that only checks
-// awaiting their probe are on will go by itself.
+// holds reports whether entries are on a token that will not leave it by themselves.
+func holds(report reconcile.Report, fingerprint secret.Fingerprint) bool {
+	return report.OnToken[fingerprint] > report.Waiting[fingerprint]
+}
+
+// owesRevocation is true while an old lease is still to go.
 func owesRevocation(state tokens.State, old []secret.Fingerprint, report reconcile.Report, force bool) bool {
 	return state.Revoking > 0 || slices.ContainsFunc(retiringLeases(state), func(fingerprint secret.Fingerprint) bool {
-		return slices.Contains(old, fingerprint) && (force || report.OnToken[fingerprint] == report.Waiting[fingerprint])
+		return slices.Contains(old, fingerprint) && (force || !holds(report, fingerprint))
 	})
 }
 

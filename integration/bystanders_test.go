@@ -71,6 +71,56 @@ func TestRemoteAliasCheckStaysAndKeepsItsLease(t *testing.T) {
 	})
 }
 
+func TestRemoteAliasCheckKeepsItsLeaseWhileOtherChecksWaitForTheirProbes(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	l.Agent.Register(first, object{"Name": "a", "Check": object{"AliasNode": l.Agent.Node, "AliasService": "web-1"}})
+	// Each check moves once, and then waits on that token for an hour.
+	for i := range 5 {
+		l.Agent.Register(l.ReadToken(l.sink), object{"Name": fmt.Sprint("slow-", i), "Check": object{"TCP": l.Agent.Host + ":18500", "Interval": "1h"}})
+		l.daemon.WaitPass()
+		l.daemon.Rotate()
+	}
+
+	if status := l.daemon.WaitPass(); !l.Alive(first) || hasProblem(status, "token-cut-off") {
+		t.Errorf("the alias check's token is alive: %t; the problems are %v", l.Alive(first), status.Problems)
+	}
+}
+
+func TestServiceMovesWhenItsOnlyCheckIsARemoteAliasOnALastingToken(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Agent.Register(n.token, object{"Name": "a"})
+	n.Agent.As(n.Root).Put("/v1/agent/check/register", object{"ID": "remote", "Name": "remote", "ServiceID": "a", "AliasNode": n.Agent.Node})
+	d := n.startDaemon()
+
+	n.replaceToken()
+
+	n.waitStoredOn(n.token, "service/a")
+	d.WaitHealthy()
+}
+
+func TestDeclaredProxyIsNotMovedToATokenThatCannotReadOtherNodes(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.WriteFile("services/web.hcl", `service { name = "web", port = 80, connect { sidecar_service {} } }`)
+	d := n.startDaemon("-services-dir", n.Path("services"), "-consul-data-dir=")
+	printed := n.token
+	n.waitStoredOn(printed, "service/web-sidecar-proxy")
+
+	n.setToken(n.Mint(`service_prefix "" { policy = "write" } node "client-1" { policy = "read" } agent "client-1" { policy = "read" }`))
+
+	d.WaitStatus("the rule is named", func(s cluster.Status) bool {
+		return s.Code == 3 && strings.Contains(s.Entry("web").Detail, "node_prefix")
+	})
+	if err := n.storedOn(printed, "service/web-sidecar-proxy"); err != nil {
+		t.Error(err)
+	}
+	n.replaceToken()
+	n.Agent.WaitAllOn(n.token)
+}
+
 func TestEditOfADeclaredServiceLeavesItsRemoteAliasCheckRunning(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)

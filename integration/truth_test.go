@@ -249,7 +249,9 @@ func TestUnusableFileInTheDataDirectoryReleasesNoToken(t *testing.T) {
 
 	l.WriteFile(file, content[:len(content)/2])
 	l.daemon.WaitProblem("data-dir")
-	l.daemon.Rotate()
+	for range 5 { // more than may retire at once
+		l.daemon.Rotate()
+	}
 	cluster.Holds(t, 3*time.Second, "the token in the broken file lives", func() error {
 		if !l.Alive(first) {
 			return errors.New("it was revoked")

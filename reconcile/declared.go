@@ -112,7 +112,14 @@ func (pl *planner) whyRegister(d registry.Declaration) string {
 	case pl.local.files != nil: // from here on it moves like any other entry
 		return ""
 	}
-	if pl.current == nil || applied.Token == pl.fingerprint(*pl.current) {
+	if pl.current == nil {
+		return ""
+	}
+	lacks, answered := pl.rights.missing(pl.readsOfDeclaredProxy(d))
+	if applied.Token == pl.fingerprint(*pl.current) {
+		if lacks != "" && answered {
+			pl.problem(codePermission, "the proxy of %s reads the catalog with its token and gets only a part of it: %s", d.Key, lacks)
+		}
 		return ""
 	}
 	// Without the files, the tokens of single checks are unknown, so it moves whole or not at all.
@@ -121,6 +128,12 @@ func (pl *planner) whyRegister(d registry.Declaration) string {
 		if why := pl.stayOfProbe(check.ID, check.Probe, applied.Moved); why.kind > worst.kind {
 			worst = why
 		}
+	}
+	switch {
+	case lacks != "":
+		worst = stay{untilOwnerActs, "it stays on it, since its proxy reads the catalog with its token and " + lacks}
+	case worst.kind != untilOwnerActs && d.Proxy().Kind != "":
+		worst = stay{} // a proxy cannot wait: its configuration stops with its token
 	}
 	if worst.kind == notStaying {
 		return "its token was replaced"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"regkeep/registry"
@@ -56,6 +57,8 @@ type snapshot struct {
 	touched  map[registry.Key]time.Time
 	setbacks setbacks
 	fights   fights
+
+	brokenSince time.Time // when the list of unusable files last changed
 }
 
 // observe takes a snapshot, or returns nil having said why not.
@@ -68,8 +71,12 @@ func (p *pass) observe(ctx context.Context, fresh bool) *snapshot {
 		return nil
 	}
 	s.self, s.units = p.self, s.local.files.Units(p.self.MarksSidecars())
+	if !slices.Equal(s.local.broken, p.broken) {
+		p.broken, p.brokenSince = s.local.broken, s.now
+	}
+	s.brokenSince = p.brokenSince
 	for _, message := range s.local.broken {
-		p.problem(codeDataDir, errors.New(message+"; the entry in it cannot be moved, and no old token is let go until the file is mended or removed"))
+		p.problem(codeDataDir, errors.New(message+"; the entry in it cannot be moved, and no token that it may hold is let go until the file is mended or removed"))
 	}
 	if p.Mirror != nil && p.Mirror.Overflows() != p.overflow {
 		p.overflow = p.Mirror.Overflows()

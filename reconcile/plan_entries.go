@@ -69,7 +69,8 @@ func (pl *planner) planEntry(name string, keys []registry.Key) {
 			worsen(StateDrift, d.reason)
 			continue
 		}
-		if why := pl.whyWithheld(key); why != "" {
+		// A service that is written back without its failing check would count as passing.
+		if why := pl.whyWithheld(key); why != "" && (head.Kind == registry.KindCheck || pl.catalog.Has(head)) {
 			worsen(StateDrift, d.reason+"; "+why)
 			continue
 		}

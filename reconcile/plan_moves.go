@@ -137,6 +137,9 @@ func (pl *planner) splitChecks(u *registry.Unit) (along []*registry.Entry, left 
 
 // missingReads is the stay of an entry that would read too little with the current token.
 func (pl *planner) missingReads(e *registry.Entry) stay {
+	if e.Proxy.Kind == "connect-proxy" && len(e.Proxy.Upstreams) == 0 && pl.standing[e.Token].dead {
+		return stay{} // it has no upstream to lose, and needs a token to renew its certificate
+	}
 	if reason, _ := pl.rights.missing(readsOf(e, pl.self)); reason != "" && pl.current != nil {
 		return stay{untilOwnerActs, fmt.Sprintf("%s stays on it, since it reads the catalog with its token and %s", e.Key, reason)}
 	}
@@ -200,7 +203,10 @@ func (pl *planner) selectParts(u *registry.Unit) *registry.Unit {
 	put := &registry.Unit{Head: u.Head, Checks: along, Sidecar: pl.selectSidecar(u.Sidecar)}
 	// A service that is sent without a check, just as its owner deregisters it, is
 	// revived as passing. So it waits for its checks, unless a proxy needs the token.
-	if len(along) == 0 && len(left) > 0 && put.Sidecar == nil && !u.Head.Mesh {
+	checksWait := slices.ContainsFunc(u.Checks, func(check *registry.Entry) bool {
+		return left[check].kind != notStaying && pl.tokenTrouble(check) != ""
+	})
+	if len(along) == 0 && checksWait && put.Sidecar == nil && !u.Head.Mesh {
 		pl.leave(u.Head, worst)
 		return nil
 	}

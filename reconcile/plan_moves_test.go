@@ -46,6 +46,20 @@ func frozenNode(t *testing.T, token string) *snapshot {
 	return s
 }
 
+func TestAServiceIsNotWrittenBackWithoutItsLapsedCheck(t *testing.T) {
+	s := frozenNode(t, "dead")
+	s.rules.Adopt, s.heartbeats = Globs{"web"}, map[registry.Key]time.Time{registry.CheckKey("ttl"): s.now}
+	s.local.agent.Check("ttl").Raw = json.RawMessage(`{"Output":"TTL expired"}`)
+	s.local.files[registry.CheckKey("ttl")].Probe.ReapAfter = time.Hour
+	s.catalog.View = registry.NewView(nil, []*registry.Check{s.catalog.Check(registry.SerfCheckID)})
+	long := s.now.Add(-time.Minute)
+	s.drift = findDrift(&s.scene, sinceMap{{actRepair, registry.ServiceKey("web")}: long, {actRepair, registry.CheckKey("ttl")}: long}, sinceMap{})
+
+	if pl := makePlan(s); len(pl.repairs) != 1 || len(pl.repairs[0].keys) != 2 {
+		t.Errorf("got the repairs %+v", pl.repairs)
+	}
+}
+
 func TestWhatAFrozenEntryCallsFor(t *testing.T) {
 	adopt := func(s *snapshot) { s.rules.Adopt = Globs{"W*"} }
 	for _, tc := range []struct {

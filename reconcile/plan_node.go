@@ -32,8 +32,9 @@ func (pl *planner) planNode() {
 
 // planHidden counts the users of tokens that the planning of units cannot see.
 func (pl *planner) planHidden() {
-	if len(pl.local.broken) > 0 { // any token may be in a file that cannot be read
-		for fingerprint := range pl.held {
+	// A file that cannot be read may hold any token that regkeep had when it broke.
+	for fingerprint, since := range pl.held {
+		if len(pl.local.broken) > 0 && !since.After(pl.brokenSince) {
 			pl.onToken[fingerprint]++
 		}
 	}

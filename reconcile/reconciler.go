@@ -83,6 +83,9 @@ type Reconciler struct {
 	agentToken agentToken
 	// journaled is set once this process has compared the log with the agent's files.
 	journaled bool
+	// broken lists the files that cannot be used, and has done so since brokenSince.
+	broken      []string
+	brokenSince time.Time
 
 	self      consul.Self
 	selfRead  time.Time

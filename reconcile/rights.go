@@ -27,17 +27,21 @@ func readsOf(e *registry.Entry, self consul.Self) []consul.Right {
 	if e.Kind == registry.KindCheck {
 		return readsOfProbe(e.Probe)
 	}
-	if e.Proxy.Kind == "" {
+	return readsOfProxy(e.Proxy, self)
+}
+
+func readsOfProxy(proxy registry.Proxy, self consul.Self) []consul.Right {
+	if proxy.Kind == "" {
 		return nil
 	}
 	rights := []consul.Right{{Resource: "node", Segment: anyName, Access: "read"}}
-	for _, name := range e.Proxy.Upstreams {
+	for _, name := range proxy.Upstreams {
 		rights = append(rights, consul.Right{Resource: "service", Segment: name, Access: "read"})
 	}
-	if e.Proxy.Kind != "connect-proxy" {
+	if proxy.Kind != "connect-proxy" {
 		rights = append(rights, consul.Right{Resource: "service", Segment: anyName, Access: "read"})
 	}
-	if e.Proxy.Kind == "mesh-gateway" && self.HasMeshRules() {
+	if proxy.Kind == "mesh-gateway" && self.HasMeshRules() {
 		rights = append(rights, consul.Right{Resource: "mesh", Access: "write"}, consul.Right{Resource: "peering", Access: "read"})
 	}
 	return rights
@@ -55,6 +59,14 @@ func readsOfDeclaration(d registry.Declaration) (rights []consul.Right) {
 		rights = append(rights, readsOfProbe(check.Probe)...)
 	}
 	return rights
+}
+
+// readsOfDeclaredProxy is for a node whose files cannot be read.
+func (s *snapshot) readsOfDeclaredProxy(d registry.Declaration) []consul.Right {
+	if s.local.files != nil {
+		return nil
+	}
+	return readsOfProxy(d.Proxy(), s.self)
 }
 
 // spell gives the policy rule that grants a right.
@@ -104,7 +116,7 @@ func (p *pass) askRights(ctx context.Context, s *snapshot) {
 		}
 	}
 	for _, d := range s.wanted() {
-		wanted = append(wanted, readsOfDeclaration(d)...)
+		wanted = append(append(wanted, readsOfDeclaration(d)...), s.readsOfDeclaredProxy(d)...)
 	}
 	again := s.now.Sub(p.rights.asked) >= askLackingEvery
 	ask := map[consul.Right]bool{}

@@ -17,6 +17,24 @@ type Declaration struct {
 	Parts []Key `json:"parts,omitempty"`
 }
 
+// Proxy describes the proxy that the request registers, as its service or as that
+// service's sidecar. It is the zero Proxy if there is none.
+func (d Declaration) Proxy() Proxy {
+	type proxied struct {
+		Proxy struct{ Upstreams []upstream }
+	}
+	var service struct {
+		proxied
+		Kind    string
+		Connect struct{ SidecarService *proxied }
+	}
+	_ = json.Unmarshal(d.Body, &service) // the loader has checked the types
+	if sidecar := service.Connect.SidecarService; sidecar != nil {
+		return newProxy("connect-proxy", sidecar.Proxy.Upstreams)
+	}
+	return newProxy(service.Kind, service.Proxy.Upstreams)
+}
+
 // Declarations is one reading of the services directory.
 type Declarations struct {
 	Items []Declaration // in key order, from the files that are sound

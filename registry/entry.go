@@ -101,6 +101,18 @@ type Proxy struct {
 	Upstreams []string // the names of the services that it calls
 }
 
+type upstream struct{ DestinationType, DestinationName, DestinationPeer string }
+
+func newProxy(kind string, upstreams []upstream) Proxy {
+	proxy := Proxy{Kind: kind}
+	for _, u := range upstreams {
+		if u.DestinationType != "prepared_query" && u.DestinationPeer == "" && u.DestinationName != "*" {
+			proxy.Upstreams = append(proxy.Upstreams, u.DestinationName)
+		}
+	}
+	return proxy
+}
+
 // Probe has the settings of a check that decide what restarting it costs.
 type Probe struct {
 	Interval  time.Duration // zero if the agent runs no probe
@@ -141,7 +153,7 @@ type storedFile struct {
 		EnableTagOverride            bool
 		Proxy                        struct {
 			DestinationServiceID string
-			Upstreams            []struct{ DestinationType, DestinationName, DestinationPeer string }
+			Upstreams            []upstream
 		}
 	}
 	Check   *struct{ CheckID, Name, ServiceID, Status, Notes, Namespace string }
@@ -168,12 +180,7 @@ func ParseEntry(kind Kind, content []byte) (*Entry, error) {
 		s := file.Service
 		e.ID, e.Name, e.Namespace, e.Mesh = s.ID, s.Service, s.Namespace, s.Kind != ""
 		e.ProxyFor, e.Nested, e.TagOverride = s.Proxy.DestinationServiceID, file.LocallyRegisteredAsSidecar, s.EnableTagOverride
-		e.Proxy.Kind = s.Kind
-		for _, u := range s.Proxy.Upstreams {
-			if u.DestinationType != "prepared_query" && u.DestinationPeer == "" && u.DestinationName != "*" {
-				e.Proxy.Upstreams = append(e.Proxy.Upstreams, u.DestinationName)
-			}
-		}
+		e.Proxy = newProxy(s.Kind, s.Proxy.Upstreams)
 	case kind == KindCheck && file.Check != nil:
 		c := file.Check
 		e.ID, e.Name, e.Namespace = c.CheckID, c.Name, c.Namespace

@@ -151,7 +151,7 @@ func (k *Keeper) save() {
 func (k *Keeper) snapshot() State {
 	s := State{
 		Ready: tokenless(k.opts.Source), Source: k.opts.Source.name(), Rotations: k.ring.rotations,
-		Revoking: len(k.ring.Unwanted), CutOff: slices.Clone(k.ring.CutOff),
+		Full: len(k.ring.Retiring) >= maxRetiring, Revoking: len(k.ring.Unwanted), CutOff: slices.Clone(k.ring.CutOff),
 		Problems: k.troubles.appendTo(slices.Clone(k.vault.view().problems)),
 	}
 	if c := k.ring.Current; c != nil {

@@ -110,7 +110,8 @@ type State struct {
 	Expires  time.Time // unless renewed; zero if unknown
 	Rotates  time.Time // zero if unknown
 	Retiring []Retiring
-	Revoking int // leases that are given up, and not yet revoked
+	Full     bool // the next rotation gives up a retiring token
+	Revoking int  // leases that are given up, and not yet revoked
 	// CutOff are tokens that were given up while in use. SetInUse(false) removes one.
 	CutOff    []secret.Fingerprint
 	Rotations int       // since the Store was opened
