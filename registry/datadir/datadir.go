@@ -35,6 +35,8 @@ type Dir struct {
 	Path string
 	// Namespace limits a Consul Enterprise agent's entries to one namespace.
 	Namespace string
+	// NoRealTime keeps a Mirror from asking for real-time priority.
+	NoRealTime bool
 }
 
 func (d Dir) folder(kind registry.Kind) string { return filepath.Join(d.Path, string(kind)+"s") }
@@ -166,8 +168,8 @@ func (d Dir) AgentToken() secret.Token {
 // ErrForeign is returned by BelongsTo for a directory that is not the agent's.
 var ErrForeign = errors.New("not this Consul agent's data directory")
 
-// BelongsTo checks the directory against the agent's node ID and its own idea of
-// the path. Replaying another agent's files would register its services here.
+// BelongsTo checks the directory against the agent's node ID and the path that the
+// agent reports. Replaying another agent's files would register its services here.
 func (d Dir) BelongsTo(nodeID, agentPath string) error {
 	here, err := os.Stat(d.Path)
 	if err != nil {
@@ -192,8 +194,8 @@ func (d Dir) BelongsTo(nodeID, agentPath string) error {
 }
 
 // Identity tells a directory from one made anew at the same path. Each field
-// names one incarnation of a folder that the agent makes and never removes, and
-// is empty while that folder is missing.
+// identifies a folder that the agent makes and never removes. It changes if that
+// folder is made anew, and is empty while it is missing.
 type Identity struct {
 	Serf     string `json:"serf"`
 	Services string `json:"services"`

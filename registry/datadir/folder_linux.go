@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// folderID names one incarnation of a folder, or is empty if there is none. The
-// birth time is needed because inode numbers are reused at once.
+// folderID tells a folder from an earlier one at its path, or is empty if there is
+// none. The birth time is needed because inode numbers are reused at once.
 func folderID(path string) string {
 	var st unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &st); err == nil {

@@ -9,82 +9,67 @@ import (
 	"sync"
 
 	"regkeep/registry"
+	"regkeep/registry/datadir/internal/capture"
+	"regkeep/registry/datadir/internal/inotify"
 )
 
-// notice is one event from the kernel.
-type notice struct {
-	what   happening
-	watch  int
-	cookie uint32 // ties the two halves of a rename
-	name   string
-}
-
-type happening int
-
-const (
-	created happening = iota
-	movedIn
-	removed // deleted, or renamed away
-	folderChanged
-	overflowed
-)
-
-// place is a file in services/ or checks/.
-type place struct {
+// fileID is a file in services/ or checks/.
+type fileID struct {
 	kind registry.Kind
 	name string
 }
 
 // Mirror is a copy of the directory's entries, kept current by events.
 //
-// Each temporary file is opened as the agent creates it. That pins the content,
-// so that a write can be read even after a later one has replaced it.
+// Each temporary file is opened as the agent creates it, so that a write can be
+// read even after a later one has replaced it.
 type Mirror struct {
 	Dir
-	notifier *notifier
-	changed  func()
-	done     chan struct{}
+	queue   *inotify.Queue
+	changed func()
+	done    chan struct{}
 
 	mu        sync.Mutex
 	watches   map[int]registry.Kind
-	files     map[place]*registry.Entry
+	files     map[fileID]*registry.Entry
 	entries   registry.Set
 	units     map[registry.Key][]registry.Key // the keys in entries, by registry.UnitKey
 	unitsDue  map[registry.Key]bool           // for TakeChanged
-	others    map[place]*registry.Entry       // of other namespaces
-	broken    map[place]error
-	pins      *pinboard
-	renames   map[uint32]*os.File
-	tapes     map[*Tape]bool
+	others    map[fileID]*registry.Entry      // of other namespaces
+	broken    map[fileID]error
+	captured  *capture.Files
+	renames   map[uint32]*os.File // captured files in mid-rename, by cookie
+	logs      map[*EventLog]bool
 	overflows int
 	err       error // why the copy cannot be trusted
 }
 
 // Follow starts a mirror. changed is called after events and must not block.
 func (d Dir) Follow(changed func()) (*Mirror, error) {
-	n, err := newNotifier()
+	queue, err := inotify.NewQueue()
 	if err != nil {
 		return nil, err
 	}
-	pins, err := newPinboard(d, n.stop)
+	captured, err := capture.Start([]string{d.folder(registry.KindService), d.folder(registry.KindCheck)}, !d.NoRealTime)
 	if err != nil {
-		n.close()
+		queue.Close()
 		return nil, err
 	}
 	m := &Mirror{
-		Dir: d, notifier: n, changed: changed, done: make(chan struct{}),
-		files: map[place]*registry.Entry{}, entries: registry.Set{}, others: map[place]*registry.Entry{}, broken: map[place]error{},
+		Dir: d, queue: queue, changed: changed, done: make(chan struct{}),
+		files: map[fileID]*registry.Entry{}, entries: registry.Set{}, others: map[fileID]*registry.Entry{}, broken: map[fileID]error{},
 		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{},
-		pins: pins, renames: map[uint32]*os.File{}, tapes: map[*Tape]bool{},
+		captured: captured, renames: map[uint32]*os.File{}, logs: map[*EventLog]bool{},
 	}
-	if m.rewatch(false); m.err != nil {
+	m.rewatch(false)
+	if m.err != nil {
 		close(m.done)
 		m.Close()
 		return nil, m.err
 	}
 	go func() {
 		defer close(m.done)
-		for n.wait() {
+		for queue.Wait() {
 			m.mu.Lock()
 			m.drain()
 			m.mu.Unlock()
@@ -95,16 +80,16 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 
 // Close stops the mirror.
 func (m *Mirror) Close() {
-	m.notifier.interrupt()
+	m.queue.Interrupt()
 	<-m.done
-	m.pins.close()
-	m.notifier.close()
+	m.captured.Close()
+	m.queue.Close()
 	m.dropRenames()
 }
 
-// RealTime reports whether files are pinned at real-time priority. Without it, a
-// busy machine can replace a write before it is pinned.
-func (m *Mirror) RealTime() bool { return m.pins.realTime }
+// RealTime reports whether files are opened at real-time priority. Without it, on
+// a busy machine a write can be replaced before its file is opened.
+func (m *Mirror) RealTime() bool { return m.captured.RealTime() }
 
 // Read returns the entries as of now: every write that the agent has finished
 // is in them.
@@ -117,11 +102,12 @@ func (m *Mirror) read(entries func() registry.Set) (Contents, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.drain()
-	if m.rewatch(m.err != nil); m.err != nil {
+	m.rewatch(m.err != nil)
+	if m.err != nil {
 		return Contents{}, m.err
 	}
-	for _, at := range slices.Collect(maps.Keys(m.broken)) {
-		m.load(at, nil) // the fault may have passed, or a copy may have finished
+	for _, file := range slices.Collect(maps.Keys(m.broken)) {
+		m.load(file, nil) // the fault may have passed, or a copy may have finished
 	}
 	contents := Contents{Entries: entries(), OtherNamespaces: slices.Collect(maps.Values(m.others))}
 	for _, err := range m.broken {
@@ -141,14 +127,15 @@ func (m *Mirror) Overflows() int {
 // rewatch follows the folders that exist now, and lists those that are new to
 // it, or all of them.
 func (m *Mirror) rewatch(all bool) {
-	if _, m.err = m.notifier.watch(m.Path); m.err != nil {
+	_, m.err = m.queue.Watch(m.Path)
+	if m.err != nil {
 		return
 	}
 	watches := map[int]registry.Kind{}
 	for _, kind := range kinds {
-		id, err := m.notifier.watch(m.folder(kind))
+		id, err := m.queue.Watch(m.folder(kind))
 		if err == nil {
-			err = m.pins.watch(m.folder(kind))
+			err = m.captured.Watch(m.folder(kind))
 		}
 		if err == nil {
 			watches[id] = kind
@@ -168,115 +155,117 @@ func (m *Mirror) relist(kind registry.Kind) {
 		m.err = err
 		return
 	}
-	maps.DeleteFunc(m.broken, func(at place, _ error) bool { return at.kind == kind })
-	maps.DeleteFunc(m.others, func(at place, _ *registry.Entry) bool { return at.kind == kind })
-	for at := range m.files {
-		if _, listed := slices.BinarySearch(names, at.name); at.kind == kind && !listed {
-			m.remove(at)
+	maps.DeleteFunc(m.broken, func(file fileID, _ error) bool { return file.kind == kind })
+	maps.DeleteFunc(m.others, func(file fileID, _ *registry.Entry) bool { return file.kind == kind })
+	for file := range m.files {
+		if _, listed := slices.BinarySearch(names, file.name); file.kind == kind && !listed {
+			m.remove(file)
 		}
 	}
 	for _, name := range names {
-		m.load(place{kind, name}, nil)
+		m.load(fileID{kind, name}, nil)
 	}
 }
 
 // drain handles events until the kernel's queue is empty.
 func (m *Mirror) drain() {
-	// A write that was not pinned is read from its final name. If a later event
+	// A write that was not captured is read from its final name. If a later event
 	// for that name turns up before the queue is empty, the content read may be
 	// the later one's.
-	var unpinned map[place]*Event
-	for notices := m.notifier.read(); notices != nil; notices = m.notifier.read() {
-		if unpinned == nil {
-			unpinned = map[place]*Event{}
+	var uncaptured map[fileID]*Event
+	for events := m.queue.Read(); events != nil; events = m.queue.Read() {
+		if uncaptured == nil {
+			uncaptured = map[fileID]*Event{}
 		}
-		for _, n := range notices {
-			m.handle(n, unpinned)
+		for _, event := range events {
+			m.handle(event, uncaptured)
 		}
 	}
-	if unpinned != nil {
-		m.pins.trim()
+	if uncaptured != nil {
+		m.captured.Trim()
 		m.changed()
 	}
 }
 
-func (m *Mirror) handle(n notice, unpinned map[place]*Event) {
-	kind, watched := m.watches[n.watch]
-	at := place{kind, n.name}
+func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
+	kind, watched := m.watches[event.Watch]
+	file := fileID{kind, event.Name}
 	switch {
-	case n.what == overflowed:
+	case event.Kind == inotify.Overflowed:
 		m.overflows++
-		for tape := range m.tapes {
-			tape.torn = true
+		for log := range m.logs {
+			log.overflowed = true
 		}
 		m.dropRenames()
 		m.rewatch(true)
-	case n.what == folderChanged:
+	case event.Kind == inotify.FolderChanged:
 		m.rewatch(false)
 	case !watched:
-	case temporary(n.name):
-		if n.what != removed {
+	case temporary(event.Name):
+		if event.Kind != inotify.Removed {
 			return
 		}
-		if pin := m.pins.take(n.name); pin != nil && n.cookie != 0 {
-			m.renames[n.cookie] = pin
-		} else if pin != nil {
-			_ = pin.Close()
+		opened := m.captured.Take(event.Name)
+		if opened != nil && event.Cookie != 0 {
+			m.renames[event.Cookie] = opened
+		} else if opened != nil {
+			_ = opened.Close()
 		}
 	default:
-		if earlier := unpinned[at]; earlier != nil {
+		if earlier := uncaptured[file]; earlier != nil {
 			earlier.Entry = nil
-			delete(unpinned, at)
+			delete(uncaptured, file)
 		}
-		if n.what == removed {
-			m.remove(at)
+		if event.Kind == inotify.Removed {
+			m.remove(file)
 			return
 		}
-		pin := m.renames[n.cookie]
-		delete(m.renames, n.cookie)
-		if event := m.load(at, pin); pin == nil {
-			unpinned[at] = event
+		opened := m.renames[event.Cookie]
+		delete(m.renames, event.Cookie)
+		write := m.load(file, opened)
+		if opened == nil {
+			uncaptured[file] = write
 		}
 	}
 }
 
-// load reads one written file, through its pin if it has one.
-func (m *Mirror) load(at place, pin *os.File) *Event {
+// load reads one written file, from its captured descriptor if there is one.
+func (m *Mirror) load(file fileID, opened *os.File) *Event {
 	var e *registry.Entry
 	var err error
-	if pin != nil {
-		e, err = m.readOpen(at.kind, at.name, pin)
+	if opened != nil {
+		e, err = m.readOpen(file.kind, file.name, opened)
 	} else {
-		e, err = m.readFile(at.kind, at.name)
+		e, err = m.readFile(file.kind, file.name)
 	}
-	event := m.record(at, &Event{Entry: e})
-	m.forget(at)
+	event := m.record(file, &Event{Entry: e})
+	m.forget(file)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
-		m.broken[at] = err
+		m.broken[file] = err
 	case m.covers(e):
-		m.files[at] = e
+		m.files[file] = e
 		m.index(e)
 	default:
-		m.others[at] = e
+		m.others[file] = e
 		event.Entry, event.Key = nil, registry.Key{}
 	}
 	return event
 }
 
-func (m *Mirror) remove(at place) {
-	m.record(at, &Event{Entry: m.files[at], Deleted: true})
-	m.forget(at)
+func (m *Mirror) remove(file fileID) {
+	m.record(file, &Event{Entry: m.files[file], Deleted: true})
+	m.forget(file)
 }
 
-func (m *Mirror) forget(at place) {
-	if old := m.files[at]; old != nil && m.entries[old.Key] == old {
+func (m *Mirror) forget(file fileID) {
+	if old := m.files[file]; old != nil && m.entries[old.Key] == old {
 		m.unindex(old)
 	}
-	delete(m.files, at)
-	delete(m.others, at)
-	delete(m.broken, at)
+	delete(m.files, file)
+	delete(m.others, file)
+	delete(m.broken, file)
 }
 
 func (m *Mirror) dropRenames() {

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"golang.org/x/sys/unix"
 
 	"regkeep/registry"
+	"regkeep/registry/datadir/internal/capture"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -36,8 +36,8 @@ func put(t *testing.T, d Dir, id, name string, between func()) {
 	must(t, os.Rename(temp, path))
 }
 
-// putUnpinned is a write for which the pinners come too late.
-func putUnpinned(t *testing.T, d Dir, id, name string) {
+// putUncaptured is a write for which the capture threads come too late.
+func putUncaptured(t *testing.T, d Dir, id, name string) {
 	t.Helper()
 	temp := filepath.Join(d.Path, "unwatched")
 	must(t, os.WriteFile(temp, serviceFile(id, name), 0o600))
@@ -80,11 +80,11 @@ func follow(t *testing.T) (*Mirror, func()) {
 
 func record(t *testing.T, m *Mirror) func() string {
 	t.Helper()
-	_, tape, err := m.Record(func(*registry.Entry) bool { return true })
+	_, log, err := m.Record(func(*registry.Entry) bool { return true })
 	must(t, err)
-	t.Cleanup(tape.Close)
+	t.Cleanup(log.Close)
 	return func() string {
-		events, err := tape.Next()
+		events, err := log.Next()
 		if err != nil {
 			return err.Error()
 		}
@@ -103,23 +103,20 @@ func record(t *testing.T, m *Mirror) func() string {
 	}
 }
 
-func TestTapeHasEachWriteEvenIfReplaced(t *testing.T) {
+func TestEventLogHasEachWriteEvenIfReplaced(t *testing.T) {
 	m, catchUp := follow(t)
 	put(t, m.Dir, "a", "v0", catchUp)
 	next := record(t, m)
 
 	func() {
-		m.mu.Lock() // the mirror is held up, and the pinners must not be
+		m.mu.Lock() // the mirror is held up, and the capture threads must not be
 		defer m.mu.Unlock()
 		put(t, m.Dir, "a", "v1", func() {
-			eventually(t, "v1 is pinned", func() bool {
-				m.pins.collect()
-				return m.pins.find("hash-of-a-v1.tmp") >= 0
-			})
+			eventually(t, "v1 is captured", func() bool { return m.captured.Has("hash-of-a-v1.tmp") })
 		})
-		putUnpinned(t, m.Dir, "a", "v2")
+		putUncaptured(t, m.Dir, "a", "v2")
 		must(t, os.Remove(filepath.Join(m.Path, "services", "hash-of-a")))
-		putUnpinned(t, m.Dir, "a", "v3")
+		putUncaptured(t, m.Dir, "a", "v3")
 	}()
 
 	// v2 was gone before it could be opened, and must not be taken for v3.
@@ -128,7 +125,7 @@ func TestTapeHasEachWriteEvenIfReplaced(t *testing.T) {
 	}
 }
 
-func TestPinsAreReleased(t *testing.T) {
+func TestCapturedFilesAreClosed(t *testing.T) {
 	m, err := Dir{Path: t.TempDir()}.Follow(func() {})
 	must(t, err)
 	services := filepath.Join(m.Path, "services")
@@ -137,22 +134,19 @@ func TestPinsAreReleased(t *testing.T) {
 	must(t, err)
 
 	m.mu.Lock()
-	for i := range 2 * mostPins { // never renamed, so never taken
+	for i := range 2 * capture.KeptByTrim { // never renamed, so never taken
 		name := strconv.Itoa(i) + ".tmp"
 		must(t, os.WriteFile(filepath.Join(services, name), nil, 0o600))
-		eventually(t, name+" is pinned", func() bool { m.pins.collect(); return m.pins.find(name) >= 0 })
-	}
-	if len(m.pins.pins) > mostPins {
-		t.Errorf("a mirror that is behind holds %d pins", len(m.pins.pins))
+		eventually(t, name+" is captured", func() bool { return m.captured.Has(name) })
 	}
 	for i := range 500 { // more than the pipe holds
 		must(t, os.WriteFile(filepath.Join(services, strconv.Itoa(i)+"-more.tmp"), nil, 0o600))
 	}
 	m.mu.Unlock()
-	eventually(t, "few pins are kept", func() bool {
+	eventually(t, "few files stay open", func() bool {
 		put(t, m.Dir, "a", "web", func() {})
 		_, err := m.Read()
-		return err == nil && opened(t, services) <= sparePins
+		return err == nil && opened(t, services) <= capture.KeptByTrim
 	})
 
 	m.Close()
@@ -161,18 +155,12 @@ func TestPinsAreReleased(t *testing.T) {
 	}
 }
 
-func TestPinnersShareNoCPU(t *testing.T) {
-	var all unix.CPUSet
-	must(t, unix.SchedGetaffinity(0, &all))
-	halves := cpuHalves()
-	if len(halves) != min(all.Count(), 2) {
-		t.Fatalf("got %d pinners for %d CPUs", len(halves), all.Count())
-	}
-	first, last := halves[0], halves[len(halves)-1]
-	for i := range all {
-		if first[i]|last[i] != all[i] || len(halves) == 2 && first[i]&last[i] != 0 || last.Count() == 0 {
-			t.Fatalf("%x and %x do not divide %x", first, last, all)
-		}
+func TestNoRealTimeReachesTheThreads(t *testing.T) {
+	m, err := Dir{Path: t.TempDir(), NoRealTime: true}.Follow(func() {})
+	must(t, err)
+	defer m.Close()
+	if m.RealTime() {
+		t.Error("the mirror has real-time priority")
 	}
 }
 
