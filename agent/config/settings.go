@@ -63,6 +63,7 @@ type Settings struct {
 	Grace                   time.Duration // 0 when not given; a given 0s is 1ns
 	MaxDeletes              int
 	IncludeLost, DryRun, GC bool
+	RealTime                bool
 
 	Gateway, GatewayKeyFile string
 	HTTP                    string
@@ -87,6 +88,6 @@ type TLS struct {
 func defaults() *Settings {
 	return &Settings{
 		StateDir: "/var/lib/regkeep", ConsulAddr: "127.0.0.1:8500", VaultAppRoleMount: "approle",
-		Overlap: time.Minute, MaxDeletes: 100, GC: true, LogLevel: "info",
+		Overlap: time.Minute, MaxDeletes: 100, GC: true, RealTime: true, LogLevel: "info",
 	}
 }

@@ -62,6 +62,7 @@ func table(s *Settings) []setting {
 		{"exclude", list{&s.Exclude}, online, "", "never move or delete entries whose ID matches `GLOB`; repeatable, and adds to the file's list"},
 		{"services-dir", text{&s.ServicesDir}, daemon, "", "register the Consul service definition files in `DIR`"},
 		{"dry-run", toggle{&s.DryRun}, daemon, "", "report everything, but write nothing to Consul or the sink and run no command"},
+		{"real-time", toggle{&s.RealTime}, daemon, "", "ask for real-time priority for the race guard; with -real-time=false it misses more of the owners' writes on a busy machine"},
 		{"gc", toggle{&s.GC}, daemon, "", "delete orphans; with -gc=false entries are only moved"},
 		{"grace", givenDuration{duration{&s.Grace}}, online, "", "delete only when the evidence has held for `DURATION` (default 5s; 30s in the daemon, except for catalog-only orphans)"},
 		{"max-deletes", count{&s.MaxDeletes}, online, "", "if more than `N` deletes in one pass rest on absence alone, do none of them"},
