@@ -1,20 +1,20 @@
-// Package guard makes a write to the Consul agent give way to the entry's owner.
+// Package guard makes a write to the Consul agent without undoing one by the entry's owner.
 //
 // The agent has no compare-and-swap. If the owner deregisters or updates an
 // entry between our reading it and our replaying it, the replay revives or
 // overwrites it. That cannot be prevented, but it can be seen, because the agent
 // puts every write in its data directory, in order:
 //
-//  1. Read the entry's files and start a tape of events at the same instant. If
+//  1. Read the entry's files and start a log of events at the same instant. If
 //     the files are not what the caller planned from, do nothing.
 //  2. Write.
-//  3. For each file, strike one event as our own. What is left on the tape is
-//     the owner's, and its last event for a file is what the owner wants.
+//  3. For each file, mark one event as our own. The other events in the log are
+//     the owner's, and the last for a file is what the owner wants.
 //  4. If the files differ from that, let the owner finish, look again, and
 //     repair. A repair is one more write of ours, so go to 2, within a bound.
 //
 // With no owner writing, this adds no request, and no wait unless it has to tell
-// an echo of the agent's from a write that it could not read.
+// the agent's own repeat of a registration from a write that it could not read.
 //
 // It does not see an owner's request that leaves no file event, such as a
 // deregistration refused while a repair had the entry removed. And if a write
@@ -52,7 +52,7 @@ var (
 	// ErrLost is returned when a write of the owner's was overwritten before it
 	// could be read.
 	ErrLost = errors.New("an update by the entry's owner may have been overwritten; have the owner register it again")
-	// ErrUnsettled is returned when the owner's last word could not be restored.
+	// ErrUnsettled is returned when the owner's last write could not be restored.
 	ErrUnsettled = errors.New("the owner wrote at the same time, and its write could not be restored; have the owner repeat it")
 )
 
@@ -80,7 +80,8 @@ type Guard struct {
 func (g *Guard) Replay(ctx context.Context, was, put *registry.Unit) (raced bool, err error) {
 	status := registry.Critical
 	if put.Head.Kind == registry.KindCheck {
-		if status, err = g.Status(ctx, put.Head.ID); err != nil {
+		status, err = g.Status(ctx, put.Head.ID)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -111,23 +112,23 @@ func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.
 
 	r := newRace(g, put)
 	some := datadir.Selection{Units: []registry.Key{registry.UnitKey(put.Head.Key, put.Head.ServiceID)}, Entries: slices.Collect(maps.Keys(r.keys))}
-	files, tape, err := g.Mirror.RecordSome(some, r.concerns)
+	files, log, err := g.Mirror.RecordSome(some, r.concerns)
 	if err != nil {
 		return false, err
 	}
-	defer tape.Close()
+	defer log.Close()
 	if !asExpected(files, expect, put, keep) {
 		return false, ErrChanged
 	}
-	r.start(files, tape)
+	r.start(files, log)
 	writeErr := r.do(ctx, first)
 	settleErr := r.settle(ctx)
 	return r.raced || len(r.unread) > 0, errors.Join(writeErr, settleErr)
 }
 
 // asExpected compares the files with what the caller planned from. A sidecar
-// that is no part of the unit is none of its business, unless the unit is about
-// to be deregistered, which might take the sidecar along.
+// that is no part of the unit is ignored, unless the unit is about to be
+// deregistered, which might remove the sidecar too.
 func asExpected(files registry.Set, expect []*registry.Entry, put *registry.Unit, keep bool) bool {
 	for _, e := range expect {
 		if files[e.Key] != e {

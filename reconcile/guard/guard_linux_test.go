@@ -9,15 +9,16 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
 )
 
-// scriptedAgent plays the files that an agent writes for one service, so that a
+// scriptedAgent writes the files that an agent would for one service, so that a
 // test can choose which writes come too fast to be read. Each request of the
-// guard's plays one step of the script; after those it is carried out as sent.
+// guard's runs one step of the script; after those it is carried out as sent.
 type scriptedAgent struct {
 	Agent
 	t      *testing.T
@@ -46,12 +47,12 @@ func (a *scriptedAgent) mirrorChanged() {
 }
 
 // unseen runs writes while the mirror is held up. Their temporary files are not
-// where they would be pinned, so only those that last until its end are read.
+// where they would be captured, so only those that last until its end are read.
 func (a *scriptedAgent) unseen(writes func()) {
 	a.catchUp()
 	a.gate.Lock()
 	defer a.gate.Unlock()
-	_, err := os.MkdirTemp(a.dir, "knock")
+	_, err := os.MkdirTemp(a.dir, "wake-mirror")
 	a.must(err)
 	<-a.held
 	writes()
@@ -108,7 +109,7 @@ func (a *scriptedAgent) Deregister(context.Context, secret.Token, registry.Key) 
 }
 
 // In each script the service starts on port 1, and the guard's token is "ours".
-// A lost write has to be reported, and must not cost the owner one that was read.
+// A lost write has to be reported, and must not undo one that was read.
 func TestAnUnreadWriteMisleadsNoRepair(t *testing.T) {
 	type script = []func(*scriptedAgent)
 	revive := func(a *scriptedAgent) { a.deregister(); a.catchUp(); a.check("ours", "c"); a.service("ours", 1) }
@@ -153,7 +154,8 @@ func TestAnUnreadWriteMisleadsNoRepair(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			a := &scriptedAgent{t: t, dir: t.TempDir(), steps: c.steps, held: make(chan struct{})}
 			a.must(errors.Join(os.Mkdir(filepath.Join(a.dir, "services"), 0o700), os.Mkdir(filepath.Join(a.dir, "checks"), 0o700)))
-			if a.service("old", 1); c.withCheck {
+			a.service("old", 1)
+			if c.withCheck {
 				a.check("old", "c")
 			}
 			mirror, err := datadir.Dir{Path: a.dir}.Follow(a.mirrorChanged)
@@ -164,7 +166,11 @@ func TestAnUnreadWriteMisleadsNoRepair(t *testing.T) {
 			a.mirror = mirror
 			unit := files.Entries.Units(true)[0]
 
-			_, err = (&Guard{Agent: a, Mirror: mirror, Token: secret.New("ours")}).Replay(t.Context(), unit, unit)
+			// Only the guard's pauses run on the fake clock: the mirror waits in the kernel.
+			synctest.Test(t, func(t *testing.T) {
+				a.t = t
+				_, err = (&Guard{Agent: a, Mirror: mirror, Token: secret.New("ours")}).Replay(t.Context(), unit, unit)
+			})
 
 			if !errors.Is(err, ErrLost) {
 				t.Errorf("the loss was not reported: %v", err)

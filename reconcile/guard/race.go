@@ -37,7 +37,7 @@ type write struct {
 // race is the state of one guarded write.
 type race struct {
 	*Guard
-	tape     *datadir.Tape
+	log      *datadir.EventLog
 	services []string // the service and its sidecar; none for a lone check
 	keys     map[registry.Key]bool
 
@@ -46,13 +46,13 @@ type race struct {
 	// unread has the files whose last write by the owner could not be read, and
 	// says whether one of ours came after it.
 	unread map[registry.Key]bool
-	// surplus counts each file's events that are not ours, less an echo for each of our writes.
+	// surplus counts each file's events that are not ours, less one repeat by the agent for each of our writes.
 	surplus map[registry.Key]int
 
-	raced  bool  // a write of the owner's has been read
-	active bool  // the owner may have written since the last pause
-	swept  bool  // a removal of ours may have taken along a new file that was never read
-	torn   error // why the tape no longer says what the owner wants
+	raced         bool  // a write of the owner's has been read
+	ownerActive   bool  // the owner may have written since the last pause
+	removedUnread bool  // a removal of ours may also have removed a new file that was never read
+	logErr        error // why the log no longer shows what the owner wants
 }
 
 func newRace(g *Guard, u *registry.Unit) *race {
@@ -70,52 +70,54 @@ func (r *race) concerns(e *registry.Entry) bool {
 	return r.keys[e.Key] || slices.Contains(r.services, e.Owner())
 }
 
-func (r *race) start(files registry.Set, tape *datadir.Tape) {
-	r.tape, r.have, r.want = tape, files, maps.Clone(files)
+func (r *race) start(files registry.Set, log *datadir.EventLog) {
+	r.log, r.have, r.want = log, files, maps.Clone(files)
 	for key := range files {
 		r.keys[key] = true
 	}
 }
 
-// do sends one write and sorts the events since the last look.
+// do sends one write and then reads the events.
 func (r *race) do(ctx context.Context, w write) error {
 	err := w.send(ctx)
 	if errors.Is(err, consul.ErrDenied) || errors.Is(err, secret.ErrDead) || errors.Is(err, consul.ErrUnknownID) {
-		w = write{} // turned away at the door, so no event is ours
+		w = write{} // the agent refused it before it wrote anything, so no event is ours
 	}
-	r.look(w)
+	r.readEvents(w)
 	return err
 }
 
-// look reads the tape. w is our write since the last look, if any.
-func (r *race) look(w write) {
-	events, err := r.tape.Next()
+// readEvents updates have and want from the log. w is our write since the last call, if any.
+func (r *race) readEvents(w write) {
+	events, err := r.log.Next()
 	if err != nil {
-		r.torn = err
+		r.logErr = err
 		return
 	}
 	for _, e := range events {
 		if e.Entry != nil && r.concerns(e.Entry) {
 			r.keys[e.Key] = true
 		}
-		r.swept = r.swept || w.removes != nil && e.Deleted && e.Key.ID == ""
+		r.removedUnread = r.removedUnread || w.removes != nil && e.Deleted && e.Key.ID == ""
 	}
 	events = slices.DeleteFunc(events, func(e datadir.Event) bool { return !r.keys[e.Key] })
-	ours := strike(events, w)
+	ours := markOwnEvents(events, w)
 	if inDoubt(events, ours) {
-		r.raced, r.torn = true, errDoubt
+		r.raced, r.logErr = true, errDoubt
 		return
 	}
 
 	owners := map[registry.Key]bool{}
 	for i, e := range events {
-		if r.count(e, ours[i]); !ours[i] && r.echo(e) {
+		r.countSurplus(e, ours[i])
+		if !ours[i] && r.isAgentRepeat(e) {
 			continue
 		}
 		if !ours[i] {
-			owners[e.Key], r.active = true, true
+			owners[e.Key], r.ownerActive = true, true
 			apply(r.want, e)
-			if delete(r.unread, e.Key); e.Unread() {
+			delete(r.unread, e.Key)
+			if e.Unread() {
 				r.unread[e.Key] = false
 			} else {
 				r.raced = true
@@ -143,11 +145,12 @@ func apply(set registry.Set, e datadir.Event) {
 // settle repairs until the files are as the owner wants them.
 func (r *race) settle(ctx context.Context) error {
 	var failed error
-	for repairs := 0; r.torn == nil; repairs++ {
-		if r.active && (r.nextRepair() != nil || len(r.unreadOfOurs()) > 0) {
-			r.active = false
+	for repairs := 0; r.logErr == nil; repairs++ {
+		if r.ownerActive && (r.nextRepair() != nil || len(r.unreadOfOurs()) > 0) {
+			r.ownerActive = false
 			wait.Sleep(ctx, pause)
-			if r.look(write{}); r.torn != nil {
+			r.readEvents(write{})
+			if r.logErr != nil {
 				break
 			}
 		}
@@ -156,7 +159,7 @@ func (r *race) settle(ctx context.Context) error {
 			for _, key := range r.unreadOfOurs() {
 				delete(r.unread, key)
 			}
-			if r.swept || slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
+			if r.removedUnread || slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
 				return ErrLost
 			}
 			return nil
@@ -166,14 +169,14 @@ func (r *race) settle(ctx context.Context) error {
 		}
 		failed = r.do(ctx, *repair)
 		if errors.Is(failed, secret.ErrDead) || errors.Is(failed, consul.ErrDenied) {
-			// The owner's token no longer works; its content still has to stand.
+			// The owner's token no longer works; its content must still be restored.
 			for _, e := range repair.puts {
 				if wanted := r.want[e.Key]; wanted != nil {
 					r.want[e.Key] = wanted.WithToken(r.Token)
 				}
 			}
 		}
-		r.active = r.active || failed != nil
+		r.ownerActive = r.ownerActive || failed != nil
 	}
-	return fmt.Errorf("%w: %w", ErrLost, r.torn)
+	return fmt.Errorf("%w: %w", ErrLost, r.logErr)
 }

@@ -47,7 +47,7 @@ func (r *race) differs(key registry.Key) bool {
 }
 
 // nextRepair returns one write that brings the files closer to what the owner
-// wants, or nil. Services come first, since they carry their checks along.
+// wants, or nil. Services come first, since their requests include their checks.
 func (r *race) nextRepair() *write {
 	for _, key := range slices.SortedFunc(maps.Keys(r.keys), registry.Key.Compare) {
 		want := r.want[key]
@@ -60,7 +60,7 @@ func (r *race) nextRepair() *write {
 		case key.Kind == registry.KindService:
 			w = r.restoreService(want)
 		case len(r.services) > 0 && r.have[registry.ServiceKey(want.ServiceID)] == nil:
-			continue // it landed on a service that only our replay had revived
+			continue // its service existed only because our replay had registered it again
 		default:
 			w = r.restoreCheck(want)
 		}
@@ -109,7 +109,8 @@ func (r *race) restoreCheck(want *registry.Entry) write {
 		}
 		status := want.Status
 		if held {
-			if status, err = r.Status(ctx, want.ID); err != nil {
+			status, err = r.Status(ctx, want.ID)
+			if err != nil {
 				return err
 			}
 		}

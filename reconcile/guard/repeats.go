@@ -6,7 +6,7 @@ import (
 )
 
 // With central service configuration the agent repeats the latest registration of
-// a proxy a moment later. Such an echo must not pass for the owner's last word.
+// a proxy a moment later. Such a repeat must not be taken for a write of the owner's.
 
 func (r *race) ofProxy(e *registry.Entry) bool {
 	if e == nil {
@@ -16,13 +16,14 @@ func (r *race) ofProxy(e *registry.Entry) bool {
 	return service != nil && service.Mesh
 }
 
-// echo recognises a repeat of a write that was read.
-func (r *race) echo(e datadir.Event) bool {
+// isAgentRepeat reports whether an event repeats the last write that was read of a proxy.
+func (r *race) isAgentRepeat(e datadir.Event) bool {
 	last := r.have[e.Key]
 	return !e.Deleted && e.Entry != nil && r.ofProxy(last) && last.Token == e.Entry.Token && last.SameDefinition(e.Entry)
 }
 
-func (r *race) count(e datadir.Event, ours bool) {
+// countSurplus updates r.surplus for one event.
+func (r *race) countSurplus(e datadir.Event, ours bool) {
 	switch {
 	case !ours:
 		r.surplus[e.Key]++
@@ -31,9 +32,10 @@ func (r *race) count(e datadir.Event, ours bool) {
 	}
 }
 
-// unreadOfOurs lists the files whose unread write may be our own, replaced by its
-// echo, which was then struck in its place. Had the owner made it, there would be
-// one write more, though only once the echo has come: the list is true after a pause.
+// unreadOfOurs lists the files whose unread write may be our own, replaced by the
+// agent's repeat, which was then marked as ours instead. Had the owner made it, there
+// would be one write more. That shows only once the repeat has come, so the list can
+// be relied on only after a pause.
 func (r *race) unreadOfOurs() (keys []registry.Key) {
 	for key, overwritten := range r.unread {
 		if overwritten && r.Echoes && r.ofProxy(r.have[key]) && r.surplus[key] <= 0 {

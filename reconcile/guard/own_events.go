@@ -7,24 +7,24 @@ import (
 	"regkeep/registry/datadir"
 )
 
-// strike marks the events that our write caused: at most one for each file. An
-// event of ours that could not be read is filled in from the write.
+// markOwnEvents marks the events that our write caused: at most one for each file.
+// An event of ours that could not be read is filled in from the write.
 //
 // The owner may use our token and even our content. Of two equal events the
-// first is struck, which errs on the side of an entry staying registered.
-func strike(events []datadir.Event, w write) []bool {
+// first is marked, which errs on the side of an entry staying registered.
+func markOwnEvents(events []datadir.Event, w write) []bool {
 	ours := make([]bool, len(events))
 	if w.removes != nil {
-		struck := map[registry.Key]bool{}
+		marked := map[registry.Key]bool{}
 		for i, e := range events {
-			if e.Deleted && !struck[e.Key] && w.removes(e) {
-				ours[i], struck[e.Key] = true, true
+			if e.Deleted && !marked[e.Key] && w.removes(e) {
+				ours[i], marked[e.Key] = true, true
 			}
 		}
 	}
 	// The agent writes a service's checks before the service, and our checks are
 	// the easier to recognise. So they go first, and say where to look for it: after
-	// the check that was struck, or after an earlier one that was not read.
+	// the check that was marked, or after an earlier one that was not read.
 	after := map[string]int{}
 	for _, put := range slices.Backward(w.puts) {
 		from := 0
@@ -45,21 +45,21 @@ func strike(events []datadir.Event, w write) []bool {
 	return ours
 }
 
-// inDoubt reports whether a write that was struck may be the owner's, putting back
+// inDoubt reports whether a write that was marked may be the owner's, putting back
 // what it had just deleted, or changed under our token. Ours would then be an
-// earlier one that could not be read, and to repair would undo the owner's last word.
+// earlier one that could not be read, and to repair would undo the owner's last write.
 func inDoubt(events []datadir.Event, ours []bool) bool {
-	for i, struck := range events {
-		if !ours[i] || struck.Deleted {
+	for i, marked := range events {
+		if !ours[i] || marked.Deleted {
 			continue
 		}
 		afterUnread := false
 		for _, e := range events[:i] {
 			switch {
-			case e.Key != struck.Key:
+			case e.Key != marked.Key:
 			case e.Unread():
 				afterUnread = true
-			case afterUnread && (e.Deleted || e.Entry.Token == struck.Entry.Token && !e.Entry.SameDefinition(struck.Entry)):
+			case afterUnread && (e.Deleted || e.Entry.Token == marked.Entry.Token && !e.Entry.SameDefinition(marked.Entry)):
 				return true
 			}
 		}
@@ -84,6 +84,8 @@ func likeliest(events []datadir.Event, from int, put *registry.Entry) int {
 	return slices.MaxFunc(candidates, func(a, b int) int { return likeness(events[a].Entry, put) - likeness(events[b].Entry, put) })
 }
 
+// likeness ranks a stored file by how well it matches put. An unread file ranks above
+// one that is known to differ.
 func likeness(stored, put *registry.Entry) int {
 	switch {
 	case stored == nil:
