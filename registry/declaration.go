@@ -37,8 +37,8 @@ func (d Declaration) Proxy() Proxy {
 
 // Declarations is one reading of the services directory.
 type Declarations struct {
-	Items []Declaration // in key order, from the files that are sound
-	// Broken has the text of each file that is not sound, by base name. The
+	Items []Declaration // in key order, from the files that have no fault
+	// Broken has the text of each file that has a fault, by base name. The
 	// text is empty if the file could not be read.
 	Broken map[string]string
 	// Unreadable is set if the directory itself could not be listed.
@@ -48,7 +48,7 @@ type Declarations struct {
 }
 
 // MayStillDeclare reports whether a declaration that is missing from Items could
-// be hidden by a fault: its file is broken, or its ID stands in a broken file.
+// be hidden by a fault: its file is broken, or its ID appears in a broken file.
 func (d *Declarations) MayStillDeclare(old Declaration) bool {
 	if _, broken := d.Broken[old.File]; broken || d.Unreadable {
 		return true

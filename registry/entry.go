@@ -53,7 +53,7 @@ func (k Key) Compare(other Key) int {
 	return cmp.Or(cmp.Compare(other.Kind, k.Kind), cmp.Compare(k.ID, other.ID))
 }
 
-// Addressable reports whether an ID can stand in the path of an agent request.
+// Addressable reports whether an ID can be used in the path of an agent request.
 // The agent redirects a path with "//", "." or ".." to another ID, and refuses
 // one with a character that is not printable.
 func Addressable(id string) bool {
@@ -77,7 +77,7 @@ type Entry struct {
 
 	// Of a service:
 	Mesh        bool   // a proxy or gateway, whose registration the agent may repeat by itself
-	ProxyFor    string // the ID of the service that this proxy stands before
+	ProxyFor    string // the ID of the service that this is a proxy for
 	Nested      bool   // the agent recorded it as registered inside its parent
 	TagOverride bool
 	Proxy       Proxy

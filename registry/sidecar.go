@@ -11,7 +11,7 @@ import (
 // AddImpliedChecks adds the checks that the agent runs for a nested sidecar
 // without keeping a file of them. When a recent agent loads such a sidecar, on a
 // restart or a reload, it makes the two default checks anew under the sidecar's
-// token and deletes their files. Left out of a move, they would freeze.
+// token and deletes their files. Left out of a move, their status in the catalog would stop changing.
 func (s Set) AddImpliedChecks(agent *View) {
 	var implied []*Entry
 	for _, sidecar := range s {

@@ -62,8 +62,8 @@ func (u *Unit) Map(f func(*Entry) *Entry) *Unit {
 }
 
 // NestsUnder reports whether e was registered inside the service parentID.
-// An agent that does not record this (marked is false) is judged by the shape
-// that nesting produces.
+// An agent that does not record this (marked is false) is assumed to have nested
+// any proxy that has the ID and the destination of a nested one.
 func (e *Entry) NestsUnder(parentID string, marked bool) bool {
 	return e.ID == SidecarID(parentID) && (e.Nested || !marked && e.ProxyFor == parentID)
 }

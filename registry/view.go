@@ -105,7 +105,7 @@ func (c *Check) Printable() json.RawMessage {
 }
 
 // View is the services and checks of one node that one token may read. Consul
-// filters both lists in silence, so that absence from a View proves nothing.
+// filters both lists without saying so, so absence from a View proves nothing.
 type View struct {
 	Services []*Service
 	Checks   []*Check

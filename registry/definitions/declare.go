@@ -21,7 +21,7 @@ func (f *file) declareService(s *service) {
 		return
 	}
 	id := cmp.Or(s.ID, s.Name)
-	claims := f.prepareService(s, id)
+	ids := f.prepareService(s, id)
 	if sidecar := s.sidecar(); sidecar != nil {
 		if sidecar.ID != "" {
 			f.fail(sidecar.line, "a sidecar_service takes its ID from its service; remove its id")
@@ -30,12 +30,12 @@ func (f *file) declareService(s *service) {
 			f.fail(sidecar.sidecar().line, "a sidecar_service cannot have a sidecar_service; remove this one")
 		}
 		id += sidecarSuffix
-		claims = append(claims, f.prepareService(sidecar, id)...)
+		ids = append(ids, f.prepareService(sidecar, id)...)
 		if len(sidecar.Checks) == 0 { // the agent adds a TCP and an alias check
-			claims = append(claims, claim{numberedCheck(id, 0, 2), sidecar.line}, claim{numberedCheck(id, 1, 2), sidecar.line})
+			ids = append(ids, declaredID{numberedCheck(id, 0, 2), sidecar.line}, declaredID{numberedCheck(id, 1, 2), sidecar.line})
 		}
 	}
-	f.declare(s, claims)
+	f.declare(s, ids)
 }
 
 func (s *service) sidecar() *service {
@@ -47,7 +47,7 @@ func (s *service) sidecar() *service {
 
 // prepareService makes s mean to the API what it means to Consul's config
 // loader. It returns the IDs of the service and of its checks.
-func (f *file) prepareService(s *service, id string) []claim {
+func (f *file) prepareService(s *service, id string) []declaredID {
 	kinds := []string{"connect-proxy", "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"}
 	if !slices.Contains(kinds, s.Kind) { // such as "typical", which the API would store
 		s.Kind = ""
@@ -65,15 +65,15 @@ func (f *file) prepareService(s *service, id string) []claim {
 	}
 	// A file numbers "check" after "checks"; the API would number it first.
 	s.Checks = append(s.Checks, s.Check...)
-	claims := []claim{{registry.ServiceKey(id), s.line}}
+	ids := []declaredID{{registry.ServiceKey(id), s.line}}
 	for i := range s.Checks {
 		c := &s.Checks[i]
 		f.prepareCheck(c)
 		c.CheckID, c.ID = cmp.Or(c.ID, c.CheckID), ""
 		c.ServiceID, c.Namespace, c.Partition = "", "", "" // the service decides these
-		claims = append(claims, claim{s.checkKey(id, i), c.line})
+		ids = append(ids, declaredID{s.checkKey(id, i), c.line})
 	}
-	return claims
+	return ids
 }
 
 func (s *service) checkKey(serviceID string, index int) registry.Key {
@@ -94,17 +94,17 @@ func numberedCheck(serviceID string, index, count int) registry.Key {
 func (f *file) declareCheck(c *check) {
 	// A name such as "probe of http://host" would give an ID that can never be deregistered.
 	c.ID, c.CheckID = cmp.Or(c.ID, c.CheckID, addressable(c.Name)), ""
-	c.Name = cmp.Or(c.Name, c.ID) // the API insists on a name
+	c.Name = cmp.Or(c.Name, c.ID) // the API requires a name
 	if c.ID == "" {
 		f.fail(c.line, `this check has neither name nor id; add name = "..."`)
 		return
 	}
 	f.prepareCheck(c)
-	f.declare(c, []claim{{registry.CheckKey(c.ID), c.line}})
+	f.declare(c, []declaredID{{registry.CheckKey(c.ID), c.line}})
 }
 
 // prepareCheck adds a file's default, and catches the common mistakes here, where
-// the line is known. The agent judges the rest.
+// the line is known. The agent checks the rest.
 func (f *file) prepareCheck(c *check) {
 	c.OutputMaxSize = cmp.Or(c.OutputMaxSize, new(fileOutputMaxSize))
 	probes := len(c.ScriptArgs) > 0 || cmp.Or(c.HTTP, c.TCP, c.UDP, c.GRPC, c.H2PING, c.OSService) != ""

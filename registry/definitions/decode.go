@@ -53,7 +53,8 @@ func (f *file) decode(n *node, target reflect.Value, name string) {
 		return
 	case *duration:
 		d, err := time.ParseDuration(n.literal)
-		if *target = duration(d.String()); err != nil || n.shape != text {
+		*target = duration(d.String())
+		if err != nil || n.shape != text {
 			f.fail(n.line, `%s must be a duration with a unit, in quotes, such as "10s"`, name)
 		}
 		return

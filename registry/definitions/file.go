@@ -16,12 +16,12 @@ type file struct {
 	name, text string
 
 	items  []registry.Declaration
-	claims []claim
+	ids    []declaredID
 	faults []fault
 }
 
-// claim is an ID that a file's definitions take at the agent.
-type claim struct {
+// declaredID is an ID that a file's definitions register at the agent.
+type declaredID struct {
 	key  registry.Key
 	line int
 }
@@ -57,7 +57,8 @@ func (f *file) parse() {
 		return
 	}
 	var doc document
-	if f.decode(root, reflect.ValueOf(&doc).Elem(), "the file"); len(f.faults) > 0 {
+	f.decode(root, reflect.ValueOf(&doc).Elem(), "the file")
+	if len(f.faults) > 0 {
 		return // what failed to decode would be reported again as missing
 	}
 	for _, s := range slices.Concat(doc.Services, doc.Service) {
@@ -68,20 +69,20 @@ func (f *file) parse() {
 	}
 }
 
-// declare adds an item. The first claim is its own ID, the rest are its parts.
-func (f *file) declare(request any, claims []claim) {
+// declare adds an item. The first ID is its own, the rest are its parts.
+func (f *file) declare(request any, ids []declaredID) {
 	body, err := json.Marshal(request)
 	if err != nil {
-		f.fail(claims[0].line, "this definition cannot be written as JSON")
+		f.fail(ids[0].line, "this definition cannot be written as JSON")
 	}
-	item := registry.Declaration{Key: claims[0].key, File: f.name, Body: body}
-	for _, c := range claims[1:] {
+	item := registry.Declaration{Key: ids[0].key, File: f.name, Body: body}
+	for _, c := range ids[1:] {
 		item.Parts = append(item.Parts, c.key)
 	}
 	slices.SortFunc(item.Parts, registry.Key.Compare)
-	f.items, f.claims = append(f.items, item), append(f.claims, claims...)
+	f.items, f.ids = append(f.items, item), append(f.ids, ids...)
 
-	for _, c := range claims {
+	for _, c := range ids {
 		if len(c.key.ID) > maxID {
 			f.fail(c.line, "the ID of %s is past the limit of %d bytes; give it a shorter id", c, maxID)
 			break
@@ -93,7 +94,7 @@ func (f *file) declare(request any, claims []claim) {
 	}
 }
 
-// addressable returns the ID if it can stand in a URL of the agent's, and otherwise one like it that can.
+// addressable returns the ID if it can be used in a URL of the agent's, and otherwise one like it that can.
 func addressable(id string) string {
 	if id == "" || registry.Addressable(id) {
 		return id
@@ -109,7 +110,7 @@ func addressable(id string) string {
 	}, id)
 }
 
-func (f *file) clash(own claim, otherFile string, other claim) {
+func (f *file) failDuplicate(own declaredID, otherFile string, other declaredID) {
 	spelling := ""
 	if own.key != other.key {
 		spelling = fmt.Sprintf(" as %s, which is the same to the catalog", quote(other.key.ID))
@@ -117,7 +118,7 @@ func (f *file) clash(own claim, otherFile string, other claim) {
 	f.fail(own.line, "duplicate ID: %s is also declared at %s:%d%s; give one of them another id", own, otherFile, other.line, spelling)
 }
 
-func (c claim) String() string { return string(c.key.Kind) + " " + quote(c.key.ID) }
+func (c declaredID) String() string { return string(c.key.Kind) + " " + quote(c.key.ID) }
 
 // quote makes a key or an ID safe to print.
 func quote(name string) string { return fmt.Sprintf("%.120q", name) }

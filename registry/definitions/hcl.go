@@ -22,7 +22,7 @@ func parseHCL(source string) (root *node, bad *fault) {
 			root, bad = nil, &fault{r.line, "not valid HCL: a number is out of range, or a string has a bad escape"}
 		}
 	}()
-	if bad := r.survey(source); bad != nil {
+	if bad := r.checkTokens(source); bad != nil {
 		return nil, bad
 	}
 	parsed, err := parser.ParseDontErrorOnDuplicateKeys([]byte(source))
@@ -38,9 +38,9 @@ type hclReader struct {
 	fault *fault
 }
 
-// survey finds what the parser would miss or choke on: it recurses without a
+// checkTokens finds the faults that the parser cannot handle: it recurses without a
 // limit, and takes a file that ends after "=" for complete.
-func (r *hclReader) survey(source string) (bad *fault) {
+func (r *hclReader) checkTokens(source string) (bad *fault) {
 	s := scanner.New([]byte(source))
 	s.Error = func(pos token.Pos, message string) {
 		if strings.Contains(message, "UTF-8") {
@@ -72,7 +72,8 @@ func (r *hclReader) survey(source string) (bad *fault) {
 		case token.RBRACE, token.RBRACK:
 			open = open[:max(len(open)-1, 1)]
 		}
-		if words++; t.Type != token.IDENT && t.Type != token.STRING || last == token.ASSIGN {
+		words++
+		if t.Type != token.IDENT && t.Type != token.STRING || last == token.ASSIGN {
 			words = 0
 		}
 		last = t.Type
@@ -100,8 +101,7 @@ func isValue(t, previous token.Type) bool {
 // innermost matches the wrapping that the parser puts around an error in a list.
 var innermost = regexp.MustCompile(`^(?:error while trying to parse \w+ within list: At (\d+):\d+: )+`)
 
-// syntaxFault says in its own words what the parser found, because the parser
-// quotes the file.
+// syntaxFault replaces the parser's message, because that quotes the file.
 func syntaxFault(err error) *fault {
 	line, message := 1, err.Error()
 	if at, ok := errors.AsType[*parser.PosError](err); ok {

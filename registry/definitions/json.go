@@ -12,7 +12,7 @@ func parseJSON(source string) (*node, *fault) {
 	if strings.TrimSpace(source) == "" {
 		return nil, empty()
 	}
-	for offset, r := range source { // encoding/json would replace such bytes in silence
+	for offset, r := range source { // encoding/json would replace such bytes without an error
 		if r == utf8.RuneError && !strings.HasPrefix(source[offset:], string(utf8.RuneError)) {
 			return nil, &fault{lineAt(source, offset), "this is not UTF-8; save the file as UTF-8"}
 		}
@@ -93,7 +93,7 @@ func (r *jsonReader) members(depth int) (members []member) {
 	seen := map[string]bool{}
 	for r.fault == nil && r.tokens.More() {
 		key, _ := r.next().(string)
-		if seen[key] { // Consul would drop the first in silence
+		if seen[key] { // Consul would drop the first without an error
 			r.fault = &fault{r.line, quote(key) + " is set twice; keep one"}
 			break
 		}

@@ -4,11 +4,11 @@
 //
 // A file is parsed, as HCL or JSON, into one tree that remembers lines; the tree
 // is decoded into structs that marshal as the API expects; and what Consul's
-// config loader would add is added. A file is sound as a whole or broken as a
+// config loader would add is added. A file with any fault is left out as a
 // whole, so that half a file never takes effect.
 //
 // Files may hold tokens and check headers. A message therefore quotes keys and
-// IDs, but no other value, and never a parser's own words.
+// IDs, but no other value, and never a parser's own message.
 package definitions
 
 import (
@@ -84,7 +84,8 @@ func readAll(dir string) ([]*file, error) {
 		if err != nil {
 			f.fail(0, "cannot be read: %s", strings.TrimPrefix(reason(err).Error(), path+" is "))
 		}
-		if total += len(text); total > maxTotalSize {
+		total += len(text)
+		if total > maxTotalSize {
 			return nil, fmt.Errorf("its files hold more than the limit of %d MiB", maxTotalSize>>20)
 		}
 		files = append(files, f)
@@ -94,7 +95,8 @@ func readAll(dir string) ([]*file, error) {
 		if len(f.faults) == 0 {
 			f.parse()
 		}
-		if declared += len(f.claims); declared > maxEntries {
+		declared += len(f.ids)
+		if declared > maxEntries {
 			return nil, fmt.Errorf("its files declare more than the limit of %d services and checks", maxEntries)
 		}
 	}
@@ -143,24 +145,24 @@ func reason(err error) error {
 	return err
 }
 
-// markDuplicates breaks every file that shares an ID, since nothing says which
+// markDuplicates adds a fault to every file that shares an ID, since nothing says which
 // of the definitions is meant.
 func markDuplicates(files []*file) {
 	type holder struct {
 		file *file
-		claim
+		declaredID
 	}
 	first := map[registry.Key]holder{}
 	for _, f := range files {
-		for _, c := range f.claims {
+		for _, c := range f.ids {
 			other, taken := first[c.key.Folded()]
 			if !taken {
 				first[c.key.Folded()] = holder{f, c}
 				continue
 			}
-			f.clash(c, other.file.name, other.claim)
+			f.failDuplicate(c, other.file.name, other.declaredID)
 			if other.file != f {
-				other.file.clash(other.claim, f.name, c)
+				other.file.failDuplicate(other.declaredID, f.name, c)
 			}
 		}
 	}

@@ -50,7 +50,7 @@ func ids(d *registry.Declarations) string {
 	return strings.Join(all, " ")
 }
 
-var sound = []struct{ name, file, text, body, parts string }{
+var valid = []struct{ name, file, text, body, parts string }{
 	{"only what is set", "a.hcl", `service { name = "a", port = 0, tags = [], token = "" }`, `{"Name":"a"}`, ""},
 	{"spellings", "a.json", `{"SERVICE": [{"Name": ["a"], "enableTagOverride": true, "Port": 8e1, "meta": null}]}`,
 		`{"Name":"a","Port":80,"EnableTagOverride":true}`, ""},
@@ -78,8 +78,8 @@ var sound = []struct{ name, file, text, body, parts string }{
 		`{"ID":"c","Name":"c","OSService":"o","Interval":"1s","OutputMaxSize":1}`, ""},
 }
 
-func TestSoundFiles(t *testing.T) {
-	for _, tc := range sound {
+func TestValidFiles(t *testing.T) {
+	for _, tc := range valid {
 		t.Run(tc.name, func(t *testing.T) {
 			d := load(t, tc.file, tc.text)
 			if len(d.Items) != 1 || d.Problems != nil {
@@ -161,7 +161,8 @@ func TestEveryCutOfADefinitionIsBroken(t *testing.T) {
 	} {
 		for end := range len(text) + 1 {
 			f := file{name: name, text: text[:end]}
-			if f.parse(); (f.faults == nil) != (end == len(text)) {
+			f.parse()
+			if (f.faults == nil) != (end == len(text)) {
 				t.Errorf("%q has the faults %v", f.text, f.faults)
 			}
 		}
@@ -263,7 +264,7 @@ func TestRetyped(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, tc := range sound {
+	for _, tc := range valid {
 		f.Add(tc.text, tc.file == "a.json")
 	}
 	for _, tc := range broken {

@@ -57,8 +57,10 @@ func (n *node) plain() any {
 		}
 		members := map[string]any{}
 		for key, values := range all {
-			if members[key] = values; len(values) == 1 {
+			if len(values) == 1 {
 				members[key] = values[0]
+			} else {
+				members[key] = values
 			}
 		}
 		return members

@@ -69,9 +69,8 @@ func (l *Log) Close() error {
 	return err
 }
 
-// guarded turns the ways in which bbolt meets a damaged file into errDamaged:
-// its own errors, its panics, and faults on a mapping longer than the file. An
-// error from the operating system is passing trouble, not damage.
+// guarded returns errDamaged if f panics, as bbolt does on a damaged file, or faults
+// on a mapping that is longer than the file.
 func guarded(f func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -82,6 +81,8 @@ func guarded(f func() error) (err error) {
 	return f()
 }
 
+// openBolt returns errDamaged for an error of bbolt's own. A time-out, or an error from
+// the operating system, may be temporary and is returned as it is.
 func openBolt(path string, readOnly bool) (*bolt.DB, error) {
 	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: readOnly, Timeout: time.Second})
 	if _, fromSystem := errors.AsType[syscall.Errno](err); err != nil && !fromSystem && !errors.Is(err, bolterrors.ErrTimeout) {
@@ -177,7 +178,8 @@ func (l *Log) Flush() error {
 	}
 	err := l.commit()
 	if errors.Is(err, errDamaged) {
-		if err = l.setAside("damaged", err.Error()); err == nil {
+		err = l.setAside("damaged", err.Error())
+		if err == nil {
 			err = l.commit()
 		}
 	}
@@ -193,8 +195,9 @@ func (l *Log) commit() error {
 		return err
 	}
 	if err == nil && l.db == nil {
-		// On a full disk bbolt leaves half a file, which must not pass for damage.
-		if err = l.connect(); err != nil && !errors.Is(err, errDamaged) {
+		// On a full disk bbolt leaves half a file, which must not be taken for damage.
+		err = l.connect()
+		if err != nil && !errors.Is(err, errDamaged) {
 			_ = os.Remove(l.path)
 		}
 	}
@@ -220,7 +223,7 @@ type batch struct {
 	undo   []func()
 }
 
-// take returns nil if there is nothing worth a write.
+// take returns nil if no change needs a write.
 func (l *Log) take() (*batch, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -253,7 +256,7 @@ func (b *batch) write(tx *bolt.Tx) error {
 		}
 		for _, row := range rows {
 			switch {
-			case len(row.key) > bolt.MaxKeySize: // one absurd ID must not block every write
+			case len(row.key) > bolt.MaxKeySize: // one oversized ID must not block every write
 				if row.value != nil {
 					events = append(events, stamped(Event{Action: "not-stored", ID: string(row.key), Reason: "the ID is past the intent log's limit of 32 KiB, so a restart forgets this record"}))
 				}

@@ -4,7 +4,7 @@
 // The log is one bbolt file, read whole at Open and then served from memory.
 // Changes gather until Flush writes them in one transaction, so a crash loses
 // only what came after the last Flush. A Flush that fails, on a full disk, keeps
-// its changes for the next one. A Flush with nothing to say writes nothing.
+// its changes for the next one. A Flush with no changes writes nothing.
 //
 // The file holds definitions, check headers included, but never a token. A
 // damaged file is set aside, never deleted; a newer format is left untouched.
@@ -52,7 +52,7 @@ type Applied struct {
 
 // Deadline is the true state of a TTL timer that a move restarted.
 type Deadline struct {
-	Since time.Time     `json:"since"` // the owner's last sign of life
+	Since time.Time     `json:"since"` // the owner's last heartbeat or registration
 	TTL   time.Duration `json:"ttl"`
 	Moved time.Time     `json:"moved"` // no earlier than the end of the last move
 }
@@ -63,7 +63,7 @@ type Tombstone struct {
 	Since  time.Time `json:"since"`
 }
 
-// Owner ties the log to one node and one incarnation of its data directory.
+// Owner names the node and the data directory that the log belongs to.
 type Owner struct {
 	Node    string           `json:"node"`
 	DataDir datadir.Identity `json:"data_dir"`

@@ -76,7 +76,7 @@ func TestOnlyNewsIsWritten(t *testing.T) {
 	}
 }
 
-// Whatever is done to the file, Open gives a log that works, and keeps the evidence.
+// Whatever is done to the file, Open gives a log that works, and keeps the damaged file.
 func TestDamageIsSurvived(t *testing.T) {
 	whole := read(t, filled(t, 300))
 	random := rand.New(rand.NewPCG(3, 4))

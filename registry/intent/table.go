@@ -13,7 +13,7 @@ type Table[K comparable, V any] struct {
 	dirty map[K]bool
 }
 
-// bucket is a Table as the file sees it. Its methods are called under log.mu.
+// bucket is what file.go needs of a Table. Its methods are called under log.mu.
 type bucket interface {
 	bucketName() []byte
 	load(key, value []byte) error
@@ -59,7 +59,7 @@ func (t *Table[K, V]) Put(key K, value V) {
 func (t *Table[K, V]) Delete(key K) { t.remove(key, true, nil) }
 
 // Expire removes a row that does no harm if a restart brings it back. It is
-// written only along with other changes, so that a resting node stays quiet.
+// written only along with other changes, so that an idle node writes nothing to disk.
 func (t *Table[K, V]) Expire(key K) { t.remove(key, false, nil) }
 
 // ExpireIf is Expire for a row that another goroutine may have replaced.
@@ -101,11 +101,13 @@ func (t *Table[K, V]) load(rawKey, rawValue []byte) error {
 func (t *Table[K, V]) changes() (rows []change, undo func(), err error) {
 	for key := range t.dirty {
 		var c change
-		if c.key, err = json.Marshal(key); err != nil {
+		c.key, err = json.Marshal(key)
+		if err != nil {
 			return nil, nil, err
 		}
 		if value, ok := t.rows[key]; ok {
-			if c.value, err = json.Marshal(value); err != nil {
+			c.value, err = json.Marshal(value)
+			if err != nil {
 				return nil, nil, err
 			}
 		}

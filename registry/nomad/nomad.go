@@ -1,9 +1,9 @@
 // Package nomad asks Nomad whether the allocation behind a service still lives.
 //
-// Nomad is only a witness: this package never writes. It reports what was said
-// and leaves the verdict to the planner. Nomad hides unreadable namespaces from
-// lists in silence, and a wrong cluster knows no allocation at all, so absence
-// is reported only from a lookup by ID, beside what Nomad knows of the node.
+// This package only reads. It returns Nomad's answers, and the caller decides what
+// is an orphan. Nomad leaves unreadable namespaces out of lists without an error,
+// and a wrong cluster knows no allocation at all. So absence is reported only from
+// a lookup by ID, together with what Nomad knows of the node.
 package nomad
 
 import (
@@ -85,12 +85,17 @@ type Answer struct {
 	Err    error
 }
 
-// Testimony is what Nomad said of one Consul node.
-type Testimony struct {
+// NodeReport is what Nomad said of one Consul node.
+type NodeReport struct {
 	Nodes       []Node // the Nomad clients that name this Consul node as theirs
 	NodeErr     error  // why Nodes may be incomplete
 	Allocations map[string]Answer
 }
+
+// Testimony is the former name of NodeReport.
+//
+// Deprecated: Use NodeReport.
+type Testimony = NodeReport
 
 type allocation struct{ ID, ClientStatus string }
 

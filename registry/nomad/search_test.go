@@ -25,15 +25,15 @@ func TestTheSearchForANodeIsRepeatedOnlyOnceItIsNotReady(t *testing.T) {
 			map[bool]string{false: Ready, true: Down}[down.Load()])
 	}))
 	defer server.Close()
-	client, err := api.NewClient(&api.Config{Address: server.URL, HttpClient: server.Client()})
+	apiClient, err := api.NewClient(&api.Config{Address: server.URL, HttpClient: server.Client()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	witness := New(client, "")
+	client := New(apiClient, "")
 
 	for i, want := range []int32{1, 1, 2} {
 		down.Store(i == 2)
-		if nodes, err := witness.Nodes(t.Context(), "n", "dc1"); err != nil || len(nodes) != 1 || searches.Load() != want {
+		if nodes, err := client.Nodes(t.Context(), "n", "dc1"); err != nil || len(nodes) != 1 || searches.Load() != want {
 			t.Errorf("call %d: %v, %v after %d searches, want %d", i, nodes, err, searches.Load(), want)
 		}
 	}

@@ -17,15 +17,15 @@ import (
 const (
 	blockFor = 5 * time.Minute
 	queryGap = time.Second
-	// recheck is how long an answer stands for an allocation outside the list.
+	// recheck is how long an answer is kept for an allocation outside the list.
 	recheck = 5 * time.Minute
 )
 
 // Watch follows the local node's allocations with one stale blocking query. All
 // of its requests are made in the background, so that a Nomad that hangs delays
-// nothing else. What it holds may lag, and only ever prompts a fresh Ask.
+// nothing else. What it holds may lag, so confirm it with Ask before acting on it.
 type Watch struct {
-	witness          *Witness
+	client           *Client
 	node, datacenter string
 	changed          func()
 	wanted           wait.Signal
@@ -40,11 +40,11 @@ type Watch struct {
 }
 
 // Watch starts following a Consul node. changed must not block.
-func (w *Witness) Watch(ctx context.Context, consulNode, datacenter string, changed func()) *Watch {
+func (c *Client) Watch(ctx context.Context, consulNode, datacenter string, changed func()) *Watch {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	watch := &Watch{
-		witness: w, node: consulNode, datacenter: datacenter, changed: changed,
+		client: c, node: consulNode, datacenter: datacenter, changed: changed,
 		wanted: wait.NewSignal(), stop: func() { cancel(); running.Wait() },
 	}
 	running.Go(func() { watch.follow(ctx) })
@@ -57,24 +57,24 @@ func (w *Watch) Stop() { w.stop() }
 
 // Latest returns what is known without asking. An allocation that Nomad has not
 // been asked about yet is left out, and asked about soon.
-func (w *Watch) Latest(allocationIDs []string) *Testimony {
+func (w *Watch) Latest(allocationIDs []string) *NodeReport {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	t := &Testimony{Nodes: w.nodes, NodeErr: w.err, Allocations: map[string]Answer{}}
+	report := &NodeReport{Nodes: w.nodes, NodeErr: w.err, Allocations: map[string]Answer{}}
 	w.missing = nil
 	for _, id := range allocationIDs {
 		if status := w.listed[id]; status != "" {
-			t.Allocations[id] = Answer{Status: status}
+			report.Allocations[id] = Answer{Status: status}
 			continue
 		}
 		w.missing = append(w.missing, id)
 		if answer, ok := w.answers[id]; ok {
-			t.Allocations[id] = answer
+			report.Allocations[id] = answer
 		} else if w.listed != nil {
 			w.wanted.Notify()
 		}
 	}
-	return t
+	return report
 }
 
 func (w *Watch) lookUpMissing(ctx context.Context) {
@@ -92,10 +92,11 @@ func (w *Watch) lookUpMissing(ctx context.Context) {
 		if len(missing) == 0 {
 			continue
 		}
-		t := w.witness.Ask(ctx, w.node, w.datacenter, missing)
+		report := w.client.Ask(ctx, w.node, w.datacenter, missing)
 		w.mu.Lock()
-		if w.answers = t.Allocations; t.NodeErr == nil {
-			w.nodes = t.Nodes
+		w.answers = report.Allocations
+		if report.NodeErr == nil {
+			w.nodes = report.Nodes
 		}
 		w.mu.Unlock()
 		w.changed()
@@ -121,7 +122,7 @@ func (w *Watch) follow(ctx context.Context) {
 
 // followNode finds the node and follows it until something fails.
 func (w *Watch) followNode(ctx context.Context, answered func()) error {
-	nodes, err := w.witness.Nodes(ctx, w.node, w.datacenter)
+	nodes, err := w.client.Nodes(ctx, w.node, w.datacenter)
 	if err != nil {
 		return err
 	}
@@ -135,7 +136,7 @@ func (w *Watch) followNode(ctx context.Context, answered func()) error {
 		if err := limiter.Wait(ctx); err != nil {
 			return err
 		}
-		list, next, err := query[[]allocation](ctx, w.witness.client, allocationsPath(node.ID),
+		list, next, err := query[[]allocation](ctx, w.client.api, allocationsPath(node.ID),
 			api.QueryOptions{AllowStale: true, WaitIndex: index, WaitTime: blockFor})
 		if err != nil {
 			return err

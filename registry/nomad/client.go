@@ -15,9 +15,9 @@ import (
 
 const parallel = 8
 
-// Witness is safe for concurrent use.
-type Witness struct {
-	client *api.Client
+// Client reads nodes and allocations from Nomad. It is safe for concurrent use.
+type Client struct {
+	api *api.Client
 	// localID names the local Nomad client, which saves searching for it.
 	localID string
 
@@ -28,38 +28,43 @@ type Witness struct {
 	surveyErr error
 }
 
-// New makes a witness without contacting Nomad. localNodeID may be empty.
-func New(client *api.Client, localNodeID string) *Witness {
-	return &Witness{client: client, localID: localNodeID, linked: map[string][]string{}, found: map[string][]string{}}
+// Witness is the former name of Client.
+//
+// Deprecated: Use Client.
+type Witness = Client
+
+// New makes a client without contacting Nomad. localNodeID may be empty.
+func New(client *api.Client, localNodeID string) *Client {
+	return &Client{api: client, localID: localNodeID, linked: map[string][]string{}, found: map[string][]string{}}
 }
 
 // Survey links every Nomad client to its Consul node, one request each. It is
 // for a run over many nodes, where a search for each would be quadratic.
-func (w *Witness) Survey(ctx context.Context) {
-	stubs, _, err := query[[]Node](ctx, w.client, "/v1/nodes", api.QueryOptions{})
+func (c *Client) Survey(ctx context.Context) {
+	stubs, _, err := query[[]Node](ctx, c.api, "/v1/nodes", api.QueryOptions{})
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for _, stub := range stubs {
 		group.Go(func() error {
-			node, err := w.node(ctx, stub.ID)
+			node, err := c.node(ctx, stub.ID)
 			if err == nil && node.ID != "" {
 				name := strings.ToLower(node.Attributes.ConsulNode)
-				w.mu.Lock()
-				defer w.mu.Unlock()
-				w.linked[name] = append(w.linked[name], node.ID)
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				c.linked[name] = append(c.linked[name], node.ID)
 			}
 			return err
 		})
 	}
 	err = errors.Join(err, group.Wait())
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.surveyed, w.surveyErr = true, err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.surveyed, c.surveyErr = true, err
 }
 
 // node returns the zero Node for one that Nomad has forgotten.
-func (w *Witness) node(ctx context.Context, id string) (Node, error) {
-	node, _, err := query[Node](ctx, w.client, "/v1/node/"+url.PathEscape(id), api.QueryOptions{})
+func (c *Client) node(ctx context.Context, id string) (Node, error) {
+	node, _, err := query[Node](ctx, c.api, "/v1/node/"+url.PathEscape(id), api.QueryOptions{})
 	if answer, ok := errors.AsType[*answerError](err); ok && answer.text == "node not found" {
 		return Node{}, nil
 	}
@@ -67,14 +72,14 @@ func (w *Witness) node(ctx context.Context, id string) (Node, error) {
 }
 
 // candidates returns the IDs of the Nomad clients that may run on a Consul node.
-func (w *Witness) candidates(ctx context.Context, consulNode string) ([]string, error) {
-	w.mu.Lock()
-	ids, surveyed, err := w.linked[strings.ToLower(consulNode)], w.surveyed, w.surveyErr
-	w.mu.Unlock()
+func (c *Client) candidates(ctx context.Context, consulNode string) ([]string, error) {
+	c.mu.Lock()
+	ids, surveyed, err := c.linked[strings.ToLower(consulNode)], c.surveyed, c.surveyErr
+	c.mu.Unlock()
 	if surveyed {
 		return ids, err
 	}
-	stubs, _, err := query[[]Node](ctx, w.client, "/v1/nodes", api.QueryOptions{
+	stubs, _, err := query[[]Node](ctx, c.api, "/v1/nodes", api.QueryOptions{
 		AllowStale: true,
 		Filter:     `Attributes["unique.consul.name"] == ` + strconv.Quote(consulNode),
 	})
@@ -88,9 +93,9 @@ func (w *Witness) candidates(ctx context.Context, consulNode string) ([]string, 
 }
 
 // Nodes returns the Nomad clients that name a Consul node as theirs.
-func (w *Witness) Nodes(ctx context.Context, consulNode, datacenter string) ([]Node, error) {
-	if w.localID != "" {
-		switch node, err := w.node(ctx, w.localID); {
+func (c *Client) Nodes(ctx context.Context, consulNode, datacenter string) ([]Node, error) {
+	if c.localID != "" {
+		switch node, err := c.node(ctx, c.localID); {
 		case err != nil:
 			return nil, err
 		case node.runsOn(consulNode, datacenter):
@@ -100,28 +105,29 @@ func (w *Witness) Nodes(ctx context.Context, consulNode, datacenter string) ([]N
 	// A search makes a Nomad server go through every node. So what it found is
 	// kept for as long as one of those is ready, through outages too.
 	name := strings.ToLower(consulNode)
-	w.mu.Lock()
-	ids := w.found[name]
-	w.mu.Unlock()
-	nodes, err := w.nodesOf(ctx, ids, consulNode, datacenter)
+	c.mu.Lock()
+	ids := c.found[name]
+	c.mu.Unlock()
+	nodes, err := c.nodesOf(ctx, ids, consulNode, datacenter)
 	if err != nil || slices.ContainsFunc(nodes, func(n Node) bool { return n.Status == Ready }) {
 		return nodes, err
 	}
-	if ids, err = w.candidates(ctx, consulNode); err != nil {
+	ids, err = c.candidates(ctx, consulNode)
+	if err != nil {
 		return nil, err
 	}
-	w.mu.Lock()
-	if !w.surveyed {
-		w.found[name] = ids
+	c.mu.Lock()
+	if !c.surveyed {
+		c.found[name] = ids
 	}
-	w.mu.Unlock()
-	return w.nodesOf(ctx, ids, consulNode, datacenter)
+	c.mu.Unlock()
+	return c.nodesOf(ctx, ids, consulNode, datacenter)
 }
 
-func (w *Witness) nodesOf(ctx context.Context, ids []string, consulNode, datacenter string) ([]Node, error) {
+func (c *Client) nodesOf(ctx context.Context, ids []string, consulNode, datacenter string) ([]Node, error) {
 	var nodes []Node
 	for _, id := range ids {
-		node, err := w.node(ctx, id)
+		node, err := c.node(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -136,22 +142,22 @@ func allocationsPath(nodeID string) string {
 	return "/v1/node/" + url.PathEscape(nodeID) + "/allocations"
 }
 
-// Ask gets fresh testimony on a Consul node and some of its allocations.
-func (w *Witness) Ask(ctx context.Context, consulNode, datacenter string, allocationIDs []string) *Testimony {
-	t := &Testimony{Allocations: map[string]Answer{}}
-	t.Nodes, t.NodeErr = w.Nodes(ctx, consulNode, datacenter)
+// Ask asks Nomad now about a Consul node and some of its allocations.
+func (c *Client) Ask(ctx context.Context, consulNode, datacenter string, allocationIDs []string) *NodeReport {
+	report := &NodeReport{Allocations: map[string]Answer{}}
+	report.Nodes, report.NodeErr = c.Nodes(ctx, consulNode, datacenter)
 	listed := map[string]string{}
 	if len(allocationIDs) > 1 {
-		for _, node := range t.Nodes {
-			// The list only saves lookups, so its failure is none.
-			list, _, _ := query[[]allocation](ctx, w.client, allocationsPath(node.ID), api.QueryOptions{})
+		for _, node := range report.Nodes {
+			// The list only saves lookups, so its failure is ignored.
+			list, _, _ := query[[]allocation](ctx, c.api, allocationsPath(node.ID), api.QueryOptions{})
 			for _, a := range list {
 				listed[a.ID] = a.ClientStatus
 			}
 		}
 	}
-	_, refused := errors.AsType[*answerError](t.NodeErr)
-	unreachable := t.NodeErr != nil && !refused
+	_, refused := errors.AsType[*answerError](report.NodeErr)
+	unreachable := report.NodeErr != nil && !refused
 	answers := make([]Answer, len(allocationIDs))
 	var group errgroup.Group
 	group.SetLimit(parallel)
@@ -160,14 +166,14 @@ func (w *Witness) Ask(ctx context.Context, consulNode, datacenter string, alloca
 		case listed[id] != "":
 			answers[i].Status = listed[id]
 		case unreachable:
-			answers[i].Err = t.NodeErr
+			answers[i].Err = report.NodeErr
 		default:
-			group.Go(func() error { answers[i] = lookUp(ctx, w.client, id); return nil })
+			group.Go(func() error { answers[i] = lookUp(ctx, c.api, id); return nil })
 		}
 	}
 	_ = group.Wait()
 	for i, id := range allocationIDs {
-		t.Allocations[id] = answers[i]
+		report.Allocations[id] = answers[i]
 	}
-	return t
+	return report
 }
