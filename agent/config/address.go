@@ -98,7 +98,8 @@ func withoutAuth(text string) string {
 	}
 	if at := strings.LastIndex(text, "@"); at >= 0 {
 		scheme, _, ok := strings.Cut(text[:at], "://")
-		if text = text[at+1:]; ok {
+		text = text[at+1:]
+		if ok {
 			text = scheme + "://" + text
 		}
 	}

@@ -22,7 +22,7 @@ func (s *Settings) check(from origins) error {
 		}
 	}
 	if !slices.Contains([]string{"trace", "debug", "info", "warn", "error"}, strings.ToLower(s.LogLevel)) {
-		return from.blame("log-level", fmt.Errorf("%q is not a level; give trace, debug, info, warn or error", s.LogLevel))
+		return from.errorAt("log-level", fmt.Errorf("%q is not a level; give trace, debug, info, warn or error", s.LogLevel))
 	}
 	return nil
 }
@@ -52,7 +52,7 @@ func (s *Settings) checkServers(from origins) error {
 		}
 		a, err := srv.parse()
 		if err != nil {
-			return from.blame(name, err)
+			return from.errorAt(name, err)
 		}
 		*srv.addr, *srv.auth = withoutAuth(*srv.addr), a.auth
 		if wantsTLS || a.url.Scheme == "https" {
@@ -73,7 +73,7 @@ func (srv server) checkTLS(from origins) error {
 		if srv.tls.CAFile == "" {
 			ca = srv.name + "-ca-path"
 		}
-		return from.blame(ca, err)
+		return from.errorAt(ca, err)
 	}
 	if _, err := srv.tls.loadPair(); err != nil {
 		return fmt.Errorf("%s and %s: %w", from.where(cert), from.where(key), err)
@@ -88,7 +88,7 @@ func checkPair(from origins, a, aValue, b, bValue string) error {
 	if aValue == "" {
 		a, b = b, a
 	}
-	return from.blame(a, fmt.Errorf("it needs -%s too; give both or neither", b))
+	return from.errorAt(a, fmt.Errorf("it needs -%s too; give both or neither", b))
 }
 
 // named is a setting's name and its value.
@@ -103,11 +103,11 @@ func (s *Settings) checkVault(from origins) error {
 		switch {
 		case creds.value == "":
 		case len(parts) < 2 || parts[0] == "v1" || slices.Contains(parts, "") || slices.Contains(parts, "..") || strings.ContainsAny(creds.value, " ?#"):
-			return from.blame(creds.name, fmt.Errorf("%q is not a path in Vault; give one such as consul/creds/web", withoutAuth(creds.value)))
+			return from.errorAt(creds.name, fmt.Errorf("%q is not a path in Vault; give one such as consul/creds/web", withoutAuth(creds.value)))
 		case s.VaultAddr == "":
-			return from.blame(creds.name, errors.New("no Vault address is set; give -vault-addr or VAULT_ADDR"))
+			return from.errorAt(creds.name, errors.New("no Vault address is set; give -vault-addr or VAULT_ADDR"))
 		case s.VaultTokenFile == "" && s.VaultRoleIDFile == "" && s.vaultToken.IsZero():
-			return from.blame(creds.name, errors.New("no Vault login is set; give -vault-token-file, or -vault-role-id-file with -vault-secret-id-file, or VAULT_TOKEN"))
+			return from.errorAt(creds.name, errors.New("no Vault login is set; give -vault-token-file, or -vault-role-id-file with -vault-secret-id-file, or VAULT_TOKEN"))
 		}
 	}
 	return nil
@@ -115,10 +115,10 @@ func (s *Settings) checkVault(from origins) error {
 
 func (s *Settings) checkStateDir(from origins) error {
 	if s.StateDir == "" {
-		return from.blame("state-dir", errors.New("it is empty; name a directory"))
+		return from.errorAt("state-dir", errors.New("it is empty; name a directory"))
 	}
 	if err := notAFile(s.StateDir); err != nil {
-		return from.blame("state-dir", err)
+		return from.errorAt("state-dir", err)
 	}
 	return nil
 }
@@ -126,7 +126,7 @@ func (s *Settings) checkStateDir(from origins) error {
 func (s *Settings) checkDirs(from origins) error {
 	for _, dir := range []named{{"consul-data-dir", s.ConsulDataDir}, {"services-dir", s.ServicesDir}} {
 		if err := notAFile(dir.value); err != nil {
-			return from.blame(dir.name, err)
+			return from.errorAt(dir.name, err)
 		}
 	}
 	if _, err := os.Stat(s.ConsulDataDir); s.ConsulDataDir != "" && err != nil {
@@ -134,7 +134,7 @@ func (s *Settings) checkDirs(from origins) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			next = "give the data_dir of the Consul agent's configuration"
 		}
-		return from.blame("consul-data-dir", fmt.Errorf("%w; %s", err, next))
+		return from.errorAt("consul-data-dir", fmt.Errorf("%w; %s", err, next))
 	}
 	return nil
 }
@@ -157,16 +157,16 @@ func (s *Settings) checkFiles(from origins) error {
 	}
 	for _, file := range files {
 		if info, err := os.Stat(file.value); err == nil && !info.Mode().IsRegular() {
-			return from.blame(file.name, fmt.Errorf("%s is not a regular file; name the file itself", file.value))
+			return from.errorAt(file.name, fmt.Errorf("%s is not a regular file; name the file itself", file.value))
 		}
 		if file != sink && sameFile(sink.value, file.value) {
-			return from.blame(sink.name, fmt.Errorf("it would overwrite the file of %s; give the sink a file of its own", from.where(file.name)))
+			return from.errorAt(sink.name, fmt.Errorf("it would overwrite the file of %s; give the sink a file of its own", from.where(file.name)))
 		}
 	}
 	return nil
 }
 
-// sameFile sees through links, also for files that do not exist yet.
+// sameFile follows links, also for files that do not exist yet.
 func sameFile(a, b string) bool {
 	if a == "" || b == "" {
 		return false
@@ -189,20 +189,20 @@ func sameFile(a, b string) bool {
 func (s *Settings) checkListeners(from origins) error {
 	if s.HTTP != "" {
 		if _, err := listenHost(s.HTTP); err != nil {
-			return from.blame("http", fmt.Errorf("%w; give one such as 127.0.0.1:9180", err))
+			return from.errorAt("http", fmt.Errorf("%w; give one such as 127.0.0.1:9180", err))
 		}
 	}
 	if s.Gateway == "" {
 		return nil
 	}
 	if err := checkGateway(s.Gateway); err != nil {
-		return from.blame("gateway", err)
+		return from.errorAt("gateway", err)
 	}
 	if s.GatewayKeyFile == "" {
-		return from.blame("gateway", errors.New("it needs -gateway-key-file too; put a long random key in a file and name it"))
+		return from.errorAt("gateway", errors.New("it needs -gateway-key-file too; put a long random key in a file and name it"))
 	}
 	if a, err := s.consul().parse(); err == nil && (s.Gateway == a.url.Host || s.Gateway == "unix://"+a.socket) {
-		return from.blame("gateway", fmt.Errorf("it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr")))
+		return from.errorAt("gateway", fmt.Errorf("it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr")))
 	}
 	return nil
 }

@@ -56,7 +56,8 @@ func readFile(path string) (origins, error) {
 			return nil, fmt.Errorf("%s: unknown key %q; %s", at, key, suggest(key, rows))
 		}
 		g := given{level: fromFile, where: at + ": " + attr.Name}
-		if g.values, err = decode(attr.Expr, rows[i].value); err != nil {
+		g.values, err = decode(attr.Expr, rows[i].value)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", g.where, err)
 		}
 		if err := rows[i].apply(g); err != nil {

@@ -46,8 +46,8 @@ func (srv server) handshakeHint(err error) string {
 // wantsHTTPS is how a server written in Go answers plain HTTP on its TLS port.
 const wantsHTTPS = "Client sent an HTTP request to an HTTPS server"
 
-// checkScheme turns that answer into an error. As a status 400 it would pass for
-// the server's verdict on a token or a definition, which it has never seen.
+// checkScheme turns that answer into an error. As a status 400 it would look as
+// if the server had refused a token or a definition, which it has never seen.
 func (srv server) checkScheme(resp *http.Response) (*http.Response, error) {
 	if resp.StatusCode != http.StatusBadRequest || resp.ProtoAtLeast(1, 1) {
 		return resp, nil

@@ -86,7 +86,7 @@ func measureHCL(src []byte) (line int, err error) {
 func measureJSON(src []byte) (line int, err error) {
 	for text := range bytes.Lines(src) {
 		line++
-		if !utf8.Valid(text) { // the parser would change such a pattern in silence
+		if !utf8.Valid(text) { // the parser would change such a pattern without an error
 			return line, errors.New("this is not UTF-8; save the file as UTF-8")
 		}
 	}

@@ -38,7 +38,9 @@ func (o origins) where(name string) string {
 	return "-" + name
 }
 
-func (o origins) blame(name string, err error) error { return fmt.Errorf("%s: %w", o.where(name), err) }
+func (o origins) errorAt(name string, err error) error {
+	return fmt.Errorf("%s: %w", o.where(name), err)
+}
 
 // Loader remembers a command line, so that the settings can be loaded again.
 type Loader struct {
@@ -86,11 +88,13 @@ func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 	s := defaults()
 	file := origins{}
 	var err error
-	if s.File, err = l.fileName(); err != nil {
+	s.File, err = l.fileName()
+	if err != nil {
 		return nil, err
 	}
 	if s.File != "" {
-		if file, err = readFile(s.File); err != nil {
+		file, err = readFile(s.File)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -108,12 +112,12 @@ func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 			from[row.name] = given{fromEnv, row.env, []string{getenv(row.env)}}
 		}
 	}
-	// A flag that spares one more entry must not expose those that the file spares.
+	// -exclude adds to the file's list, so that it never removes an exclusion.
 	if g := from["exclude"]; g.level == fromFlag {
 		g.values = slices.Concat(file["exclude"].values, g.values)
 		from["exclude"] = g
 	}
-	if err := from.displaceRivals(); err != nil {
+	if err := from.resolveExclusivePairs(); err != nil {
 		return nil, err
 	}
 	for _, row := range rows {
@@ -166,8 +170,9 @@ func (s setting) apply(g given) error {
 	return nil
 }
 
-func (o origins) displaceRivals() error {
-	for _, pair := range rivals() {
+// resolveExclusivePairs drops the setting of each pair that was given at the lower level.
+func (o origins) resolveExclusivePairs() error {
+	for _, pair := range exclusivePairs() {
 		a, b := o[pair[0]], o[pair[1]]
 		switch {
 		case a.blank() || b.blank():
@@ -197,7 +202,8 @@ func (s *Settings) readSecrets(getenv func(string) string) error {
 			continue
 		}
 		var err error
-		if *v.field, err = secret.Parse(getenv(v.name)); err != nil && !errors.Is(err, secret.ErrEmpty) {
+		*v.field, err = secret.Parse(getenv(v.name))
+		if err != nil && !errors.Is(err, secret.ErrEmpty) {
 			return fmt.Errorf("%s: %w", v.name, err)
 		}
 	}

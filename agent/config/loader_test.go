@@ -77,7 +77,7 @@ func TestLoadAgainReadsTheFileAgain(t *testing.T) {
 	}
 }
 
-func TestHigherSourceDisplacesItsRival(t *testing.T) {
+func TestHigherSourceDisplacesItsAlternative(t *testing.T) {
 	t.Chdir(t.TempDir())
 	e := env{"VAULT_ADDR": "http://127.0.0.1:1", "VAULT_TOKEN": "v", "CONSUL_HTTP_TOKEN": "c", "CONSUL_HTTP_TOKEN_FILE": "env"}
 	write(t, "c", "token_file = \"t\"\nvault_role_id_file = \"r\"\nvault_secret_id_file = \"s\"")

@@ -93,9 +93,9 @@ func table(s *Settings) []setting {
 // consulVerifyEnv is the one variable that says the opposite of its setting.
 const consulVerifyEnv = "CONSUL_HTTP_SSL_VERIFY"
 
-// rivals lists the settings that are alternatives to each other. The one given
-// at the higher level displaces the other.
-func rivals() [][2]string {
+// exclusivePairs lists the settings that are alternatives to each other. Only the
+// one given at the higher level is used.
+func exclusivePairs() [][2]string {
 	return [][2]string{
 		{"token-file", "vault-creds"},
 		{"cleanup-token-file", "cleanup-vault-creds"},

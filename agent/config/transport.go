@@ -85,7 +85,8 @@ func (t *transport) current() (inner *http.Transport, unloaded error) {
 	if t.addr.url.Scheme == "https" {
 		// After an error the last good files stay in use.
 		var changed bool
-		if changed, unloaded = t.certs.refresh(); changed {
+		changed, unloaded = t.certs.refresh()
+		if changed {
 			t.inner.CloseIdleConnections() // busy ones close when their requests end
 			t.inner = t.build()
 		}

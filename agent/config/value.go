@@ -21,10 +21,12 @@ func (v text) String() string     { return *v.field }
 
 type toggle struct{ field *bool }
 
-func (v toggle) set(s string) (err error) {
-	if *v.field, err = strconv.ParseBool(strings.TrimSpace(s)); err != nil {
+func (v toggle) set(s string) error {
+	on, err := strconv.ParseBool(strings.TrimSpace(s))
+	if err != nil {
 		return errors.New("give true or false")
 	}
+	*v.field = on
 	return nil
 }
 
@@ -37,10 +39,12 @@ func (v toggle) String() string {
 
 type count struct{ field *int }
 
-func (v count) set(s string) (err error) {
-	if *v.field, err = strconv.Atoi(strings.TrimSpace(s)); err != nil || *v.field < 0 {
+func (v count) set(s string) error {
+	n, err := strconv.Atoi(strings.TrimSpace(s))
+	if err != nil || n < 0 {
 		return errors.New("give a whole number that is not negative")
 	}
+	*v.field = n
 	return nil
 }
 
@@ -48,10 +52,12 @@ func (v count) String() string { return strconv.Itoa(*v.field) }
 
 type duration struct{ field *time.Duration }
 
-func (v duration) set(s string) (err error) {
-	if *v.field, err = time.ParseDuration(strings.TrimSpace(s)); err != nil || *v.field < 0 {
+func (v duration) set(s string) error {
+	d, err := time.ParseDuration(strings.TrimSpace(s))
+	if err != nil || d < 0 {
 		return errors.New("give a duration that is not negative, with a unit, such as 30s, 5m or 24h")
 	}
+	*v.field = d
 	return nil
 }
 
@@ -75,8 +81,9 @@ func (v givenDuration) set(s string) error {
 type list struct{ field *[]string }
 
 func (v list) set(s string) error {
+	s = strings.TrimSpace(s)
 	// An unset shell variable must not silently replace the file's list.
-	if s = strings.TrimSpace(s); s == "" {
+	if s == "" {
 		return errors.New("give a pattern that is not empty, such as '_nomad-*'")
 	}
 	*v.field = append(*v.field, s)

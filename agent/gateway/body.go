@@ -13,7 +13,8 @@ const (
 	smallBody = 8 << 10
 )
 
-// readBody reads a request's body whole. A large one takes from memory until release is called.
+// readBody reads a request's body whole. A large one counts against the memory limit
+// until release is called.
 func readBody(w http.ResponseWriter, r *http.Request, memory *limit) (body []byte, release func(), err error) {
 	if r.ContentLength == 0 {
 		return nil, func() {}, nil
@@ -34,7 +35,8 @@ func readBody(w http.ResponseWriter, r *http.Request, memory *limit) (body []byt
 		if size < 0 { // chunked
 			size = maxBody
 		}
-		if release, err = take(r.Context(), size, memory); err != nil {
+		release, err = acquire(r.Context(), size, memory)
+		if err != nil {
 			return nil, nil, err
 		}
 		allowStall(w)

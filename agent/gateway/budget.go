@@ -15,16 +15,16 @@ import (
 // regkeep uses up to about 20.
 const (
 	maxUpstream = 160
-	// maxShared leaves places that only a key holder's short requests can take.
+	// maxShared leaves slots that only a key holder's short requests can take.
 	maxShared          = 155
 	maxBlocking        = 150
 	maxKeyless         = 110
 	maxKeylessBlocking = 100
 	// maxIdle is what the two transports may keep open between them.
 	maxIdle = 2 * 32
-	// maxWakes bounds the second askings of a drain, since Consul still counts
-	// the connections of the first.
-	maxWakes = 4
+	// maxDrainRepeats bounds the blocking queries that a drain sends again, since
+	// Consul still counts the connections of the originals.
+	maxDrainRepeats = 4
 )
 
 // The bytes of large request bodies that may be in memory at once.
@@ -34,10 +34,10 @@ const (
 )
 
 const (
-	// fullFor is how long a limit that turned a caller away is reported.
+	// fullFor is how long a limit that refused a caller is reported.
 	fullFor = time.Minute
-	// A caller that gives up after waitCounts was turned away; one that leaves sooner was not.
-	waitCounts = time.Second
+	// A caller that gives up after minRefusedWait counts as refused; one that leaves sooner does not.
+	minRefusedWait = time.Second
 )
 
 // limit is a semaphore that knows how much of it is taken, and when it last refused.
@@ -52,9 +52,9 @@ func newLimit(size int64, what string) *limit {
 	return &limit{what: what, semaphore: semaphore.NewWeighted(size)}
 }
 
-// take waits up to holdFor for n of each limit, in their order. Release is idempotent.
-func take(ctx context.Context, n int64, limits ...*limit) (release func(), err error) {
-	give := func(held []*limit) {
+// acquire waits up to holdFor for n of each limit, in their order. Release is idempotent.
+func acquire(ctx context.Context, n int64, limits ...*limit) (release func(), err error) {
+	releaseAll := func(held []*limit) {
 		for _, l := range held {
 			l.taken.Add(-n)
 			l.semaphore.Release(n)
@@ -65,33 +65,33 @@ func take(ctx context.Context, n int64, limits ...*limit) (release func(), err e
 	defer cancel()
 	for i, l := range limits {
 		if l.semaphore.Acquire(waiting, n) != nil {
-			give(limits[:i])
-			if time.Since(began) >= waitCounts {
+			releaseAll(limits[:i])
+			if time.Since(began) >= minRefusedWait {
 				l.refused.Store(new(time.Now()))
 			}
 			return nil, refusal{http.StatusTooManyRequests, busy, "the limit of " + l.what + " is reached; try again"}
 		}
 		l.taken.Add(n)
 	}
-	return sync.OnceFunc(func() { give(limits) }), nil
+	return sync.OnceFunc(func() { releaseAll(limits) }), nil
 }
 
 // budget bounds the connections to Consul, and the memory for request bodies.
 type budget struct {
-	all, shared, blocking, keyless, keylessBlocking, wakes *limit
-	holderBodies, keylessBodies                            *limit
+	all, shared, blocking, keyless, keylessBlocking, drainRepeats *limit
+	holderBodies, keylessBodies                                   *limit
 }
 
 func newBudget() budget {
-	places := func(size int64, what string) *limit { return newLimit(size, fmt.Sprint(size, " ", what)) }
+	requests := func(size int64, what string) *limit { return newLimit(size, fmt.Sprint(size, " ", what)) }
 	memory := func(size int64, what string) *limit { return newLimit(size, fmt.Sprint(size>>20, " MiB of ", what)) }
 	return budget{
-		all:             places(maxUpstream, "requests at the Consul agent"),
-		shared:          places(maxShared, "requests that block or have no key"),
-		blocking:        places(maxBlocking, "blocking queries"),
-		keyless:         places(maxKeyless, "requests without the key"),
-		keylessBlocking: places(maxKeylessBlocking, "blocking queries without the key"),
-		wakes:           places(maxWakes, "queries that are ended for a restart"),
+		all:             requests(maxUpstream, "requests at the Consul agent"),
+		shared:          requests(maxShared, "requests that block or have no key"),
+		blocking:        requests(maxBlocking, "blocking queries"),
+		keyless:         requests(maxKeyless, "requests without the key"),
+		keylessBlocking: requests(maxKeylessBlocking, "blocking queries without the key"),
+		drainRepeats:    requests(maxDrainRepeats, "queries that are ended for a restart"),
 		holderBodies:    memory(maxHolderBodies, "request bodies with the key"),
 		keylessBodies:   memory(maxKeylessBodies, "request bodies without the key"),
 	}
@@ -118,10 +118,10 @@ func (b budget) forBody(holder bool) *limit {
 	return b.keylessBodies
 }
 
-// crowded is true when there is no room left for idle connections.
-func (b budget) crowded() bool { return b.all.taken.Load() > maxUpstream-maxIdle }
+// nearlyFull is true when there is no room left for idle connections.
+func (b budget) nearlyFull() bool { return b.all.taken.Load() > maxUpstream-maxIdle }
 
-// LimitsReached describes each limit that has turned a caller away in the last minute.
+// LimitsReached describes each limit that has refused a caller in the last minute.
 func (g *Gateway) LimitsReached() []string {
 	var reached []string
 	if time.Since(g.conns.LastFull()) < fullFor {

@@ -46,7 +46,7 @@ func (c *call) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	g := c.gateway
 	var token secret.Token
-	if !g.hold(req.Context(), func() (ok bool) { token, ok = g.tokens.Current(); return ok }) {
+	if !g.waitUntil(req.Context(), func() (ok bool) { token, ok = g.tokens.Current(); return ok }) {
 		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no valid Consul token; see regkeep status"}
 	}
 	req.Header.Del("Accept-Encoding") // errors have to be readable here
@@ -75,7 +75,7 @@ func (c *call) awaitNext(ctx context.Context, token *secret.Token) bool {
 	if current, _ := tokens.Current(); current == used {
 		tokens.Suspect()
 	}
-	return c.gateway.hold(ctx, func() (ok bool) { *token, ok = tokens.Current(); return ok && *token != used })
+	return c.gateway.waitUntil(ctx, func() (ok bool) { *token, ok = tokens.Current(); return ok && *token != used })
 }
 
 // scrub takes the token out of the headers and out of any answer but a success,
@@ -148,7 +148,7 @@ func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error
 	}
 	if g.stopping.Err() == nil {
 		// Consul goes on counting the connection of a blocking query until that ends,
-		// even if it was closed. So the query keeps its place when its caller leaves.
+		// even if it was closed. So the query keeps its slot when its caller leaves.
 		ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
 		keep := context.AfterFunc(g.stopping, func() { cancel(errDrained) })
 		resp, err := c.send(ctx, req, token, blocking)
@@ -161,13 +161,13 @@ func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error
 	}
 	// A blocking query may always return early, so in a drain the caller gets the present state.
 	setWait(req.URL, 0)
-	return c.send(req.Context(), req, token, []*limit{g.budget.wakes, g.budget.all})
+	return c.send(req.Context(), req, token, []*limit{g.budget.drainRepeats, g.budget.all})
 }
 
-// send holds a place in the budget until the answer's body is closed.
+// send holds a slot in the budget until the answer's body is closed.
 func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, limits []*limit) (*http.Response, error) {
 	g := c.gateway
-	release, err := c.takePlace(ctx, limits)
+	release, err := c.acquireSlot(ctx, limits)
 	if err != nil {
 		return nil, err
 	}
@@ -182,15 +182,16 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 		Scheme: endpoint.URL.Scheme, Host: endpoint.URL.Host, RawQuery: req.URL.RawQuery,
 		Path: endpoint.URL.Path + req.URL.Path, RawPath: endpoint.URL.EscapedPath() + req.URL.EscapedPath(),
 	}
-	if out.Body, out.ContentLength = nil, int64(len(c.body)); len(c.body) > 0 {
+	out.Body, out.ContentLength = nil, int64(len(c.body))
+	if len(c.body) > 0 {
 		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(c.body)), nil }
 		out.Body, _ = out.GetBody()
 	}
 	if !token.IsZero() {
 		out.Header.Set(tokenHeader, token.Reveal())
 	}
-	// A pool dials only when it has no idle connection, so only the other's can break the budget.
-	if g.budget.crowded() {
+	// A pool dials only when it has no idle connection, so only the other's can exceed the budget.
+	if g.budget.nearlyFull() {
 		closeIdle(other)
 	}
 	resp, err := endpoint.Transport.RoundTrip(out)
@@ -202,18 +203,18 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 	return resp, nil
 }
 
-// takePlace waits for a place until ctx ends or the caller leaves. While a request
+// acquireSlot waits for a slot until ctx ends or the caller leaves. While a request
 // has one, its connection is not closed to admit another. Release is idempotent.
-func (c *call) takePlace(ctx context.Context, limits []*limit) (release func(), err error) {
+func (c *call) acquireSlot(ctx context.Context, limits []*limit) (release func(), err error) {
 	waiting, cancel := context.WithCancel(c.request.Context())
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	give, err := take(waiting, 1, limits...)
+	releaseSlot, err := acquire(waiting, 1, limits...)
 	if err != nil {
 		return nil, err
 	}
 	unkeep := crowd.Of(c.request).Keep()
-	return sync.OnceFunc(func() { unkeep(); give() }), nil
+	return sync.OnceFunc(func() { unkeep(); releaseSlot() }), nil
 }
 
 type releasingBody struct {

@@ -92,7 +92,8 @@ func TestTheBudgetHoldsWithIdleAndAbandonedConnections(t *testing.T) {
 			if answer := r.ask(t.Context(), http.MethodPut, "/v1/agent/service/register", withKey(), "{}"); answer.status != http.StatusOK {
 				t.Errorf("a write beside the blocking queries: %v", answer)
 			}
-			if synctest.Wait(); r.agent.open.Load() != maxBlocking+1 {
+			synctest.Wait()
+			if r.agent.open.Load() != maxBlocking+1 {
 				t.Errorf("%d connections are open to Consul; the writes should share one that stays open", r.agent.open.Load())
 			}
 		}
@@ -112,8 +113,9 @@ func TestAStreamPassesAsItComes(t *testing.T) {
 		}
 		line, err := bufio.NewReader(resp.Body).ReadString('\n')
 		_ = resp.Body.Close()
-		if synctest.Wait(); line != "first\n" || r.budget.all.taken.Load() != 0 {
-			t.Errorf("read %q, %v; %d places are still taken", line, err, r.budget.all.taken.Load())
+		synctest.Wait()
+		if line != "first\n" || r.budget.all.taken.Load() != 0 {
+			t.Errorf("read %q, %v; %d slots are still taken", line, err, r.budget.all.taken.Load())
 		}
 	})
 }

@@ -3,14 +3,14 @@
 //
 // A request goes one of three ways. If its token is the key and it is for an
 // endpoint known not to give tokens away, it is lent the current token and
-// regkeep's own way into Consul. If its token is anything else it passes as it
+// regkeep's client certificate and password. If its token is anything else it passes as it
 // came, with nothing of regkeep's. The rest is refused. The key is taken out of
 // every request, and the token is put in last, just before the request is sent.
 //
 // Bodies are read whole first, so that a request whose token died on the way can
-// be sent again under the next one. Every request to Consul takes a place in a
+// be sent again under the next one. Every request to Consul takes a slot in a
 // budget that stays below the agent's limit for one client address, and
-// neither blocking queries nor callers without the key can take all the places.
+// neither blocking queries nor callers without the key can take all the slots.
 // The same goes for connections from callers, and for the memory that bodies take.
 //
 // A Gateway and its listener last as long as the process; a reload only replaces
@@ -43,7 +43,7 @@ const OutcomeHeader = "X-Regkeep-Gateway"
 
 const (
 	maxParameters = 200 // in a query
-	// holdFor is the longest wait for a key file, a token or a place in the budget.
+	// holdFor is the longest wait for a key file, a token or a slot in the budget.
 	holdFor  = 10 * time.Second
 	holdPoll = 10 * time.Millisecond
 )
@@ -181,7 +181,7 @@ func (g *Gateway) identify(r *http.Request) (*call, error) {
 	c := &call{gateway: g, request: r.Clone(r.Context()), query: query, began: time.Now()}
 
 	var keys Keys
-	if len(presented(query, r.Header)) > 0 && !g.hold(r.Context(), func() bool {
+	if len(presented(query, r.Header)) > 0 && !g.waitUntil(r.Context(), func() bool {
 		keys, _ = g.keys.current(g.backend.Load().KeyFile)
 		return len(keys) > 0
 	}) {
@@ -223,8 +223,8 @@ func (g *Gateway) failUnread(w http.ResponseWriter, r *http.Request, err error) 
 	g.fail(w, r, err)
 }
 
-// hold waits briefly until ready is true, and reports whether it became so.
-func (g *Gateway) hold(ctx context.Context, ready func() bool) bool {
+// waitUntil waits up to holdFor until ready is true, and reports whether it became so.
+func (g *Gateway) waitUntil(ctx context.Context, ready func() bool) bool {
 	for end := time.Now().Add(holdFor); !ready(); time.Sleep(holdPoll) {
 		if ctx.Err() != nil || g.stopping.Err() != nil || time.Now().After(end) {
 			return false

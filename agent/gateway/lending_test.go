@@ -82,7 +82,8 @@ func TestCallersGainNoWayIn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, nil)
 		remote := httptest.NewRecorder() // NewRequest names a peer that is not on loopback
-		if r.handle(remote, httptest.NewRequest(http.MethodPut, "/v1/kv/a", nil)); remote.Code != http.StatusForbidden {
+		r.handle(remote, httptest.NewRequest(http.MethodPut, "/v1/kv/a", nil))
+		if remote.Code != http.StatusForbidden {
 			t.Errorf("a caller that is not on loopback got %d", remote.Code)
 		}
 		backend := *r.backend.Load()

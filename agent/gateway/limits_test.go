@@ -54,14 +54,15 @@ func TestBodiesPassWholeUpToTheLimit(t *testing.T) {
 				}
 			}
 		}
-		if synctest.Wait(); r.budget.keylessBodies.taken.Load() != 0 {
+		synctest.Wait()
+		if r.budget.keylessBodies.taken.Load() != 0 {
 			t.Errorf("%d bytes are still taken", r.budget.keylessBodies.taken.Load())
 		}
 	})
 }
 
-func TestCallersWithoutTheKeyLeavePlacesAtConsul(t *testing.T) {
-	for _, crowdAsks := range []string{"/v1/kv/slow?index=1", "/v1/kv/slow"} {
+func TestCallersWithoutTheKeyLeaveSlotsAtConsul(t *testing.T) {
+	for _, keylessPath := range []string{"/v1/kv/slow?index=1", "/v1/kv/slow"} {
 		synctest.Test(t, func(t *testing.T) {
 			change := make(chan struct{})
 			defer close(change)
@@ -78,12 +79,12 @@ func TestCallersWithoutTheKeyLeavePlacesAtConsul(t *testing.T) {
 				}
 				return len(r.take())
 			}
-			reachConsul(maxUpstream, crowdAsks, func() http.Header { return nil })
+			reachConsul(maxUpstream, keylessPath, func() http.Header { return nil })
 			if got := reachConsul(maxBlocking, "/v1/kv/slow?index=1", withKey); got < maxShared-maxKeyless {
-				t.Errorf("beside %s, only %d of a key holder's blocking queries reached Consul", crowdAsks, got)
+				t.Errorf("beside %s, only %d of a key holder's blocking queries reached Consul", keylessPath, got)
 			}
 			if got := reachConsul(1, "/v1/kv/a", withKey); got != 1 {
-				t.Errorf("beside %s, a key holder's short request has to wait", crowdAsks)
+				t.Errorf("beside %s, a key holder's short request has to wait", keylessPath)
 			}
 			<-time.After(2 * holdFor)
 			if reached := fmt.Sprint(r.LimitsReached()); !strings.Contains(reached, "without the key") {

@@ -33,7 +33,8 @@ func Listen(setting string, passed []*os.File) (listener net.Listener, err error
 	case network == "unix":
 		listener, err = listenUnix(address)
 	default:
-		if listener, err = net.Listen(network, address); err != nil {
+		listener, err = net.Listen(network, address)
+		if err != nil {
 			err = fmt.Errorf("%w; choose a free address", err)
 		}
 	}

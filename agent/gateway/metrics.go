@@ -9,7 +9,7 @@ const (
 	lent        outcome = "lent"        // Consul answered it under the current token
 	passed      outcome = "passed"      // Consul answered it as it came
 	refused     outcome = "refused"     // by a rule or a size limit
-	busy        outcome = "busy"        // no place in the budget
+	busy        outcome = "busy"        // no slot in the budget
 	unavailable outcome = "unavailable" // no token, or no key
 	failed      outcome = "failed"      // Consul gave no answer
 	abandoned   outcome = "abandoned"   // the caller left first

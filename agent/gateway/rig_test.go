@@ -106,7 +106,8 @@ func newRig(t *testing.T, consul http.HandlerFunc) *rig {
 	}
 	var err error
 	backend := Backend{Own: endpoint("own"), Anonymous: endpoint("anonymous"), KeyFile: writeKeys(t, filepath.Join(t.TempDir(), "key"), testKey)}
-	if r.Gateway, err = New(backend, r, hclog.NewNullLogger()); err != nil {
+	r.Gateway, err = New(backend, r, hclog.NewNullLogger())
+	if err != nil {
 		t.Fatal(err)
 	}
 	r.caller, r.drain = &http.Transport{DialContext: r.front.dial}, sync.OnceFunc(r.Serve(r.front))

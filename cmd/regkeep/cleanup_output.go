@@ -41,7 +41,8 @@ func printFindings(p printer, found reconcile.Findings, applied bool, args []str
 		if more := gap.Count - len(gap.Examples); which != "" && more > 0 {
 			which += " and " + strconv.Itoa(more) + " more"
 		}
-		if p.line("  %s", gap.Reason); which != "" {
+		p.line("  %s", gap.Reason)
+		if which != "" {
 			p.line("    %s", which)
 		}
 	}

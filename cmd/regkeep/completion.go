@@ -44,7 +44,7 @@ type option struct{ name, value, usage string }
 
 func (o option) takesPath() bool { return o.value == "FILE" || o.value == "DIR" }
 
-// completables reads the real flag sets, so that no script can fall behind them.
+// completables reads the real flag sets, so that the scripts always list every flag.
 func completables() (all []completable) {
 	choices := map[string][]string{"init": documentNames(), "completion": shells()}
 	for _, cmd := range commands() {

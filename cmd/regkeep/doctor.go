@@ -54,7 +54,8 @@ Examples:
 
 func printDiagnosis(p printer, report *doctor.Report) error {
 	for _, f := range report.Findings {
-		if p.row(string(f.Level), f.Check, f.Message); f.Remedy != "" {
+		p.row(string(f.Level), f.Check, f.Message)
+		if f.Remedy != "" {
 			p.row("", "", "Remedy: "+f.Remedy)
 		}
 	}

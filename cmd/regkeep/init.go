@@ -71,7 +71,7 @@ Examples:
 					return err
 				}
 				doc := documents()[slices.Index(documentNames(), what)]
-				if err := p.settle(fs, doc); err != nil {
+				if err := p.complete(fs, doc); err != nil {
 					return usageError{err}
 				}
 				text, err := doc.render(p)

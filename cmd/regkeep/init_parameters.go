@@ -83,8 +83,8 @@ func takers(flag string) string {
 	return strings.Join(names, ", ")
 }
 
-// settle checks what was given for a document, and fills in the defaults that depend on it.
-func (p *parameters) settle(fs *flag.FlagSet, doc document) error {
+// complete checks what was given for a document, and fills in the defaults that depend on it.
+func (p *parameters) complete(fs *flag.FlagSet, doc document) error {
 	var given []string
 	fs.Visit(func(f *flag.Flag) { given = append(given, f.Name) })
 	for _, name := range given {

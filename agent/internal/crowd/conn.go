@@ -104,7 +104,7 @@ func (c *Conn) CloseWrite() error {
 	return nil
 }
 
-// Close frees the connection's place, and ends the context of its request.
+// Close removes the connection from its set, and ends the context of its request.
 func (c *Conn) Close() error {
 	c.set.mu.Lock()
 	delete(c.set.open, c)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// minAge gives a new connection time to show who is calling.
+	// minAge gives a new connection time to send a request, so that the handler can trust it.
 	minAge = 100 * time.Millisecond
 	// retryEvery is how often a waiting caller's admission is tried again.
 	retryEvery = 10 * time.Millisecond
