@@ -78,7 +78,7 @@ func (srv server) parse() (address, error) {
 		return bad("has no host")
 	case strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "["):
 		return bad("has too many colons")
-	case (bare || u.Port() != "" || strings.HasSuffix(u.Host, ":")) && !validPort(u.Port(), 1):
+	case (bare || u.Port() != "" || strings.HasSuffix(u.Host, ":")) && !dialablePort(u.Port()):
 		return bad("has no valid port")
 	case u.RawQuery != "" || u.Fragment != "" || strings.Contains(u.Path, "@"):
 		return bad("has more than a host and a path")
@@ -89,6 +89,13 @@ func (srv server) parse() (address, error) {
 		a.auth = secret.New(u.User.Username() + ":" + password)
 	}
 	return a, nil
+}
+
+// CheckServerAddress says why Load would refuse addr for Consul or Nomad, if it
+// would. Vault's address must also have a scheme.
+func CheckServerAddress(addr string) error {
+	_, err := (&Settings{ConsulAddr: addr}).consul().parse()
+	return err
 }
 
 // withoutAuth drops what may be a credential, even from a malformed address.
@@ -107,9 +114,9 @@ func withoutAuth(text string) string {
 	return text
 }
 
-func validPort(port string, lowest uint64) bool {
+func dialablePort(port string) bool {
 	n, err := strconv.ParseUint(port, 10, 16)
-	return err == nil && n >= lowest
+	return err == nil && n > 0
 }
 
 func loopback(host string) bool {
@@ -117,16 +124,18 @@ func loopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }
 
-// listenHost checks an address to listen at and returns its host.
-func listenHost(addr string) (string, error) {
-	host, port, err := net.SplitHostPort(addr)
-	if err != nil || !validPort(port, 0) || strings.ContainsAny(host, "/ @") {
-		return "", fmt.Errorf("%q is not a host and a port", withoutAuth(addr))
+// SplitListenAddress checks a host:port to listen at. The host may be empty, and the port 0.
+func SplitListenAddress(addr string) (host string, port uint16, err error) {
+	host, digits, splitErr := net.SplitHostPort(addr)
+	n, portErr := strconv.ParseUint(digits, 10, 16)
+	if splitErr != nil || portErr != nil || strings.ContainsAny(host, "/ @") {
+		return "", 0, fmt.Errorf("%q is not a host and a port", withoutAuth(addr))
 	}
-	return host, nil
+	return host, uint16(n), nil
 }
 
-func checkGateway(addr string) error {
+// CheckGatewayAddress accepts a unix socket, or a loopback host and a port.
+func CheckGatewayAddress(addr string) error {
 	if socket, ok := strings.CutPrefix(addr, "unix://"); ok {
 		if !filepath.IsAbs(socket) {
 			return errors.New("the socket's path is not absolute; write unix:///path, with three slashes")
@@ -136,7 +145,7 @@ func checkGateway(addr string) error {
 		}
 		return nil
 	}
-	host, err := listenHost(addr)
+	host, _, err := SplitListenAddress(addr)
 	if err == nil && !loopback(host) {
 		err = fmt.Errorf("%q is not a loopback address, and the gateway lends out a token", addr)
 	}

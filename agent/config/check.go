@@ -188,14 +188,14 @@ func sameFile(a, b string) bool {
 
 func (s *Settings) checkListeners(from origins) error {
 	if s.HTTP != "" {
-		if _, err := listenHost(s.HTTP); err != nil {
+		if _, _, err := SplitListenAddress(s.HTTP); err != nil {
 			return from.errorAt("http", fmt.Errorf("%w; give one such as 127.0.0.1:9180", err))
 		}
 	}
 	if s.Gateway == "" {
 		return nil
 	}
-	if err := checkGateway(s.Gateway); err != nil {
+	if err := CheckGatewayAddress(s.Gateway); err != nil {
 		return from.errorAt("gateway", err)
 	}
 	if s.GatewayKeyFile == "" {

@@ -1,18 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"net"
 	"net/netip"
-	"net/url"
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"regkeep/agent/config"
 )
 
 // checkText holds for every parameter. An empty one is refused because an unset
@@ -72,9 +71,11 @@ func checkVaultPath(value string) error {
 	return matches(value, `[\w.@-]+(/[\w.@-]+)+`, advice)
 }
 
+// The address checks below are the daemon's, with what a printed file needs on top:
+// a fixed port, a clean path and no password. Their messages do not quote the value.
+
 func checkListener(value string) error {
-	host, port, err := net.SplitHostPort(value)
-	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || strings.ContainsAny(host, "/ @") {
+	if _, port, err := config.SplitListenAddress(value); err != nil || port == 0 {
 		return errors.New("give a host and a port, such as 127.0.0.1:9180")
 	}
 	return nil
@@ -84,14 +85,11 @@ func checkURL(value string) error {
 	if socket, ok := strings.CutPrefix(value, "unix://"); ok {
 		return checkPath(socket)
 	}
-	u, err := url.Parse(value)
 	switch {
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.RawQuery != "" || u.Fragment != "":
+	case !strings.Contains(value, "://") || config.CheckServerAddress(value) != nil:
 		return errors.New("give an http or https URL, or unix:///path")
-	case u.User != nil:
+	case strings.Contains(value, "@"):
 		return errors.New("others can read what init prints; leave the user and password out")
-	case u.Port() != "":
-		return checkListener(u.Host)
 	}
 	return nil
 }
@@ -100,22 +98,18 @@ func checkServer(value string) error {
 	if strings.Contains(value, "://") {
 		return checkURL(value)
 	}
-	if checkListener(value) != nil || strings.HasPrefix(value, ":") {
+	if checkListener(value) != nil || config.CheckServerAddress(value) != nil {
 		return errors.New("give host:port, an http or https URL, or unix:///path")
 	}
 	return nil
 }
 
-// checkGatewayAddr is stricter than the daemon, since systemd resolves no names.
+// checkGatewayAddr also refuses "localhost", since systemd resolves no names.
 func checkGatewayAddr(value string) error {
-	const maxSocketPath = 103
 	if socket, ok := strings.CutPrefix(value, "unix://"); ok {
-		if len(socket) > maxSocketPath {
-			return fmt.Errorf("the socket's path is longer than %d bytes; choose a shorter one", maxSocketPath)
-		}
-		return checkPath(socket)
+		return cmp.Or(checkPath(socket), config.CheckGatewayAddress(value))
 	}
-	if addr, err := netip.ParseAddrPort(value); err != nil || !addr.Addr().IsLoopback() || addr.Port() == 0 {
+	if addr, err := netip.ParseAddrPort(value); err != nil || addr.Port() == 0 || config.CheckGatewayAddress(value) != nil {
 		return errors.New("give unix:///path, or a loopback IP address and a port such as 127.0.0.1:8599")
 	}
 	return nil
