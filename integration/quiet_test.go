@@ -36,9 +36,9 @@ func (n *node) fileStates(dirs ...string) snapshot {
 	return states
 }
 
-func TestPromise7Quiet(t *testing.T) {
-	t.Parallel()
-	n := newNode(t)
+// startAndRotate starts a daemon beside a few services, and waits until it has finished one rotation.
+func (n *node) startAndRotate() *cluster.Daemon {
+	n.t.Helper()
 	n.registerOverridable()
 	n.registerSidecar()
 	d := n.startDaemon("-overlap", "1s")
@@ -47,15 +47,31 @@ func TestPromise7Quiet(t *testing.T) {
 		return s.Code == 0 && s.Entry("web-1").Token == n.token.Fingerprint() &&
 			!slices.ContainsFunc(s.Tokens, func(t cluster.TokenStatus) bool { return t.State != "current" })
 	})
+	return d
+}
+
+// watchForWrites lets the daemon finish a pass. The result returns an error once
+// anything has been written after that, to Consul or to disk.
+func (n *node) watchForWrites(d *cluster.Daemon) (quiet func() error) {
+	n.t.Helper()
 	d.WaitPass()
 	watched := []string{d.StateDir, filepath.Join(n.Agent.DataDir, "services"), filepath.Join(n.Agent.DataDir, "checks")}
 	before, writes := n.fileStates(watched...), len(d.Consul.Writes())
+	return func() error {
+		return errors.Join(none(d.Consul.Writes()[writes:]), n.fileStates(watched...).sameAs(before))
+	}
+}
+
+// This ends before the first routine token probe. TestSoakQuietThroughTokenProbes goes on.
+func TestPromise7Quiet(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	d := n.startAndRotate()
+	quiet := n.watchForWrites(d)
 
 	for _, tag := range []string{"original", "primary", "replica"} {
 		n.overrideTag(tag)
-		cluster.Holds(t, aWhile, "nothing is written", func() error {
-			return errors.Join(none(d.Consul.Writes()[writes:]), n.fileStates(watched...).sameAs(before), n.tagIs(tag))
-		})
+		cluster.Holds(t, aWhile, "nothing is written", func() error { return errors.Join(quiet(), n.tagIs(tag)) })
 	}
 	d.WaitHealthy()
 }
