@@ -22,8 +22,8 @@ const (
 	deletes = "deletes"
 )
 
-// audit judges the writes that regkeep has sent since the last one. A wrong write
-// that was later made good leaves no other trace.
+// audit checks the writes that regkeep has sent since the last one. A wrong write
+// that was later corrected leaves no other trace.
 func (w *world) audit() (findings []finding) {
 	for _, n := range w.nodes {
 		in := &inspection{world: w, n: n}
@@ -31,10 +31,10 @@ func (w *world) audit() (findings []finding) {
 		for _, request := range writes[n.audited:] {
 			if key, ok := in.deleted(request); ok {
 				w.tally[deletes]++
-				in.judgeDelete(key, request)
+				in.auditDelete(key, request)
 			} else if d, ok := in.replayed(request); ok {
 				w.tally[replays]++
-				in.judgeReplay(d, request)
+				in.auditReplay(d, request)
 			}
 		}
 		n.audited = len(writes)
@@ -74,7 +74,7 @@ func (w *world) replayed(request cluster.Request) (r replay, ok bool) {
 	return r, r.Name != "regkeep-tombstone"
 }
 
-func (in *inspection) judgeDelete(key string, request cluster.Request) {
+func (in *inspection) auditDelete(key string, request cluster.Request) {
 	o := in.n.ownerOf(key)
 	a, ofJob := in.jobs.allocationOf(key)
 	switch {
@@ -88,19 +88,19 @@ func (in *inspection) judgeDelete(key string, request cluster.Request) {
 	}
 }
 
-// wantedThroughout reports whether every word that may have held in that time has the row.
+// wantedThroughout reports whether every desired state of that time has the row.
 func (o *owner) wantedThroughout(key string, from, to time.Time) bool {
-	for i, said := range o.history {
+	for i, desired := range o.history {
 		superseded := i+1 < len(o.history) && o.history[i+1].done.Before(from)
-		if _, wanted := o.rows(said)[key]; !wanted && !superseded && !said.begun.After(to) {
+		if _, wanted := o.rows(desired)[key]; !wanted && !superseded && !desired.begun.After(to) {
 			return false
 		}
 	}
 	return true
 }
 
-// judgeReplay objects to the move of an entry whose own token lives.
-func (in *inspection) judgeReplay(r replay, request cluster.Request) {
+// auditReplay reports the move of an entry whose own token lives.
+func (in *inspection) auditReplay(r replay, request cluster.Request) {
 	key := "service/" + r.ID
 	if a, ok := in.jobs.allocationOf(key); ok && in.jobs.named(a.JobID).identity && in.jobs.wantedAt(a, request.Time) {
 		in.found(taken, key, "it has a workload identity: %s", describe(request))
@@ -109,7 +109,7 @@ func (in *inspection) judgeReplay(r replay, request cluster.Request) {
 	if o == nil || o.tokenFile == in.n.sink {
 		return
 	}
-	i := slices.IndexFunc(o.history, func(said word) bool { return strconv.Itoa(said.revision) == r.Meta["revision"] })
+	i := slices.IndexFunc(o.history, func(desired desiredState) bool { return strconv.Itoa(desired.revision) == r.Meta["revision"] })
 	if i < 0 {
 		in.found(redefined, key, "its owner never said so: %s", describe(request))
 		return
@@ -122,10 +122,10 @@ func (in *inspection) judgeReplay(r replay, request cluster.Request) {
 	}
 }
 
-// repeatUnguardedWords allows for the fifth promise's exception: a move that is in
+// repeatUnguardedWrites allows for the fifth promise's exception: a move that is in
 // flight when regkeep is killed loses its race guard. An owner that wrote at that
 // very time has to write again.
-func (w *world) repeatUnguardedWords() {
+func (w *world) repeatUnguardedWrites() {
 	for _, n := range w.nodes {
 		unguarded := map[*owner]bool{}
 		for _, request := range n.daemon.Consul.Writes()[n.audited:] {
@@ -136,7 +136,7 @@ func (w *world) repeatUnguardedWords() {
 			}
 		}
 		for o := range unguarded {
-			w.logf("regkeep on %s was killed while it raced the owner of %s, who repeats its word", n.Node, o.id)
+			w.logf("regkeep on %s was killed while it raced the owner of %s, who writes again", n.Node, o.id)
 			w.tally["races cut short by a kill"]++
 			w.must(o.repeat())
 		}
@@ -148,5 +148,7 @@ func (w *world) repeatUnguardedWords() {
 func (o *owner) raced(replay, kill time.Time) bool {
 	const lag = 250 * time.Millisecond // between a request and its record
 	return kill.After(replay.Add(-lag)) && kill.Before(replay.Add(raceWindow/2)) &&
-		slices.ContainsFunc(o.history, func(said word) bool { return said.done.After(replay.Add(-lag)) && said.begun.Before(kill.Add(lag)) })
+		slices.ContainsFunc(o.history, func(desired desiredState) bool {
+			return desired.done.After(replay.Add(-lag)) && desired.begun.Before(kill.Add(lag))
+		})
 }

@@ -49,7 +49,7 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-// The checker is worth something only if it notices a regkeep that does not do its job.
+// The checker must notice a regkeep that does not do its job.
 func TestChaosCheckerCanFail(t *testing.T) {
 	w := newWorld(t, 1, map[string][]string{"client-1": {"-exclude", "*"}, "client-2": {"-gc=false"}})
 

@@ -50,7 +50,7 @@ func (in *inspection) found(promise broken, key, format string, args ...any) {
 	in.findings = append(in.findings, finding{promise, in.n.Node, key, fmt.Sprintf(format, args...)})
 }
 
-// check compares the owners' last words, the agents and the catalog. A move or a
+// check compares the owners' desired states, the agents and the catalog. A move or a
 // probe may be under way, so only a finding that lasts is a broken promise.
 func (w *world) check() (findings []finding) {
 	for _, n := range w.nodes {
@@ -76,13 +76,13 @@ func (in *inspection) state() {
 	if in.n.Agent == in.Agent {
 		in.jobs.refresh(agent)
 	}
-	in.agentObeysOwners(agent)
+	in.agentMatchesOwners(agent)
 	in.filesAreAsDefined(stored)
 	in.catalogFollowsAgent(agent, catalog)
 	in.tokensLive(stored)
 }
 
-func (in *inspection) agentObeysOwners(agent rows) {
+func (in *inspection) agentMatchesOwners(agent rows) {
 	want := rows{}
 	for _, o := range in.n.owners {
 		maps.Copy(want, o.rows(o.last()))
@@ -172,16 +172,16 @@ func (in *inspection) tokensLive(stored map[string]cluster.StoredFile) {
 	}
 }
 
-// story lists what the owner and regkeep have lately done to a finding's entry.
-func (w *world) story(f finding) string {
+// recentWrites lists what the owner and regkeep have lately done to a finding's entry.
+func (w *world) recentWrites(f finding) string {
 	n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.Node == f.node })]
-	since := time.Now().Add(-stormFor - 2*mendWithin)
+	since := time.Now().Add(-faultsFor - 2*mendWithin)
 	_, id, _ := strings.Cut(f.key, "/")
 	var lines []string
 	if o := n.ownerOf(f.key); o != nil {
 		id = o.id
-		for _, said := range o.history[max(1, len(o.history)-6):] {
-			lines = append(lines, said.String())
+		for _, desired := range o.history[max(1, len(o.history)-6):] {
+			lines = append(lines, desired.String())
 		}
 	}
 	for _, request := range n.daemon.Consul.Writes() {

@@ -41,14 +41,14 @@ func allFaults() []fault {
 	}
 }
 
-// drawFaults deals from a shuffled deck, so that even a short run meets most faults.
+// drawFaults goes through all faults in random order, so that even a short run has most of them.
 func (w *world) drawFaults() []fault {
-	if len(w.deck) < faultsPerRound {
-		w.deck = allFaults()
-		w.random.Shuffle(len(w.deck), func(i, j int) { w.deck[i], w.deck[j] = w.deck[j], w.deck[i] })
+	if len(w.undrawn) < faultsPerRound {
+		w.undrawn = allFaults()
+		w.random.Shuffle(len(w.undrawn), func(i, j int) { w.undrawn[i], w.undrawn[j] = w.undrawn[j], w.undrawn[i] })
 	}
-	drawn := w.deck[:faultsPerRound]
-	w.deck = w.deck[faultsPerRound:]
+	drawn := w.undrawn[:faultsPerRound]
+	w.undrawn = w.undrawn[faultsPerRound:]
 	return drawn
 }
 
@@ -91,7 +91,7 @@ func revokeLeases(w *world, n *node) (begin, end func()) {
 	return revoke, revoke
 }
 
-// deleteSinkToken goes behind Vault's back.
+// deleteSinkToken deletes the token in Consul, so Vault does not know.
 func deleteSinkToken(w *world, n *node) (begin, end func()) {
 	return func() { w.revoke(w.ReadToken(n.sink)) }, nil
 }
@@ -128,7 +128,8 @@ func isDead(err error) bool { return strings.Contains(fmt.Sprint(err), "ACL not 
 func killRegkeep(_ *world, n *node) (begin, end func()) {
 	killed := false // Both kinds of kill may meet on one node.
 	begin = func() {
-		if killed = n.daemon.Running(); killed {
+		killed = n.daemon.Running()
+		if killed {
 			n.daemon.Kill()
 			n.kills = append(n.kills, time.Now())
 		}
@@ -140,7 +141,7 @@ func killRegkeep(_ *world, n *node) (begin, end func()) {
 	}
 }
 
-// killRegkeepAtWork strikes amid the next moves, and restarts regkeep at once.
+// killRegkeepAtWork kills regkeep during the next moves, and restarts it at once.
 func killRegkeepAtWork(w *world, n *node) (begin, end func()) {
 	kill, start := killRegkeep(w, n)
 	count := 1 + w.random.IntN(4)

@@ -34,7 +34,7 @@ type owner struct {
 
 	node    *node
 	health  *healthServer
-	history []word
+	history []desiredState
 }
 
 // addOwners registers a node's services. Those named guest are covered by -adopt.
@@ -54,12 +54,12 @@ func (w *world) addOwners(n *node) {
 		{id: "private", check: byHTTP, tokenFile: own},
 	}
 	for _, o := range n.owners {
-		o.node, o.health, o.history = n, w.health, []word{{}}
+		o.node, o.health, o.history = n, w.health, []desiredState{{}}
 		w.must(o.register(passing))
 	}
 }
 
-func (o *owner) last() word { return o.history[len(o.history)-1] }
+func (o *owner) last() desiredState { return o.history[len(o.history)-1] }
 
 // churn changes the service every few seconds until ctx ends.
 func (o *owner) churn(ctx context.Context, random *rand.Rand) error {
@@ -94,8 +94,8 @@ func between(random *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(random.Int64N(int64(most-least)))
 }
 
-// say notes a change of mind, with the time that it took to tell the agent.
-func (o *owner) say(change func(*word) error) error {
+// record runs a change, and adds the new state to the history with the time that the change took.
+func (o *owner) record(change func(*desiredState) error) error {
 	next := o.last()
 	next.begun = time.Now()
 	err := change(&next)
@@ -105,24 +105,25 @@ func (o *owner) say(change func(*word) error) error {
 }
 
 func (o *owner) register(status string) error {
-	return o.say(func(w *word) (err error) {
-		w.registered, w.status = true, status
-		w.revision++
-		if w.token, err = o.put("service/register", o.definition(w.revision)); err != nil {
+	return o.record(func(s *desiredState) (err error) {
+		s.registered, s.status = true, status
+		s.revision++
+		s.token, err = o.put("service/register", o.definition(s.revision))
+		if err != nil {
 			return err
 		}
 		if o.check == muted {
-			w.status, status = critical, passing
+			s.status, status = critical, passing
 		}
 		return o.report(status)
 	})
 }
 
 func (o *owner) deregister() error {
-	return o.say(func(w *word) error {
-		w.registered, w.maintenance = false, false
+	return o.record(func(s *desiredState) error {
+		s.registered, s.maintenance = false, false
 		// After a restart an old Consul has forgotten that the sidecar goes with its parent.
-		for _, part := range o.parts(w.revision) {
+		for _, part := range o.parts(s.revision) {
 			if _, err := o.put("service/deregister/"+part.ID, nil); err != nil {
 				return err
 			}
@@ -132,22 +133,22 @@ func (o *owner) deregister() error {
 }
 
 func (o *owner) maintain(enable bool) error {
-	return o.say(func(w *word) error {
-		w.maintenance = enable
+	return o.record(func(s *desiredState) error {
+		s.maintenance = enable
 		_, err := o.put(fmt.Sprintf("service/maintenance/%s?enable=%t", o.id, enable), nil)
 		return err
 	})
 }
 
 func (o *owner) flip(random *rand.Rand) error {
-	return o.say(func(w *word) error {
+	return o.record(func(s *desiredState) error {
 		failing := []string{warning, critical}[random.IntN(2)]
-		if w.status == passing {
-			w.status = failing
+		if s.status == passing {
+			s.status = failing
 		} else {
-			w.status = passing
+			s.status = passing
 		}
-		return o.report(w.status)
+		return o.report(s.status)
 	})
 }
 
@@ -160,23 +161,23 @@ func (o *owner) report(status string) (err error) {
 	return err
 }
 
-// repeat says the last word again.
+// repeat sends the last desired state again.
 func (o *owner) repeat() error {
-	said := o.last()
-	if !said.registered {
+	desired := o.last()
+	if !desired.registered {
 		return o.deregister()
 	}
-	if err := o.register(said.status); err != nil {
+	if err := o.register(desired.status); err != nil {
 		return err
 	}
-	return o.maintain(said.maintenance)
+	return o.maintain(desired.maintenance)
 }
 
-// put insists until the agent takes a request, and returns the token that it took.
+// put retries until the agent takes a request, and returns the token that it took.
 func (o *owner) put(path string, body any) (cluster.Token, error) {
 	retry := time.NewTicker(300 * time.Millisecond)
 	defer retry.Stop()
-	for deadline := time.Now().Add(stormFor + 2*cluster.Patience); ; <-retry.C {
+	for deadline := time.Now().Add(faultsFor + 2*cluster.Patience); ; <-retry.C {
 		secret, err := os.ReadFile(o.tokenFile)
 		if err != nil {
 			return cluster.Token{}, err

@@ -23,7 +23,7 @@ const (
 	vaultRetries = 3 * time.Minute
 )
 
-// rest ends the rotations, and checks the promises that only a calm node can show.
+// rest ends the rotations, and checks the promises that only an idle node can show.
 func (w *world) rest() {
 	w.logf("the leases grow long")
 	for _, n := range w.nodes {

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	stormFor = 20 * time.Second
-	// mendWithin is far above the promised 3 s, for a loaded machine's sake, and
+	faultsFor = 20 * time.Second
+	// mendWithin is far above the promised 3 s, to allow for a loaded machine, and
 	// below the minute after which an agent's full sync would hide a failure.
 	mendWithin = 30 * time.Second
 )
@@ -33,12 +33,12 @@ type event struct {
 // round runs the owners and the faults for a while, and returns the promises broken.
 func (w *world) round(faults []fault) []finding {
 	w.rounds++
-	w.storm(w.schedule(faults))
+	w.runFaults(w.schedule(faults))
 	w.waitForServersAndTokens()
 	if w.jobs.Options.ConsulToken != w.jobs.token.Secret {
 		w.jobs.Restart(w.jobs.token.Secret)
 	}
-	w.repeatUnguardedWords()
+	w.repeatUnguardedWrites()
 
 	findings := w.waitMended()
 	cluster.Eventually(w.t, "Nomad has done its part", w.jobs.settled)
@@ -49,20 +49,20 @@ func (w *world) round(faults []fault) []finding {
 }
 
 func (w *world) schedule(faults []fault) []event {
-	anyTime := func() time.Duration { return between(w.random, 0, stormFor) }
+	anyTime := func() time.Duration { return between(w.random, 0, faultsFor) }
 	flipped := w.random.IntN(jobsAtOnce)
 	events := []event{
 		{anyTime(), "replace a job", w.jobs.replace},
 		{anyTime(), "flip a job's health", func() { w.jobs.flip(flipped) }},
-		{stormFor, "pause the owners", func() {}},
+		{faultsFor, "pause the owners", func() {}},
 	}
 	for _, n := range w.nodes {
 		events = append(events, event{anyTime(), "plant an orphan on " + n.Node, func() { w.plantOrphan(n) }})
 	}
 	for _, f := range faults {
 		n := w.nodes[w.random.IntN(len(w.nodes))]
-		at := between(w.random, 0, stormFor*2/3)
-		until := min(at+between(w.random, time.Second, 14*time.Second), stormFor)
+		at := between(w.random, 0, faultsFor*2/3)
+		until := min(at+between(w.random, time.Second, 14*time.Second), faultsFor)
 		begin, end := f.prepare(w, n)
 		events = append(events, event{at, fmt.Sprintf("begin: %s (%s)", f.name, n.Node), begin})
 		if end != nil {
@@ -85,8 +85,8 @@ func (w *world) plantOrphan(n *node) {
 	})
 }
 
-// storm returns when the faults are over and the agent has taken every owner's last word.
-func (w *world) storm(events []event) {
+// runFaults returns when the faults are over and the agent has accepted every owner's last request.
+func (w *world) runFaults(events []event) {
 	ctx, pause := context.WithCancel(w.t.Context())
 	var owners sync.WaitGroup
 	defer owners.Wait()
@@ -131,22 +131,24 @@ func (w *world) waitMended() []finding {
 		took := time.Since(start)
 		findings := w.check()
 		if len(findings) == 0 {
-			if w.slowest = max(w.slowest, took); took > 2*time.Second {
+			w.slowest = max(w.slowest, took)
+			if took > 2*time.Second {
 				w.logf("round %d: all is well after %s; last to pass: %s", w.rounds, took.Round(100*time.Millisecond), last[0])
 			}
 			return nil
 		}
-		if last = findings; took > mendWithin {
+		last = findings
+		if took > mendWithin {
 			return findings
 		}
 	}
 }
 
-// require ends the run on any finding, and tells the story of each entry concerned.
+// require ends the run on any finding, and lists the recent writes to each entry concerned.
 func (w *world) require(findings []finding) {
 	w.t.Helper()
 	for _, f := range findings {
-		w.t.Errorf("%s\n%s", f, w.story(f))
+		w.t.Errorf("%s\n%s", f, w.recentWrites(f))
 	}
 	if w.t.Failed() {
 		for _, n := range w.nodes {

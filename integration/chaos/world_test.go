@@ -30,7 +30,7 @@ type world struct {
 	health *healthServer
 	// revoked has the time at which the run began to revoke each foreign token.
 	revoked map[string]time.Time
-	deck    []fault
+	undrawn []fault
 
 	rounds  int
 	tally   map[string]int

@@ -10,8 +10,8 @@ import (
 	"regkeep/integration/cluster"
 )
 
-// word is all that an owner wants of its service, from the moment that it said so.
-type word struct {
+// desiredState is what an owner wants of its service, from one of its requests until the next.
+type desiredState struct {
 	registered  bool
 	revision    int // counts registrations, and shows in most fields
 	status      string
@@ -21,9 +21,9 @@ type word struct {
 	begun, done time.Time
 }
 
-func (w word) String() string {
+func (s desiredState) String() string {
 	return fmt.Sprintf("%s to %s owner: registered %t, revision %d under %s, %s, maintenance %t",
-		clock(w.begun), clock(w.done), w.registered, w.revision, w.token.Fingerprint(), w.status, w.maintenance)
+		clock(s.begun), clock(s.done), s.registered, s.revision, s.token.Fingerprint(), s.status, s.maintenance)
 }
 
 // service has the fields that a definition, a stored file and a catalog row share.
@@ -101,24 +101,24 @@ func (o *owner) definition(revision int) definition {
 	d := parts[0]
 	d.Name = o.id
 	if o.sidecar {
-		parts[1].ID = "" // Consul insists on choosing it.
+		parts[1].ID = "" // Consul chooses it, and refuses one that is given.
 		parts[1].Proxy = object{"LocalServiceAddress": o.node.address}
 		d.Connect = &connect{SidecarService: parts[1]}
 	}
 	return d
 }
 
-// rows returns what a word puts in the catalog.
-func (o *owner) rows(said word) rows {
+// rows returns what a desired state puts in the catalog.
+func (o *owner) rows(desired desiredState) rows {
 	want := rows{}
-	if !said.registered {
+	if !desired.registered {
 		return want
 	}
-	for _, part := range o.parts(said.revision) {
+	for _, part := range o.parts(desired.revision) {
 		want["service/"+part.ID] = row{Service: part.service}
-		want["check/"+part.Check.CheckID] = row{ServiceID: part.ID, Status: said.status}
+		want["check/"+part.Check.CheckID] = row{ServiceID: part.ID, Status: desired.status}
 	}
-	if said.maintenance {
+	if desired.maintenance {
 		want["check/"+o.maintenanceID()] = row{ServiceID: o.id, Status: critical}
 	}
 	return want
@@ -126,6 +126,6 @@ func (o *owner) rows(said word) rows {
 
 // owns reports whether a row is one that this owner could have.
 func (o *owner) owns(key string) bool {
-	_, ok := o.rows(word{registered: true, maintenance: true})[key]
+	_, ok := o.rows(desiredState{registered: true, maintenance: true})[key]
 	return ok
 }
