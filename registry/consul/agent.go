@@ -76,11 +76,15 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 // AgentView lists what the agent holds. During a reload the lists are briefly
 // empty.
 func (c *Client) AgentView(ctx context.Context, token secret.Token) (*registry.View, error) {
-	services, err := get[map[string]*registry.Service](ctx, c, token, "list the agent's services", "/v1/agent/services")
+	return c.agentView(ctx, token, filters{})
+}
+
+func (c *Client) agentView(ctx context.Context, token secret.Token, only filters) (*registry.View, error) {
+	services, err := get[map[string]*registry.Service](ctx, c, token, "list the agent's services", strings.TrimRight("/v1/agent/services?"+only.services, "?&"))
 	if err != nil {
 		return nil, err
 	}
-	checks, err := get[map[string]*registry.Check](ctx, c, token, "list the agent's checks", "/v1/agent/checks")
+	checks, err := get[map[string]*registry.Check](ctx, c, token, "list the agent's checks", strings.TrimRight("/v1/agent/checks?"+only.checks, "?&"))
 	if err != nil {
 		return nil, err
 	}

@@ -67,21 +67,25 @@ func (f Freshness) query() string { return strings.TrimPrefix(string(f), "?") }
 // Catalog reads one node's rows. Its two requests are no snapshot: a row that is
 // written meanwhile may show in either.
 func (c *Client) Catalog(ctx context.Context, token secret.Token, node string, f Freshness) (*registry.Catalog, error) {
+	return c.catalog(ctx, token, node, f, filters{})
+}
+
+func (c *Client) catalog(ctx context.Context, token secret.Token, node string, f Freshness, only filters) (*registry.Catalog, error) {
 	var checks []*registry.Check
 	var reading errgroup.Group
 	reading.Go(func() (err error) {
-		checks, err = c.nodeChecks(ctx, token, node, f)
+		checks, err = c.nodeChecks(ctx, token, node, only.checks+f.query())
 		return err
 	})
-	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+f.query())
+	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+only.services+f.query())
 	if err := cmp.Or(err, reading.Wait()); err != nil {
 		return nil, err
 	}
 	return c.newCatalog(rows, checks), nil
 }
 
-func (c *Client) nodeChecks(ctx context.Context, token secret.Token, node string, f Freshness) ([]*registry.Check, error) {
-	return get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", c.checksPath(node)+f.query())
+func (c *Client) nodeChecks(ctx context.Context, token secret.Token, node, query string) ([]*registry.Check, error) {
+	return get[[]*registry.Check](ctx, c, token, "read the node's checks from the catalog", c.checksPath(node)+query)
 }
 
 // Nodes lists the names of the nodes that the token may read.
@@ -145,7 +149,7 @@ func (c *Client) DeleteFailedNode(ctx context.Context, token secret.Token, readi
 		return errNodeNotFailed
 	}
 	// The reading may be seconds old, if the rest of it was slow.
-	checks, err := c.nodeChecks(ctx, token, reading.Node.Name, Consistent)
+	checks, err := c.nodeChecks(ctx, token, reading.Node.Name, Consistent.query())
 	if err != nil {
 		return err
 	}

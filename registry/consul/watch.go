@@ -25,8 +25,11 @@ const (
 	// has gone. So a young Watch waits no longer than it has lived, and a daemon
 	// that restarts in a loop leaves only a few queries behind.
 	shortestWait = 2 * time.Second
-	queryGap     = time.Second
-	queryBurst   = 3
+	// Each answer has all of the node's rows, so the least gap between two queries
+	// grows with their number, from queryGap up to longestWait.
+	queryGap   = time.Second
+	gapPerRow  = 5 * time.Millisecond
+	queryBurst = 3
 	// spreadPerMember paces the repairs after a restore: 30 s for 5,000 nodes.
 	spreadPerMember = 6 * time.Millisecond
 )
@@ -47,6 +50,7 @@ type Watch struct {
 	checks  *[]*registry.Check
 	catalog *registry.Catalog // made of those two; nil until both are read
 	errs    [2]error
+	paused  [2]bool // the query is waiting out its gap, and so misses changes
 }
 
 // Watch starts the queries. changed is called after each answer or failure and
@@ -102,6 +106,26 @@ func (w *Watch) Latest() (*registry.Catalog, error) {
 	return w.catalog, w.errs[1]
 }
 
+// Behind reports whether the copy may lack changes because a query is being paced.
+func (w *Watch) Behind() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.paused[0] || w.paused[1]
+}
+
+// pause returns how long a query has to wait for its turn.
+func (w *Watch) pause(slot int, limiter *rate.Limiter) time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.catalog != nil {
+		rows := time.Duration(len(w.catalog.Services) + len(w.catalog.Checks))
+		limiter.SetLimit(rate.Every(min(max(rows*gapPerRow, queryGap), longestWait)))
+	}
+	delay := limiter.Reserve().Delay()
+	w.paused[slot] = delay > 0
+	return delay
+}
+
 // Refresh makes a consistent read, which also replaces each half of the copy unless
 // its query answered meanwhile. One of them may have slept through a restore.
 func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
@@ -153,7 +177,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 	var index, latest uint64
 	for blocked := false; ; {
 		if blocked || index == 0 {
-			if delay := limiter.Reserve().Delay(); delay > 0 {
+			if delay := w.pause(slot, limiter); delay > 0 {
 				index = 0
 				wait.Sleep(ctx, delay)
 			}
@@ -183,6 +207,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 		}
 		if current && err == nil {
 			store(&value)
+			w.paused[slot] = false
 		}
 		w.mu.Unlock()
 
