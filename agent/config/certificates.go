@@ -1,12 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"regkeep/tokens/textfile"
@@ -68,10 +68,11 @@ func (t TLS) loadPair() (*tls.Certificate, error) {
 	}
 	var pems [2][]byte
 	for i, path := range []string{t.CertFile, t.KeyFile} {
-		var err error
-		if pems[i], err = textfile.Read(path, maxPEMSize); err != nil {
+		pem, err := textfile.Read(path, maxPEMSize)
+		if err != nil {
 			return nil, fmt.Errorf("%w; name a readable PEM file", err)
 		}
+		pems[i] = pem
 	}
 	pair, err := tls.X509KeyPair(pems[0], pems[1])
 	if err != nil {
@@ -83,61 +84,36 @@ func (t TLS) loadPair() (*tls.Certificate, error) {
 // certificates is the last good content of a server's TLS files.
 type certificates struct {
 	files TLS
-	roots *x509.CertPool
-	pair  *tls.Certificate
+	roots textfile.Reloader[*x509.CertPool]
+	pair  textfile.Reloader[*tls.Certificate]
 
-	rootStamps, pairStamps []os.FileInfo
-	nextRootCheck          time.Time
+	nextRootCheck time.Time
 }
 
 // refresh reloads what has changed on disk. What does not load, such as a new
 // certificate whose key is still the old one, is tried again at the next call.
 func (c *certificates) refresh() (changed bool, err error) {
-	first := c.nextRootCheck.IsZero()
-	if now := time.Now(); c.files.CAFile != "" || !now.Before(c.nextRootCheck) {
-		c.nextRootCheck = now.Add(caPathEvery)
-		if stamps := stat(c.files.rootFiles()...); first || !sameStamps(stamps, c.rootStamps) {
-			var roots *x509.CertPool
-			if roots, err = c.files.loadRoots(); err == nil {
-				c.roots, c.rootStamps, changed = roots, stamps, true
-			}
-		}
+	newRoots, rootsErr := c.refreshRoots(time.Now())
+	newPair, pairErr := c.pair.Refresh([]string{c.files.CertFile, c.files.KeyFile}, c.files.loadPair)
+	return newRoots || newPair, cmp.Or(pairErr, rootsErr)
+}
+
+func (c *certificates) refreshRoots(now time.Time) (changed bool, err error) {
+	if c.files.CAFile == "" && now.Before(c.nextRootCheck) {
+		return false, nil
 	}
-	if stamps := stat(c.files.CertFile, c.files.KeyFile); first || !sameStamps(stamps, c.pairStamps) {
-		pair, err := c.files.loadPair()
-		if err != nil {
-			return changed, err
-		}
-		c.pair, c.pairStamps, changed = pair, stamps, true
-	}
-	return changed, err
+	c.nextRootCheck = now.Add(caPathEvery)
+	return c.roots.Refresh(c.files.rootFiles(), c.files.loadRoots)
 }
 
 func (c *certificates) config() *tls.Config {
 	config := &tls.Config{
-		MinVersion: tls.VersionTLS12, RootCAs: c.roots, ServerName: c.files.ServerName,
+		MinVersion: tls.VersionTLS12, RootCAs: c.roots.Value(), ServerName: c.files.ServerName,
 		InsecureSkipVerify: c.files.SkipVerify, //nolint:gosec // The operator asked for it.
 	}
-	if pair := c.pair; pair != nil {
+	if pair := c.pair.Value(); pair != nil {
 		// Presented whichever CAs the server lists, so that its error names the cause.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair, nil }
 	}
 	return config
-}
-
-// stat leaves out the files that cannot be examined.
-func stat(paths ...string) []os.FileInfo {
-	var stamps []os.FileInfo
-	for _, path := range paths {
-		if info, err := os.Stat(path); err == nil {
-			stamps = append(stamps, info)
-		}
-	}
-	return stamps
-}
-
-func sameStamps(a, b []os.FileInfo) bool {
-	return slices.EqualFunc(a, b, func(x, y os.FileInfo) bool {
-		return os.SameFile(x, y) && x.Size() == y.Size() && x.ModTime().Equal(y.ModTime())
-	})
 }

@@ -97,7 +97,8 @@ func (s *Settings) Vault() (*vaultapi.Client, error) {
 		return nil, fmt.Errorf("a VAULT_* variable is not valid: %s; correct or unset it", strings.Join(strings.Fields(err.Error()), " "))
 	}
 	client.ClearToken()
-	if client.ClearNamespace(); s.VaultNamespace != "" {
+	client.ClearNamespace()
+	if s.VaultNamespace != "" {
 		client.SetNamespace(s.VaultNamespace)
 	}
 	return client, nil
@@ -133,7 +134,8 @@ func (s *Settings) Sources(store *tokens.Store, log hclog.Logger) (registration,
 		}
 		return nil
 	}
-	if registration = choose(s.TokenFile, s.VaultCreds); registration == nil {
+	registration = choose(s.TokenFile, s.VaultCreds)
+	if registration == nil {
 		name := "CONSUL_HTTP_TOKEN"
 		if s.consulToken.IsZero() {
 			name = "none"

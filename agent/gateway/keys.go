@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -70,18 +69,16 @@ func (k Keys) has(value string) bool {
 type keyring struct {
 	logger hclog.Logger
 
-	mu   sync.Mutex
-	keys Keys // the last good ones
-	err  error
-	info fs.FileInfo
-	read time.Time
+	mu      sync.Mutex
+	keys    textfile.Reloader[Keys]
+	lastErr error
 }
 
 func (k *keyring) open(path string, logger hclog.Logger) error {
 	if _, err := ReadKeys(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	k.logger = logger
+	k.logger, k.keys.MaxAge = logger, rereadAfter
 	_, _ = k.current(path) // logs a missing file
 	return nil
 }
@@ -90,20 +87,13 @@ func (k *keyring) open(path string, logger hclog.Logger) error {
 func (k *keyring) current(path string) (Keys, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	info, err := os.Stat(path)
-	if err == nil && k.info != nil && time.Since(k.read) < rereadAfter &&
-		os.SameFile(info, k.info) && info.Size() == k.info.Size() && info.ModTime().Equal(k.info.ModTime()) {
-		return k.keys, k.err
-	}
-	keys, err := ReadKeys(path)
+	_, err := k.keys.Refresh([]string{path}, func() (Keys, error) { return ReadKeys(path) })
 	switch {
-	case err == nil:
-		if k.keys = keys; k.err != nil {
-			k.logger.Info("the gateway's key file is in use", "keys", len(keys))
-		}
-	case k.err == nil || k.err.Error() != err.Error():
+	case err == nil && k.lastErr != nil:
+		k.logger.Info("the gateway's key file is in use", "keys", len(k.keys.Value()))
+	case err != nil && (k.lastErr == nil || k.lastErr.Error() != err.Error()):
 		k.logger.Warn("the gateway's key file cannot be used; any earlier keys stay in force", "error", err)
 	}
-	k.err, k.info, k.read = err, info, time.Now()
-	return k.keys, k.err
+	k.lastErr = err
+	return k.keys.Value(), err
 }

@@ -37,7 +37,8 @@ func TestKeysChangeWithAnOverlap(t *testing.T) {
 			{next, false, true},
 			{"short\n" + testKey, false, true},
 		} {
-			if writeKeys(t, path, step.content); works(testKey) != step.old || works(next) != step.next {
+			writeKeys(t, path, step.content)
+			if works(testKey) != step.old || works(next) != step.next {
 				t.Errorf("after %q the old key works: %t, and the new: %t", step.content, works(testKey), works(next))
 			}
 		}
@@ -61,7 +62,8 @@ func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
 		if answer := r.get("/v1/kv/a"); answer.status != http.StatusServiceUnavailable || len(r.take()) > 0 {
 			t.Errorf("without a key file: %v", answer)
 		}
-		if writeKeys(t, path, testKey); r.get("/v1/kv/a").status != http.StatusOK {
+		writeKeys(t, path, testKey)
+		if r.get("/v1/kv/a").status != http.StatusOK {
 			t.Error("the key does not work once it is there")
 		}
 	})

@@ -50,7 +50,8 @@ func (w *watching) expect(want string) {
 	for got != want {
 		select {
 		case d := <-w.results:
-			if got = ids(d); d.Unreadable {
+			got = ids(d)
+			if d.Unreadable {
 				got = "unreadable"
 			}
 		case <-timeout:
