@@ -7,111 +7,106 @@ import (
 	"sync"
 	"time"
 
+	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // Borrow obtains a token for a command that runs once, and waits until the
 // Consul servers know it. A lease is renewed until release, which revokes it,
-// and with the last one an AppRole login that no Store keeps. Release is
-// idempotent and never nil; give it a context that has not ended. An unknown
-// token gives an error that wraps ErrDead. Borrow needs no Vault.Run.
+// and with the last one a login that was made for it and that no Store keeps.
+// Release is idempotent and never nil; give it a context that has not ended. An
+// unknown token gives an error that wraps ErrDead.
 func Borrow(ctx context.Context, source Source, verifier Verifier) (token secret.Token, release func(context.Context) error, err error) {
 	return borrow(ctx, source, verifier, false)
 }
 
-// Rehearse is Borrow with one renewal thrown in, so that a lease goes through all
+// Rehearse is Borrow with one renewal at the start, so that a lease goes through all
 // that a Keeper would do with it. Release reports a renewal that failed.
 func Rehearse(ctx context.Context, source Source, verifier Verifier) (token secret.Token, release func(context.Context) error, err error) {
 	return borrow(ctx, source, verifier, true)
 }
 
-func borrow(ctx context.Context, source Source, verifier Verifier, renew bool) (token secret.Token, release func(context.Context) error, err error) {
+func borrow(ctx context.Context, source Source, verifier Verifier, renewFirst bool) (secret.Token, func(context.Context) error, error) {
 	nothing := func(context.Context) error { return nil }
-	v := source.vault()
-	if v != nil {
-		if err := v.locked(ctx, func() { v.borrowers++ }); err != nil {
-			return secret.Token{}, nothing, err
-		}
+	from := source.issuer()
+	if err := parentOf(from).BeginLoan(ctx); err != nil {
+		return secret.Token{}, nothing, err
 	}
-	h, err := source.obtain(ctx)
-	if err == nil && !h.Token.IsZero() {
-		err = awaitKnown(ctx, verifier, h)
+	rec, err := obtainRecord(ctx, source)
+	if err == nil && !rec.Token.IsZero() {
+		err = awaitKnown(ctx, verifier, rec)
 	}
 	switch {
-	case err != nil && v != nil:
-		return secret.Token{}, nothing, errors.Join(err, v.giveBack(context.WithoutCancel(ctx), h))
+	case err != nil && from != nil:
+		return secret.Token{}, nothing, errors.Join(err, endLoan(context.WithoutCancel(ctx), from, rec))
 	case err != nil:
 		return secret.Token{}, nothing, err
-	case v == nil:
-		return h.Token.Token, nothing, nil
+	case from == nil:
+		return rec.Token.Token, nothing, nil
 	}
 
-	var released error
-	if renew {
-		released = v.renew(ctx, h)
+	var releaseErr error
+	if renewFirst {
+		releaseErr = rec.renew(ctx, from)
 	}
 	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
-	renewer.Go(func() { v.keepAlive(renewing, h) })
+	renewer.Go(func() { keepAlive(renewing, from, rec) })
 	var once sync.Once
-	return h.Token.Token, func(ctx context.Context) error {
+	return rec.Token.Token, func(ctx context.Context) error {
 		once.Do(func() {
 			stop()
 			renewer.Wait()
-			released = errors.Join(released, v.giveBack(ctx, h))
+			releaseErr = errors.Join(releaseErr, endLoan(ctx, from, rec))
 		})
-		return released
+		return releaseErr
 	}, nil
 }
 
-func awaitKnown(ctx context.Context, verifier Verifier, h *held) error {
-	for tries := (retry{}); ; {
-		err := verify(ctx, verifier, h.Token.Token)
+// awaitKnown asks the servers about a new token until they know it, or its time is up.
+func awaitKnown(ctx context.Context, verifier Verifier, rec *tokenRecord) error {
+	var tries timing.Retry
+	for {
+		err := verify(ctx, verifier, rec.Token.Token)
 		if err == nil {
 			return nil
 		}
-		// Only a denial is worth the whole wait: someone is watching this command.
-		giveUp := h.Term.Start.Add(fileSettles)
+		// Someone is waiting for this command, so only a denial gets the longer wait.
+		giveUp := rec.Term.Start.Add(fileKnownWithin)
 		if errors.Is(err, ErrDead) {
-			giveUp = settles(h)
+			giveUp = knownBy(rec)
 		}
-		tries.failed(consulPace())
-		if a := (alarm{tries.at}); time.Now().Before(giveUp) && a.sleep(ctx, nil) {
+		tries.Failed(timing.ConsulPace())
+		if time.Now().Before(giveUp) && wait.Sleep(ctx, time.Until(tries.At)) {
 			continue
 		}
 		if errors.Is(err, ErrDead) {
-			return fmt.Errorf("%w %s from %s; %s", ErrDead, h.fingerprint(), h.Source, supplyValid)
+			return fmt.Errorf("%w %s from %s; %s", ErrDead, rec.fingerprint(), rec.Source, supplyValid)
 		}
-		return fmt.Errorf("cannot verify the token from %s: %w", h.Source, err)
+		return fmt.Errorf("cannot verify the token from %s: %w", rec.Source, err)
 	}
 }
 
 // keepAlive renews a borrowed lease and its parent for as long as that helps.
-func (v *Vault) keepAlive(ctx context.Context, h *held) {
+func keepAlive(ctx context.Context, from issuer, rec *tokenRecord) {
 	for {
-		var a alarm
-		v.renewLoginIfDue(ctx, &a)
-		if h.Term.renewable() && a.due(h.Term.renewAt(), h.renewal.at) && v.renew(ctx, h) != nil {
-			h.renewal.failed(vaultPace())
+		var next timing.NextWake
+		parentOf(from).RenewLoginIfDue(ctx, &next)
+		if rec.Term.Renewable() && next.Due(rec.Term.RenewAt(), rec.renewal.At) {
+			_ = rec.renew(ctx, from) // it is retried; if the lease ends, the command's requests fail
 		}
-		if !a.sleep(ctx, nil) {
+		if !next.Sleep(ctx, nil) {
 			return
 		}
 	}
 }
 
-// giveBack ends one loan; h is nil if nothing was minted.
-func (v *Vault) giveBack(ctx context.Context, h *held) (err error) {
-	if h != nil {
-		err = v.revoke(ctx, h.Lease)
+// endLoan revokes the lease; rec is nil if nothing was minted.
+func endLoan(ctx context.Context, from issuer, rec *tokenRecord) error {
+	defer parentOf(from).EndLoan(ctx)
+	if rec == nil {
+		return nil
 	}
-	_ = v.locked(ctx, func() {
-		if v.borrowers--; v.borrowers == 0 && v.appRole() && v.store.path == "" && v.login != nil {
-			// A login that cannot be revoked expires, and nobody else has it.
-			_, _ = v.request(ctx, vaultRequest{token: v.login.Token.Token, path: "auth/token/revoke-self", body: &vaultBody{}})
-			v.setLogin(nil)
-			v.logins = retry{}
-		}
-	})
-	return err
+	return from.Revoke(ctx, rec.lease())
 }

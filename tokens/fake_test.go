@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -215,19 +216,21 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 	return 404, `{"errors":[]}`
 }
 
-// handFile is a token file whose changes the test announces, since fsnotify
+// manualFile is a token file whose changes the test announces, since fsnotify
 // cannot run under synctest.
-type handFile struct {
+type manualFile struct {
 	Source
-	changes signal
+	changes wait.Signal
 }
 
-func (f handFile) watch(ctx context.Context, changed func()) {
+func (f manualFile) watch(ctx context.Context, changed func()) { relay(ctx, f.changes, changed) }
+
+func relay(ctx context.Context, changes wait.Signal, changed func()) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-f.changes:
+		case <-changes:
 			changed()
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"regkeep/tokens/internal/vault"
 )
 
 func TestARefusedLoginIsRepeatedRarely(t *testing.T) {
@@ -21,7 +23,7 @@ func TestARefusedLoginIsRepeatedRarely(t *testing.T) {
 		r.wantCount("logins in a restart loop", &r.servers.requests, 1, 1)
 		r.pass(11 * time.Hour)
 		r.wantCount("logins in eleven hours", &r.servers.requests, 2, 2)
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 
 		r.with(func() { r.vaultStatus = 0 })
 		paths, _ := filepath.Glob(r.path("state/refused-login-*"))
@@ -67,10 +69,10 @@ func TestARefusalThatCannotBeSavedIsKeptInMemory(t *testing.T) {
 func TestAWrappedSecretIDIsNotSent(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.useAppRole()
-		write(r.t, r.how.SecretIDFile, "hvs.SECRET-wrapper")
+		write(r.t, r.login.SecretIDFile, "hvs.SECRET-wrapper")
 		r.start()
 		r.pass(time.Hour)
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 		r.wantCount("requests", &r.servers.requests, 0, 0)
 	})
 }
@@ -81,7 +83,7 @@ func TestLoginsThatDieAtOnceSlowDown(t *testing.T) {
 		r.loginTTL = 0
 		r.start()
 		r.pass(10 * time.Minute)
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 		r.wantCount("logins in ten minutes", &r.appRoleLogins, 5, 25)
 	})
 }
@@ -109,7 +111,7 @@ func TestALeaseThatIsHeldIsNotTakenForANewOne(t *testing.T) {
 			r.t.Errorf("Rotate = %v", err)
 		}
 		beside := r.newVault(nil)
-		beside.oneShot, beside.daemonDir = true, r.path("state")
+		beside.OneShot(r.path("state"))
 		if _, _, err := Borrow(r.t.Context(), beside.Creds(credsPath), r.servers); err == nil {
 			r.t.Error("a command was handed the daemon's lease")
 		}

@@ -3,53 +3,44 @@ package tokens
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
-)
 
-const (
-	// mintGap is the least time between two mints or two logins, whatever their reasons.
-	mintGap = 500 * time.Millisecond
-	// After freeLosses tokens in a row have died young the gap doubles with
-	// each further one, up to longestMintGap.
-	freeLosses     = 3
-	diedYoung      = 5 * time.Minute
-	longestMintGap = time.Minute
-	// longestHold is how long a scheduled rotation waits for the last one.
-	longestHold = 30 * time.Second
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/timing"
 )
 
 // mints paces the requests for new leases.
 type mints struct {
-	retry
+	retry  timing.Retry
 	last   time.Time
-	losses int
+	losses timing.Losses
 }
 
-func lossGap(losses int) time.Duration {
-	if losses <= freeLosses {
-		return mintGap
-	}
-	return min(time.Second<<min(losses-freeLosses, 10), longestMintGap)
-}
-
-// followLogin carries the parent's lifetime over to its leases.
-func (k *Keeper) followLogin() {
-	l := k.leases.view().login
-	if l.ID != "" && l.ID != k.login.ID {
-		k.mints.retry = retry{}
-	}
-	k.login = l
-	for _, h := range k.ring.all() {
-		if l.ID != "" && h.Parent == l.ID {
-			h.ParentEnds = l.Term.Ends
+// followLogins carries the lifetime of each issuer's login over to its leases.
+func (k *Keeper) followLogins() {
+	for _, i := range k.issuers {
+		parent := i.Status().Parent
+		for _, rec := range k.tokens.all() {
+			if parent.ID != "" && rec.Parent == parent.ID {
+				rec.ParentEnds = parent.Term.Ends
+			}
 		}
 	}
+	if i := k.source.issuer(); i != nil {
+		parent := i.Status().Parent
+		if parent.ID != "" && parent.ID != k.parent.ID {
+			k.mints.retry = timing.Retry{}
+		}
+		k.parent = parent
+	}
 }
 
+// obtain gets a pending token from the source, if one is needed.
 func (k *Keeper) obtain(ctx context.Context) {
 	switch {
-	case k.vault != nil:
-		k.mint(ctx)
+	case k.source.issuer() != nil:
+		k.mintIfDue(ctx)
 	case k.sourceChanged.Swap(false):
 		k.read(ctx)
 	}
@@ -57,142 +48,121 @@ func (k *Keeper) obtain(ctx context.Context) {
 
 // read looks at a source that has no leases.
 func (k *Keeper) read(ctx context.Context) {
-	h, err := k.opts.Source.obtain(ctx)
+	rec, err := obtainRecord(ctx, k.source)
 	if err != nil {
-		k.troubles.set("read", codeFile, err.Error())
+		k.problems.Put("read", codeFile, err.Error())
 		k.abandonPending("")
 		k.answer(false, err)
 		return
 	}
-	k.troubles.clear("read")
-	switch c, p := k.ring.Current, k.ring.Pending; {
-	case h.Token.IsZero():
+	k.problems.Clear("read")
+	switch current, pending := k.tokens.Current, k.tokens.Pending; {
+	case rec.Token.IsZero():
 		k.answer(false, nil)
-	case c != nil && c.Token == h.Token:
-		c.Source = h.Source
+	case current != nil && current.Token == rec.Token:
+		current.Source = rec.Source
 		k.abandonPending("")
-		if c.Dead {
+		if current.Dead {
 			err = errors.New(k.deadMessage())
 		}
 		k.answer(false, err)
-	case p == nil || p.Token != h.Token:
-		k.ring.Pending, k.checks.pending = h, retry{}
+	case pending == nil || pending.Token != rec.Token:
+		rec.Reason = "read from " + rec.Source
+		k.tokens.Pending, k.checks.pending = rec, timing.Retry{}
 	}
 }
 
-func (k *Keeper) mint(ctx context.Context) {
-	if k.ring.Pending != nil {
+func (k *Keeper) mintIfDue(ctx context.Context) {
+	if k.tokens.Pending != nil {
 		return
 	}
-	k.followLogin()
-	at, reason := k.schedule()
-	gap, scheduled := lossGap(k.mints.losses), false
-	switch c := k.ring.Current; {
+	k.followLogins()
+	at, reason := k.nextRotation()
+	gap, scheduled := k.mints.losses.Gap(), false
+	switch current := k.tokens.Current; {
 	case len(k.waiting) > 0:
-		at, reason, gap = time.Time{}, "requested", mintGap
-	case c == nil:
+		at, reason, gap = time.Time{}, "requested", timing.MinGap
+	case current == nil:
 		reason = "there was no token"
-	case c.Dead:
+	case current.Dead:
 		at, reason = time.Time{}, "the token is dead"
-	case at.IsZero() || !k.alarm.reached(at):
-		k.troubles.clear("mint")
-		k.troubles.clear("new token")
+	case at.IsZero() || !k.nextWake.Reached(at):
+		k.problems.Clear("mint")
+		k.problems.Clear("new token")
 		return
 	default:
-		at, scheduled = k.holdUntil(at), true
+		scheduled = true
+		if k.needsEarlierLease() {
+			at = lease.Delayed(at, current.expires(), k.rotateEvery)
+		}
 	}
-	if !k.alarm.due(at, k.mints.at, k.mints.last.Add(gap)) {
+	if !k.nextWake.Due(at, k.mints.retry.At, k.mints.last.Add(gap)) {
 		return
 	}
 	if scheduled {
 		// After an outage a revocation may be waiting out its own backoff.
-		for _, h := range k.ring.Retiring {
-			h.revocation.at = time.Time{}
+		for _, rec := range k.tokens.Retiring {
+			rec.revocation.At = time.Time{}
 		}
 		k.retire(ctx)
 	}
+	k.mint(ctx, reason)
+}
 
-	h, err := k.opts.Source.obtain(ctx)
+func (k *Keeper) mint(ctx context.Context, reason string) {
+	rec, err := obtainRecord(ctx, k.source)
 	if err != nil {
 		if ctx.Err() == nil {
-			k.mints.failed(vaultPace())
-			k.troubles.set("mint", codeVault, err.Error())
-			if !vaultBusy(err) { // else callers of Rotate wait for the retry
+			k.mints.retry.Failed(timing.IssuerPace())
+			k.problems.Put("mint", k.source.issuer().Status().ProblemCode, err.Error())
+			if !errors.Is(err, lease.ErrBusy) { // else callers of Rotate wait for the retry
 				k.answer(false, err)
 			}
 		}
 		return
 	}
-	h.Reason = reason
-	k.ring.Pending, k.checks.pending = h, retry{}
-	k.mints.retry, k.mints.last = retry{}, time.Now()
+	rec.Reason = reason
+	k.tokens.Pending, k.checks.pending = rec, timing.Retry{}
+	k.mints.retry, k.mints.last = timing.Retry{}, time.Now()
 	k.save()
-	k.troubles.clear("mint")
-	k.record("mint", h.fingerprint(), reason)
+	k.problems.Clear("mint")
+	k.record("mint", rec.fingerprint(), reason)
 }
 
-// schedule returns when and why a living current token is to be replaced by a
+// schedule is false if there is no current token, or the source mints none.
+func (k *Keeper) schedule() (lease.Schedule, bool) {
+	current := k.tokens.Current
+	if current == nil || k.source.issuer() == nil {
+		return lease.Schedule{}, false
+	}
+	return lease.Schedule{Current: current.lease(), SourceChanged: current.Source != k.source.name(), Parent: k.parent, Every: k.rotateEvery}, true
+}
+
+// nextRotation returns when and why a living current token is to be replaced by a
 // new lease. The time is zero for never.
-func (k *Keeper) schedule() (at time.Time, reason string) {
-	c := k.ring.Current
-	switch {
-	case c == nil || k.vault == nil:
+func (k *Keeper) nextRotation() (at time.Time, reason string) {
+	schedule, ok := k.schedule()
+	if !ok {
 		return time.Time{}, ""
-	case c.Source != k.opts.Source.name():
-		return c.Term.Start, "the source changed"
-	case k.login.ID != "" && k.login.ID != c.Parent:
-		return latest(c.Term.Start, k.login.Term.Start), "new Vault login"
 	}
-	// When the parent ends first, a new lease would die at the same moment.
-	parent := k.login.Term
-	if !parent.Final || parent.Ends.IsZero() || parent.Ends.After(c.Term.Ends.Add(time.Second)) {
-		at, reason = c.Term.replaceAt(), "the lease is running out"
-	}
-	if every := k.everyAt(); !every.IsZero() && earliest(at, every).Equal(every) {
-		return every, "-rotate-every"
+	at, cause := schedule.Next()
+	switch cause {
+	case lease.SourceChanged:
+		reason = "the source changed"
+	case lease.NewLogin:
+		reason = "new " + k.source.issuer().Status().Name + " login"
+	case lease.RunningOut:
+		reason = "the lease is running out"
+	case lease.Interval:
+		reason = "-rotate-every"
 	}
 	return at, reason
 }
 
-// everyAt is a little early, so that nodes started together drift apart.
-func (k *Keeper) everyAt() time.Time {
-	if k.opts.RotateEvery <= 0 {
-		return time.Time{}
-	}
-	t := k.ring.Current.Term
-	return between(t.Start, t.Start.Add(k.opts.RotateEvery), 0.9+0.1*t.Jitter)
-}
-
-// forecast is the next rotation if renewals go on working; zero if unknown.
-func (k *Keeper) forecast() time.Time {
-	c := k.ring.Current
-	if c == nil || k.vault == nil {
-		return time.Time{}
-	}
-	at, _ := k.schedule()
-	if !c.Term.Final && at.Equal(c.Term.replaceAt()) {
-		at = k.everyAt()
-	}
-	if k.vault.appRole() && k.login.Term.Final {
-		at = earliest(at, k.login.Term.replaceAt())
-	}
-	return at
-}
-
-// holdUntil delays a rotation that is due at the given time while an earlier
-// lease is alive, for as long as the current token can afford.
-func (k *Keeper) holdUntil(at time.Time) time.Time {
-	hold := longestHold
-	if ends := k.ring.Current.expires(); !ends.IsZero() {
-		hold = min(hold, ends.Sub(at)/4)
-	}
-	if k.opts.RotateEvery > 0 {
-		hold = min(hold, k.opts.RotateEvery/2)
-	}
-	for _, h := range k.ring.Retiring {
-		if _, free := k.revokeAt(h); h.leased() && !h.gone(time.Now()) && !free {
-			return at.Add(hold)
-		}
-	}
-	return at
+// needsEarlierLease reports whether a living, retiring lease may not be revoked yet.
+func (k *Keeper) needsEarlierLease() bool {
+	return slices.ContainsFunc(k.tokens.Retiring, func(rec *tokenRecord) bool {
+		_, free := k.revokeAt(rec)
+		return rec.leased() && !rec.gone(time.Now()) && !free
+	})
 }

@@ -4,136 +4,152 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/timing"
 )
 
 const (
 	maxRetiring = 3
 	maxCutOff   = 32
-	// maxUnwanted is reached only if Vault keeps minting and never revokes.
+	// maxUnwanted is reached only if the issuer keeps minting and never revokes.
 	maxUnwanted = 32
 )
 
-func (k *Keeper) renewLeases(ctx context.Context) {
-	if k.leases == nil {
-		return
+// issuerOf returns nil if the lease's issuer is no longer configured.
+func (k *Keeper) issuerOf(rec *tokenRecord) issuer {
+	for _, i := range k.issuers {
+		if i.Status().Name == rec.issuerName() {
+			return i
+		}
 	}
+	return nil
+}
+
+func (k *Keeper) renewLeases(ctx context.Context) {
 	failing := false
-	for _, h := range k.ring.kept() {
-		if !h.renewable(time.Now()) {
+	for _, rec := range k.tokens.kept() {
+		from := k.issuerOf(rec)
+		if from == nil || !rec.renewable(time.Now()) {
 			continue
 		}
-		if k.alarm.due(h.Term.renewAt(), h.renewal.at) {
-			err := k.leases.renew(ctx, h)
+		if k.nextWake.Due(rec.Term.RenewAt(), rec.renewal.At) {
+			err := rec.renew(ctx, from)
 			if ctx.Err() != nil {
 				return
 			}
 			if err != nil {
-				h.renewal.failed(vaultPace())
-				k.troubles.set("renew", codeVault, err.Error())
-			} else {
-				h.renewal = retry{}
+				k.problems.Put("renew", from.Status().ProblemCode, err.Error())
 			}
-			if h == k.ring.Current && h.Term.over(time.Now()) {
+			if rec == k.tokens.Current && rec.Term.Over(time.Now()) {
 				k.checks.wanted = true
 			}
 		}
-		failing = failing || !h.renewal.at.IsZero()
+		failing = failing || rec.renewal.HasFailed()
 	}
 	if !failing {
-		k.troubles.clear("renew")
+		k.problems.Clear("renew")
 	}
 }
 
 // revokeAt returns when a retiring token may go, or false while it is needed.
-func (k *Keeper) revokeAt(h *held) (time.Time, bool) {
-	released, ok := k.releasedAt(h.fingerprint())
+func (k *Keeper) revokeAt(rec *tokenRecord) (time.Time, bool) {
+	released, ok := k.releasedAt(rec.fingerprint())
 	if !ok {
 		return time.Time{}, false
 	}
-	if h.Dead || h.Term.over(time.Now()) {
+	if rec.Dead || rec.Term.Over(time.Now()) {
 		return released, true
 	}
-	handedOver, ok := k.handedOver(h)
+	unneeded, ok := k.unneededSince(rec)
 	if !ok {
 		return time.Time{}, false
 	}
-	start := latest(released, handedOver)
-	if h.NoOverlap {
+	start := lease.Latest(released, unneeded)
+	if rec.NoOverlap {
 		return start, true
 	}
-	at := start.Add(k.opts.Overlap)
-	if h.leased() {
+	at := start.Add(k.overlap)
+	if rec.leased() {
 		// The overlap is cut to end before the lease does, and by the next rotation.
-		next, _ := k.schedule()
-		at = earliest(at, next)
-		if ends := h.expires(); !ends.IsZero() {
-			at = earliest(at, ends.Add(-min(ends.Sub(h.Term.Start)/10, time.Second)))
-		}
+		next, _ := k.nextRotation()
+		at = lease.Earliest(at, next, lease.RevokeBy(rec.Term.Start, rec.expires()))
 	}
 	return at, true
 }
 
 // retire revokes and forgets the tokens whose time has come.
 func (k *Keeper) retire(ctx context.Context) {
-	r := &k.ring
-	var retiring, unwanted []*held
-	for _, h := range r.Retiring {
-		k.alarm.reached(h.expires()) // State changes then
-		reason := "its entries have moved and the overlap is over"
-		if h.gone(time.Now()) {
-			reason = "it is dead and no longer in use"
-		} else if h.NoOverlap {
-			reason = "its entries have moved, and no overlap was wanted"
-		}
-		at, free := k.revokeAt(h)
-		if !free && h.Forced && !k.handover.firstRun() {
-			k.giveUp(h, "-force was given")
-		} else if !free || !k.alarm.due(at, h.revocation.at) || !k.dispose(ctx, h, reason) {
-			retiring = append(retiring, h)
+	var retiring, unwanted []*tokenRecord
+	for _, rec := range k.tokens.Retiring {
+		if !k.retireIfDue(ctx, rec) {
+			retiring = append(retiring, rec)
 		}
 	}
-	for _, h := range r.Unwanted {
-		if !k.alarm.due(h.revocation.at) || !k.dispose(ctx, h, h.Reason) {
-			unwanted = append(unwanted, h)
+	for _, rec := range k.tokens.Unwanted {
+		ended := k.nextWake.Due(rec.revocation.At) && k.endLease(ctx, rec, rec.Reason)
+		if !ended {
+			unwanted = append(unwanted, rec)
 		}
 	}
-	r.Retiring, r.Unwanted = retiring, unwanted
-	if !slices.ContainsFunc(r.all(), func(h *held) bool { return h.revocation.waits != nil }) {
-		k.troubles.clear("revoke")
+	k.tokens.Retiring, k.tokens.Unwanted = retiring, unwanted
+	if !slices.ContainsFunc(k.tokens.all(), func(rec *tokenRecord) bool { return rec.revocation.HasFailed() }) {
+		k.problems.Clear("revoke")
 	}
 }
 
-// dispose ends a token's lease, and reports whether it can be forgotten.
-func (k *Keeper) dispose(ctx context.Context, h *held, reason string) bool {
+// retireIfDue reports whether the token is to be removed from Retiring.
+func (k *Keeper) retireIfDue(ctx context.Context, rec *tokenRecord) bool {
+	k.nextWake.Reached(rec.expires()) // asks for a step then, since State changes
+	at, free := k.revokeAt(rec)
+	if !free && rec.Forced && !k.sinkState.firstRun() {
+		k.giveUp(rec, "-force was given")
+		return true
+	}
+	if !free || !k.nextWake.Due(at, rec.revocation.At) {
+		return false
+	}
+	reason := "its entries have moved and the overlap is over"
+	if rec.gone(time.Now()) {
+		reason = "it is dead and no longer in use"
+	} else if rec.NoOverlap {
+		reason = "its entries have moved, and no overlap was wanted"
+	}
+	return k.endLease(ctx, rec, reason)
+}
+
+// endLease ends a token's lease, and reports whether it can be forgotten.
+func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) bool {
+	from := k.issuerOf(rec)
 	switch {
-	case !h.leased():
-		k.record("drop", h.fingerprint(), reason)
-	case h.Term.over(time.Now()):
-		k.opts.Store.leaseEnded(h.Token.Token, h.Term.Ends.Add(expiryLag))
-		k.record("drop", h.fingerprint(), "its lease has ended")
-	case k.leases == nil:
-		k.record("drop", h.fingerprint(), "Vault is no longer the source, so its lease is left to expire")
+	case !rec.leased():
+		k.record("drop", rec.fingerprint(), reason)
+	case rec.Term.Over(time.Now()):
+		k.store.leaseEnded(rec.Token.Token, rec.Term.Ends.Add(expiryLag))
+		k.record("drop", rec.fingerprint(), "its lease has ended")
+	case from == nil:
+		k.record("drop", rec.fingerprint(), rec.issuerName()+" is no longer the source, so its lease is left to expire")
 	default:
-		if err := k.leases.revoke(ctx, h.Lease); err != nil {
-			h.revocation.failed(vaultPace())
+		if err := from.Revoke(ctx, rec.lease()); err != nil {
+			rec.revocation.Failed(timing.IssuerPace())
 			if ctx.Err() == nil {
-				k.troubles.set("revoke", codeVault, err.Error())
+				k.problems.Put("revoke", from.Status().ProblemCode, err.Error())
 			}
 			return false
 		}
-		k.opts.Store.leaseEnded(h.Token.Token, time.Now())
-		k.record("revoke", h.fingerprint(), reason)
+		k.store.leaseEnded(rec.Token.Token, time.Now())
+		k.record("revoke", rec.fingerprint(), reason)
 	}
 	return true
 }
 
-// condemn queues a token for revocation, whatever still uses it.
-func (k *Keeper) condemn(h *held, reason string) {
-	h.Reason = reason
-	r := &k.ring
-	if r.Unwanted = append(r.Unwanted, h); len(r.Unwanted) > maxUnwanted {
-		k.record("drop", r.Unwanted[0].fingerprint(), "too many revocations have failed, so its lease is left to expire")
-		r.Unwanted = r.Unwanted[1:]
+// queueRevoke queues a token for revocation, whatever still uses it.
+func (k *Keeper) queueRevoke(rec *tokenRecord, reason string) {
+	rec.Reason = reason
+	k.tokens.Unwanted = append(k.tokens.Unwanted, rec)
+	if len(k.tokens.Unwanted) > maxUnwanted {
+		k.record("drop", k.tokens.Unwanted[0].fingerprint(), "too many revocations have failed, so its lease is left to expire")
+		k.tokens.Unwanted = k.tokens.Unwanted[1:]
 	}
-	k.alarm.again()
+	k.nextWake.Now()
 }

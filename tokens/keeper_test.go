@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"regkeep/tokens/internal/vault"
 )
 
 func TestShortLeasesRotateWithAtMostTwoAlive(t *testing.T) {
@@ -132,13 +134,13 @@ func TestRevocationIsRetried(t *testing.T) {
 		old := r.rotate(true)
 		r.releaseAll()
 		r.pass(5 * time.Minute)
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 		r.with(func() { r.denied = "" })
 		r.pass(time.Minute)
 		r.wantAlive(old, false, "allowed again")
 		r.wantProblems()
-		if r.logged("token problem:") != 1 || r.logged("token problem is over") != 1 {
-			r.t.Fatal("want the failure and the recovery logged once each")
+		if r.logged("problem vault") != 1 || r.logged("token problem") != 0 {
+			r.t.Fatal("want the failure shown once in State, and not logged")
 		}
 	})
 }
@@ -215,7 +217,8 @@ func TestStopsPromptlyWhileVaultHangs(t *testing.T) {
 		r.pass(time.Second)
 		r.wantCurrent(current)
 		start := time.Now()
-		if r.stop(); time.Since(start) > time.Second {
+		r.stop()
+		if time.Since(start) > time.Second {
 			r.t.Fatalf("stopping took %s", time.Since(start))
 		}
 		r.wantAlive(current, true, "stopped")
@@ -226,7 +229,8 @@ func TestWaitsForALaggingFollower(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.lag = 2 * time.Second
 		r.start()
-		if r.pass(time.Second); r.State().Ready {
+		r.pass(time.Second)
+		if r.State().Ready {
 			r.t.Fatal("ready before the servers know the token")
 		}
 		r.pass(3 * time.Second)
@@ -264,7 +268,8 @@ func TestEarlyRevocationIsMendedWithoutAStorm(t *testing.T) {
 		if !s.Ready || !r.alive(s.Current) || len(s.Retiring) != 1 || !s.Retiring[0].Dead {
 			r.t.Fatalf("a second after the revocation: %+v", s)
 		}
-		if r.releaseAll(); len(r.State().Retiring) != 0 {
+		r.releaseAll()
+		if len(r.State().Retiring) != 0 {
 			r.t.Fatal("a dead token got an overlap")
 		}
 		for range 3000 {
@@ -301,7 +306,7 @@ func TestVaultOutageKeepsTheToken(t *testing.T) {
 		r.wantCount("attempts at one mint", &r.servers.requests, 1, 1)
 		r.pass(2 * time.Hour)
 		r.wantCurrent(current)
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 		r.wantCount("requests", &r.servers.requests, 100, 400)
 		r.with(func() { r.vaultStatus = 0 })
 		r.pass(46 * time.Second)

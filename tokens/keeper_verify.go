@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/problems"
+	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/secret"
 )
 
@@ -14,21 +17,19 @@ const (
 	verifyTimeout = 5 * time.Second
 	// suspectGap is the least time between two checks that Suspect causes.
 	suspectGap = time.Second
-	// secondOpinion separates the two denials that make a current token dead:
+	// denialGap separates the two denials that make a current token dead:
 	// one alone may come from a follower that lags.
-	secondOpinion = 150 * time.Millisecond
+	denialGap = 150 * time.Millisecond
 	// A new token may be unknown for this long before it counts as invalid.
-	// Vault's has only just been made; a file's is usually older.
-	leaseSettles = 10 * time.Second
-	fileSettles  = time.Second
+	// A leased one has only just been made; a file's is usually older.
+	leaseKnownWithin = 10 * time.Second
+	fileKnownWithin  = time.Second
 )
-
-const supplyValid = "supply a valid token for this cluster: its SecretID, not its AccessorID or a Vault or Nomad token"
 
 // checks paces the questions to the Consul servers.
 type checks struct {
-	current, pending retry
-	wanted           bool // the current token awaits a verdict
+	current, pending timing.Retry
+	wanted           bool // the current token is to be verified
 	denied           bool // the last answer about it was ErrDead
 	askedAtExpiry    bool
 	nextSuspicion    time.Time
@@ -40,30 +41,30 @@ func verify(ctx context.Context, v Verifier, token secret.Token) error {
 	return v.Verify(ctx, token)
 }
 
-// errAgentLags is no verdict: an old agent remembers for 30 s that it was shown
+// errAgentLags does not mean that the token is dead: an old agent remembers for 30 s that it was shown
 // a token before the token existed.
 var errAgentLags = errors.New("the Consul servers know the token, but the local agent does not accept it yet")
 
 // confirm asks the servers about a token, and notes its lifetime. With atAgent it
 // then asks the local agent too.
-func (k *Keeper) confirm(ctx context.Context, h *held, atAgent bool) error {
-	consul := k.opts.Inspector
+func (k *Keeper) confirm(ctx context.Context, rec *tokenRecord, atAgent bool) error {
+	consul := k.inspector
 	if consul == nil {
-		return verify(ctx, k.opts.Verifier, h.Token.Token)
+		return verify(ctx, k.verifier, rec.Token.Token)
 	}
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	life, err := consul.Lifetime(ctx, h.Token.Token)
+	life, err := consul.Lifetime(ctx, rec.Token.Token)
 	if err != nil {
 		return err
 	}
 	if !life.Expires.IsZero() {
-		h.Life = life
+		rec.Life = life
 	}
 	if !atAgent {
 		return nil
 	}
-	err = consul.Accepts(ctx, h.Token.Token)
+	err = consul.Accepts(ctx, rec.Token.Token)
 	if errors.Is(err, ErrDead) {
 		return errAgentLags
 	}
@@ -71,137 +72,139 @@ func (k *Keeper) confirm(ctx context.Context, h *held, atAgent bool) error {
 }
 
 // paceAfter keeps the wait short where the cause ends by itself within a minute.
-func paceAfter(err error) pace {
+func paceAfter(err error) timing.Pace {
 	if errors.Is(err, errAgentLags) {
-		return pace{250 * time.Millisecond, 2 * time.Second}
+		return timing.AgentPace()
 	}
-	return consulPace()
+	return timing.ConsulPace()
 }
 
-func settles(h *held) time.Time {
-	if h.leased() {
-		return h.Term.Start.Add(leaseSettles)
+// knownBy is when a new token that the servers still deny counts as invalid.
+func knownBy(rec *tokenRecord) time.Time {
+	if rec.leased() {
+		return rec.Term.Start.Add(leaseKnownWithin)
 	}
-	return h.Term.Start.Add(fileSettles)
+	return rec.Term.Start.Add(fileKnownWithin)
 }
 
+// checkCurrent verifies the current token when there is reason to, and marks it
+// dead after two denials in a row. It keeps asking about a dead one.
 func (k *Keeper) checkCurrent(ctx context.Context) {
-	c, checks := k.ring.Current, &k.checks
-	if c == nil || c.Dead {
+	current, checks := k.tokens.Current, &k.checks
+	if current == nil || current.Dead {
 		k.suspected.Store(false)
-	} else if k.suspected.Load() && k.alarm.reached(checks.nextSuspicion) {
+	} else if k.suspected.Load() && k.nextWake.Reached(checks.nextSuspicion) {
 		k.suspected.Store(false)
 		checks.wanted, checks.nextSuspicion = true, time.Now().Add(suspectGap)
 		if !checks.denied {
-			checks.current.at = time.Time{}
+			checks.current.At = time.Time{}
 		}
 	}
-	if c != nil && c.Dead {
-		k.troubles.set("current token", codeDead, k.deadMessage())
+	if current != nil && current.Dead {
+		k.problems.Put("current token", codeDead, k.deadMessage())
 	}
-	if c == nil || !checks.wanted && !c.Dead || !k.alarm.due(checks.current.at) {
+	if current == nil || !checks.wanted && !current.Dead || !k.nextWake.Due(checks.current.At) {
 		return
 	}
 
-	switch err := k.confirm(ctx, c, c.Dead); {
+	err := k.confirm(ctx, current, current.Dead)
+	switch {
 	case err == nil:
-		c.Dead, checks.wanted, checks.denied, checks.current = false, false, false, retry{}
-		k.troubles.clear("current token")
-	case !errors.Is(err, ErrDead) || c.Dead:
-		checks.current.failed(paceAfter(err))
+		current.Dead, checks.wanted, checks.denied, checks.current = false, false, false, timing.Retry{}
+		k.problems.Clear("current token")
+	case !errors.Is(err, ErrDead) || current.Dead:
+		checks.current.Failed(paceAfter(err))
 	case !checks.denied:
-		checks.denied, checks.current = true, retry{at: time.Now().Add(secondOpinion)}
+		checks.denied, checks.current = true, timing.Retry{At: time.Now().Add(denialGap)}
 	default:
-		c.Dead, checks.wanted, checks.current = true, false, retry{at: time.Now().Add(suspectGap)}
-		if k.mints.losses++; time.Since(c.Term.Start) > diedYoung {
-			k.mints.losses = 0
-		}
-		k.troubles.set("current token", codeDead, k.deadMessage())
-		k.opts.Store.suspectRestore()
-		k.record("dead", c.fingerprint(), ErrDead.Error())
+		current.Dead, checks.wanted, checks.current = true, false, timing.Retry{At: time.Now().Add(suspectGap)}
+		k.mints.losses.Died(time.Since(current.Term.Start))
+		k.problems.Put("current token", codeDead, k.deadMessage())
+		k.store.suspectRestore()
+		k.record("dead", current.fingerprint(), ErrDead.Error())
 	}
 }
 
 func (k *Keeper) deadMessage() string {
-	next := "supply a valid one in " + k.opts.Source.name()
-	if k.vault != nil {
-		next = "it is replaced as soon as Vault gives another; if this repeats, find what revokes it"
+	next := "supply a valid one in " + k.source.name()
+	if i := k.source.issuer(); i != nil {
+		next = "it is replaced as soon as " + i.Status().Name + " gives another; if this repeats, find what revokes it"
 	}
-	return fmt.Sprintf("the Consul servers no longer know the %s token %s; %s", k.opts.Role, k.ring.Current.fingerprint(), next)
+	return fmt.Sprintf("the Consul servers no longer know the %s token %s; %s", k.role, k.tokens.Current.fingerprint(), next)
 }
 
 // checkPending makes the pending token current once the servers know it and the
 // agent accepts it.
 func (k *Keeper) checkPending(ctx context.Context) {
-	p := k.ring.Pending
-	if p == nil || !k.alarm.due(k.checks.pending.at) {
+	pending := k.tokens.Pending
+	if pending == nil || !k.nextWake.Due(k.checks.pending.At) {
 		return
 	}
-	err := k.confirm(ctx, p, true)
+	err := k.confirm(ctx, pending, true)
 	if err == nil {
 		k.promote()
 		return
 	}
-	k.checks.pending.failed(paceAfter(err))
+	k.checks.pending.Failed(paceAfter(err))
 	now := time.Now()
-	expired := passed(p.expires(), now)
-	if ctx.Err() != nil || now.Before(settles(p)) && !expired {
+	expired := lease.Passed(pending.expires(), now)
+	if ctx.Err() != nil || now.Before(knownBy(pending)) && !expired {
 		return
 	}
 
 	if errors.Is(err, errAgentLags) && !expired {
-		k.troubles.set("new token", codeUnverified, fmt.Sprintf("the new %s token %s is not used: %v; an agent that saw it before it existed refuses it for 30 s, so wait",
-			k.opts.Role, p.fingerprint(), err))
+		k.problems.Put("new token", codeUnverified, fmt.Sprintf("the new %s token %s is not used: %v; an agent that saw it before it existed refuses it for 30 s, so wait",
+			k.role, pending.fingerprint(), err))
 		return
 	}
 	if !errors.Is(err, ErrDead) {
 		if expired {
 			k.abandonPending("it expired before the Consul servers could be asked")
 		}
-		k.troubles.set("new token", codeUnverified, fmt.Sprintf("cannot ask the Consul servers about the new %s token: %s; check that the agent is up and the cluster has a leader",
-			k.opts.Role, oneLine(p.Token.Scrub(err.Error()))))
+		k.problems.Put("new token", codeUnverified, fmt.Sprintf("cannot ask the Consul servers about the new %s token: %s; check that the agent is up and the cluster has a leader",
+			k.role, problems.OneLine(pending.Token.Scrub(err.Error()))))
 		return
 	}
 	next := supplyValid
-	if p.leased() {
-		next = "check that Vault's Consul secrets engine points at this cluster"
-		k.mints.losses++
+	if k.source.issuer() != nil {
+		next = k.source.issuer().Status().IfUnknown
+		k.mints.losses.Add()
 		k.abandonPending(ErrDead.Error())
 	}
-	err = fmt.Errorf("%w %s from %s, so it is not used; %s", ErrDead, p.fingerprint(), p.Source, next)
-	k.troubles.set("new token", codeInvalid, err.Error())
+	err = fmt.Errorf("%w %s from %s, so it is not used; %s", ErrDead, pending.fingerprint(), pending.Source, next)
+	k.problems.Put("new token", codeInvalid, err.Error())
 	k.answer(false, err)
 }
 
 // abandonPending gives up the pending token; a lease is left to be revoked.
 func (k *Keeper) abandonPending(reason string) {
-	if p := k.ring.Pending; p != nil && p.leased() {
-		k.condemn(p, reason)
+	if pending := k.tokens.Pending; pending != nil && pending.leased() {
+		k.queueRevoke(pending, reason)
 	} else {
-		k.troubles.clear("new token")
+		k.problems.Clear("new token")
 	}
-	k.ring.Pending = nil
+	k.tokens.Pending = nil
 }
 
+// promote makes the pending token current, and the current one retiring.
 func (k *Keeper) promote() {
-	r := &k.ring
-	old, next := r.Current, r.Pending
+	old, next := k.tokens.Current, k.tokens.Pending
 	// A file may go back to a token that is retiring.
-	r.Retiring = slices.DeleteFunc(r.Retiring, func(h *held) bool { return h.Token == next.Token })
-	r.Current, r.Pending = next, nil
+	k.tokens.Retiring = slices.DeleteFunc(k.tokens.Retiring, func(rec *tokenRecord) bool { return rec.Token == next.Token })
+	k.tokens.Current, k.tokens.Pending = next, nil
 	action := "activate"
 	if old != nil {
 		action = "rotate"
-		r.rotations++
-		r.Retiring = append(r.Retiring, old)
+		k.tokens.rotations++
+		k.tokens.Retiring = append(k.tokens.Retiring, old)
 		if !old.Dead {
-			k.mints.losses = 0
+			k.mints.losses = timing.Losses{}
 		}
 	}
 	k.checks = checks{}
-	k.handover.restart()
-	k.troubles.clear("new token")
-	k.troubles.clear("current token")
+	k.sinkState.restart()
+	k.problems.Clear("new token")
+	k.problems.Clear("current token")
 	k.record(action, next.fingerprint(), next.Reason)
 	k.enforceBound()
 	k.answer(true, nil)

@@ -18,7 +18,9 @@ import (
 	vaultapi "github.com/hashicorp/vault/api"
 	"go.uber.org/goleak"
 
+	"regkeep/tokens/internal/vault"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -32,12 +34,13 @@ type rig struct {
 	t     *testing.T
 	dir   string
 	opts  Options // a nil Source means Vault
-	how   VaultLogin
+	login VaultLogin
 	creds string
-	v     *Vault
 	store *Store
 	stop  func()
-	file  handFile
+	file  manualFile
+	// loginFileChanged stands in for the watch of the Vault login's files.
+	loginFileChanged wait.Signal
 
 	outputMu sync.Mutex
 	output   bytes.Buffer
@@ -61,8 +64,8 @@ func rigged(t *testing.T, test func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{
-			t: t, dir: t.TempDir(), creds: credsPath, stop: func() {}, how: VaultLogin{Token: secret.New(givenToken)},
-			opts: Options{Role: "registration", Overlap: time.Minute},
+			t: t, dir: t.TempDir(), creds: credsPath, stop: func() {}, login: VaultLogin{Token: secret.New(givenToken)},
+			opts: Options{Role: "registration", Overlap: time.Minute}, loginFileChanged: wait.NewSignal(),
 			servers: &servers{
 				leaseTTL: time.Hour, leaseMax: time.Hour, loginTTL: year, loginMax: year,
 				logins: map[string]*grant{givenToken: newGrant(givenToken, year, year)},
@@ -87,7 +90,10 @@ func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
 func (r *rig) newVault(store *Store) *Vault {
 	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://127.0.0.1:1", HttpClient: &http.Client{Transport: r.servers}, MaxRetries: 2, DisableRedirects: true})
 	must(r.t, err)
-	return NewVault(client, r.how, store, hclog.New(&hclog.LoggerOptions{Output: r}))
+	v := NewVault(client, r.login, store, hclog.New(&hclog.LoggerOptions{Output: r}))
+	v.config.WatchFile = func(ctx context.Context, _ string, changed func()) { relay(ctx, r.loginFileChanged, changed) }
+	v.session = vault.NewSession(v.config)
+	return v
 }
 
 // start starts, or restarts from what is on disk.
@@ -102,11 +108,15 @@ func (r *rig) start() {
 	opts := r.opts
 	opts.Verifier, opts.Store, opts.Log = r.servers, r.store, log
 	opts.Record = func(e Event) { _, _ = fmt.Fprintf(r, "history %s %v\n", e.Action, e) }
+	opts.Changed = func() {
+		for _, p := range r.State().Problems {
+			_, _ = fmt.Fprintln(r, "problem", p.Code, p.Message)
+		}
+	}
 	if opts.Source == nil {
-		r.v = r.newVault(r.store)
-		r.v.watch = func(context.Context, string, func()) {}
-		opts.Source = r.v.Creds(r.creds)
-		running.Go(func() { r.v.Run(ctx) })
+		v := r.newVault(r.store)
+		opts.Source = v.Creds(r.creds)
+		running.Go(func() { v.Run(ctx) })
 	}
 	r.Keeper = NewKeeper(opts)
 	running.Go(func() { r.Run(ctx) })
@@ -150,20 +160,20 @@ func (r *rig) rotate(revokeNow bool) secret.Token {
 }
 
 func (r *rig) useAppRole() {
-	r.how = VaultLogin{RoleIDFile: r.path("role"), SecretIDFile: r.path("id")}
-	write(r.t, r.how.RoleIDFile, "SECRET-role")
-	write(r.t, r.how.SecretIDFile, "SECRET-id")
+	r.login = VaultLogin{RoleIDFile: r.path("role"), SecretIDFile: r.path("id")}
+	write(r.t, r.login.RoleIDFile, "SECRET-role")
+	write(r.t, r.login.SecretIDFile, "SECRET-id")
 }
 
 // setFile writes the token file, and makes it the source for the next start.
 func (r *rig) setFile(content string, known bool) secret.Token {
 	if r.file.Source == nil {
-		r.file = handFile{File(r.path("token")), newSignal()}
+		r.file = manualFile{File(r.path("token")), wait.NewSignal()}
 	}
 	r.opts.Source = r.file
 	r.with(func() { r.known[content] = known })
 	write(r.t, r.path("token"), content+"\n")
-	r.file.changes.send()
+	r.file.changes.Notify()
 	synctest.Wait()
 	return secret.New(content)
 }
@@ -172,11 +182,11 @@ func (r *rig) wantProblems(codes ...string) {
 	r.t.Helper()
 	var have []string
 	for _, p := range r.State().Problems {
-		_, _ = fmt.Fprintln(r, p.Message)
 		have = append(have, p.Code)
 	}
 	slices.Sort(have)
-	if slices.Sort(codes); !slices.Equal(have, codes) {
+	slices.Sort(codes)
+	if !slices.Equal(have, codes) {
 		r.t.Fatalf("problems = %v, want %v", r.State().Problems, codes)
 	}
 }

@@ -2,63 +2,79 @@ package tokens
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/privatefile"
+	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/secret"
 )
 
-// Source is where a role's tokens come from: File, Static or Vault.Creds.
+// Source is where a role's tokens come from. Each kind has a file of its own,
+// source_KIND.go.
 type Source interface {
 	// name is for people, and tells whether a stored token came from here.
 	name() string
-	// obtain reads the token. From Vault, every call mints a new one.
-	obtain(ctx context.Context) (*held, error)
-	// watch calls changed whenever there is reason to look again, until ctx ends.
+	// obtain reads the token. If the source has an issuer, every call mints a new one.
+	obtain(ctx context.Context) (lease.Lease, error)
+	// watch calls changed whenever there is reason to look again, or the issuer's
+	// Status is another. It returns when ctx ends, if not before.
 	watch(ctx context.Context, changed func())
-	// vault returns nil if the tokens have no leases.
-	vault() *Vault
+	// issuer returns nil if the tokens have no leases.
+	issuer() issuer
 }
 
-// File returns a source that follows a file which someone else keeps current.
-func File(path string) Source { return fileSource(path) }
+// issuer looks after the leases that a Source has minted. Its methods are safe
+// for concurrent use. An error names the cause and the next step.
+type issuer interface {
+	// Status never waits for I/O.
+	Status() lease.IssuerStatus
+	// Renew returns the new term. That the lease has ended, or cannot be extended,
+	// shows in the term and is no error.
+	Renew(context.Context, lease.Lease) (lease.Term, error)
+	// Revoke is idempotent: a lease that is already gone is no error.
+	Revoke(context.Context, lease.Lease) error
+}
 
-type fileSource string
+// parentLogin is implemented by an issuer whose leases die with a login of its
+// own. It keeps that login alive where no Keeper runs.
+type parentLogin interface {
+	// BeginLoan counts one more user of the login. It fails only when ctx has ended.
+	BeginLoan(context.Context) error
+	// EndLoan undoes BeginLoan, and may log out after the last.
+	EndLoan(context.Context)
+	// RenewLoginIfDue notes in next when to call it again.
+	RenewLoginIfDue(ctx context.Context, next *timing.NextWake)
+}
 
-func (f fileSource) name() string { return "file " + string(f) }
-func (fileSource) vault() *Vault  { return nil }
-
-func (f fileSource) watch(ctx context.Context, changed func()) { watchFile(ctx, string(f), changed) }
-
-func (f fileSource) obtain(context.Context) (*held, error) {
-	token, err := secret.ReadFile(string(f))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the token file: %w; put a Consul token there, readable by this user", err)
+// parentOf returns a parentLogin that does nothing if the issuer has none.
+func parentOf(i issuer) parentLogin {
+	if parent, ok := i.(parentLogin); ok {
+		return parent
 	}
-	return unleased(f, token), nil
+	return noParent{}
 }
 
-// Static returns a source of one fixed token; name says where it came from.
-// The zero token, for a cluster without ACLs, is ready at once and is never
-// verified.
-func Static(name string, token secret.Token) Source { return staticSource{name, token} }
+type noParent struct{}
 
-type staticSource struct {
-	label string
-	token secret.Token
-}
+func (noParent) BeginLoan(context.Context) error                   { return nil }
+func (noParent) EndLoan(context.Context)                           {}
+func (noParent) RenewLoginIfDue(context.Context, *timing.NextWake) {}
 
-func (s staticSource) name() string                          { return s.label }
-func (staticSource) vault() *Vault                           { return nil }
-func (staticSource) watch(context.Context, func())           {}
-func (s staticSource) obtain(context.Context) (*held, error) { return unleased(s, s.token), nil }
-
-func tokenless(source Source) bool {
-	s, ok := source.(staticSource)
-	return ok && s.token.IsZero()
-}
-
-func unleased(source Source, token secret.Token) *held {
+// unleased is what obtain returns for a token that has no lease.
+func unleased(token secret.Token) lease.Lease {
 	now := time.Now()
-	return &held{Token: plain{token}, Source: source.name(), Term: term{Start: now, Renewed: now}, Reason: "read from " + source.name()}
+	return lease.Lease{Token: token, Term: lease.Term{Start: now, Renewed: now}}
+}
+
+// obtainRecord asks the source for a token.
+func obtainRecord(ctx context.Context, source Source) (*tokenRecord, error) {
+	l, err := source.obtain(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &tokenRecord{
+		Token: privatefile.Token{Token: l.Token}, Source: source.name(),
+		Lease: l.ID, Issuer: l.Issuer, Term: l.Term, Parent: l.Parent, ParentEnds: l.ParentEnds,
+	}, nil
 }

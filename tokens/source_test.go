@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 func TestBadFileNeverDisplacesTheToken(t *testing.T) {
@@ -73,7 +74,8 @@ func TestFileThatChangedWhileDownOrGoesBack(t *testing.T) {
 			r.t.Fatalf("retiring after going back = %+v", s.Retiring)
 		}
 		r.releaseAll()
-		if r.pass(time.Minute); len(r.State().Retiring) != 0 {
+		r.pass(time.Minute)
+		if len(r.State().Retiring) != 0 {
 			r.t.Fatal("the old token was not dropped")
 		}
 		check := untouched(r.t, r.path("state/leases.json"))
@@ -135,9 +137,9 @@ func TestWatchFile(t *testing.T) {
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	changes := newSignal()
+	changes := wait.NewSignal()
 	var running sync.WaitGroup
-	running.Go(func() { watchFile(ctx, at("live/token"), changes.send) })
+	running.Go(func() { watchFile(ctx, at("live/token"), changes.Notify) })
 	defer running.Wait()
 	defer cancel()
 	for _, step := range []struct {

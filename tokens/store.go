@@ -14,11 +14,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/hashicorp/go-hclog"
 
+	"regkeep/tokens/internal/privatefile"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -30,36 +31,38 @@ const (
 // wrote. The file is left as it is.
 var ErrNewerFormat = errors.New("written by a newer regkeep")
 
-// Store is the leases file: the tokens of every role and the Vault login.
-// Memory holds the truth and the file follows it, so a failed write loses
-// nothing while the process lives. The caller keeps other processes out.
+// Store is the leases file: the tokens of every role and an issuer's login.
+// Changes are made in memory first, so a failed write loses nothing while the
+// process lives. The caller keeps other processes out.
 type Store struct {
 	path string // empty for a store that is only in memory
 	log  hclog.Logger
 	// suspected wakes WatchEnded.
-	suspected signal
+	suspected wait.Signal
 
 	mu      sync.Mutex
 	data    contents
 	written []byte // the encoding of what the file holds
 
-	// A file without Consul tokens cannot be tied to a node before work starts.
-	// Its login is withheld until Bind, and its roles are this process's own.
+	// inherited says that Bind must drop the roles if the file is another node's.
+	// It is false if the file had no Consul tokens: the roles are then this process's.
 	inherited bool
-	withheld  bool
+	// withheld hides the stored login until Bind. Without a Consul token, the node's
+	// name cannot be asked for before the login is needed.
+	withheld bool
 }
 
 type contents struct {
-	Format int             `json:"format"`
-	Node   string          `json:"node,omitzero"`
-	Login  *login          `json:"login,omitempty"`
-	Roles  map[string]ring `json:"roles,omitempty"`
+	Format int                   `json:"format"`
+	Node   string                `json:"node,omitzero"`
+	Login  json.RawMessage       `json:"login,omitempty"` // only its issuer can decode it
+	Roles  map[string]roleTokens `json:"roles,omitempty"`
 
 	Ended       []endedToken `json:"ended,omitempty"` // oldest first
 	AskAllEnded bool         `json:"ask_all_ended,omitzero"`
 }
 
-func emptyContents() contents { return contents{Format: storeFormat, Roles: map[string]ring{}} }
+func emptyContents() contents { return contents{Format: storeFormat, Roles: map[string]roleTokens{}} }
 
 func memoryStore() *Store { return &Store{log: hclog.NewNullLogger(), data: emptyContents()} }
 
@@ -69,7 +72,7 @@ func OpenStore(stateDir string, log hclog.Logger) (*Store, error) {
 	if err := os.MkdirAll(stateDir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the state directory: %w", err)
 	}
-	s := &Store{path: filepath.Join(stateDir, storeName), log: orQuiet(log), suspected: newSignal(), data: emptyContents()}
+	s := &Store{path: filepath.Join(stateDir, storeName), log: orQuiet(log), suspected: wait.NewSignal(), data: emptyContents()}
 	raw, err := readStoreFile(s.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -86,11 +89,33 @@ func OpenStore(stateDir string, log hclog.Logger) (*Store, error) {
 			return nil, err
 		}
 	}
-	removeLeftovers(s.path)
+	privatefile.RemoveLeftovers(s.path)
 	s.inherited = len(s.Tokens()) > 0
 	s.withheld = !s.inherited
 	s.written, err = json.Marshal(s.data)
 	return s, err
+}
+
+// peekStore returns a copy of a daemon's store, which is empty if this user
+// cannot read it.
+func peekStore(stateDir string) *Store {
+	s := memoryStore()
+	raw, err := readStoreFile(filepath.Join(stateDir, storeName))
+	if err != nil {
+		return s
+	}
+	if data, err := decodeContents(raw); err == nil {
+		s.data = data
+	}
+	return s
+}
+
+// dir returns "" for a store that is only in memory.
+func (s *Store) dir() string {
+	if s.path == "" {
+		return ""
+	}
+	return filepath.Dir(s.path)
 }
 
 // readStoreFile refuses a pipe or a device, which could block for ever.
@@ -112,12 +137,12 @@ func decodeContents(raw []byte) (contents, error) {
 		return contents{}, errors.New("no format version")
 	}
 	for _, r := range data.Roles {
-		if slices.ContainsFunc(r.all(), func(h *held) bool { return h == nil || h.Token.IsZero() }) {
+		if slices.ContainsFunc(r.all(), func(rec *tokenRecord) bool { return rec == nil || rec.Token.IsZero() }) {
 			return contents{}, errors.New("a record without a token")
 		}
 	}
 	if data.Roles == nil {
-		data.Roles = map[string]ring{}
+		data.Roles = map[string]roleTokens{}
 	}
 	return data, nil
 }
@@ -150,7 +175,7 @@ func (s *Store) Roles() []string {
 func (s *Store) Tokens() []secret.Token {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var current, others []*held
+	var current, others []*tokenRecord
 	// In reverse, registration comes before cleanup.
 	for _, role := range slices.Backward(slices.Sorted(maps.Keys(s.data.Roles))) {
 		r := s.data.Roles[role]
@@ -160,9 +185,9 @@ func (s *Store) Tokens() []secret.Token {
 		others = append(others, r.all()...)
 	}
 	var list []secret.Token
-	for _, h := range append(current, others...) {
-		if !slices.Contains(list, h.Token.Token) {
-			list = append(list, h.Token.Token)
+	for _, rec := range append(current, others...) {
+		if !slices.Contains(list, rec.Token.Token) {
+			list = append(list, rec.Token.Token)
 		}
 	}
 	return list
@@ -170,7 +195,7 @@ func (s *Store) Tokens() []secret.Token {
 
 // Bind records node as the owner. If another node owns the file, as in a
 // cloned image, it is set aside and nothing in it is used or revoked. Call it
-// before any Keeper is made or Vault.Run is started, unless Tokens is empty.
+// before any Keeper is made or any issuer is run, unless Tokens is empty.
 // If only the write fails the store is bound all the same, and keepers retry.
 func (s *Store) Bind(node string) error {
 	s.mu.Lock()
@@ -200,15 +225,15 @@ func (s *Store) Discard() error {
 	return s.write()
 }
 
-func (s *Store) ring(role string) ring {
+func (s *Store) role(role string) roleTokens {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.data.Roles[role]
 	return r.clone()
 }
 
-// saveRing also writes whatever an earlier call failed to.
-func (s *Store) saveRing(role string, r *ring) error {
+// saveRole also writes whatever an earlier call failed to.
+func (s *Store) saveRole(role string, r *roleTokens) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c := r.clone(); len(c.all())+len(c.CutOff) > 0 {
@@ -219,19 +244,20 @@ func (s *Store) saveRing(role string, r *ring) error {
 	return s.write()
 }
 
-func (s *Store) login() (login, bool) {
+// login returns nil if there is none, or it is withheld.
+func (s *Store) login() json.RawMessage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.data.Login == nil || s.withheld {
-		return login{}, false
+	if s.withheld {
+		return nil
 	}
-	return *s.data.Login, true
+	return s.data.Login
 }
 
-func (s *Store) saveLogin(l *login) error {
+func (s *Store) saveLogin(login json.RawMessage) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.data.Login, s.withheld = l, false
+	s.data.Login, s.withheld = login, false
 	return s.write()
 }
 
@@ -241,51 +267,10 @@ func (s *Store) write() error {
 	if err != nil || s.path == "" || bytes.Equal(raw, s.written) {
 		return err
 	}
-	if err := writePrivate(s.path, raw); err != nil {
+	if err := privatefile.Write(s.path, raw); err != nil {
 		s.written = nil // the rename may have happened
 		return fmt.Errorf("write %s: %w", s.path, err)
 	}
 	s.written = raw
 	return nil
-}
-
-// writePrivate replaces a file atomically and durably, with mode 0600. The
-// temporary file is beside it, so that no secret passes through /tmp.
-func writePrivate(path string, data []byte) error {
-	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-	if err != nil {
-		return withoutPath(err)
-	}
-	defer func() { _ = f.Cleanup() }()
-	if _, err := f.Write(data); err != nil {
-		return withoutPath(err)
-	}
-	if err := f.CloseAtomicallyReplace(); err != nil {
-		return withoutPath(err)
-	}
-	// Not every directory can be opened or synced, and the file is in place.
-	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = dir.Sync()
-		_ = dir.Close()
-	}
-	return nil
-}
-
-// withoutPath drops the temporary file's random name from an error.
-func withoutPath(err error) error {
-	if cause := errors.Unwrap(err); cause != nil {
-		return cause
-	}
-	return err
-}
-
-// removeLeftovers deletes the temporary files of writes that a crash cut short.
-func removeLeftovers(path string) {
-	entries, _ := os.ReadDir(filepath.Dir(path))
-	for _, e := range entries {
-		suffix, ok := strings.CutPrefix(e.Name(), "."+filepath.Base(path))
-		if ok && len(suffix) > 9 && strings.Trim(suffix, "0123456789") == "" {
-			_ = os.Remove(filepath.Join(filepath.Dir(path), e.Name()))
-		}
-	}
 }

@@ -1,46 +1,39 @@
 // Package tokens obtains Consul tokens and sees each one through its life.
 //
-// A Source says where tokens come from: a file, a fixed value, or Vault's
-// Consul secrets engine. A Keeper holds the tokens of one role, each of which
-// passes through three stages:
+// A Source says where tokens come from, and a Sink where they go. A source whose
+// tokens have leases has an issuer, which renews and revokes them. A Keeper holds
+// the tokens of one role, each of which passes through three stages:
 //
 //	pending   obtained and recorded; the Consul servers and the agent have not confirmed it
-//	current   the one to use; written to the sink and announced by the command
+//	current   the one to use; put in the sinks and announced by the command
 //	retiring  replaced, but kept alive until the caller releases it and the
 //	          overlap has passed; then its lease is revoked
 //
 // The package knows nothing of Consul. It is handed a Verifier, and is told by
 // SetInUse when nothing depends on a retiring token any more. Only the
 // Verifier's ErrDead makes a current token dead: an empty file, a time-out or
-// the end of a lease does not, since a Vault that is down revokes nothing.
+// the end of a lease does not, since an issuer that is down revokes nothing.
 //
 // # Crashes
 //
 // Every change is written to the Store before it is acted on, so a new Keeper
-// carries on where the last one stopped, also while Vault is down. It verifies
-// or revokes a pending lease, runs the command if that had not yet succeeded,
-// and counts every retiring token as in use. Stopping revokes nothing.
-//
-// # Other nodes
-//
-// Vault is shared, so a login that it refused is not repeated, not even by the
-// next process, and nothing that a cache may have given twice is revoked.
+// carries on where the last one stopped, also while the issuer is down. It
+// verifies or revokes a pending lease, runs the command if that had not yet
+// succeeded, and counts every retiring token as in use. Stopping revokes nothing.
 //
 // # Caveats
 //
-// A lease whose reply from Vault was lost, or that was minted in the instant
-// before a crash, is not recorded and lives until it expires. While the Store
-// cannot be written work goes on from memory, and a crash then forgets what
-// happened since. The command may run twice for one token. Vault and Consul
-// are asked from the Keeper's one goroutine, so a server that hangs delays its
-// other work by a time-out.
+// A lease whose reply was lost, or that was minted in the instant before a crash,
+// is not recorded and lives until it expires. While the Store cannot be written
+// work goes on from memory, and a crash then forgets what happened since. The
+// command may run twice for one token. The issuer, Consul and the sinks are called
+// from the Keeper's one goroutine, so one that hangs delays its other work by a
+// time-out.
 package tokens
 
 import (
 	"context"
 	"time"
-
-	"github.com/hashicorp/go-hclog"
 
 	"regkeep/tokens/secret"
 )
@@ -49,10 +42,13 @@ import (
 // that a token does not exist.
 var ErrDead = secret.ErrDead
 
+// supplyValid is the next step for a token without a lease that Consul does not know.
+const supplyValid = "supply a valid token for this cluster: its SecretID, not its AccessorID or a Vault or Nomad token"
+
 // Verifier asks the Consul servers about a token.
 type Verifier interface {
 	// Verify returns nil if the servers know the token and ErrDead if they do
-	// not. Any other error is no verdict. It is safe to repeat.
+	// not. Any other error says nothing about the token. It is safe to repeat.
 	Verify(ctx context.Context, token secret.Token) error
 }
 
@@ -65,30 +61,6 @@ type Inspector interface {
 	Accepts(ctx context.Context, token secret.Token) error
 	// Accessor returns "" and no error for a token that the servers do not know.
 	Accessor(ctx context.Context, token secret.Token) (string, error)
-}
-
-// Options configure a Keeper. Role, Source and Verifier are required.
-type Options struct {
-	Role     string // "registration" or "cleanup"; the key in the Store
-	Source   Source
-	Verifier Verifier
-	Store    *Store // nil keeps nothing across restarts
-
-	// Inspector, if set, is asked in place of the Verifier.
-	Inspector Inspector
-	// Vault, if set, renews and revokes the leases left from an earlier Source.
-	Vault *Vault
-
-	Sink     string // the file that each new token is written to
-	OnRotate string // the shell command that runs after that
-
-	RotateEvery time.Duration // the longest a lease stays current; 0 for no limit
-	Overlap     time.Duration // how long a released token lives on
-	DryRun      bool          // write no sink and run no command
-
-	Log     hclog.Logger
-	Record  func(Event) // receives the history
-	Changed func()      // says that State has changed; must not block
 }
 
 // Event is one line of history.
@@ -115,7 +87,7 @@ type State struct {
 	// CutOff are tokens that were given up while in use. SetInUse(false) removes one.
 	CutOff    []secret.Fingerprint
 	Rotations int       // since the Store was opened
-	Problems  []Problem // at most one for each code
+	Problems  []Problem // at most one for each code; the Keeper does not log them
 }
 
 // Retiring is a token that has been replaced.
@@ -124,7 +96,7 @@ type Retiring struct {
 	Source   string
 	Leased   bool // it will be revoked, not just forgotten
 	Dead     bool // known to be dead, or past its expiry
-	Released bool // SetInUse(false) was the last word on it
+	Released bool // the last call of SetInUse said false
 	Expires  time.Time
 	// NoOverlap says that it is to be revoked as soon as it is released.
 	NoOverlap bool
@@ -132,9 +104,9 @@ type Retiring struct {
 
 // Problem is something that an operator should know. The Message names the
 // cause and the next step.
-type Problem struct{ Code, Message string }
+type Problem = secret.Problem
 
-// The codes of Problems. They are stable.
+// The codes of Problems. They are stable. Each issuer has one more of its own.
 const (
 	codeFile       = "token-file"
 	codeInvalid    = "token-invalid"
@@ -143,7 +115,6 @@ const (
 	codeExpiring   = "token-expiring"
 	codeRevived    = "token-revived"
 	codeCutOff     = "token-cut-off"
-	codeVault      = "vault"
 	codeCommand    = "on-rotate"
 	codeSink       = "token-sink"
 	codeState      = "state"

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/tokens/internal/vault"
 	"regkeep/tokens/secret"
 )
 
@@ -27,7 +28,7 @@ func TestNoMintWhenTheParentEndsFirst(t *testing.T) {
 		r.start()
 		r.pass(48 * time.Minute)
 		r.wantCount("mints", &r.servers.mints, 1, 1)
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 		if left := time.Until(r.State().Expires); left > 2*time.Minute {
 			r.t.Fatalf("expires in %s, after its parent", left)
 		}
@@ -70,23 +71,22 @@ func TestDeadLoginIsReplacedButAWeakOneIsNot(t *testing.T) {
 
 func TestFollowsTheVaultTokenFile(t *testing.T) {
 	rigged(t, func(r *rig) {
-		r.how = VaultLogin{Token: secret.New(givenToken), TokenFile: r.path("vault-token")}
+		r.login = VaultLogin{Token: secret.New(givenToken), TokenFile: r.path("vault-token")}
 		set := func(content string) {
-			write(r.t, r.how.TokenFile, content)
-			r.v.filesChanged.Store(true)
-			r.v.wake.send()
+			write(r.t, r.login.TokenFile, content)
+			r.loginFileChanged.Notify()
 			r.pass(time.Second)
 		}
 		r.logins["SECRET-a"], r.logins["SECRET-b"] = newGrant("", year, year), newGrant("", year, year)
 		r.start()
-		r.wantProblems(codeVault)
+		r.wantProblems(vault.ProblemCode)
 		r.wantCount("requests while the file is missing", &r.servers.requests, 0, 0)
 		set("SECRET-a")
 		r.wantProblems()
 		first := r.State().Current
 		for _, bad := range []string{"", "SECRET-invalid"} {
 			set(bad)
-			r.wantProblems(codeVault)
+			r.wantProblems(vault.ProblemCode)
 			r.wantCurrent(first)
 		}
 		set("SECRET-b")
@@ -111,7 +111,7 @@ func TestFailedLoginIsExplainedWithoutSecrets(t *testing.T) {
 			r.useAppRole()
 			r.vaultStatus = status
 			r.start()
-			r.wantProblems(codeVault)
+			r.wantProblems(vault.ProblemCode)
 			if message := r.State().Problems[0].Message; !strings.Contains(message, want) || strings.Contains(message, "\n") {
 				r.t.Errorf("%d: %q lacks %q or is not one line", status, message, want)
 			}

@@ -28,7 +28,8 @@ func TestOutliveEndsAGraceAfterItsParent(t *testing.T) {
 		start := time.Now()
 		ctx, cancel := Outlive(parent, time.Second)
 		defer cancel()
-		if <-ctx.Done(); time.Since(start) != time.Minute+time.Second {
+		<-ctx.Done()
+		if time.Since(start) != time.Minute+time.Second {
 			t.Errorf("ended after %v", time.Since(start))
 		}
 	})

@@ -1,4 +1,4 @@
-package tokens
+package vault
 
 import (
 	"errors"
@@ -7,39 +7,44 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"regkeep/tokens/internal/lease"
 )
 
-// vaultError is a failed request, in one line and free of secrets.
-type vaultError struct {
+// requestError is a failed request, in one line and free of secrets.
+type requestError struct {
 	status  int // 0 if Vault did not answer
 	text    string
 	retryAt time.Time // from Retry-After; zero without one
 	foreign bool      // the answer is not in the form of Vault's errors
 }
 
-func (e *vaultError) Error() string {
+func (e *requestError) Error() string {
 	if e.status == 0 {
 		return e.text
 	}
 	return strings.TrimSuffix(fmt.Sprintf("Vault answered %d: %s", e.status, e.text), ": ")
 }
 
-func (e *vaultError) says(phrases ...string) bool {
+func (e *requestError) says(phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(e.text, phrase) })
 }
 
 // busy is an answer that asks for the same request a little later.
-func (e *vaultError) busy() bool {
+func (e *requestError) busy() bool {
 	return e.status == http.StatusTooManyRequests || e.status == http.StatusPreconditionFailed
 }
 
+// Is makes a busy answer match lease.ErrBusy.
+func (e *requestError) Is(target error) bool { return target == lease.ErrBusy && e.busy() }
+
 // wrongNode is an answer that another node behind the same address may not give.
-func (e *vaultError) wrongNode() bool {
+func (e *requestError) wrongNode() bool {
 	return e.status == http.StatusServiceUnavailable || e.status == http.StatusTemporaryRedirect
 }
 
 // Remedy is the next step, whatever was asked. It is empty if the text has one.
-func (e *vaultError) Remedy() string {
+func (e *requestError) Remedy() string {
 	switch {
 	case e.status == 0 && e.says("-vault-"):
 		return ""
@@ -64,25 +69,20 @@ func (e *vaultError) Remedy() string {
 // answered reports whether Vault gave this status and, if any phrases are
 // listed, one of them.
 func answered(err error, status int, phrases ...string) bool {
-	e, ok := errors.AsType[*vaultError](err)
+	e, ok := errors.AsType[*requestError](err)
 	return ok && e.status == status && (len(phrases) == 0 || e.says(phrases...))
 }
 
 // refusedCredential reports whether Vault may have counted a login as failed.
 func refusedCredential(err error) bool {
-	e, ok := errors.AsType[*vaultError](err)
+	e, ok := errors.AsType[*requestError](err)
 	return ok && e.status == http.StatusBadRequest && !e.foreign && !e.says("missing client token", "source address")
-}
-
-func vaultBusy(err error) bool {
-	e, ok := errors.AsType[*vaultError](err)
-	return ok && e.busy()
 }
 
 // explain adds what was being done and the next step; ifRefused is the step
 // for a request that Vault understood and turned down.
 func explain(err error, doing, ifRefused string) error {
-	e, ok := errors.AsType[*vaultError](err)
+	e, ok := errors.AsType[*requestError](err)
 	if !ok {
 		return err
 	}
@@ -100,7 +100,7 @@ func explain(err error, doing, ifRefused string) error {
 // reports a failure there as 400 or 500, with the words of its Consul client.
 // The path is that of a role's credentials, or of a lease.
 func explainEngine(err error, path, doing, ifRefused string) error {
-	e, ok := errors.AsType[*vaultError](err)
+	e, ok := errors.AsType[*requestError](err)
 	if !ok || e.status != http.StatusBadRequest && e.status != http.StatusInternalServerError {
 		return explain(err, doing, ifRefused)
 	}

@@ -2,8 +2,10 @@ package tokens
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
 )
@@ -16,6 +18,24 @@ const (
 	// slowPoll covers file systems that send no events.
 	slowPoll = 3 * time.Second
 )
+
+// File returns a source that follows a file which someone else keeps current.
+func File(path string) Source { return fileSource(path) }
+
+type fileSource string
+
+func (f fileSource) name() string { return "file " + string(f) }
+func (fileSource) issuer() issuer { return nil }
+
+func (f fileSource) watch(ctx context.Context, changed func()) { watchFile(ctx, string(f), changed) }
+
+func (f fileSource) obtain(context.Context) (lease.Lease, error) {
+	token, err := secret.ReadFile(string(f))
+	if err != nil {
+		return lease.Lease{}, fmt.Errorf("cannot read the token file: %w; put a Consul token there, readable by this user", err)
+	}
+	return unleased(token), nil
+}
 
 // watchFile calls changed once at the start, and then whenever the credential
 // in the file, or the reason why it cannot be read, is another.

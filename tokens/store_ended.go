@@ -7,22 +7,26 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/privatefile"
+	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/secret"
 )
 
 const (
 	maxEnded = 32
-	// The routine question comes between one and one and a quarter of this apart.
+	// askEndedEvery is the least time between routine rounds; jitter adds up to a quarter.
 	askEndedEvery = 40 * time.Second
-	// expiryLag is how long Vault may take to delete the token of an expired lease.
+	// expiryLag is how long an issuer may take to delete the token of an expired lease.
 	expiryLag = time.Minute
 )
 
 // endedToken is a token whose lease is over. Restoring a Consul snapshot can
-// bring it back, with no lease and no expiry. Only the token itself can ask.
+// bring it back, with no lease and no expiry. The token is kept because
+// regkeep can ask Consul about it only by presenting it.
 type endedToken struct {
-	Token plain     `json:"token"`
-	Gone  time.Time `json:"gone"` // from when Consul should not know it
+	Token privatefile.Token `json:"token"`
+	Gone  time.Time         `json:"gone"` // from when Consul should not know it
 	// Accessor is set while Consul knows it all the same.
 	Accessor string `json:"accessor,omitzero"`
 }
@@ -30,7 +34,7 @@ type endedToken struct {
 func (e endedToken) revived() bool { return e.Accessor != "" }
 
 func (e endedToken) problem() Problem {
-	return Problem{codeRevived, fmt.Sprintf("the token %s works although its lease is over, as after the restore of a Consul snapshot, and nothing will end it; delete it: consul acl token delete -id %s",
+	return Problem{Code: codeRevived, Message: fmt.Sprintf("the token %s works although its lease is over, as after the restore of a Consul snapshot, and nothing will end it; delete it: consul acl token delete -id %s",
 		e.Token.Fingerprint(), e.Accessor)}
 }
 
@@ -43,7 +47,7 @@ func (s *Store) leaseEnded(token secret.Token, gone time.Time) {
 		oldest := max(slices.IndexFunc(list, func(e endedToken) bool { return !e.revived() }), 0)
 		list = slices.Delete(list, oldest, oldest+1)
 	}
-	s.data.Ended = append(list, endedToken{Token: plain{token}, Gone: gone})
+	s.data.Ended = append(list, endedToken{Token: privatefile.Token{Token: token}, Gone: gone})
 }
 
 // suspectRestore has every ended token asked about. A snapshot that is older
@@ -52,7 +56,7 @@ func (s *Store) suspectRestore() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.data.AskAllEnded = len(s.data.Ended) > 0
-	s.suspected.send()
+	s.suspected.Notify()
 }
 
 func (s *Store) ended() (list []endedToken, askAll bool) {
@@ -82,31 +86,20 @@ func FindRevived(ctx context.Context, stateDir string, consul Inspector) ([]Prob
 	return s.Revived(), err
 }
 
-// WatchEnded looks for revoked tokens that work again, until ctx ends. At rest it
-// makes one request a round and writes nothing.
+// WatchEnded looks for revoked tokens that work again, until ctx ends. Revived
+// returns what it finds. At rest it makes one request a round and writes nothing.
 func (s *Store) WatchEnded(ctx context.Context, consul Inspector) {
-	var soon retry
+	var soon timing.Retry
 	for {
-		before := s.Revived()
 		err := s.askEnded(ctx, consul)
-		after := s.Revived()
-		for _, problem := range after {
-			if !slices.Contains(before, problem) {
-				s.log.Warn("token problem", "code", problem.Code, "problem", problem.Message)
-			}
-		}
-		if len(before) > 0 && len(after) == 0 {
-			s.log.Info("token problem is over", "code", codeRevived)
-		}
-
-		next := time.Now().Add(askEndedEvery + rand.N(askEndedEvery/4))
-		if err != nil || len(after) > 0 {
-			soon.failed(commandPace())
-			next = earliest(next, soon.at)
+		next := timing.NextWake{At: time.Now().Add(askEndedEvery + rand.N(askEndedEvery/4))}
+		if err != nil || len(s.Revived()) > 0 {
+			soon.Failed(timing.SlowPace())
+			next.At = lease.Earliest(next.At, soon.At)
 		} else {
-			soon = retry{}
+			soon = timing.Retry{}
 		}
-		if a := (alarm{next}); !a.sleep(ctx, s.suspected) {
+		if !next.Sleep(ctx, s.suspected) {
 			return
 		}
 	}

@@ -1,4 +1,4 @@
-package tokens
+package vault
 
 import (
 	"math/rand/v2"
@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"regkeep/tokens/internal/privatefile"
 	"regkeep/tokens/secret"
 )
 
@@ -52,7 +53,7 @@ func (r *refusals) add(id secret.Fingerprint) {
 	r.remove(id)
 	for _, dir := range r.dirs {
 		path := refusalPath(dir, id)
-		if os.MkdirAll(dir, 0o700) == nil && writePrivate(path, nil) == nil && os.Chtimes(path, until, until) == nil {
+		if os.MkdirAll(dir, 0o700) == nil && privatefile.Write(path, nil) == nil && os.Chtimes(path, until, until) == nil {
 			return
 		}
 	}

@@ -1,0 +1,46 @@
+// Package lease describes leases, and computes when to renew, replace and revoke
+// them. It does no I/O, reads no clock and draws no random numbers.
+package lease
+
+import (
+	"errors"
+	"time"
+
+	"regkeep/tokens/secret"
+)
+
+// ErrBusy matches an error with which an issuer asks for the same request a
+// little later.
+var ErrBusy = errors.New("the issuer is busy")
+
+// Lease is a Consul token together with what is needed to renew and revoke it.
+type Lease struct {
+	Token secret.Token
+	ID    string // empty for a token that has no lease
+	// Issuer is the IssuerStatus.Name of whoever made it. Vault leaves it empty.
+	Issuer string
+	Term   Term
+
+	// A lease dies with the login that made it, if one did.
+	Parent     secret.Fingerprint
+	ParentEnds time.Time
+}
+
+// Parent is the login with which an issuer makes leases.
+type Parent struct {
+	ID    secret.Fingerprint // empty while there is no login
+	Token secret.Token       // so that it can be scrubbed from output
+	Term  Term
+	// Replaced says that the issuer logs in again by itself at Term.ReplaceAt.
+	Replaced bool
+}
+
+// IssuerStatus is what is known of an issuer without asking it.
+type IssuerStatus struct {
+	Name        string // for messages, such as "Vault"
+	ProblemCode string // for a mint, renewal or revocation that fails
+	IfUnknown   string // the next step when Consul does not know a new token
+
+	Parent   Parent
+	Problems []secret.Problem
+}

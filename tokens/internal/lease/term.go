@@ -1,0 +1,71 @@
+package lease
+
+import "time"
+
+// Term is the lifetime of a lease or of a login, as last reported. It is stored
+// in the leases file.
+type Term struct {
+	Start   time.Time     `json:"start"`
+	Renewed time.Time     `json:"renewed"`
+	Ends    time.Time     `json:"ends,omitzero"`   // zero: never, or unknown
+	Grant   time.Duration `json:"grant,omitzero"`  // what a full renewal gives
+	Final   bool          `json:"final,omitzero"`  // renewal no longer extends it
+	Jitter  float64       `json:"jitter,omitzero"` // in [0, 1); kept so that a restart keeps the schedule
+}
+
+// NewTerm returns a term without end if ttl is zero. Jitter is a random number in [0, 1).
+func NewTerm(start time.Time, ttl time.Duration, renewable bool, jitter float64) Term {
+	t := Term{Start: start, Renewed: start, Grant: ttl, Final: !renewable, Jitter: jitter}
+	if ttl > 0 {
+		t.Ends = start.Add(ttl)
+	}
+	return t
+}
+
+// Extended returns the term after a renewal. Less than a full grant means that
+// the maximum TTL is near.
+func (t Term) Extended(at time.Time, ttl time.Duration, renewable bool) Term {
+	t.Renewed, t.Ends = at, at.Add(ttl)
+	t.Final = !renewable || ttl <= 0 || ttl < t.Grant
+	return t
+}
+
+// Observed returns the term of something that a cache renews, given the time
+// left. The cache renews with more than a fifth of a grant left, so less means
+// that the maximum TTL is near.
+func (t Term) Observed(at time.Time, left time.Duration) Term {
+	t.Renewed, t.Ends = at, at.Add(left)
+	t.Final = left <= t.Grant/5
+	return t
+}
+
+// Renewable reports whether a renewal can extend the term.
+func (t Term) Renewable() bool { return !t.Final && !t.Ends.IsZero() }
+
+// Over reports whether the term has ended.
+func (t Term) Over(now time.Time) bool { return Passed(t.Ends, now) }
+
+// RenewAt comes well before ReplaceAt, to leave time for retries.
+func (t Term) RenewAt() time.Time { return between(t.Renewed, t.Ends, 0.40+0.10*t.Jitter) }
+
+// ReplaceAt is about two thirds through the whole life once its end is known,
+// and until then two thirds through the last grant, a point that is reached
+// only while renewal fails. It is zero for a term without end.
+func (t Term) ReplaceAt() time.Time {
+	if t.Ends.IsZero() {
+		return time.Time{}
+	}
+	from := t.Renewed
+	if t.Final {
+		from = t.Start
+	}
+	return between(from, t.Ends, 0.60+0.10*t.Jitter)
+}
+
+// WarnAt is nine tenths through a life whose end is known, and otherwise zero.
+func (t Term) WarnAt() time.Time {
+	if !t.Final || t.Ends.IsZero() {
+		return time.Time{}
+	}
+	return between(t.Start, t.Ends, 0.9)
+}

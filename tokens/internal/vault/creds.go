@@ -1,0 +1,146 @@
+package vault
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"path"
+	"time"
+
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
+)
+
+// answerGrace is how long a mint or a login may outlast its context, so that
+// stopping does not abandon what Vault has already made.
+const answerGrace = 500 * time.Millisecond
+
+type leaseBody struct {
+	LeaseID string `json:"lease_id"`
+}
+
+func (leaseBody) secrets() []secret.Token { return nil }
+
+// Mint gets a new Consul token from a path such as consul/creds/web.
+func (s *Session) Mint(ctx context.Context, credsPath string) (minted lease.Lease, err error) {
+	err = s.withLogin(ctx, func(l login) (err error) {
+		minted, err = s.mint(ctx, l, credsPath)
+		return err
+	})
+	return minted, err
+}
+
+func (s *Session) mint(ctx context.Context, l login, credsPath string) (lease.Lease, error) {
+	if err := ctx.Err(); err != nil {
+		return lease.Lease{}, err
+	}
+	ctx, cancel := wait.Outlive(ctx, answerGrace)
+	defer cancel()
+
+	start := time.Now()
+	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: credsPath, unique: true})
+	if err != nil {
+		return lease.Lease{}, explainEngine(err, credsPath, "get a token from "+credsPath,
+			fmt.Sprintf("check that the role exists and that the Vault policy grants read on %q", credsPath))
+	}
+	text, _ := answer.Data["token"].(string)
+	token, err := secret.Parse(text)
+	if answer.cached || s.config.Store.Holds(token) || s.daemonHolds(token) {
+		return lease.Lease{}, repeatedAnswer(credsPath) // and not revoked, since someone uses it
+	}
+	if err != nil || answer.LeaseID == "" {
+		if answer.LeaseID != "" {
+			// Another engine's credential is of no use. If this fails it expires.
+			_, _ = s.leaseRequest(ctx, l, "revoke", answer.LeaseID)
+		}
+		return lease.Lease{}, fmt.Errorf("%s gave no leased Consul token; name a role of Vault's Consul secrets engine, such as consul/creds/web", credsPath)
+	}
+	return lease.Lease{
+		Token: token, ID: answer.LeaseID, Parent: l.ID, ParentEnds: l.Term.Ends,
+		Term: lease.NewTerm(start, seconds(answer.LeaseDuration), answer.Renewable, rand.Float64()),
+	}, nil
+}
+
+func repeatedAnswer(path string) error {
+	return fmt.Errorf("%s gave a token that it had given before, so it is not used; a cache is answering, so give -vault-addr an address of Vault without one", path)
+}
+
+// Renew returns the lease's new term. That the lease has ended, or cannot be
+// extended, shows in the term and is no error.
+func (s *Session) Renew(ctx context.Context, old lease.Lease) (term lease.Term, err error) {
+	err = s.withLogin(ctx, func(l login) (err error) {
+		term, err = s.renewLease(ctx, l, old.ID, old.Term)
+		return err
+	})
+	return term, err
+}
+
+func (s *Session) renewLease(ctx context.Context, l login, id string, term lease.Term) (lease.Term, error) {
+	start := time.Now()
+	answer, err := s.leaseRequest(ctx, l, "renew", id)
+	switch {
+	case err == nil && answer.LeaseID == "":
+		return term, fmt.Errorf("cannot renew a lease of %s: the answer names no lease; check that %s is Vault", path.Dir(id), s.client.api.Address())
+	case err == nil && answer.cached:
+		return s.lookUpLease(ctx, l, id, term)
+	case err == nil:
+		return term.Extended(start, seconds(answer.LeaseDuration), answer.Renewable), nil
+	case leaseGone(err):
+		return term.Extended(start, 0, false), nil
+	case answered(err, http.StatusBadRequest, "not renewable", "past the max TTL"):
+		term.Final = true
+		return term, nil
+	}
+	return term, err
+}
+
+// lookUpLease follows a renewal that a cache answered. The cache renews the lease
+// itself, and repeats a TTL that may no longer be true.
+func (s *Session) lookUpLease(ctx context.Context, l login, id string, term lease.Term) (lease.Term, error) {
+	start := time.Now()
+	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: "sys/leases/lookup", body: leaseBody{id}})
+	switch {
+	case err == nil:
+		return term.Observed(start, answer.duration("ttl")), nil
+	case leaseGone(err):
+		return term.Extended(start, 0, false), nil
+	case answered(err, http.StatusForbidden):
+		term.Final = true // the end that is known is safe to go by
+		return term, nil
+	}
+	return term, explain(err, "look up a lease of "+path.Dir(id), `check that the Vault policy grants update on "sys/leases/lookup"`)
+}
+
+// Revoke is idempotent: a lease or a token that is already gone is no error.
+func (s *Session) Revoke(ctx context.Context, old lease.Lease) error {
+	return s.withLogin(ctx, func(l login) error {
+		_, err := s.leaseRequest(ctx, l, "revoke", old.ID)
+		if leaseGone(err) || tokenGone(err) {
+			return nil
+		}
+		return err
+	})
+}
+
+// leaseRequest renews or revokes. A policy may grant the form with a lease_id
+// parameter or the one with the lease in the path, so both are tried.
+func (s *Session) leaseRequest(ctx context.Context, l login, verb, id string) (reply, error) {
+	endpoint := "sys/leases/" + verb
+	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: endpoint, body: leaseBody{id}})
+	if answered(err, http.StatusForbidden) {
+		answer, err = s.client.do(ctx, request{token: l.Token.Token, path: endpoint + "/" + id, body: noParameters{}})
+	}
+	return answer, explainEngine(err, id, verb+" a lease of "+path.Dir(id), fmt.Sprintf("check that the Vault policy grants update on %q for these leases", endpoint))
+}
+
+func leaseGone(err error) bool {
+	return answered(err, http.StatusBadRequest, "lease not found", "lease expired", "invalid lease")
+}
+
+// tokenGone recognises Vault's failure to revoke a token that someone has deleted
+// in Consul. No retry helps, and there is nothing left to revoke.
+func tokenGone(err error) bool {
+	return answered(err, http.StatusBadRequest, "Cannot find token to delete")
+}

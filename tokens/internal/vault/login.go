@@ -1,0 +1,239 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/privatefile"
+	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/secret"
+)
+
+// The Session's methods in this file need loginLock.
+
+// login is the Vault token that leases are made with: their parent. It is stored
+// in the leases file.
+type login struct {
+	Token privatefile.Token  `json:"token,omitzero"` // stored only if the method makes tokens
+	ID    secret.Fingerprint `json:"id"`
+	Vault string             `json:"vault"`            // address, namespace and mount
+	Role  secret.Fingerprint `json:"role_id,omitzero"` // the role that it logged in as
+	Term  lease.Term         `json:"term"`
+
+	// Inspectable says that it may look itself up, so that a refused lookup
+	// proves that it is dead. Old Vaults give no other sign.
+	Inspectable bool `json:"inspectable,omitzero"`
+}
+
+func newLogin(token secret.Token, term lease.Term, inspectable bool) *login {
+	return &login{Token: privatefile.Token{Token: token}, ID: token.Fingerprint(), Term: term, Inspectable: inspectable}
+}
+
+// storedLogin returns the zero login if the store has none that can be decoded.
+func storedLogin(store Store) login {
+	var l login
+	if json.Unmarshal(store.Login(), &l) != nil {
+		return login{}
+	}
+	return l
+}
+
+func (s *Session) identity() string {
+	return fmt.Sprintf("%s %s %s", s.client.api.Address(), s.client.api.Namespace(), s.config.Mount)
+}
+
+// resume takes up the stored login, if this configuration could have made it.
+func (s *Session) resume() {
+	stored := storedLogin(s.config.Store)
+	if stored.Vault != s.identity() {
+		return
+	}
+	if token, ok := s.config.Method.resume(stored); ok {
+		stored.Token.Token = token
+		s.login = &stored
+	}
+}
+
+// setLogin takes nil for no login.
+func (s *Session) setLogin(l *login) {
+	s.login, s.renewals = l, timing.Retry{}
+	s.problems.Clear("renew login")
+	// Keepers hear of every new login; their next save reports and retries a failed write.
+	_ = s.saveLogin()
+}
+
+func (s *Session) saveLogin() error {
+	if s.login == nil {
+		return s.config.Store.SaveLogin(nil)
+	}
+	stored := *s.login
+	if !s.traits.makesTokens {
+		stored.Token = privatefile.Token{}
+	}
+	encoded, err := json.Marshal(stored)
+	if err != nil {
+		return err
+	}
+	return s.config.Store.SaveLogin(encoded)
+}
+
+// maintain is one step of Run.
+func (s *Session) maintain(ctx context.Context, next *timing.NextWake) {
+	if s.filesChanged.Swap(false) {
+		s.fileIsNewer, s.logins = !s.traits.makesTokens, timing.Retry{}
+	}
+	_ = s.renewIfDue(ctx, next) // Status shows the failure
+	if s.needsLogin(next) {
+		s.logInIfDue(ctx, next)
+	} else {
+		s.problems.Clear("log in")
+	}
+	s.reportEnd(next)
+}
+
+func (s *Session) needsLogin(next *timing.NextWake) bool {
+	if s.login == nil || s.fileIsNewer {
+		return true
+	}
+	replaceAt := s.login.Term.ReplaceAt()
+	return s.traits.makesTokens && !replaceAt.IsZero() && next.Reached(replaceAt)
+}
+
+// reportEnd warns of a supplied token that is about to end. Whoever writes a token
+// file normally replaces the token before that.
+func (s *Session) reportEnd(next *timing.NextWake) {
+	l := s.login
+	if l == nil || s.traits.makesTokens || l.Term.WarnAt().IsZero() || !next.Reached(l.Term.WarnAt()) {
+		s.problems.Clear("login ends")
+		return
+	}
+	s.problems.Put("login ends", ProblemCode, fmt.Sprintf("the Vault token cannot be renewed past %s, and its Consul tokens die with it; %s",
+		l.Term.Ends.UTC().Format(time.RFC3339), s.traits.supplyAnother))
+}
+
+// logInIfDue keeps the present login, if any, when it fails.
+func (s *Session) logInIfDue(ctx context.Context, next *timing.NextWake) {
+	if !next.Due(s.logins.At) {
+		return
+	}
+	l, err := s.logIn(ctx)
+	if err != nil {
+		s.loginErr = err
+		s.logins.Failed(timing.IssuerPace())
+		if ctx.Err() == nil {
+			s.problems.Put("log in", ProblemCode, err.Error())
+		}
+		return
+	}
+	s.problems.Clear("log in")
+	s.fileIsNewer, s.logins = false, timing.Retry{At: time.Now().Add(s.losses.Gap())}
+	// This is returned only if the login is gone before another is due.
+	s.loginErr = errors.New("the Vault token died right after the login; check the token's TTL and number of uses")
+	if l == s.login {
+		return
+	}
+	if s.login != nil {
+		s.losses = timing.Losses{} // the last one lived until it was replaced
+	}
+	l.Vault = s.identity()
+	s.setLogin(l)
+	s.config.Log.Info("logged in to Vault", "vault_token", string(l.ID), "ttl", l.Term.Grant.String())
+}
+
+func (s *Session) logIn(ctx context.Context) (*login, error) {
+	if s.config.RenewOnly && s.traits.makesTokens {
+		return nil, errors.New("no new Vault login is made until the Consul agent has confirmed whose state this is")
+	}
+	return s.config.Method.logIn(ctx, s)
+}
+
+func (s *Session) lookUp(ctx context.Context, token secret.Token) (lease.Term, error) {
+	start := time.Now()
+	answer, err := s.client.do(ctx, request{token: token, path: "auth/token/lookup-self"})
+	if err != nil {
+		return lease.Term{}, err
+	}
+	renewable, _ := answer.Data["renewable"].(bool)
+	ttl := answer.duration("ttl")
+	if answer.Data["expire_time"] != nil {
+		ttl = max(ttl, time.Millisecond) // in its last second the TTL reads 0, as for a token without end
+	}
+	term := lease.NewTerm(start, ttl, renewable, rand.Float64())
+	term.Grant = answer.duration("creation_ttl")
+	return term, nil
+}
+
+// renewIfDue returns the failure that it has put among the problems, if any.
+func (s *Session) renewIfDue(ctx context.Context, next *timing.NextWake) error {
+	if s.login == nil || !s.login.Term.Renewable() || !next.Due(s.login.Term.RenewAt(), s.renewals.At) {
+		return nil
+	}
+	renewed := *s.login
+	term, err := s.renewSelf(ctx, renewed)
+	if err == nil {
+		renewed.Term = term
+		s.setLogin(&renewed)
+		return nil
+	}
+	if answered(err, http.StatusForbidden) {
+		s.dropIfDead(ctx, err)
+	}
+	if s.login == nil || ctx.Err() != nil {
+		return nil
+	}
+	err = explain(err, "renew the Vault token", `give it the default policy, or update on "auth/token/renew-self"`)
+	s.renewals.Failed(timing.IssuerPace())
+	s.problems.Put("renew login", ProblemCode, err.Error())
+	return err
+}
+
+// renewSelf returns the login's new term. That it cannot be extended is no error.
+func (s *Session) renewSelf(ctx context.Context, l login) (lease.Term, error) {
+	start := time.Now()
+	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: "auth/token/renew-self", body: noParameters{}})
+	var actual lease.Term
+	if err == nil && answer.cached {
+		// The cache renews the token itself, and repeats an old answer.
+		actual, err = s.lookUp(ctx, l.Token.Token)
+	}
+	switch {
+	case err == nil && !actual.Ends.IsZero():
+		return l.Term.Observed(start, time.Until(actual.Ends)), nil
+	case err == nil && answer.Auth != nil:
+		return l.Term.Extended(start, seconds(answer.Auth.LeaseDuration), answer.Auth.Renewable), nil
+	case err == nil || answered(err, http.StatusBadRequest):
+		l.Term.Final = true
+		return l.Term, nil
+	}
+	return l.Term, err
+}
+
+// dropIfDead forgets the login if a 403 means that it is dead. Vault gives the
+// same status when a policy lacks a rule.
+func (s *Session) dropIfDead(ctx context.Context, refusal error) {
+	if !s.isDead(ctx, *s.login, refusal) {
+		return
+	}
+	s.config.Log.Warn("the Vault token is dead, and its leases with it", "vault_token", string(s.login.ID))
+	s.losses.Died(time.Since(s.login.Term.Start))
+	s.setLogin(nil)
+}
+
+func (s *Session) isDead(ctx context.Context, l login, refusal error) bool {
+	switch {
+	case invalidToken(refusal):
+		return true
+	case l.Inspectable:
+		_, err := s.lookUp(ctx, l.Token.Token)
+		return answered(err, http.StatusForbidden)
+	}
+	return l.Term.Over(time.Now())
+}
+
+func invalidToken(err error) bool { return answered(err, http.StatusForbidden, "invalid token") }

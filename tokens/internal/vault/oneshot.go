@@ -1,0 +1,63 @@
+package vault
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/secret"
+)
+
+// OneShot prepares the session for a command that runs once, perhaps beside the
+// daemon that owns stateDir. DaemonStore reads that daemon's store anew at each
+// call. Call OneShot before any other method.
+func (s *Session) OneShot(stateDir string, daemonStore func() Store) {
+	s.client.retries, s.daemonStore = true, daemonStore
+	if _, err := os.Stat(filepath.Join(stateDir, "lock")); err == nil {
+		s.refusals.dirs = append(s.refusals.dirs, stateDir)
+	}
+	if cache, err := os.UserCacheDir(); err == nil {
+		s.refusals.dirs = append(s.refusals.dirs, filepath.Join(cache, "regkeep"))
+	}
+}
+
+// daemonHolds reports whether a Consul or Vault token is that of a daemon beside
+// this command.
+func (s *Session) daemonHolds(token secret.Token) bool {
+	if s.daemonStore == nil {
+		return false
+	}
+	store := s.daemonStore()
+	return storedLogin(store).ID == token.Fingerprint() || store.Holds(token)
+}
+
+// BeginLoan counts one more user of the login. It fails only when ctx has ended.
+func (s *Session) BeginLoan(ctx context.Context) error {
+	return s.locked(ctx, func() { s.loans++ })
+}
+
+// EndLoan undoes BeginLoan. After the last loan it revokes a Vault token that this
+// session made and that no file keeps.
+func (s *Session) EndLoan(ctx context.Context) {
+	_ = s.locked(ctx, func() { // it fails only when ctx has ended
+		s.loans--
+		if s.loans > 0 || s.login == nil || !s.traits.makesTokens || s.config.StateDir != "" {
+			return
+		}
+		// A login that cannot be revoked expires, and nobody else has it.
+		_, _ = s.client.do(ctx, request{token: s.login.Token.Token, path: "auth/token/revoke-self", body: noParameters{}})
+		s.setLogin(nil)
+		s.logins = timing.Retry{}
+	})
+}
+
+// RenewLoginIfDue stands in for Run. It logs a failure, since its callers show no
+// Status.
+func (s *Session) RenewLoginIfDue(ctx context.Context, next *timing.NextWake) {
+	_ = s.locked(ctx, func() { // it fails only when ctx has ended
+		if err := s.renewIfDue(ctx, next); err != nil {
+			s.renewalWarnings.Do(func() { s.config.Log.Warn("token problem", "code", ProblemCode, "problem", err.Error()) })
+		}
+	})
+}

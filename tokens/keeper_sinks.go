@@ -1,0 +1,146 @@
+package tokens
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"regkeep/tokens/internal/problems"
+	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/secret"
+)
+
+// sinkTimeout bounds how long one sink can delay the keeper's other work.
+const sinkTimeout = 10 * time.Second
+
+// sinkState is the progress of telling others about the current token: first
+// the sinks, then the command.
+type sinkState struct {
+	retry   timing.Retry
+	done    time.Time // zero until all have succeeded
+	running *commandRun
+}
+
+type commandRun struct {
+	token secret.Fingerprint
+	ended chan struct{}
+	err   error
+}
+
+// restart is for a new token. A command that is running is left to finish:
+// cutting a restart of Nomad short would be worse than waiting for it.
+func (s *sinkState) restart() { *s = sinkState{running: s.running} }
+
+// firstRun reports whether the command is running and nothing has failed for this token.
+func (s *sinkState) firstRun() bool { return s.running != nil && !s.retry.HasFailed() }
+
+// announces reports whether there is anyone to tell about a new token.
+func (k *Keeper) announces() bool { return len(k.sinks) > 0 || k.command != "" }
+
+// unneededSince returns since when the sinks' readers can do without a retiring
+// token, or false while they cannot.
+func (k *Keeper) unneededSince(rec *tokenRecord) (time.Time, bool) {
+	switch {
+	case !k.announces() || tokenless(k.source):
+		return time.Time{}, true
+	case k.dryRun:
+		// An earlier real run may have given it to a reader that still has it.
+		return time.Time{}, rec.fingerprint() != k.tokens.Announced
+	}
+	return k.sinkState.done, !k.sinkState.done.IsZero()
+}
+
+// announce puts the current token in the sinks, and then starts the command.
+func (k *Keeper) announce(ctx context.Context) {
+	state, current := &k.sinkState, k.tokens.Current
+	if state.running != nil {
+		select {
+		case <-state.running.ended:
+			k.commandEnded()
+		default:
+			return
+		}
+	}
+	usable := current != nil && !current.Dead && !k.checks.denied
+	if !usable || !k.announces() || k.dryRun || !state.done.IsZero() || !k.nextWake.Due(state.retry.At) {
+		return
+	}
+
+	if err := k.fillSinks(ctx, current.Token.Token); err != nil {
+		state.retry.Failed(timing.LocalPace())
+		if ctx.Err() == nil {
+			k.problems.Put("sink", codeSink, err.Error())
+		}
+		return
+	}
+	k.problems.Clear("sink")
+	if k.command == "" || k.tokens.Announced == current.fingerprint() {
+		k.tokens.Announced, state.done = current.fingerprint(), time.Now()
+		k.problems.Clear("command")
+		return
+	}
+	state.running = k.startCommand(ctx, current.fingerprint())
+}
+
+// fillSinks tries every sink, and returns the first failure.
+func (k *Keeper) fillSinks(ctx context.Context, token secret.Token) (first error) {
+	for _, sink := range k.sinks {
+		if err := k.fillSink(ctx, sink, token); err != nil && first == nil {
+			first = fmt.Errorf("cannot write the token to %s: %s (the old token is kept until then)", sink.Name(), problems.OneLine(token.Scrub(err.Error())))
+		}
+	}
+	return first
+}
+
+func (k *Keeper) fillSink(ctx context.Context, sink Sink, token secret.Token) error {
+	if readable, ok := sink.(readableSink); ok {
+		if readable.Holds(token) {
+			return nil
+		}
+		if k.tokens.Announced == token.Fingerprint() {
+			// The sink was lost, so its reader may have started without the token.
+			k.tokens.Announced = ""
+			k.save()
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, sinkTimeout)
+	defer cancel()
+	return sink.Put(ctx, token)
+}
+
+func (k *Keeper) startCommand(ctx context.Context, token secret.Fingerprint) *commandRun {
+	secrets := k.store.Tokens()
+	for _, i := range k.issuers {
+		secrets = append(secrets, i.Status().Parent.Token)
+	}
+	run := &commandRun{token: token, ended: make(chan struct{})}
+	go func() {
+		run.err = runCommand(ctx, k.command, commandTimeout, secrets)
+		close(run.ended)
+		k.wake.Notify()
+	}()
+	return run
+}
+
+func (k *Keeper) commandEnded() {
+	run := k.sinkState.running
+	k.sinkState.running = nil
+	if run.err != nil {
+		k.sinkState.retry.Failed(timing.SlowPace())
+		k.problems.Put("command", codeCommand, fmt.Sprintf("the -on-rotate command failed: %v; fix it (it is retried, and the old token is kept until it succeeds)", run.err))
+		return
+	}
+	k.tokens.Announced = run.token
+	k.record("on-rotate", run.token, "the command succeeded")
+}
+
+// awaitCommand is for a shutdown, when the command has been told to stop. If
+// it had succeeded by then, a restart must not run it again.
+func (k *Keeper) awaitCommand() {
+	if run := k.sinkState.running; run != nil {
+		<-run.ended
+		if run.err == nil {
+			k.commandEnded()
+		}
+	}
+}

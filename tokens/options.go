@@ -1,0 +1,80 @@
+package tokens
+
+import (
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// Options configure a Keeper. Role, Source and Verifier are required.
+type Options struct {
+	Role     string // "registration" or "cleanup"; the key in the Store
+	Source   Source
+	Verifier Verifier
+	Store    *Store // nil keeps nothing across restarts
+
+	// Inspector, if set, is asked in place of the Verifier.
+	Inspector Inspector
+	// Vault, if set, renews and revokes the leases left from an earlier Source.
+	Vault *Vault
+
+	Sink     string // the file that each new token is written to
+	Sinks    []Sink // the other places that it is put in
+	OnRotate string // the shell command that runs once they all have it
+
+	RotateEvery time.Duration // the longest a lease stays current; 0 for no limit
+	Overlap     time.Duration // how long a released token lives on
+	DryRun      bool          // write no sink and run no command
+
+	Log     hclog.Logger // receives the events, but not the problems: see State
+	Record  func(Event)  // receives the history
+	Changed func()       // says that State has changed; must not block
+}
+
+// keeperConfig is Options with the defaults filled in, and with the particular
+// sinks and issuers turned into lists.
+type keeperConfig struct {
+	role      string
+	source    Source
+	issuers   []issuer // the source's, if any, and then those of earlier sources
+	verifier  Verifier
+	inspector Inspector // may be nil
+	store     *Store
+	sinks     []Sink
+	command   string
+
+	rotateEvery, overlap time.Duration
+	dryRun               bool
+
+	log       hclog.Logger
+	onEvent   func(Event) // may be nil
+	onChanged func()      // may be nil
+}
+
+func (o Options) keeperConfig() keeperConfig {
+	c := keeperConfig{
+		role: o.Role, source: o.Source, verifier: o.Verifier, inspector: o.Inspector, store: o.Store,
+		command: o.OnRotate, rotateEvery: o.RotateEvery, overlap: o.Overlap, dryRun: o.DryRun,
+		log: orQuiet(o.Log).With("role", o.Role), onEvent: o.Record, onChanged: o.Changed,
+	}
+	if c.store == nil {
+		c.store = memoryStore()
+	}
+	for _, i := range []issuer{o.Source.issuer(), o.Vault.issuer()} {
+		if i != nil {
+			c.issuers = append(c.issuers, i)
+		}
+	}
+	if o.Sink != "" {
+		c.sinks = []Sink{fileSink(o.Sink)}
+	}
+	c.sinks = append(c.sinks, o.Sinks...)
+	return c
+}
+
+func orQuiet(log hclog.Logger) hclog.Logger {
+	if log == nil {
+		return hclog.NewNullLogger()
+	}
+	return log
+}

@@ -1,0 +1,122 @@
+package tokens
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/privatefile"
+	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/secret"
+)
+
+// tokenRecord is one Consul token and what is known of it. It is stored in the
+// leases file.
+type tokenRecord struct {
+	Token  privatefile.Token `json:"token"`
+	Source string            `json:"source"`
+	Lease  string            `json:"lease,omitzero"`
+	Issuer string            `json:"issuer,omitzero"` // see issuerName
+	Term   lease.Term        `json:"term"`
+	Life   secret.Lifetime   `json:"life,omitzero"` // as Consul sees it
+
+	// A lease dies with the login that made it.
+	Parent     secret.Fingerprint `json:"parent,omitzero"`
+	ParentEnds time.Time          `json:"parent_ends,omitzero"`
+
+	Reason    string `json:"reason,omitzero"` // why it was obtained, or given up
+	Dead      bool   `json:"dead,omitzero"`
+	NoOverlap bool   `json:"no_overlap,omitzero"`
+	Forced    bool   `json:"forced,omitzero"` // to be revoked even while in use
+	// WasReleased outlasts a restart, after which every token counts as in use.
+	// It only decides which token is given up when too many are retiring.
+	WasReleased bool `json:"was_released,omitzero"`
+
+	renewal, revocation timing.Retry
+	released            bool // as this Keeper last saw it
+}
+
+func (rec *tokenRecord) fingerprint() secret.Fingerprint { return rec.Token.Fingerprint() }
+
+func (rec *tokenRecord) leased() bool { return rec.Lease != "" }
+
+func (rec *tokenRecord) lease() lease.Lease {
+	return lease.Lease{Token: rec.Token.Token, ID: rec.Lease, Issuer: rec.Issuer, Term: rec.Term, Parent: rec.Parent, ParentEnds: rec.ParentEnds}
+}
+
+// issuerName says who made the lease, and so who can renew and revoke it.
+func (rec *tokenRecord) issuerName() string { return cmp.Or(rec.Issuer, unnamedIssuer) }
+
+// renew updates the term, or after a failure puts off the next attempt.
+func (rec *tokenRecord) renew(ctx context.Context, from issuer) error {
+	term, err := from.Renew(ctx, rec.lease())
+	if err != nil {
+		rec.renewal.Failed(timing.IssuerPace())
+		return err
+	}
+	rec.Term, rec.renewal = term, timing.Retry{}
+	return nil
+}
+
+// expires is the first of the known ends, or zero.
+func (rec *tokenRecord) expires() time.Time {
+	return lease.Earliest(rec.Term.Ends, rec.ParentEnds, rec.Life.Expires)
+}
+
+func (rec *tokenRecord) renewable(now time.Time) bool {
+	return rec.leased() && !rec.Dead && rec.Term.Renewable() && !rec.Term.Over(now)
+}
+
+// gone reports whether the token is known to be dead, or is past its expiry.
+func (rec *tokenRecord) gone(now time.Time) bool { return rec.Dead || lease.Passed(rec.expires(), now) }
+
+// roleTokens is all the tokens of one role.
+type roleTokens struct {
+	Current  *tokenRecord   `json:"current,omitempty"`
+	Pending  *tokenRecord   `json:"pending,omitempty"`
+	Retiring []*tokenRecord `json:"retiring,omitempty"` // oldest first
+	Unwanted []*tokenRecord `json:"unwanted,omitempty"` // leases that only await revocation
+
+	// CutOff are tokens that were given up while in use, for as long as they are.
+	CutOff []secret.Fingerprint `json:"cut_off,omitempty"`
+
+	// Announced is the last token for which the sinks and the command succeeded.
+	Announced secret.Fingerprint `json:"announced,omitzero"`
+
+	rotations int
+}
+
+// kept lists the tokens that may be in use, or soon will be.
+func (r *roleTokens) kept() []*tokenRecord {
+	var list []*tokenRecord
+	for _, rec := range []*tokenRecord{r.Current, r.Pending} {
+		if rec != nil {
+			list = append(list, rec)
+		}
+	}
+	return append(list, r.Retiring...)
+}
+
+func (r *roleTokens) all() []*tokenRecord { return append(r.kept(), r.Unwanted...) }
+
+// clone copies what outlasts a Keeper.
+func (r *roleTokens) clone() roleTokens {
+	one := func(rec *tokenRecord) *tokenRecord {
+		if rec == nil {
+			return nil
+		}
+		c := *rec
+		c.renewal, c.revocation, c.released = timing.Retry{}, timing.Retry{}, false
+		return &c
+	}
+	c := roleTokens{Current: one(r.Current), Pending: one(r.Pending), CutOff: slices.Clone(r.CutOff), Announced: r.Announced, rotations: r.rotations}
+	for _, rec := range r.Retiring {
+		c.Retiring = append(c.Retiring, one(rec))
+	}
+	for _, rec := range r.Unwanted {
+		c.Unwanted = append(c.Unwanted, one(rec))
+	}
+	return c
+}

@@ -1,0 +1,120 @@
+package tokens
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	vaultapi "github.com/hashicorp/vault/api"
+
+	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/secret"
+)
+
+// unnamedIssuer made the leases whose records name no issuer.
+const unnamedIssuer = vault.Name
+
+// VaultLogin says how to authenticate: with AppRole if RoleIDFile is set, else
+// with TokenFile if that is set, else with Token.
+type VaultLogin struct {
+	Token        secret.Token
+	TokenFile    string
+	RoleIDFile   string
+	SecretIDFile string
+	AppRoleMount string // "approle" if empty
+}
+
+// method chooses the way to log in, and says where it is mounted.
+func (l VaultLogin) method() (method vault.Method, mount string) {
+	mount = cmp.Or(strings.TrimPrefix(strings.Trim(l.AppRoleMount, "/"), "auth/"), "approle")
+	if l.RoleIDFile != "" {
+		return vault.AppRole{RoleIDFile: l.RoleIDFile, SecretIDFile: l.SecretIDFile}, mount
+	}
+	return vault.GivenToken{Token: l.Token, File: l.TokenFile}, mount
+}
+
+// Vault is one login to Vault, shared by all the sources made from it.
+type Vault struct {
+	session *vault.Session
+	config  vault.Config
+	store   *Store
+}
+
+var _ parentLogin = (*vault.Session)(nil)
+
+// NewVault takes over client: it clears its token and turns off its retries,
+// which would mint spare leases. The client should have DisableRedirects set.
+// The store may be nil, and is not read until the login is first needed.
+func NewVault(client *vaultapi.Client, login VaultLogin, store *Store, log hclog.Logger) *Vault {
+	if store == nil {
+		store = memoryStore()
+	}
+	config := vault.Config{Client: client, Store: vaultStore{store}, StateDir: store.dir(), WatchFile: watchFile, Log: orQuiet(log)}
+	config.Method, config.Mount = login.method()
+	return &Vault{vault.NewSession(config), config, store}
+}
+
+// Run keeps the login alive until ctx ends: it renews the Vault token, logs in
+// again before that runs out, and follows the token file. It revokes nothing.
+// Keepers of the sources from Creds need it; Borrow does not.
+func (v *Vault) Run(ctx context.Context) { v.session.Run(ctx) }
+
+// Version asks Vault for its version, which needs no login. The error has a
+// method Remedy() string.
+func (v *Vault) Version(ctx context.Context) (string, error) { return v.session.Version(ctx) }
+
+// OneShot is for a command that runs once, perhaps beside the daemon that owns
+// stateDir. Call it before the first use. A nil Vault ignores it.
+//
+// Requests that Vault postpones are then retried, and nothing that the daemon
+// holds is accepted as new. A refused login is recorded in stateDir if a daemon
+// has used that, and else in the user's cache directory.
+func (v *Vault) OneShot(stateDir string) {
+	if v != nil {
+		v.session.OneShot(stateDir, func() vault.Store { return vaultStore{peekStore(stateDir)} })
+	}
+}
+
+// RenewStored renews the stored leases and their login until ctx ends. It is for
+// the time before Store.Bind, so it mints and revokes nothing, and v itself takes
+// up nothing from the store. It must have returned before any Keeper is made.
+func (v *Vault) RenewStored(ctx context.Context) {
+	config := v.config
+	config.RenewOnly = true
+	v.store.renewAll(ctx, vault.NewSession(config), config.Log)
+}
+
+// Creds returns a source that mints tokens at a path such as consul/creds/web.
+func (v *Vault) Creds(path string) Source { return vaultSource{v.session, strings.Trim(path, "/")} }
+
+// issuer returns nil for a nil Vault.
+func (v *Vault) issuer() issuer {
+	if v == nil {
+		return nil
+	}
+	return v.session
+}
+
+type vaultSource struct {
+	session *vault.Session
+	path    string
+}
+
+func (s vaultSource) name() string                              { return "vault " + s.path }
+func (s vaultSource) issuer() issuer                            { return s.session }
+func (s vaultSource) watch(ctx context.Context, changed func()) { s.session.Subscribe(ctx, changed) }
+
+func (s vaultSource) obtain(ctx context.Context) (lease.Lease, error) {
+	return s.session.Mint(ctx, s.path)
+}
+
+// vaultStore makes a Store a vault.Store without exporting more of it.
+type vaultStore struct{ store *Store }
+
+func (s vaultStore) Login() json.RawMessage                { return s.store.login() }
+func (s vaultStore) SaveLogin(login json.RawMessage) error { return s.store.saveLogin(login) }
+func (s vaultStore) Holds(token secret.Token) bool         { return slices.Contains(s.store.Tokens(), token) }
