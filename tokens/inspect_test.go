@@ -52,7 +52,7 @@ func TestANewTokenWaitsForTheAgent(t *testing.T) {
 }
 
 func TestAnExpiringTokenIsReportedInTime(t *testing.T) {
-	for life, left := range map[time.Duration]time.Duration{time.Minute: 30 * time.Second, 10 * time.Hour: 2 * time.Hour, 30 * 24 * time.Hour: 72 * time.Hour} {
+	for life, left := range map[time.Duration]time.Duration{time.Minute: 30 * time.Second, 10 * time.Hour: 2 * time.Hour, 16 * 24 * time.Hour: 72 * time.Hour} {
 		rigged(t, func(r *rig) {
 			r.opts.Inspector, r.life = r.servers, secret.Lifetime{Created: time.Now(), Expires: time.Now().Add(life)}
 			r.setFile("SECRET-a", true)
@@ -137,5 +137,17 @@ func TestTheBoundPrefersDeadAndReleasedTokensAfterARestart(t *testing.T) {
 		r.SetInUse(inUse.Fingerprint(), false)
 		r.pass(time.Second)
 		r.wantProblems()
+	})
+}
+
+func TestForceRevokesATokenThatIsInUse(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.start()
+		forced, other := r.rotate(false), r.rotate(false)
+		r.Force(forced.Fingerprint())
+		r.pass(time.Second)
+		r.wantAlive(forced, false, "forced")
+		r.wantAlive(other, true, "not forced")
+		r.wantProblems(codeCutOff)
 	})
 }

@@ -1,8 +1,11 @@
 package tokens
 
 import (
+	"context"
+	"errors"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -111,4 +114,106 @@ func TestRunCommand(t *testing.T) {
 			t.Errorf("%s: %s, want %s", strings.TrimSpace(c.command), got, c.want)
 		}
 	}
+}
+
+// memorySink is a second kind of Sink, which cannot tell what it holds.
+type memorySink struct {
+	mu     sync.Mutex
+	token  secret.Token
+	broken bool
+}
+
+func (*memorySink) Name() string { return "the test's sink" }
+
+func (s *memorySink) Put(_ context.Context, token secret.Token) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.broken {
+		return errors.New("it refused\n" + token.Reveal())
+	}
+	s.token = token
+	return nil
+}
+
+func (s *memorySink) setBroken(broken bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.broken = broken
+}
+
+func (s *memorySink) has(token secret.Token) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.token == token
+}
+
+func TestTheCommandAndTheRevocationWaitForEverySink(t *testing.T) {
+	rigged(t, func(r *rig) {
+		failing, working := &memorySink{}, &memorySink{}
+		r.withCommand()
+		r.opts.Sinks = []Sink{failing, working}
+		r.start()
+		failing.setBroken(true)
+		old := r.rotate(true)
+		current := r.State().Current
+		r.releaseAll()
+		r.pass(time.Minute)
+		r.wantProblems(codeSink)
+		r.wantAlive(old, true, "while one sink fails")
+		if got, want := r.State().Problems[0].Message, "cannot write the token to the test's sink: it refused [redacted] (the old token is kept until then)"; got != want {
+			r.t.Errorf("the problem is %q, want %q", got, want)
+		}
+		if !working.has(current) || read(r.t, r.opts.Sink) != current.Reveal() {
+			r.t.Error("one sink held up the others")
+		}
+		if read(r.t, r.path("seen")) != old.Reveal() {
+			r.t.Error("the command ran before every sink had the token")
+		}
+
+		failing.setBroken(false)
+		r.pass(16 * time.Second)
+		r.wantProblems()
+		r.wantAlive(old, false, "after every sink has the new token")
+		if !failing.has(current) || read(r.t, r.path("seen")) != old.Reveal()+current.Reveal() {
+			r.t.Error("the sink or the command did not get the new token")
+		}
+	})
+}
+
+func TestARestartFillsTheSinksButOnlyALostFileRerunsTheCommand(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.withCommand()
+		r.start()
+		current := r.State().Current
+		added := &memorySink{}
+		r.opts.Sinks = []Sink{added}
+		r.start()
+		if !added.has(current) || read(r.t, r.path("seen")) != current.Reveal() {
+			r.t.Fatal("want the sink filled, and the command not run again")
+		}
+		must(r.t, os.Remove(r.opts.Sink))
+		r.start()
+		if read(r.t, r.path("seen")) != strings.Repeat(current.Reveal(), 2) {
+			r.t.Fatal("the command did not run again for a lost file")
+		}
+	})
+}
+
+// hangingSink answers only when its time is up.
+type hangingSink struct{}
+
+func (hangingSink) Name() string { return "a sink that hangs" }
+
+func (hangingSink) Put(ctx context.Context, _ secret.Token) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestAHangingSinkDoesNotStopRenewals(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.leaseMax, r.opts.Sinks = year, []Sink{hangingSink{}}
+		r.start()
+		r.live(2*time.Hour, time.Minute)
+		r.wantProblems(codeSink)
+	})
 }

@@ -1,6 +1,8 @@
 package tokens
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 	"testing"
@@ -144,5 +146,49 @@ func TestBorrow(t *testing.T) {
 			r.t.Fatalf("unknown token: %v", err)
 		}
 		r.wantCount("revocations", &r.revocations, 3, 3)
+	})
+}
+
+func TestRehearseReportsAFailedRenewal(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.denied = "sys/leases/renew"
+		token, release, err := Rehearse(r.t.Context(), r.newVault(nil).Creds(credsPath), r.servers)
+		must(r.t, err)
+		if err := release(r.t.Context()); err == nil || !strings.Contains(err.Error(), `update on "sys/leases/renew"`) {
+			r.t.Errorf("release = %v, want the missing rule", err)
+		}
+		r.wantAlive(token, false, "released")
+	})
+}
+
+func TestFailedRenewalsAreLoggedWhereNoStateShowsThem(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.loginTTL = time.Hour
+		r.start()
+		r.stop()
+		r.vaultStatus = 503
+		ctx, cancel := context.WithTimeout(r.t.Context(), 33*time.Minute)
+		defer cancel()
+		r.newVault(r.store).RenewStored(ctx)
+		if r.logged("cannot renew the Vault token") != 1 || r.logged("cannot renew a lease") != 1 {
+			r.t.Fatal("want each failure logged once")
+		}
+	})
+}
+
+func TestADamagedLoginIsReplaced(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useAppRole()
+		r.start()
+		old := r.State().Current
+		r.stop()
+		must(r.t, r.store.saveLogin(json.RawMessage(`"damaged"`)))
+		r.start()
+		r.pass(time.Second)
+		r.wantCount("logins", &r.appRoleLogins, 2, 2)
+		if s := r.State(); len(s.Retiring) != 1 || s.Retiring[0].Token != old {
+			r.t.Fatalf("retiring = %+v", s.Retiring)
+		}
 	})
 }
