@@ -60,7 +60,7 @@ type servers struct {
 	vaultHangs  bool          // answer none
 	denied      string        // refuse this path and all below it
 	oldVault    bool          // never say "invalid token"
-	consulDown  bool          // give no verdict
+	consulDown  bool          // give no answer
 	lag         time.Duration // a new token is unknown for this long
 	denials     int           // deny this many times, whatever the token
 	mintTakes   time.Duration

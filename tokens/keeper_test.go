@@ -281,7 +281,7 @@ func TestEarlyRevocationIsMendedWithoutAStorm(t *testing.T) {
 	})
 }
 
-func TestNoVerdictIsNotDeath(t *testing.T) {
+func TestNoAnswerIsNotDeath(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.start()
 		current := r.State().Current

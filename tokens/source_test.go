@@ -115,7 +115,7 @@ func TestBorrowFromAFile(t *testing.T) {
 		}
 		r.consulDown = true
 		if _, _, err := Borrow(r.t.Context(), r.file, r.servers); err == nil || errors.Is(err, ErrDead) {
-			r.t.Fatalf("Borrow without a verdict: %v", err)
+			r.t.Fatalf("Borrow without an answer: %v", err)
 		}
 		if got, _, err := Borrow(r.t.Context(), Static("none", secret.Token{}), nil); !got.IsZero() || err != nil {
 			r.t.Fatalf("Borrow of no token: %v", err)

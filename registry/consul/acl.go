@@ -111,7 +111,8 @@ func (c *Client) Lacks(ctx context.Context, token secret.Token, rights ...Right)
 			if err != nil {
 				return err
 			}
-			if body, _, err = c.send(ctx, http.MethodPost, authorizePath, body); err != nil {
+			body, _, err = c.send(ctx, http.MethodPost, authorizePath, body)
+			if err != nil {
 				return err
 			}
 			var answers []struct{ Allow bool }

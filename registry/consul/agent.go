@@ -103,7 +103,7 @@ func values[T any](m map[string]*T) []*T {
 }
 
 // Status is the status of one check.
-type Status struct{ Status string }
+type Status struct{ Status, ServiceID string }
 
 // NotPassing returns the checks that are not passing, by ID. The agent does the
 // filtering, which makes this the cheap way to notice a change of health.

@@ -84,7 +84,8 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if name == "ns" && value != "" && query.Get(name) == allNamespaces {
 			continue
 		}
-		if query.Del(name); value != "" {
+		query.Del(name)
+		if value != "" {
 			query.Set(name, value)
 		}
 	}

@@ -1,10 +1,17 @@
 package consul
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
+	"slices"
 	"strings"
+
+	"github.com/hashicorp/consul/api"
 
 	"regkeep/registry"
 	"regkeep/tokens/secret"
@@ -26,14 +33,18 @@ func (s Selection) Fits() bool { return len(s.filters().checks) <= maxSelection 
 // filters are query parameters, each ending where another can follow.
 type filters struct{ services, checks string }
 
+// filters has no needless term, since Consul evaluates each for every row.
 func (s Selection) filters() filters {
 	parameter := func(expression string) string { return "filter=" + url.QueryEscape(expression) + "&" }
-	services, checks := `ID == ""`, "CheckID matches "+pattern(append([]string{registry.SerfCheckID}, s.Checks...), "")
+	services, checks := `ID == ""`, []string{}
 	if len(s.Services) > 0 {
 		withSidecars := pattern(s.Services, "("+registry.SidecarID("")+")*")
-		services, checks = "ID matches "+withSidecars, "ServiceID matches "+withSidecars+" or "+checks
+		services, checks = "ID matches "+withSidecars, append(checks, "ServiceID matches "+withSidecars)
 	}
-	return filters{parameter(services), parameter(checks)}
+	if len(s.Checks) > 0 || len(checks) == 0 {
+		checks = append(checks, "CheckID matches "+pattern(s.Checks, ""))
+	}
+	return filters{parameter(services), parameter(strings.Join(checks, " or "))}
 }
 
 // pattern is a quoted regular expression for the IDs. A filter's strings have no
@@ -59,7 +70,48 @@ func (c *Client) AgentViewOf(ctx context.Context, token secret.Token, some Selec
 	return c.agentView(ctx, token, some.filters())
 }
 
+// AgentViewByID asks for each service with its checks. Unlike a filter, that costs the
+// agent nothing for its other rows. The IDs must be spelled as the agent has them. The
+// checks lack some fields, so they are not fit to be written to the catalog.
+func (c *Client) AgentViewByID(ctx context.Context, token secret.Token, serviceIDs []string) (*registry.View, error) {
+	var services []*registry.Service
+	var checks []*registry.Check
+	for _, id := range serviceIDs {
+		if !registry.Addressable(id) {
+			return nil, errUnaddressable
+		}
+		var answer struct {
+			Service *registry.Service
+			Checks  []*registry.Check
+		}
+		err := call(ctx, token, "ask the agent for a service's health", requestTimeout, func(ctx context.Context) error {
+			body, _, err := c.send(ctx, http.MethodGet, "/v1/agent/health/service/id/"+url.PathEscape(id), nil)
+			// The status is 429 for a service that warns, and 503 for one that is critical.
+			if status, refused := errors.AsType[api.StatusError](err); refused {
+				if status.Code == http.StatusNotFound {
+					return nil
+				}
+				body = []byte(status.Body)
+			}
+			if json.Unmarshal(body, &answer) != nil || answer.Service == nil || slices.Contains(answer.Checks, nil) {
+				return cmp.Or(err, errNotConsul)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		if answer.Service != nil {
+			ofNode := func(check *registry.Check) bool { return check.ServiceID == "" }
+			services, checks = append(services, answer.Service), append(checks, slices.DeleteFunc(answer.Checks, ofNode)...)
+		}
+	}
+	slices.SortFunc(checks, func(a, b *registry.Check) int { return cmp.Compare(a.ID, b.ID) })
+	return registry.NewView(services, checks), nil
+}
+
 // CatalogOf is Catalog for a selection. It also has the node and its serfHealth.
 func (c *Client) CatalogOf(ctx context.Context, token secret.Token, node string, f Freshness, some Selection) (*registry.Catalog, error) {
+	some.Checks = append([]string{registry.SerfCheckID}, some.Checks...)
 	return c.catalog(ctx, token, node, f, some.filters())
 }

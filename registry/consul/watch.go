@@ -28,7 +28,7 @@ const (
 	// Each answer has all of the node's rows, so the least gap between two queries
 	// grows with their number, from queryGap up to longestWait.
 	queryGap   = time.Second
-	gapPerRow  = 5 * time.Millisecond
+	gapPerRow  = 10 * time.Millisecond
 	queryBurst = 3
 	// spreadPerMember paces the repairs after a restore: 30 s for 5,000 nodes.
 	spreadPerMember = 6 * time.Millisecond
@@ -50,7 +50,8 @@ type Watch struct {
 	checks  *[]*registry.Check
 	catalog *registry.Catalog // made of those two; nil until both are read
 	errs    [2]error
-	paused  [2]bool // the query is waiting out its gap, and so misses changes
+	paused  [2]bool // the query is waiting out a long gap, and so misses changes
+	news    [2]bool // the query has answered or failed since TakeNews
 }
 
 // Watch starts the queries. changed is called after each answer or failure and
@@ -106,23 +107,39 @@ func (w *Watch) Latest() (*registry.Catalog, error) {
 	return w.catalog, w.errs[1]
 }
 
-// Behind reports whether the copy may lack changes because a query is being paced.
+// Behind reports whether the copy may lack changes for more than a second, because a
+// query of a large node is being paced.
 func (w *Watch) Behind() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.paused[0] || w.paused[1]
 }
 
+// TakeNews says which kinds of row have had an answer or a failure since the last
+// call. The copy's other rows may be much older.
+func (w *Watch) TakeNews() (kinds []registry.Kind) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for slot, kind := range []registry.Kind{registry.KindService, registry.KindCheck} {
+		if w.news[slot] {
+			kinds = append(kinds, kind)
+		}
+	}
+	w.news = [2]bool{}
+	return kinds
+}
+
 // pause returns how long a query has to wait for its turn.
 func (w *Watch) pause(slot int, limiter *rate.Limiter) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	gap := queryGap
 	if w.catalog != nil {
-		rows := time.Duration(len(w.catalog.Services) + len(w.catalog.Checks))
-		limiter.SetLimit(rate.Every(min(max(rows*gapPerRow, queryGap), longestWait)))
+		gap = min(max(time.Duration(len(w.catalog.Services)+len(w.catalog.Checks))*gapPerRow, queryGap), longestWait)
 	}
+	limiter.SetLimit(rate.Every(gap))
 	delay := limiter.Reserve().Delay()
-	w.paused[slot] = delay > 0
+	w.paused[slot] = delay > queryGap
 	return delay
 }
 
@@ -203,7 +220,7 @@ func follow[T any](ctx context.Context, w *Watch, slot int, path string, store f
 		w.mu.Lock()
 		current := token == w.token
 		if current {
-			w.errs[slot] = err
+			w.errs[slot], w.news[slot] = err, true
 		}
 		if current && err == nil {
 			store(&value)

@@ -98,7 +98,8 @@ type sleepyChecks struct {
 func (s *sleepyChecks) RoundTrip(r *http.Request) (*http.Response, error) {
 	body, wake := `{"Services":[]}`, s.services
 	if !strings.Contains(r.URL.Path, "node-services") {
-		if body, wake = `[{"CheckID":"lost"}]`, nil; s.restored.Load() {
+		body, wake = `[{"CheckID":"lost"}]`, nil
+		if s.restored.Load() {
 			body = `[]`
 		}
 	}

@@ -35,6 +35,7 @@ type Mirror struct {
 	entries   registry.Set
 	units     map[registry.Key][]registry.Key // the keys in entries, by registry.UnitKey
 	unitsDue  map[registry.Key]bool           // for TakeChanged
+	otherDue  bool                            // for TakeChanged
 	others    map[fileID]*registry.Entry      // of other namespaces
 	broken    map[fileID]error
 	captured  *capture.Files
@@ -190,6 +191,10 @@ func (m *Mirror) drain() {
 func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 	kind, watched := m.watches[event.Watch]
 	file := fileID{kind, event.Name}
+	wasOutside := m.outsideUnits(file)
+	defer func() {
+		m.otherDue = m.otherDue || !watched || event.Kind == inotify.FolderChanged || wasOutside || m.outsideUnits(file)
+	}()
 	switch {
 	case event.Kind == inotify.Overflowed:
 		m.overflows++

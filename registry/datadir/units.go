@@ -21,14 +21,19 @@ func (m *Mirror) ReadSome(some Selection) (Contents, error) {
 	return m.read(func() registry.Set { return m.pick(some) })
 }
 
-// TakeChanged returns the units whose files have changed since the last call.
-func (m *Mirror) TakeChanged() []registry.Key {
+// TakeChanged returns the units whose files have changed since the last call. other
+// is set if anything else has: the directory itself, or a file that is in no unit.
+func (m *Mirror) TakeChanged() (units []registry.Key, other bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.drain()
-	units := slices.Collect(maps.Keys(m.unitsDue))
-	m.unitsDue = map[registry.Key]bool{}
-	return units
+	units, other = slices.Collect(maps.Keys(m.unitsDue)), m.otherDue
+	m.unitsDue, m.otherDue = map[registry.Key]bool{}, false
+	return units, other
+}
+
+func (m *Mirror) outsideUnits(file fileID) bool {
+	return m.broken[file] != nil || m.others[file] != nil
 }
 
 func (m *Mirror) pick(some Selection) registry.Set {

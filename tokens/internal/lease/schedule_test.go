@@ -7,9 +7,9 @@ import (
 
 func TestSchedule(t *testing.T) {
 	start := time.Unix(1e9, 0)
-	at := func(minutes time.Duration) time.Time { return start.Add(minutes * time.Minute) }
-	term := func(minutes time.Duration, renewable bool) Term {
-		return NewTerm(start, minutes*time.Minute, renewable, 0)
+	at := func(minutes int) time.Time { return start.Add(time.Duration(minutes) * time.Minute) }
+	term := func(minutes int, renewable bool) Term {
+		return NewTerm(start, time.Duration(minutes)*time.Minute, renewable, 0)
 	}
 	final, renewable := Lease{Parent: "a", Term: term(100, false)}, Lease{Parent: "a", Term: term(100, true)}
 	var never time.Time
