@@ -172,7 +172,8 @@ func (s *Sandbox) ClaimHost() string {
 		_, _ = rand.Read(b[:]) // It never fails.
 		host := net.IPv4(127, 16+b[0]%224, b[1], 1+b[2]%254).String()
 		var claim net.Listener
-		if claim, err = net.Listen("tcp", net.JoinHostPort(host, claimPort)); err == nil {
+		claim, err = net.Listen("tcp", net.JoinHostPort(host, claimPort))
+		if err == nil {
 			s.t.Cleanup(func() { _ = claim.Close() })
 			return host
 		}

@@ -64,7 +64,8 @@ var versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+`)
 func find(p product.Product, pinned, path string) (tool, error) {
 	var err error
 	if path == "" {
-		if path, err = install(p, pinned); err != nil {
+		path, err = install(p, pinned)
+		if err != nil {
 			return tool{}, err
 		}
 	}
