@@ -1,0 +1,166 @@
+// Package reconcile keeps the catalog true for the local node.
+//
+// The Reconciler works on units: a service with its checks and its sidecar, or one
+// node-level check. An event names units. They are read into a cache and planned, and
+// those that need a move wait in a queue. Behind that, a full sync reads the whole
+// node: now and then as an audit, and before every delete and every revocation.
+//
+// A stale catalog may prompt a write but never justifies one: the step reads again,
+// consistently, and plans anew. Every step is safe to repeat.
+//
+// Sweep is the one-shot cleanup. See docs/architecture.md for the inner packages.
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"regkeep/reconcile/internal/intentlog"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/orphan"
+	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/internal/ttl"
+	"regkeep/registry"
+	"regkeep/tokens/secret"
+)
+
+// Reconciler is the controller of the local node. One goroutine calls Step or Pass, and
+// owns all of its state. Only Entries may be called from others.
+type Reconciler struct {
+	Options
+	observer *observe.Observer
+	syncer   *intentlog.Syncer
+	prober   *tokenhealth.Prober
+	cleaner  *orphan.Cleaner
+	watchdog *ttl.Watchdog // nil if nothing is moved
+
+	input  inputState
+	pace   pace
+	facts  plan.Facts
+	units  *units
+	synced syncState
+	writes writeState
+
+	fights  task.Fights
+	notices report.Notices
+	entries report.Table
+	// awaitSync is Report.AwaitSync.
+	awaitSync map[secret.Fingerprint]bool
+	// out is the report of the step under way.
+	out Report
+}
+
+// New starts the TTL watchdog, if there is a Mirror. Close stops it.
+func New(o Options) *Reconciler {
+	r := &Reconciler{
+		Options: o, units: newUnits(), pace: newPace(), fights: task.Fights{}, awaitSync: map[secret.Fingerprint]bool{},
+		prober: tokenhealth.NewProber(o.Consul, o.ProbeAll),
+		syncer: intentlog.NewSyncer(intentlog.History{Log: o.Log, Logger: o.Logger}, o.DataDir),
+	}
+	r.observer = observe.New(observe.Options{
+		Consul: o.Consul, Nomad: o.Nomad, DataDir: o.DataDir, Mirror: o.Mirror, Wake: o.Wake,
+		Listed: func(key registry.Key) bool { return r.units.cache.Lists(key) },
+	})
+	r.facts = plan.Facts{
+		Policy: scope.Policy{Rules: o.Rules}, GC: o.GC, DryRun: o.DryRun,
+		HasFiles: r.observer.Files() != nil, Unguarded: o.Mirror == nil && !o.DryRun,
+		Status: r.prober.Status, Rights: &tokenhealth.Rights{}, Record: o.Log.Entries.Get, Retries: task.Retries{}, Writes: task.Writes{},
+	}
+	r.cleaner = orphan.NewCleaner(r.observer, o.Log, &r.facts)
+	if o.Mirror != nil && !o.DryRun {
+		r.watchdog = ttl.Start(ttl.Options{Consul: o.Consul, Mirror: o.Mirror, Log: o.Log, Logger: o.Logger, Failed: o.Wake})
+	}
+	return r
+}
+
+// Close ends the background work.
+func (r *Reconciler) Close() {
+	r.observer.Close()
+	if r.watchdog != nil {
+		r.watchdog.Stop()
+	}
+}
+
+// Step does what is due, and takes about half a second at most for moves. Call it again
+// after Wake, after a change of the Input, and at the Report's Next. Queries that it
+// starts run until ctx ends or the Reconciler is closed.
+func (r *Reconciler) Step(ctx context.Context, in Input) Report {
+	r.out = Report{}
+	r.takeInput(in)
+	r.takeEvents(ctx)
+
+	seen := r.readWhatIsDue(ctx)
+	r.planUnits(ctx, seen)
+	if r.needsConsistentReading(seen) {
+		seen = r.readConsistently(ctx)
+		r.planUnits(ctx, seen)
+	}
+	if !r.DryRun {
+		r.write(ctx, seen)
+		r.planUnits(ctx, nil)
+	}
+	return r.finish()
+}
+
+// Pass is a Step that begins with a full sync, and whose Report has the Entries.
+func (r *Reconciler) Pass(ctx context.Context, in Input) Report {
+	r.pace.syncAtOnce()
+	r.pace.polling = false // a full sync reads the health of every check
+	out := r.Step(ctx, in)
+	r.pace.polling = true
+	out.Entries = r.Entries()
+	return out
+}
+
+// Entries lists the services and node-level checks as of the last step, in key order.
+func (r *Reconciler) Entries() []EntryStatus { return r.entries.List() }
+
+// readWhatIsDue returns nil if nothing was read.
+func (r *Reconciler) readWhatIsDue(ctx context.Context) *node.Observation {
+	if !r.pace.syncDue(time.Now()) && r.pace.readDue(time.Now()) {
+		if seen := r.readUnits(ctx); seen != nil {
+			return seen
+		}
+	}
+	if r.pace.syncDue(time.Now()) {
+		return r.fullSync(ctx)
+	}
+	return nil
+}
+
+// needsConsistentReading reports whether a catalog write is planned that the reading does not justify.
+func (r *Reconciler) needsConsistentReading(seen *node.Observation) bool {
+	if r.DryRun {
+		return false
+	}
+	for unit := range r.units.repairs {
+		if !justifies(seen, unit) {
+			return true
+		}
+	}
+	// Deletes are planned only by a full sync, and dropped at the end of its step. So seen is not nil.
+	return r.synced.cleanup.Writes() && !seen.Consistent
+}
+
+func justifies(seen *node.Observation, unit registry.Key) bool {
+	return seen != nil && seen.Consistent && seen.Covers(unit)
+}
+
+// readConsistently reads what the planned writes concern from the leader.
+func (r *Reconciler) readConsistently(ctx context.Context) *node.Observation {
+	r.pace.consistentRead = true
+	if !r.synced.cleanup.Writes() {
+		for unit := range r.units.repairs {
+			r.pace.readSoon(unit)
+		}
+		if seen := r.readUnits(ctx); seen != nil {
+			return seen
+		}
+	}
+	return r.fullSync(ctx)
+}

@@ -1,0 +1,83 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/task"
+	"regkeep/tokens/secret"
+)
+
+// finish ends a step: it writes the log, and makes the report.
+func (r *Reconciler) finish() Report {
+	if !time.Now().Before(r.writes.flushRetry) {
+		_ = r.flush()
+	}
+	r.entries.Commit()
+	r.syncBeforeRevocation()
+
+	out, totals := r.out, r.units.totals
+	out.Self, out.Reader, out.Err = r.observer.Self(), r.observer.Token(), r.synced.err
+	out.Observed, out.Complete, out.Synced = r.synced.observed, r.synced.complete, r.synced.lastComplete
+	out.SyncRequest = r.synced.lastRequest
+	out.Orphans, out.Problems, out.Examples = r.synced.cleanup.Orphans, r.problems(), totals.Examples()
+	out.OnToken, out.Waiting = totals.Uses()
+	out.AwaitSync = slices.Collect(maps.Keys(r.awaitSync))
+	out.Busy = totals.Busy()
+	out.Unconfirmed = !r.DryRun && (r.pace.consistentRead || r.pace.consistentSync || len(r.awaitSync) > 0)
+
+	r.synced.cleanup = r.synced.cleanup.Remaining()
+	r.pace.unwell = len(out.Problems)+len(r.synced.cleanup.Orphans) > 0 || !totals.Well()
+	out.Next = r.nextStep()
+	return out
+}
+
+// syncBeforeRevocation asks for a full sync once the moves off a token have ended.
+func (r *Reconciler) syncBeforeRevocation() {
+	if !r.synced.complete || len(r.awaitSync) == 0 {
+		return
+	}
+	unneeded := func(token secret.Token) bool {
+		return r.awaitSync[token.Fingerprint()] && !r.units.totals.Needed(token.Fingerprint())
+	}
+	if r.units.moves.Len()+len(r.synced.steps) == 0 || slices.ContainsFunc(r.input.Held, unneeded) {
+		r.pace.syncSoon()
+	}
+}
+
+func (r *Reconciler) problems() []Problem {
+	problems := slices.Concat(r.synced.problems, r.synced.node.Problems, r.units.totals.Problems(), r.fights.Problems(time.Now()), r.synced.cleanup.Problems)
+	if err := r.units.rightsErr; err != nil {
+		problems = append(problems, report.Problemf(report.CodePermission, "%v; no proxy or gateway moves until the agent answers", err))
+	}
+	if r.synced.observed {
+		problems = append(problems, r.cleaner.Problems()...)
+	}
+	if err := r.writes.flushErr; err != nil {
+		problems = append(problems, report.Problemf(report.CodeState, "%v; moves go on, deletes wait until the state directory can be written", err))
+	}
+	return append(problems, r.notices.List()...)
+}
+
+// nextEvent is when something other than a write is due.
+func (r *Reconciler) nextEvent() time.Time {
+	next := task.Earliest(r.pace.nextSync(), r.pace.nextRead(), r.pace.nextPoll(r.synced.observed), r.writes.flushRetry,
+		r.units.planTimers.Next(), r.units.readTimers.Next(), r.units.evidenceTimers.Next(), r.units.nextProbe)
+	for _, until := range r.input.refused {
+		next = task.Earliest(next, until)
+	}
+	return next
+}
+
+func (r *Reconciler) nextStep() time.Time {
+	switch now := time.Now(); {
+	case r.DryRun:
+	case len(r.units.repairs) > 0:
+		return now
+	case r.units.moves.Len()+len(r.synced.steps) > 0:
+		return task.Earliest(task.Later(now, r.writes.pausedUntil), r.nextEvent())
+	}
+	return r.nextEvent()
+}

@@ -1,0 +1,140 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"regkeep/reconcile/guard"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/report"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/tokens/secret"
+)
+
+// tagsFor is how long a reading of overridden tags may be used for replays.
+const tagsFor = 250 * time.Millisecond
+
+var errNotListed = errors.New("the agent has a file for it but does not list it")
+
+// mover carries out one batch of moves.
+type mover struct {
+	Applier
+	steps []plan.Step
+
+	tagsMu   sync.Mutex
+	tags     *registry.Catalog
+	tagsRead time.Time
+}
+
+// move replays a unit, if its files are still those that it was planned from.
+func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
+	defer func() { err = report.Needs(err, "registration", m.rulesFor(o.Put)) }()
+	head := o.Put.Head
+	if err := m.confirmHeld(ctx, o.Token, head); err != nil {
+		return err
+	}
+	put, err := m.withCatalogTags(ctx, o.Token, o.Put)
+	if err != nil {
+		return err
+	}
+	m.Watchdog.BeforeMove(put) // again: a heartbeat may have come since the batch was recorded
+	o.Raced, err = m.Guard(o.Token).Replay(ctx, o.Stored, put)
+	m.Watchdog.AfterMove(put, o.Raced || errors.Is(err, guard.ErrChanged))
+	m.NoteRace(head.Key, err)
+	if err != nil {
+		return err
+	}
+	for _, e := range put.Entries() {
+		o.Written = append(o.Written, e.Key)
+	}
+	if o.Raced {
+		m.Add("yield", head.Key, "its owner wrote during the move, and the owner's write stands")
+	} else if head.Kind == registry.KindCheck {
+		m.mendOutput(ctx, o.Token, head.Key)
+	}
+	return nil
+}
+
+// confirmHeld keeps a file that the agent does not go by from becoming a service.
+func (m *mover) confirmHeld(ctx context.Context, token secret.Token, head *registry.Entry) error {
+	if m.Cache.Lists(head.Key) {
+		return nil
+	}
+	if head.Kind == registry.KindCheck {
+		return fmt.Errorf("%w; can the token read it?", errNotListed)
+	}
+	held, err := m.Consul.Holds(ctx, token, head.ID)
+	if err == nil && !held {
+		return errNotListed
+	}
+	return err
+}
+
+func overridesTags(u *registry.Unit) bool {
+	return slices.ContainsFunc(u.Entries(), func(e *registry.Entry) bool { return e.TagOverride })
+}
+
+// withCatalogTags gives services under tag override the catalog's tags. Replaying
+// the stored ones would undo what the other writer has set.
+func (m *mover) withCatalogTags(ctx context.Context, token secret.Token, u *registry.Unit) (*registry.Unit, error) {
+	if !overridesTags(u) {
+		return u, nil
+	}
+	m.tagsMu.Lock()
+	defer m.tagsMu.Unlock()
+	if time.Since(m.tagsRead) > tagsFor {
+		catalog, err := m.readTags(ctx, token)
+		if err == nil && catalog.Node == nil {
+			err = errors.New("its tags cannot be read from the catalog; the registration token needs " + report.Rule("node", m.Facts.Self.Node, "read"))
+		}
+		if err != nil {
+			return nil, err
+		}
+		m.tags, m.tagsRead = catalog, time.Now()
+	}
+	return u.Map(func(e *registry.Entry) *registry.Entry {
+		if row := m.tags.Service(e.ID); e.TagOverride && row != nil {
+			return e.WithTags(row.Tags)
+		}
+		return e
+	}), nil
+}
+
+// readTags reads the rows of all in the batch that need it.
+func (m *mover) readTags(ctx context.Context, token secret.Token) (*registry.Catalog, error) {
+	var units []registry.Key
+	for _, s := range m.steps {
+		if overridesTags(s.Put) {
+			units = append(units, s.Unit)
+		}
+	}
+	if some := observe.Select(units); some.Fits() {
+		return m.Consul.CatalogOf(ctx, token, m.Facts.Self.Node, consul.Consistent, some)
+	}
+	return m.Consul.Catalog(ctx, token, m.Facts.Self.Node, consul.Consistent)
+}
+
+// mendOutput puts back the output that registering a lone check blanks in the
+// catalog. The agent would do so only minutes later, so a failure is no matter.
+func (m *mover) mendOutput(ctx context.Context, token secret.Token, key registry.Key) {
+	some := consul.Selection{Checks: []string{key.ID}}
+	catalog, err := m.Consul.CatalogOf(ctx, m.Reader, m.Facts.Self.Node, consul.Consistent, some)
+	if err != nil || catalog.Serf() != registry.Passing {
+		return
+	}
+	agent, err := m.Consul.AgentViewOf(ctx, m.Reader, some)
+	if err != nil {
+		return
+	}
+	if check, row := agent.Check(key.ID), catalog.Check(key.ID); check != nil && row != nil && !check.SameOutput(row) {
+		seen := &node.Observation{Node: m.Facts.Self.Node, Catalog: catalog, Local: &node.Local{Agent: agent}}
+		_ = WriteRows(ctx, m.Consul, token, seen, []registry.Key{key})
+	}
+}

@@ -1,0 +1,29 @@
+package apply
+
+import (
+	"context"
+	"encoding/json"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/report"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/tokens/secret"
+)
+
+// WriteRows writes the agent's view of one service's entries, or of one
+// node-level check, to the catalog.
+func WriteRows(ctx context.Context, client *consul.Client, token secret.Token, seen *node.Observation, keys []registry.Key) error {
+	agent := seen.Local.Agent
+	var service json.RawMessage
+	var checks []json.RawMessage
+	for _, key := range keys {
+		if key.Kind == registry.KindService {
+			service = agent.Service(key.ID).CatalogForm(seen.Catalog.Service(key.ID))
+		} else {
+			checks = append(checks, agent.Check(key.ID).Raw)
+		}
+	}
+	err := client.Repair(ctx, token, seen.Node, service, checks)
+	return report.Needs(err, "registration", report.WriteRule(node.ServiceName(agent, keys[0]), seen.Node))
+}

@@ -1,0 +1,158 @@
+package intentlog
+
+import (
+	"bytes"
+	"time"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/registry"
+	"regkeep/registry/datadir"
+	"regkeep/registry/intent"
+	"regkeep/tokens/secret"
+)
+
+const (
+	// forgetAfter is how long an entry may be listed without its file before it is
+	// taken to come from Consul's configuration, not to be half-way through a wipe.
+	forgetAfter = 10 * time.Second
+	// restoreFor is how long regkeep tries to restore a lost entry.
+	restoreFor = time.Hour
+)
+
+// Syncer is not safe for concurrent use.
+type Syncer struct {
+	History
+	dir datadir.Dir
+
+	// compared is set once this process has compared the log with the agent's files.
+	compared bool
+	// withoutFile has since when each recorded entry has been listed without its file.
+	withoutFile map[registry.Key]time.Time
+	departures  map[registry.Key]departure
+}
+
+// NewSyncer returns a Syncer for the log of history.
+func NewSyncer(history History, dir datadir.Dir) *Syncer {
+	return &Syncer{History: history, dir: dir, departures: map[registry.Key]departure{}}
+}
+
+// SameDirectory reports whether the data directory is still the one in the log. If not,
+// a missing file is no deregistration, and only Whole can tell what it is.
+func (s *Syncer) SameDirectory() bool {
+	identity := s.dir.Identity()
+	return identity.Serf != "" && identity == s.Log.Owner().DataDir
+}
+
+// Some takes in a reading of some units. before has their files at the last reading.
+func (s *Syncer) Some(o *node.Observation, before []*registry.Entry) {
+	for _, e := range o.Local.Files {
+		s.record(e, false)
+	}
+	for _, e := range before {
+		if o.Local.Files[e.Key] == nil && !o.Local.Agent.Has(e.Key) {
+			s.depart(e.Key, node.UnitOfFile(e), o.Now)
+		}
+	}
+}
+
+// Moved takes in the files that a move wrote.
+func (s *Syncer) Moved(files []*registry.Entry) {
+	for _, e := range files {
+		s.record(e, false)
+	}
+}
+
+// Whole takes in a reading of the whole node. It returns the entries that were lost
+// with the data directory and are not back yet.
+func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]time.Time) (lost registry.Set) {
+	files := o.Local.Files
+	if files == nil {
+		return nil
+	}
+	records := s.Log.Entries.All()
+	// The identity is read after the files: a wipe that emptied them shows here.
+	identity := s.dir.Identity()
+	wiped := identity.Replaces(s.Log.Owner().DataDir) && !s.dir.Copied(files)
+	if identity.Serf != "" {
+		s.Log.SetDataDir(identity)
+	}
+	if wiped && len(records) > 0 {
+		s.Add("data-dir-lost", registry.Key{}, "the Consul agent's data directory was made anew")
+	}
+	unexplained := s.unexplainedTokens(files, records, held)
+	for _, e := range files {
+		s.record(e, unexplained[e.Token])
+	}
+
+	lost = registry.Set{}
+	withoutFile := map[registry.Key]time.Time{}
+	for key, record := range records {
+		if files[key] != nil {
+			continue
+		}
+		if wiped {
+			record.Lost = o.Now
+			s.Log.Entries.Put(key, record)
+		}
+		switch since, seenBefore := s.withoutFile[key]; {
+		case !record.Lost.IsZero():
+			if e, err := registry.ParseEntry(key.Kind, record.Definition); err == nil && o.Now.Sub(record.Lost) < restoreFor {
+				lost[key] = e
+			} else {
+				s.Log.Entries.Expire(key)
+			}
+		case identity.Serf == "": // a wipe is under way
+		case len(o.Local.Broken) > 0 && o.Local.Agent.Has(key): // its file may be the broken one
+		case !o.Local.Agent.Has(key):
+			s.depart(key, registry.Key{}, o.Now)
+		case !seenBefore:
+			withoutFile[key] = o.Now
+		case o.Now.Sub(since) > forgetAfter:
+			s.Log.Entries.Delete(key)
+		default:
+			withoutFile[key] = since
+		}
+	}
+	s.withoutFile = withoutFile
+	return lost
+}
+
+// Interrupt is called when a reading could not be taken.
+func (s *Syncer) Interrupt() { s.withoutFile = nil }
+
+// unexplainedTokens finds the unknown tokens that entries went to, from one of ours, since
+// the last run. That may be the last run's own moves, if it could not write the log.
+func (s *Syncer) unexplainedTokens(files registry.Set, records map[registry.Key]intent.Record, held map[secret.Fingerprint]time.Time) map[secret.Token]bool {
+	if s.compared {
+		return nil
+	}
+	s.compared = true
+	unexplained := map[secret.Token]bool{}
+	for key, e := range files {
+		_, wasHeld := held[records[key].Token]
+		_, isHeld := held[e.Token.Fingerprint()]
+		if wasHeld && !isHeld {
+			unexplained[e.Token] = true
+		}
+	}
+	return unexplained
+}
+
+// record writes a file's record, if it differs.
+func (s *Syncer) record(e *registry.Entry, unexplained bool) {
+	old, known := s.Log.Entries.Get(e.Key)
+	record := intent.Record{Definition: e.Definition, Token: e.Token.Fingerprint(), Unexplained: unexplained}
+	switch {
+	case !known:
+	case old.Token != record.Token:
+		record.Moved = e.Written
+	case old.Lost.IsZero() && bytes.Equal(old.Definition, e.Definition) && (!old.Unexplained || !e.Written.After(old.Moved)):
+		return
+	default:
+		record.Moved = old.Moved
+	}
+	if record.Unexplained {
+		record.Moved = e.Written // a later write is the owner's, and ends the doubt
+	}
+	s.Log.Entries.Put(e.Key, record)
+}

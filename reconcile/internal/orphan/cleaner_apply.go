@@ -1,0 +1,114 @@
+package orphan
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"regkeep/reconcile/internal/apply"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/task"
+	"regkeep/registry"
+	"regkeep/registry/intent"
+	"regkeep/tokens/secret"
+)
+
+// UseTokens gives the token to delete with. It allows an attempt at once where the last
+// one failed under another token.
+func (c *Cleaner) UseTokens(tokens observe.Tokens) {
+	c.cleanup = tokens.Cleanup
+	c.retries.UseToken(func(t task.Task) *secret.Token {
+		if t.Action == task.Delete {
+			return tokens.Cleanup
+		}
+		return tokens.Registration
+	})
+}
+
+// Apply carries out a plan from a consistent reading, and sets its orphans' results. It
+// deletes nothing unless flush has written the log. It returns the tokens that may be dead.
+func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func() error) (dead []secret.Token) {
+	cleanup := c.cleanup
+	for _, o := range p.deletes {
+		c.announce(a, task.Task{Action: task.Delete, Key: o.key}, string(o.Kind)+": "+o.Evidence, "")
+	}
+	for _, one := range p.tombstones {
+		c.announce(a, one.Task, one.reason, one.token.Fingerprint())
+	}
+	unrecorded := flush()
+	dead = c.clearTombstones(ctx, a, p)
+	if len(p.deletes) == 0 || cleanup == nil {
+		return dead
+	}
+	if unrecorded != nil {
+		for _, o := range p.deletes {
+			c.retries.Note(task.Task{Action: task.Delete, Key: o.key}, *cleanup, unrecorded)
+		}
+		return dead
+	}
+	registration := *cleanup
+	if current := c.facts.Policy.Current; current != nil && !current.IsZero() {
+		registration = *current
+	}
+	newDeleter(a.Consul, registration, *cleanup, observe.Parallel).remove(ctx, localSource{c, p.seen}, p.deletes)
+	for _, o := range p.deletes {
+		c.noteResult(a, o, registration, *cleanup)
+		if errors.Is(o.err, secret.ErrDead) {
+			dead = append(dead, *cleanup, registration)
+		}
+	}
+	return dead
+}
+
+// announce does not record a retry again.
+func (c *Cleaner) announce(a apply.Applier, t task.Task, reason string, token secret.Fingerprint) {
+	if c.retries.Of(t).Err == nil {
+		a.History.Announce(t, reason, token)
+	}
+}
+
+func (c *Cleaner) noteResult(a apply.Applier, o *Orphan, registration, cleanup secret.Token) {
+	now := time.Now()
+	if o.Result != Planned {
+		c.facts.Writes.Note(now, o.key)
+		for _, id := range o.checkIDs {
+			c.facts.Writes.Note(now, registry.CheckKey(id))
+		}
+	}
+	switch t := (task.Task{Action: task.Delete, Key: o.key}); o.Result {
+	case Removed, CameBack:
+		c.tracker.deleted(o, now)
+		switch keepsTombstones := c.facts.Self.KeepsTombstones(); {
+		case keepsTombstones && !registration.IsZero() && a.Mirror != nil:
+			c.log.Tombstones.Put(o.key, intent.Tombstone{Checks: o.checkIDs, Since: now})
+		case !keepsTombstones && o.Kind == CatalogOnly && c.departed[o.key.Folded()]:
+			c.agentToken.finished(o.key, now)
+		}
+	case Kept:
+		a.Add("keep", o.key, o.Detail)
+	case Failed:
+		if c.retries.Note(t, cleanup, o.err) {
+			a.Failed(t, o.err)
+		}
+	}
+}
+
+// localSource gives the Deleter further readings of the local agent.
+type localSource struct {
+	*Cleaner
+	seen *node.Observation
+}
+
+func (l localSource) again(ctx context.Context) (*node.Observation, []Evidence, error) {
+	seen, err := l.observer.AgentAgain(ctx, l.seen)
+	if err != nil {
+		return nil, nil, err
+	}
+	evidence, _ := Find(seen, l.facts.Policy.Rules, nil)
+	return seen, evidence, nil
+}
+
+func (l localSource) readCatalog(ctx context.Context) (*registry.Catalog, error) {
+	return l.observer.ConsistentCatalog(ctx)
+}

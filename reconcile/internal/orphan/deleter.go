@@ -1,0 +1,197 @@
+package orphan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"regkeep/reconcile/internal/apply"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/task"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
+)
+
+const (
+	// batchRounds is how many deletes follow one another on one reading.
+	batchRounds = 8
+	// finishWithin is how long requests that must not be left half done may take
+	// after an interruption.
+	finishWithin = 5 * time.Second
+)
+
+// source takes further readings of one node.
+type source interface {
+	// again reads anew, just before or after a batch of deletes,
+	// and returns the evidence that they still give.
+	again(ctx context.Context) (*node.Observation, []Evidence, error)
+	// readCatalog reads the node's rows consistently.
+	readCatalog(ctx context.Context) (*registry.Catalog, error)
+}
+
+// Deleter removes orphans.
+type Deleter struct {
+	consul                *consul.Client
+	registration, cleanup secret.Token
+	slots                 *semaphore.Weighted
+	batchSize             int
+	attempted             func() // called after each delete; may be nil
+}
+
+func newDeleter(client *consul.Client, registration, cleanup secret.Token, atOnce int) *Deleter {
+	return &Deleter{
+		consul: client, registration: registration, cleanup: cleanup,
+		slots: semaphore.NewWeighted(int64(atOnce)), batchSize: batchRounds * atOnce,
+	}
+}
+
+// remove deletes one node's orphans and sets their results. Each batch is read
+// again before, and read back after. What is not reached stays Planned.
+func (c *Deleter) remove(ctx context.Context, src source, orphans []*Orphan) {
+	if len(orphans) == 0 || ctx.Err() != nil {
+		return
+	}
+	// Once a delete is sent, its answer and the read-back are owed to the caller.
+	owed, cancel := wait.Outlive(ctx, finishWithin)
+	defer cancel()
+
+	s, evidence, err := src.again(ctx)
+	for batch := range slices.Chunk(orphans, c.batchSize) {
+		if ctx.Err() != nil {
+			break
+		}
+		if err != nil {
+			fail(batch, Planned, fmt.Errorf("not tried: %w", err))
+			continue
+		}
+		c.deleteBatch(ctx, owed, s, evidence, batch)
+		// A refusal is quick, and says nothing of the next entry. An outage is neither.
+		if !slices.ContainsFunc(batch, func(o *Orphan) bool { return o.Result != Failed || task.Lasting(o.err) }) {
+			err = fmt.Errorf("the deletes before it all failed: %w", batch[0].err)
+			continue
+		}
+		if s.Local == nil && len(orphans) <= c.batchSize {
+			break // there is no agent to read back from
+		}
+		local := s.Local != nil
+		s, evidence, err = src.again(owed)
+		if err == nil {
+			c.putBack(owed, s, batch)
+		} else if local {
+			fail(batch, Removed, fmt.Errorf("the delete was accepted, but the agent would not say whether its owner came back meanwhile: %w", err))
+		}
+	}
+	c.readBack(owed, src, orphans)
+}
+
+func fail(orphans []*Orphan, from Result, err error) {
+	for _, o := range orphans {
+		if o.Result == from {
+			o.fail(err)
+		}
+	}
+}
+
+func (c *Deleter) deleteBatch(ctx, owed context.Context, s *node.Observation, evidence []Evidence, batch []*Orphan) {
+	stands := make(map[evidenceID]bool, len(evidence))
+	for _, e := range evidence {
+		stands[e.id()] = true
+	}
+	var running sync.WaitGroup
+	for _, o := range batch {
+		// One that has turned up at the agent was planned on more evidence than is left.
+		atAgent := s.Local != nil && s.Local.Agent.Has(o.key)
+		if !stands[evidenceID{o.Kind, o.key.Folded()}] || atAgent && !o.atAgent {
+			o.Result, o.Detail = Kept, "the evidence no longer held just before the delete"
+			continue
+		}
+		if ctx.Err() != nil || c.slots.Acquire(ctx, 1) != nil {
+			break
+		}
+		o.atAgent = atAgent
+		running.Go(func() {
+			defer c.slots.Release(1)
+			o.Result = Removed
+			if err := c.delete(owed, s, o); err != nil {
+				o.fail(err)
+			}
+			if c.attempted != nil {
+				c.attempted()
+			}
+		})
+	}
+	running.Wait()
+}
+
+func (c *Deleter) delete(ctx context.Context, s *node.Observation, o *Orphan) error {
+	if o.Kind == DeadNode {
+		return report.Needs(c.consul.DeleteFailedNode(ctx, c.cleanup, s.Catalog), "cleanup", report.Rule("node", o.Node, "write"))
+	}
+	// The agent goes first: a row that it still holds would only come back.
+	if o.atAgent {
+		if err := c.consul.Deregister(ctx, c.registration, o.key); err != nil && !errors.Is(err, consul.ErrUnknownID) {
+			return report.Needs(err, "registration", report.WriteRule(node.ServiceName(s.Local.Agent, o.key), o.Node))
+		}
+	}
+	if err := c.consul.DeleteRow(ctx, c.cleanup, o.Node, o.key); !errors.Is(err, consul.ErrUnknownID) {
+		return report.Needs(err, "cleanup", report.Rule("node", o.Node, "write"))
+	}
+	return nil
+}
+
+var errNotPutBack = errors.New("its owner registered it again during the delete, and it may be missing from the catalog until the agent's next full sync")
+
+const ownerIsBack = "its owner registered it again, and it is back in the catalog"
+
+// putBack restores the rows of entries that were registered while they were being
+// deleted. The agent believes them to be in the catalog, and would not notice
+// before its next full sync.
+func (c *Deleter) putBack(ctx context.Context, s *node.Observation, batch []*Orphan) {
+	for _, o := range batch {
+		if o.Result != Removed || s.Local == nil || !s.Local.Agent.Has(o.key) {
+			continue
+		}
+		o.Result, o.Detail = Kept, ownerIsBack
+		if o.atAgent {
+			o.Result, o.Detail = CameBack, "something registered it at the agent again"
+		}
+		keys := []registry.Key{o.key}
+		if o.key.Kind == registry.KindService {
+			for _, check := range s.Local.Agent.ChecksOf(o.key.ID) {
+				keys = append(keys, registry.CheckKey(check.ID))
+			}
+		}
+		if err := apply.WriteRows(ctx, c.consul, c.registration, s, keys); err != nil {
+			o.fail(fmt.Errorf("%w: %w", errNotPutBack, err))
+		}
+	}
+}
+
+// readBack lets only the catalog say that a delete worked.
+func (c *Deleter) readBack(ctx context.Context, src source, orphans []*Orphan) {
+	if !slices.ContainsFunc(orphans, func(o *Orphan) bool { return o.Result == Removed || errors.Is(o.err, errNotPutBack) }) {
+		return
+	}
+	catalog, err := src.readCatalog(ctx)
+	if err != nil {
+		fail(orphans, Removed, fmt.Errorf("the delete was accepted, but could not be read back: %w", err))
+		return
+	}
+	for _, o := range orphans {
+		switch {
+		case o.Kind == DeadNode && catalog.Node == nil, o.Kind != DeadNode && !catalog.Has(o.key):
+		case o.Result == Removed:
+			o.Result, o.Detail = CameBack, "it was deleted and is in the catalog again; find what registers it"
+		case errors.Is(o.err, errNotPutBack) && !o.atAgent: // the agent's own write came after the delete
+			o.Result, o.Detail, o.err = Kept, ownerIsBack, nil
+		}
+	}
+}

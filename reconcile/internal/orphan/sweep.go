@@ -1,0 +1,276 @@
+package orphan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"regkeep/reconcile/internal/apply"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
+	"regkeep/registry/nomad"
+	"regkeep/tokens/secret"
+)
+
+// Sweep is one run of cleanup. It keeps no state.
+type Sweep struct {
+	Consul                *consul.Client
+	Nomad                 *nomad.Client // nil if Nomad is not consulted
+	Registration, Cleanup secret.Token
+	// DataDir with an empty Path stands for the one that the agent names, which
+	// is used if it can be read.
+	DataDir datadir.Dir
+	Rules   scope.Rules
+	Select  Selection
+	Apply   bool
+	// Progress may be nil. It is called from many goroutines.
+	Progress func(phase string, done, total int)
+}
+
+// Selection narrows a sweep. An empty list narrows nothing.
+type Selection struct {
+	AllNodes, DeadNodes bool
+	Nodes               []string
+	Services, IDs       scope.Globs
+	Kinds               []Kind
+	// Force takes the one entry that Nodes and IDs name, to the letter, as gone.
+	Force bool
+}
+
+// Findings is the outcome of a sweep.
+type Findings struct {
+	Nodes     int         `json:"nodes"`
+	Orphans   []*Orphan   `json:"orphans"`
+	Unchecked []Unchecked `json:"unchecked"`
+	Notes     []string    `json:"notes,omitempty"`
+}
+
+// sweep is a Sweep under way.
+type sweep struct {
+	Sweep
+	self    consul.Self // zero if the agent would not say
+	members map[string]consul.Member
+	reader  *observe.Reader
+
+	mu   sync.Mutex
+	gaps gaps
+}
+
+// Run finds orphans, waits out the grace if there are any, and removes them if
+// asked to. When ctx ends it stops early and still says what it did. An error
+// means that nothing was changed.
+func (s Sweep) Run(ctx context.Context) (Findings, error) {
+	s.Rules.Grace = scope.ShortGrace(s.Rules)
+	w := &sweep{Sweep: s, reader: &observe.Reader{Consul: s.Consul}}
+	names, err := w.prepare(ctx)
+	if err != nil {
+		return Findings{}, err
+	}
+	suspects := w.survey(ctx, names)
+	w.each(ctx, "confirming", suspects, func(n *sweptNode) { n.confirm(ctx) })
+	if err := ctx.Err(); err != nil {
+		return Findings{}, err
+	}
+
+	found := Findings{Nodes: len(names), Orphans: []*Orphan{}}
+	for _, n := range suspects {
+		found.Orphans = append(found.Orphans, n.orphans...)
+	}
+	capDeletes(found.Orphans, s.Rules.MaxDeletes)
+	if s.Apply {
+		found.Notes = w.remove(ctx, suspects)
+	}
+	slices.SortFunc(w.gaps, func(a, b Unchecked) int { return cmp.Compare(a.Reason, b.Reason) })
+	found.Unchecked = append([]Unchecked{}, w.gaps...)
+	return found, nil
+}
+
+// prepare learns what all nodes have in common, and returns their names.
+func (w *sweep) prepare(ctx context.Context) (names []string, err error) {
+	names = w.Select.Nodes
+	w.self, err = w.Consul.Self(ctx, w.Cleanup)
+	err = report.Needs(err, "cleanup", report.Rule("agent_prefix", "", "read"))
+	switch {
+	case errors.Is(err, consul.ErrDenied) && (w.Select.AllNodes || len(names) > 0):
+		// What -force names may be alive at this very agent, which would put its row back.
+		w.gaps.add(Unchecked{Reason: "the local agent was not asked: " + err.Error(), Count: 1, Failure: w.Select.Force})
+	case err != nil:
+		return nil, err
+	default:
+		if err := w.openDataDir(); err != nil {
+			return nil, err
+		}
+	}
+	if len(names) == 0 {
+		names = []string{w.self.Node}
+		if w.Select.AllNodes || w.Select.DeadNodes {
+			names, err = w.Consul.Nodes(ctx, w.Cleanup)
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil, errors.New("the token may read no node; it needs " + report.Rule("node_prefix", "", "write"))
+	}
+	if w.Select.DeadNodes {
+		w.members, err = w.Consul.Members(ctx, w.Cleanup)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if w.Nomad != nil && len(names) > observe.Parallel {
+		w.Nomad.Survey(ctx)
+	}
+	names = slices.Clone(names)
+	slices.SortFunc(names, func(a, b string) int { return cmp.Compare(strings.ToLower(a), strings.ToLower(b)) })
+	return slices.CompactFunc(names, strings.EqualFold), nil
+}
+
+func (w *sweep) openDataDir() error {
+	given := w.DataDir.Path != ""
+	w.DataDir.Path = cmp.Or(w.DataDir.Path, w.self.DataDir)
+	err := w.DataDir.BelongsTo(w.self.NodeID, w.self.DataDir)
+	if err == nil {
+		_, err = w.DataDir.Read()
+	}
+	if err == nil {
+		w.reader.Files = w.DataDir
+	} else if given {
+		return fmt.Errorf("-consul-data-dir: %w", err)
+	}
+	return nil
+}
+
+// survey reads every node once, and keeps only those with something against them.
+func (w *sweep) survey(ctx context.Context, names []string) []*sweptNode {
+	nodes := make([]*sweptNode, len(names))
+	for i, name := range names {
+		nodes[i] = &sweptNode{sweep: w, name: name, local: strings.EqualFold(name, w.self.Node)}
+	}
+	var sawService atomic.Bool
+	w.each(ctx, "reading", nodes, func(n *sweptNode) {
+		s, evidence, unchecked, err := n.read(ctx, consul.Stale)
+		if err != nil {
+			n.failed(err)
+			return
+		}
+		if len(s.Services()) > 0 {
+			sawService.Store(true)
+		}
+		n.tracker.note(s, evidence)
+		if len(evidence) == 0 {
+			w.report(unchecked...)
+			n.last = nil
+		} else {
+			n.since = s.Now
+		}
+	})
+	if !sawService.Load() {
+		if reads, err := w.Consul.ReadsServices(ctx, w.Cleanup); err == nil && !reads {
+			w.report(Unchecked{Count: len(names), Failure: true,
+				Reason: "the token may read no service; it needs " + report.Rule("service_prefix", "", "read")})
+		}
+	}
+	return slices.DeleteFunc(nodes, func(n *sweptNode) bool { return n.since.IsZero() })
+}
+
+func (w *sweep) report(unchecked ...Unchecked) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.gaps.add(unchecked...)
+}
+
+// counter returns a function that reports one more step of a phase.
+func (w *sweep) counter(phase string, total int) func() {
+	if w.Progress == nil || total == 0 {
+		return func() {}
+	}
+	w.Progress(phase, 0, total)
+	var done atomic.Int64
+	return func() { w.Progress(phase, int(done.Add(1)), total) }
+}
+
+func (w *sweep) each(ctx context.Context, phase string, nodes []*sweptNode, f func(*sweptNode)) {
+	step := func() {}
+	if phase != "" {
+		step = w.counter(phase, len(nodes))
+	}
+	apply.ForEach(ctx, nodes, observe.Parallel, func(n *sweptNode) { f(n); step() })
+}
+
+func planned(orphans []*Orphan) []*Orphan {
+	return slices.DeleteFunc(slices.Clone(orphans), func(o *Orphan) bool { return o.Result != Planned })
+}
+
+func (w *sweep) remove(ctx context.Context, nodes []*sweptNode) (notes []string) {
+	total := 0
+	for _, n := range nodes {
+		total += len(planned(n.orphans))
+	}
+	// The servers commit waiting deletes together, so more at once is faster. The
+	// daemon keeps to fewer, since it shares the agent's connections with its gateway.
+	c := newDeleter(w.Consul, w.Registration, w.Cleanup, 2*observe.Parallel)
+	c.attempted = w.counter("removing", total)
+	w.each(ctx, "", nodes, func(n *sweptNode) { c.remove(ctx, n, planned(n.orphans)) })
+	for _, n := range nodes {
+		if n.local && ctx.Err() == nil {
+			if err := w.clearTombstones(ctx, n); err != nil {
+				notes = append(notes, `this Consul version may go on logging "blocked by ACLs" for the removed IDs until its agent restarts: `+err.Error())
+			}
+		}
+	}
+	return notes
+}
+
+// clearTombstones follows the removals at once: their IDs were quiet for the grace.
+func (w *sweep) clearTombstones(ctx context.Context, n *sweptNode) error {
+	removed := slices.DeleteFunc(slices.Clone(n.orphans), func(o *Orphan) bool { return o.Result != Removed })
+	if len(removed) == 0 || !w.self.KeepsTombstones() || w.Registration.IsZero() {
+		return nil
+	}
+	if w.reader.Files == nil {
+		return errors.New("clearing them safely needs read access to -consul-data-dir")
+	}
+	mirror, err := w.DataDir.Follow(func() {})
+	if err != nil {
+		return err
+	}
+	defer mirror.Close()
+	g := apply.NewGuard(w.Consul, mirror, w.self, w.Registration, w.Cleanup)
+	step := w.counter("clearing tombstones", len(removed))
+	for _, o := range removed {
+		if err := clearTombstone(ctx, w.Consul, g, n.last.Local, o.key, o.checkIDs); err != nil {
+			return err
+		}
+		step()
+	}
+	return nil
+}
+
+// admits reports whether the selection covers a piece of evidence.
+func (sel Selection) admits(s *node.Observation, c Evidence) bool {
+	if len(sel.Kinds)+len(sel.Services)+len(sel.IDs) == 0 {
+		return true
+	}
+	var names, ids []string
+	for _, view := range s.Views() {
+		names = append(names, node.ServiceName(view, c.key))
+		if check := view.Check(c.key.ID); c.key.Kind == registry.KindCheck && check != nil {
+			ids = append(ids, check.ServiceID)
+		}
+	}
+	return (len(sel.Kinds) == 0 || slices.Contains(sel.Kinds, c.kind)) &&
+		(len(sel.Services) == 0 || sel.Services.Match(names...)) &&
+		(len(sel.IDs) == 0 || sel.IDs.Match(append(ids, c.key.ID)...))
+}

@@ -1,0 +1,165 @@
+package orphan
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/tokens/wait"
+)
+
+// sweptNode is one node in a sweep. It is the Deleter's source.
+type sweptNode struct {
+	*sweep
+	name    string
+	local   bool
+	tracker Tracker
+	since   time.Time         // when evidence was first seen; zero if there was none
+	last    *node.Observation // kept for the local node only
+	orphans []*Orphan
+}
+
+func (n *sweptNode) failed(err error) {
+	n.report(Unchecked{Reason: err.Error(), Count: 1, Examples: []string{n.name}, Failure: true})
+}
+
+// read takes a whole reading.
+func (n *sweptNode) read(ctx context.Context, f consul.Freshness) (*node.Observation, []Evidence, gaps, error) {
+	catalog, err := n.Consul.Catalog(ctx, n.Cleanup, n.name, f)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	s := &node.Observation{Now: time.Now(), Node: n.name, Catalog: catalog}
+	if n.local {
+		if err := n.reader.Read(ctx, n.Cleanup, n.self, s); err != nil {
+			return nil, nil, nil, err
+		}
+		n.last = s
+	}
+	allocations := s.Allocations()
+	failedNode := n.Select.DeadNodes && catalog.Serf() == registry.Critical
+	if n.Nomad != nil && !n.Select.Force && catalog.Node != nil && (len(allocations) > 0 || failedNode) {
+		s.Nomad = n.Nomad.Ask(ctx, n.name, catalog.Node.Datacenter, allocations)
+	}
+	evidence, unchecked := n.find(s)
+	return s, evidence, unchecked, nil
+}
+
+func (n *sweptNode) find(s *node.Observation) (evidence []Evidence, unchecked gaps) {
+	sel := n.Select
+	if sel.Force {
+		return findForced(s, n.Rules, sel.IDs[0])
+	}
+	unselected := func(c Evidence) bool { return !sel.admits(s, c) }
+	if sel.DeadNodes {
+		evidence, unchecked = findDeadNode(s, n.Rules, n.members[strings.ToLower(n.name)], len(sel.Nodes) > 0)
+		evidence = slices.DeleteFunc(evidence, unselected)
+		// -dead-nodes alone looks at other nodes only as wholes.
+		if len(evidence) > 0 || !n.local && !sel.AllNodes && len(sel.Nodes) == 0 {
+			return evidence, unchecked
+		}
+	}
+	evidence, more := Find(s, n.Rules, nil)
+	unchecked.add(more...)
+	return slices.DeleteFunc(evidence, unselected), unchecked
+}
+
+// findForced takes the operator's word for one ID, a service's before a check's.
+func findForced(s *node.Observation, rules scope.Rules, id string) ([]Evidence, gaps) {
+	v := &findings{Observation: s, rules: rules}
+	for _, key := range []registry.Key{registry.ServiceKey(id), registry.CheckKey(id)} {
+		if !slices.ContainsFunc(s.Views(), func(view *registry.View) bool { return view.Has(key) }) {
+			continue
+		}
+		if strings.EqualFold(id, registry.ServerServiceID) || strings.EqualFold(id, registry.SerfCheckID) {
+			v.unknown(id, "it belongs to the Consul servers, and is never removed", true)
+			return nil, v.gaps
+		}
+		if s.Local != nil { // the agent, unlike the catalog, minds letter case
+			if service := s.Local.Agent.Service(id); key.Kind == registry.KindService && service != nil {
+				key.ID = service.ID
+			} else if check := s.Local.Agent.Check(id); key.Kind == registry.KindCheck && check != nil {
+				key.ID = check.ID
+			}
+		}
+		v.gone(Evidence{kind: Forced, key: key, reason: "none: -force names it"})
+		if len(v.evidence) == 0 {
+			v.unknown(id, "-exclude matches it, which beats -force", true)
+		}
+		return v.evidence, v.gaps
+	}
+	v.unknown(id, "the node has no such entry that the token may read", false)
+	return nil, v.gaps
+}
+
+// again reads only the agent for the local node, since that is what an owner
+// would write to, and everything for any other.
+func (n *sweptNode) again(ctx context.Context) (*node.Observation, []Evidence, error) {
+	if !n.local {
+		s, evidence, _, err := n.read(ctx, consul.Consistent)
+		return s, evidence, err
+	}
+	s := *n.last
+	if err := n.reader.Read(ctx, n.Cleanup, n.self, &s); err != nil {
+		return nil, nil, err
+	}
+	n.last = &s
+	evidence, _ := n.find(&s)
+	return &s, evidence, nil
+}
+
+func (n *sweptNode) readCatalog(ctx context.Context) (*registry.Catalog, error) {
+	return n.Consul.Catalog(ctx, n.Cleanup, n.name, consul.Consistent)
+}
+
+// confirm waits out the grace and plans from a last, consistent reading.
+func (n *sweptNode) confirm(ctx context.Context) {
+	if err := n.waitOutGrace(ctx); err != nil {
+		n.failed(err)
+		return
+	}
+	s, evidence, unchecked, err := n.read(ctx, consul.Consistent)
+	if err != nil {
+		n.failed(err)
+		return
+	}
+	n.tracker.note(s, evidence)
+	n.report(unchecked...)
+	for _, o := range toOrphans(s, evidence, &n.tracker, n.Rules) {
+		if o.Result == Waiting {
+			n.report(Unchecked{Reason: "the evidence did not hold through the whole grace; run again", Count: 1, Examples: []string{n.name + "/" + o.key.ID}})
+		} else {
+			n.orphans = append(n.orphans, o)
+		}
+	}
+}
+
+func (n *sweptNode) waitOutGrace(ctx context.Context) error {
+	end := n.since.Add(n.Rules.Grace)
+	switch {
+	case n.Select.Force:
+		return nil
+	case !n.local:
+		wait.Sleep(ctx, time.Until(end))
+		return ctx.Err()
+	}
+	for readings := 1; ; readings++ {
+		gap := max(readingGap, time.Until(end))
+		if gap >= readEvery+readingGap { // else the gap after it would overshoot the end
+			gap = readEvery
+		}
+		if !wait.Sleep(ctx, gap) || readings >= minReadings-1 && !time.Now().Before(end) {
+			return ctx.Err()
+		}
+		s, evidence, err := n.again(ctx)
+		if err != nil {
+			return err
+		}
+		n.tracker.note(s, evidence)
+	}
+}

@@ -1,0 +1,205 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/registry"
+	"regkeep/tokens/secret"
+)
+
+// Declared is what the plans of units and their writes need to know of the services directory.
+type Declared struct {
+	// Wanted has the declared entries and their parts. Managed has those of them
+	// whose declaration -exclude does not match.
+	Wanted, Managed map[registry.Key]bool
+
+	// registering has the declarations that are about to be sent, which takes the new
+	// token along. One that the agent refuses does not, and the running version has to move.
+	registering map[registry.Key]bool
+	// Without a data directory, these say how each declared entry stands, and on which token.
+	parts  map[registry.Key]part
+	tokens map[registry.Key]secret.Fingerprint
+}
+
+// wanted returns the declarations in force: those in the files, and those that a
+// fault in the files may be hiding, as they were last applied.
+func (in NodeInput) wanted() map[registry.Key]registry.Declaration {
+	wanted := map[registry.Key]registry.Declaration{}
+	if in.Declarations == nil {
+		return wanted
+	}
+	for key, applied := range in.Applied {
+		if in.Declarations.MayStillDeclare(applied.Declaration) {
+			wanted[key] = applied.Declaration
+		}
+	}
+	for _, d := range in.Declarations.Items {
+		wanted[d.Key] = d
+	}
+	return wanted
+}
+
+// noteConditions times the conditions that must last before they are acted on: a
+// declared entry that the agent lacks, as it does in a reload, and a declaration
+// that is gone, as it is while an editor saves.
+func (p *nodePlanner) noteConditions(wanted map[registry.Key]registry.Declaration) {
+	p.decision.since = map[task.Task]time.Time{}
+	unknown := func(key registry.Key) bool { return !p.local.Knows(key) }
+	for key, applied := range p.Applied {
+		t := task.Task{Action: task.Register, Key: key}
+		if _, ok := wanted[key]; !ok {
+			t.Action = task.Deregister
+		} else if !unknown(key) && !slices.ContainsFunc(applied.Parts, unknown) {
+			continue
+		}
+		p.decision.since[t] = cmp.Or(p.Last.since[t], p.Now)
+	}
+}
+
+func (p *nodePlanner) planDeclared() {
+	declared := Declared{
+		Wanted: map[registry.Key]bool{}, Managed: map[registry.Key]bool{}, registering: map[registry.Key]bool{},
+		parts: p.parts, tokens: map[registry.Key]secret.Fingerprint{},
+	}
+	p.decision.Declared = declared
+	for key, applied := range p.Applied {
+		if !p.HasFiles {
+			declared.tokens[key] = applied.Token
+		}
+	}
+	if p.Declarations == nil {
+		return
+	}
+	for _, message := range p.Declarations.Problems {
+		p.problem(report.CodeDeclared, "%s", message)
+	}
+	wanted := p.wanted()
+	p.noteConditions(wanted)
+	// Those sent longest ago go first, so that none waits for ever under frequent rotation.
+	oldestFirst := func(a, b registry.Key) int {
+		return cmp.Or(p.Applied[a].Moved.Compare(p.Applied[b].Moved), a.Compare(b))
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(wanted), oldestFirst) {
+		d, excluded := wanted[key], p.Policy.Exclude.Match(key.ID)
+		for _, part := range append([]registry.Key{key}, d.Parts...) {
+			declared.Wanted[part] = true
+			declared.Managed[part] = declared.Managed[part] || !excluded
+		}
+		if !excluded {
+			p.planRegister(d)
+		}
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(p.Applied), registry.Key.Compare) {
+		p.planDeregister(key)
+	}
+}
+
+func (p *nodePlanner) planRegister(d registry.Declaration) {
+	reason := p.whyRegister(d)
+	if reason == "" {
+		return
+	}
+	// Without the right to read its target, such a check can crash the agent.
+	if missing, _ := p.Rights.Missing(tokenhealth.ReadsOfDeclaration(d)); missing != "" && p.Policy.TokenFor(d.Key) != nil {
+		p.problem(report.CodeDeclared, "%s is not registered, since it has a check with alias_node and %s", d.Key, missing)
+		return
+	}
+	t := task.Task{Action: task.Register, Key: d.Key}
+	_, lost := p.decision.since[t]
+	p.decision.Declared.registering[d.Key] = p.Retries.Of(t).Err == nil
+	p.planDeclaration(Step{Task: t, Declaration: &d, Reason: reason, Fought: lost && !p.Applied[d.Key].Pending})
+}
+
+func (p *nodePlanner) planDeregister(key registry.Key) {
+	t := task.Task{Action: task.Deregister, Key: key}
+	since, gone := p.decision.since[t]
+	switch {
+	case !gone || scope.Protects(p.Policy.Rules, key, p.agent) || !p.Reached(since.Add(scope.ShortGrace(p.Policy.Rules))):
+	case !p.GC:
+		p.problem(report.CodeDeclared, "%s is no longer declared, and stays registered because of -gc=false", key)
+	default:
+		p.planDeclaration(Step{Task: t, Reason: "it is no longer declared in " + p.Applied[key].File})
+	}
+}
+
+// whyRegister compares a declaration with what was last applied, not with what
+// Consul shows, so that fields added by others cause no rewrite.
+func (p *nodePlanner) whyRegister(d registry.Declaration) string {
+	applied, known := p.Applied[d.Key]
+	since, missing := p.decision.since[task.Task{Action: task.Register, Key: d.Key}]
+	if known && !p.HasFiles {
+		p.count(applied.Token, 1, 0) // also while an edit is refused, which keeps the token alive
+	}
+	switch {
+	case !known || applied.Pending:
+		return "it is declared in " + d.File
+	case !bytes.Equal(applied.Body, d.Body) || applied.File != d.File:
+		return "its definition in " + d.File + " changed"
+	case missing && p.Reached(since.Add(driftAfter)):
+		return "it is declared in " + d.File + " and the agent has lost it"
+	case p.HasFiles: // from here on it moves like any other entry
+		return ""
+	}
+	return p.whyMove(d)
+}
+
+// whyMove is for a node whose files cannot be read. The tokens of single checks are
+// then unknown, so a declaration moves whole or not at all.
+func (p *nodePlanner) whyMove(d registry.Declaration) string {
+	applied, token := p.Applied[d.Key], p.Policy.TokenFor(d.Key)
+	if token == nil {
+		return ""
+	}
+	lacks, answered := p.Rights.Missing(tokenhealth.ReadsOfProxy(d.Proxy(), p.Self))
+	if applied.Token == token.Fingerprint() {
+		if lacks != "" && answered {
+			p.problem(report.CodePermission, "the proxy of %s reads the catalog with its token and gets only a part of it: %s", d.Key, lacks)
+		}
+		return ""
+	}
+	var worst stay
+	for _, check := range d.Checks() {
+		if why := p.stayOfProbe(check.ID, check.Probe, applied.Moved); why.kind > worst.kind {
+			worst = why
+		}
+	}
+	switch {
+	case lacks != "":
+		worst = stay{untilOwnerActs, "it stays on it, since its proxy reads the catalog with its token and " + lacks}
+	case worst.kind != untilOwnerActs && d.Proxy().Kind != "":
+		worst = stay{} // a proxy cannot wait: its configuration stops with its token
+	}
+	if worst.kind == notStaying {
+		return "its token was replaced"
+	}
+	p.leaveKey(d.Key, applied.Token, "its token was replaced", worst)
+	return ""
+}
+
+func (p *nodePlanner) planDeclaration(s Step) {
+	retry, token := p.Retries.Of(s.Task), p.Policy.TokenFor(s.Key)
+	if retry.Stuck() {
+		p.problem(report.CodeDeclared, "%s: %s failed: %v", s.Key, s.Action, retry.Err)
+	}
+	applied, known := p.Applied[s.Key]
+	if known {
+		s.Applied = &applied
+	}
+	// A definition that has been edited since it was refused gets a try at once.
+	edited := s.Declaration != nil && retry.Attempts > 0 && !bytes.Equal(applied.Body, s.Declaration.Body)
+	if (p.attempt(s.Task) || edited) && token != nil {
+		s.Token = *token
+		p.decision.Steps = append(p.decision.Steps, s)
+		if !retry.Stuck() {
+			p.setBusy()
+		}
+	}
+}

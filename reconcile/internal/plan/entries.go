@@ -1,0 +1,182 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/internal/task"
+	"regkeep/registry"
+)
+
+const (
+	// driftAfter is how long a difference must last to be more than the agent's
+	// own sync under way.
+	driftAfter = time.Second
+	// justWritten is the time after regkeep's own write in which a difference
+	// needs no wait: the agent syncs before it answers.
+	justWritten = 3 * time.Second
+)
+
+// DriftDue returns from when on a reading that shows an entry's difference makes it drift.
+func DriftDue(writes task.Writes, u *node.Unit, key registry.Key) time.Time {
+	if u.ReadAt.Sub(writes.Last(key)) < justWritten {
+		return u.Differences[key].Since
+	}
+	return u.Differences[key].Since.Add(driftAfter)
+}
+
+// planEntries describes each service and node-level check, and plans the repair
+// of those whose rows are wrong.
+func (p *unitPlanner) planEntries() {
+	for _, service := range p.agent.Services {
+		keys := []registry.Key{registry.ServiceKey(service.ID)}
+		for _, check := range p.agent.ChecksOf(service.ID) {
+			keys = append(keys, registry.CheckKey(check.ID))
+		}
+		p.planEntry(service.Name, keys)
+	}
+	for _, check := range p.agent.ChecksOf("") {
+		p.planEntry(check.Name, []registry.Key{registry.CheckKey(check.ID)})
+	}
+	for _, e := range p.unit.Files { // hidden from the token, or in a reload
+		if !p.agent.Has(e.Key) && (e.Kind == registry.KindService || e.ServiceID == "") {
+			p.planEntry(e.Name, []registry.Key{e.Key})
+		}
+	}
+}
+
+// partOf also has what the node's plan found out about a declared entry.
+func (p *unitPlanner) partOf(key registry.Key) part {
+	return cmp.Or(p.parts[key], p.Declared.parts[key])
+}
+
+func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatus {
+	status := report.EntryStatus{Key: head, Name: name, Origin: report.OriginConfig, State: report.StateOK, InScope: p.mayRepair(head, head)}
+	switch e := p.files[head]; {
+	case e != nil:
+		status.Origin, status.Token = report.OriginAdopted, e.Token.Fingerprint()
+	case !p.HasFiles:
+		status.Origin, status.Token = report.OriginUnknown, p.Declared.tokens[head]
+	}
+	if p.Policy.Declared[head] {
+		status.Origin = report.OriginDeclared
+	}
+	if p.Policy.Exclude.Match(head.ID) {
+		status.State = report.StateExcluded
+	}
+	return status
+}
+
+func worsen(status *report.EntryStatus, state report.State, detail string) {
+	order := report.States()
+	if slices.Index(order, state) > slices.Index(order, status.State) || state == status.State && status.Detail == "" {
+		status.State, status.Detail = state, detail
+	}
+}
+
+// planEntry takes an entry's key, then those of its checks.
+func (p *unitPlanner) planEntry(name string, keys []registry.Key) {
+	head := keys[0]
+	status := p.describe(name, head)
+	repair := Step{Task: task.Task{Action: task.Repair, Key: head, Unit: p.unit.Key}}
+	for _, key := range keys {
+		part := p.partOf(key)
+		worsen(&status, part.state, part.detail)
+		if !p.drifts(key) {
+			continue
+		}
+		status.Drift = true
+		difference, withheld := p.unit.Differences[key], p.whyWithheld(key)
+		switch {
+		case part.moving && !p.DryRun: // the move may mend it
+		case difference.Twin:
+			worsen(&status, report.StateDrift, difference.Reason)
+		// A service that is written back without its failing check would count as passing.
+		case withheld != "" && (head.Kind == registry.KindCheck || !p.unit.Differences[head].Missing):
+			worsen(&status, report.StateDrift, difference.Reason+"; "+withheld)
+		case !p.mayRepair(head, key):
+			worsen(&status, report.StateDrift, difference.Reason+"; "+p.whyNotRepaired(key))
+		default:
+			repair.Keys, repair.Reason = append(repair.Keys, key), cmp.Or(repair.Reason, difference.Reason)
+			repair.Fought = repair.Fought || p.unexplained(key)
+		}
+	}
+	if len(repair.Keys) > 0 {
+		worsen(&status, report.StateDrift, repair.Reason+p.planRepair(repair))
+	}
+	p.summary.Entries = append(p.summary.Entries, status)
+}
+
+// drifts reports whether a difference has lasted. For one that is new it asks for a later reading.
+func (p *unitPlanner) drifts(key registry.Key) bool {
+	if _, differs := p.unit.Differences[key]; !differs {
+		return false
+	}
+	due := DriftDue(p.Writes, p.unit, key)
+	if p.unit.ReadAt.Before(due) {
+		p.decision.ReadAt = task.Earliest(p.decision.ReadAt, due)
+		return false
+	}
+	return true
+}
+
+// unexplained reports whether the agent should have kept a row right by itself. A
+// row that is missing was removed by someone, whatever its token.
+func (p *unitPlanner) unexplained(key registry.Key) bool {
+	e, difference := p.files[key], p.unit.Differences[key]
+	if e == nil || p.partOf(key).detail == "" && p.Policy.InPlace(e) && !p.lastMoved(key).After(difference.Since.Add(-justWritten)) {
+		return p.HasFiles || difference.Missing
+	}
+	return difference.Missing && difference.Since.Sub(e.Written) > justWritten
+}
+
+// mayRepair reports whether regkeep answers for the row of key, a part of head.
+func (p *unitPlanner) mayRepair(head, key registry.Key) bool {
+	switch part := p.partOf(key); {
+	case part.state == report.StateExcluded || p.Policy.Exclude.Match(head.ID, key.ID):
+		return false
+	case part.inScope, p.Policy.Declared[head] && !p.HasFiles:
+		return true
+	}
+	// Whatever its scope, a row that regkeep deleted must come back with its owner.
+	return !p.Writes.Last(key).IsZero() && p.unit.Differences[key].Missing
+}
+
+func (p *unitPlanner) whyNotRepaired(key registry.Key) string {
+	switch e := p.files[key]; {
+	case p.partOf(key).state == report.StateExcluded:
+		return "-exclude matches it"
+	case !p.HasFiles:
+		return "give -consul-data-dir to have it moved"
+	case e == nil:
+		return "it comes from Consul's configuration and cannot be moved; move its file to -services-dir, or give the agent a live token for it"
+	case e.Token.IsZero():
+		return "it has no token of its own; check the agent's default token"
+	default:
+		return fmt.Sprintf("it is out of scope; -adopt %q would cover it", scope.AdoptGlob(e))
+	}
+}
+
+// planRepair plans a catalog write if it may be made, and else says why not.
+func (p *unitPlanner) planRepair(repair Step) string {
+	switch token, retry := p.Policy.TokenFor(repair.Key), p.Retries.Of(repair.Task); {
+	case token == nil:
+		return "; there is no valid registration token to repair it with"
+	case p.Trouble != "":
+		return "; " + p.Trouble
+	case p.attempt(repair.Task):
+		repair.Token = *token
+		p.decision.Repairs = append(p.decision.Repairs, repair)
+		if retry.Attempts == 0 {
+			p.setBusy()
+		}
+	case retry.Err != nil:
+		return "; its repair failed: " + retry.Err.Error()
+	}
+	return ""
+}

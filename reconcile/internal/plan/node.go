@@ -1,0 +1,127 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/intent"
+)
+
+// NodeInput is what the node is planned from, besides the Facts.
+type NodeInput struct {
+	Seen *node.Observation // of the whole node
+	// Declarations is nil without a services directory.
+	Declarations *registry.Declarations
+	Applied      map[registry.Key]intent.Applied
+	// Lost has the entries that were lost with the data directory.
+	Lost registry.Set
+	// Last is the previous plan, or zero if a reading has failed since.
+	Last NodeDecision
+}
+
+// NodeDecision is the plan of what belongs to no single unit.
+type NodeDecision struct {
+	Summary
+	// Steps are to be taken in order.
+	Steps    []Step
+	Problems []report.Problem
+	Declared Declared
+	// GivenUp has the lost units that are not restored.
+	GivenUp []GivenUp
+	// Needed has every task that is called for, now or after a wait.
+	Needed []task.Task
+	// PlanAt is when the node should be read and planned again. Zero is never.
+	PlanAt time.Time
+
+	// since has the time from which the need for a declaration's task has been seen without a break.
+	since map[task.Task]time.Time
+	// broken lists the files that cannot be used, and has done so from brokenSince.
+	broken      []string
+	brokenSince time.Time
+}
+
+// Interrupted returns what may be kept of a plan after a reading has failed.
+func (d NodeDecision) Interrupted() NodeDecision {
+	return NodeDecision{broken: d.broken, brokenSince: d.brokenSince}
+}
+
+type nodePlanner struct {
+	planner
+	NodeInput
+	local    *node.Local
+	decision NodeDecision
+}
+
+// Node plans the node. Its Declared is to be put in the Facts before any unit is planned.
+func Node(now time.Time, facts *Facts, in NodeInput) NodeDecision {
+	p := &nodePlanner{
+		planner:   planner{Facts: facts, Clock: task.Clock{Now: now}, agent: in.Seen.Local.Agent, parts: map[registry.Key]part{}},
+		NodeInput: in, local: in.Seen.Local,
+	}
+	p.planBrokenFiles()
+	p.planDeclared()
+	p.planRestores()
+	p.planOtherNamespaces()
+	if facts.Trouble != "" {
+		p.problem(report.CodeNode, "%s", facts.Trouble)
+	}
+	p.decision.Summary, p.decision.Needed, p.decision.PlanAt = p.summary, p.needed, p.Next
+	return p.decision
+}
+
+// RightsNeeded lists the rights that Facts.Rights must have been asked about before Node.
+func (in NodeInput) RightsNeeded(facts *Facts) (rights []consul.Right) {
+	for _, e := range in.Lost {
+		rights = append(rights, tokenhealth.ReadsOf(e, facts.Self)...)
+	}
+	for _, d := range in.wanted() {
+		rights = append(rights, tokenhealth.ReadsOfDeclaration(d)...)
+		if !facts.HasFiles {
+			rights = append(rights, tokenhealth.ReadsOfProxy(d.Proxy(), facts.Self)...)
+		}
+	}
+	return rights
+}
+
+func (p *nodePlanner) problem(code, format string, args ...any) {
+	p.decision.Problems = append(p.decision.Problems, report.Problemf(code, format, args...))
+}
+
+// planBrokenFiles counts a file that cannot be read as a user of every token that
+// regkeep had when it broke.
+func (p *nodePlanner) planBrokenFiles() {
+	broken := p.local.Broken
+	p.decision.broken, p.decision.brokenSince = broken, p.Last.brokenSince
+	if !slices.Equal(broken, p.Last.broken) {
+		p.decision.brokenSince = p.Now
+	}
+	for _, message := range broken {
+		p.problem(report.CodeDataDir, "%s; the entry in it cannot be moved, and no token that it may hold is let go until the file is mended or removed", message)
+	}
+	for fingerprint, since := range p.Policy.Held {
+		if len(broken) > 0 && !since.After(p.decision.brokenSince) {
+			p.count(fingerprint, 1, 0)
+		}
+	}
+}
+
+func (p *nodePlanner) planOtherNamespaces() {
+	var ours []string
+	for _, e := range p.local.OtherNamespaces {
+		if !e.Maintenance && p.isHeld(e.Token) {
+			p.count(e.Token.Fingerprint(), 1, 0)
+			ours = append(ours, fmt.Sprintf("%s in the namespace %q", e.Key, e.Namespace))
+		}
+	}
+	if len(ours) > 0 {
+		p.problem(report.CodeScope, "%s (%d in all) is on one of regkeep's tokens but outside -consul-namespace, and is not moved; "+
+			"register it under another token, or run a second regkeep for that namespace", slices.Min(ours), len(ours))
+	}
+}

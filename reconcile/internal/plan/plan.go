@@ -1,0 +1,110 @@
+// Package plan decides what to write, and says how each entry stands. It is pure.
+//
+// Unit plans the moves and repairs of one unit. Node plans what can be seen only on
+// the whole node: declared services, restores, and files that belong to no unit.
+// Totals adds up what the plans say.
+package plan
+
+import (
+	"time"
+
+	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/intent"
+	"regkeep/tokens/secret"
+)
+
+// Facts are what all plans of a node have in common. A plan only reads them.
+type Facts struct {
+	Self   consul.Self
+	Policy scope.Policy
+	// HasFiles is set if the data directory is read. Unguarded is set if it is not
+	// followed, without which nothing is replayed.
+	HasFiles, Unguarded bool
+	GC, DryRun          bool
+	// Trouble says why the catalog serves nothing that this agent writes, or is "".
+	Trouble string
+	// Declared is from the last plan of the node.
+	Declared Declared
+
+	Status func(secret.Token) tokenhealth.Status
+	// Ended are replaced tokens of regkeep's that are known to be dead.
+	Ended  []secret.Token
+	Rights *tokenhealth.Rights
+
+	Record  func(registry.Key) (intent.Record, bool)
+	Retries task.Retries
+	Writes  task.Writes
+}
+
+// Step is a planned task with its reason.
+type Step struct {
+	task.Task
+	Reason string
+	Token  secret.Token // to write under
+	// Fought is set if no token or outage explains the need for it.
+	Fought bool
+
+	Put    *registry.Unit // to move or restore
+	Stored *registry.Unit // the files that a move was planned from
+	Keys   []registry.Key // to repair
+
+	Declaration *registry.Declaration // to register
+	Applied     *intent.Applied       // what was last sent under the declared ID, if anything
+}
+
+// Use counts the entries that need one token. Maintenance checks do not.
+type Use struct {
+	Token   secret.Fingerprint
+	Entries int
+	// Waiting counts those of them that move by themselves after their next probe.
+	Waiting int
+}
+
+// part is how one stored entry stands.
+type part struct {
+	inScope bool
+	state   report.State
+	detail  string
+	moving  bool // its move is planned, and may mend its drift
+}
+
+// planner has what the planning of a unit and of the node share.
+type planner struct {
+	*Facts
+	task.Clock
+	agent *registry.View
+	parts map[registry.Key]part
+
+	summary Summary
+	needed  []task.Task
+}
+
+// attempt notes that a task is needed, and reports whether it may be tried now.
+func (p *planner) attempt(t task.Task) bool {
+	p.needed = append(p.needed, t)
+	return p.Reached(p.Retries.Of(t).Until)
+}
+
+func (p *planner) setBusy() { p.summary.Busy = p.summary.Busy || !p.DryRun }
+
+func (p *planner) count(token secret.Fingerprint, entries, waiting int) {
+	for i := range p.summary.Uses {
+		if use := &p.summary.Uses[i]; use.Token == token {
+			use.Entries, use.Waiting = use.Entries+entries, use.Waiting+waiting
+			return
+		}
+	}
+	p.summary.Uses = append(p.summary.Uses, Use{token, entries, waiting})
+}
+
+func (f *Facts) isHeld(token secret.Token) bool { return f.Policy.Holds(token.Fingerprint()) }
+
+func (f *Facts) lastMoved(key registry.Key) time.Time {
+	record, _ := f.Record(key)
+	return record.Moved
+}

@@ -1,0 +1,124 @@
+package tokenhealth
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/report"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/tokens/secret"
+)
+
+// A proxy, a gateway and a check with AliasNode read the catalog with the token
+// that registered them. Consul filters what that token may not read in silence, so
+// on too weak a token a proxy has no upstreams while all its checks pass.
+
+const (
+	// anyName stands for every node or service: only a prefix rule covers it.
+	anyName = "7f3a-no-such-name"
+	// askLackingEvery is how often a missing rule is asked about again.
+	askLackingEvery = 5 * time.Second
+)
+
+// ReadsOf lists the rights that an entry uses by itself.
+func ReadsOf(e *registry.Entry, self consul.Self) []consul.Right {
+	if e.Kind == registry.KindCheck {
+		return readsOfProbe(e.Probe)
+	}
+	return ReadsOfProxy(e.Proxy, self)
+}
+
+// ReadsOfProxy lists the rights that a proxy or gateway uses.
+func ReadsOfProxy(proxy registry.Proxy, self consul.Self) []consul.Right {
+	if proxy.Kind == "" {
+		return nil
+	}
+	rights := []consul.Right{{Resource: "node", Segment: anyName, Access: "read"}}
+	for _, name := range proxy.Upstreams {
+		rights = append(rights, consul.Right{Resource: "service", Segment: name, Access: "read"})
+	}
+	if proxy.Kind != "connect-proxy" {
+		rights = append(rights, consul.Right{Resource: "service", Segment: anyName, Access: "read"})
+	}
+	if proxy.Kind == "mesh-gateway" && self.HasMeshRules() {
+		rights = append(rights, consul.Right{Resource: "mesh", Access: "write"}, consul.Right{Resource: "peering", Access: "read"})
+	}
+	return rights
+}
+
+func readsOfProbe(probe registry.Probe) []consul.Right {
+	if probe.AliasNode == "" {
+		return nil
+	}
+	return []consul.Right{{Resource: "node", Segment: probe.AliasNode, Access: "read"}}
+}
+
+// ReadsOfDeclaration lists the rights that a declaration's checks use.
+func ReadsOfDeclaration(d registry.Declaration) (rights []consul.Right) {
+	for _, check := range d.RemoteAliases() {
+		rights = append(rights, readsOfProbe(check.Probe)...)
+	}
+	return rights
+}
+
+// spell gives the policy rule that grants a right.
+func spell(right consul.Right) string {
+	switch right.Segment {
+	case anyName:
+		return report.Rule(right.Resource+"_prefix", "", right.Access)
+	case "":
+		return fmt.Sprintf("%s = %q", right.Resource, right.Access)
+	}
+	return right.Rule()
+}
+
+// Rights is what the agent said of the registration token.
+type Rights struct {
+	token secret.Token
+	has   map[consul.Right]bool // without a key for what has not been answered
+	asked map[consul.Right]time.Time
+}
+
+// Missing says which of the rights the token is not known to have, or is "".
+func (r *Rights) Missing(wanted []consul.Right) (reason string, answered bool) {
+	for _, right := range wanted {
+		switch has, answered := r.has[right]; {
+		case !answered:
+			return "the registration token's rights are not known yet", false
+		case !has:
+			return "the registration token lacks " + spell(right), true
+		}
+	}
+	return "", true
+}
+
+// Ask learns whether a token has the wanted rights, as far as that is not known. It
+// reports whether the token has gained a right that it lacked.
+func (r *Rights) Ask(ctx context.Context, client *consul.Client, token secret.Token, wanted []consul.Right) (gained bool, err error) {
+	if r.token != token || r.has == nil {
+		*r = Rights{token: token, has: map[consul.Right]bool{}, asked: map[consul.Right]time.Time{}}
+	}
+	var open []consul.Right
+	listed := map[consul.Right]bool{}
+	for _, right := range wanted {
+		if !listed[right] && !r.has[right] && time.Since(r.asked[right]) >= askLackingEvery {
+			open, listed[right] = append(open, right), true
+		}
+	}
+	if len(open) == 0 {
+		return false, nil
+	}
+	lacking, err := client.Lacks(ctx, token, open...)
+	if err != nil {
+		return false, err
+	}
+	for _, right := range open {
+		_, answered := r.has[right]
+		r.has[right], r.asked[right] = !slices.Contains(lacking, right), time.Now()
+		gained = gained || answered && r.has[right]
+	}
+	return gained, nil
+}

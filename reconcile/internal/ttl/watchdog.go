@@ -1,0 +1,194 @@
+// Package ttl fails a TTL check when its true time is up. A move restarts the
+// agent's timer, so repeated moves would keep a dead application passing.
+//
+// Each move leaves a deadline in the intent log. It ends with the first heartbeat or
+// registration after the move, since from then on the agent's timer is right.
+package ttl
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/reconcile/internal/task"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
+	"regkeep/registry/intent"
+	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
+)
+
+const (
+	// margin keeps the watchdog behind Consul's own timer, so that it never
+	// fails a check that Consul would have let pass.
+	margin = 250 * time.Millisecond
+	// moveWithin stands for the end of a move until that is known.
+	moveWithin = time.Minute
+	retryEvery = time.Second
+)
+
+// Options are the parts of a Watchdog.
+type Options struct {
+	Consul *consul.Client
+	Mirror *datadir.Mirror
+	Log    *intent.Log
+	Logger hclog.Logger
+	// Failed is called after a check has been failed. It must not block.
+	Failed func()
+}
+
+// Watchdog has a goroutine of its own, and is safe for concurrent use.
+type Watchdog struct {
+	Options
+	token atomic.Pointer[secret.Token]
+	wake  wait.Signal
+	stop  func()
+}
+
+// Start starts a watchdog.
+func Start(o Options) *Watchdog {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	w := &Watchdog{Options: o, wake: wait.NewSignal(), stop: func() { cancel(); running.Wait() }}
+	running.Go(func() {
+		for ctx.Err() == nil {
+			var due <-chan time.Time
+			if next := w.round(ctx, time.Now()); !next.IsZero() {
+				due = time.After(max(time.Until(next), margin))
+			}
+			select {
+			case <-ctx.Done():
+			case <-due:
+			case <-w.wake:
+			}
+		}
+	})
+	return w
+}
+
+// Stop ends the goroutine.
+func (w *Watchdog) Stop() { w.stop() }
+
+// Look gives the token to fail checks with, and has the deadlines looked at.
+func (w *Watchdog) Look(token *secret.Token) {
+	w.token.Store(token)
+	w.wake.Notify()
+}
+
+// BeforeMove notes the true state of a unit's timers, for the log to hold before the
+// move is made.
+func (w *Watchdog) BeforeMove(u *registry.Unit) {
+	for _, check := range Checks(u) {
+		// The agent starts the timer at each registration, but ours do not count.
+		since := check.Written
+		if old, ok := w.Log.Deadlines.Get(check.Key); ok && !check.Written.After(old.Moved) {
+			since = old.Since
+		}
+		w.Log.Deadlines.Put(check.Key, intent.Deadline{
+			Since: task.Later(since, w.Mirror.Heartbeat(check)), TTL: check.TTL, Moved: time.Now().Add(moveWithin),
+		})
+	}
+}
+
+// AfterMove notes the end of the move, unless that is done. If the owner wrote
+// meanwhile, that restarted the timer by right.
+func (w *Watchdog) AfterMove(u *registry.Unit, ownerWrote bool) {
+	now := time.Now()
+	end := now
+	if u.Head.Mesh || u.Sidecar != nil {
+		end = now.Add(time.Second) // the agent repeats a proxy's registration a moment later
+	}
+	for _, check := range Checks(u) {
+		d, ok := w.Log.Deadlines.Get(check.Key)
+		if !ok || !d.Moved.After(end) {
+			continue
+		}
+		d.Moved = end
+		if ownerWrote {
+			d.Since = now
+		}
+		w.Log.Deadlines.Put(check.Key, d)
+	}
+}
+
+// Checks lists a unit's TTL checks.
+func Checks(u *registry.Unit) (checks []*registry.Entry) {
+	for _, e := range u.Entries() {
+		if e.TTL > 0 {
+			checks = append(checks, e)
+		}
+	}
+	return checks
+}
+
+// round deals with the deadlines that are due, and returns when the next is.
+func (w *Watchdog) round(ctx context.Context, now time.Time) (next time.Time) {
+	var due []registry.Key
+	deadlines := w.Log.Deadlines.All()
+	for key, d := range deadlines {
+		if at := d.Since.Add(d.TTL + margin); now.Before(at) {
+			next = task.Earliest(next, at)
+		} else {
+			due = append(due, key)
+		}
+	}
+	if len(due) == 0 {
+		return next
+	}
+	contents, err := w.Mirror.ReadSome(datadir.Selection{Entries: due})
+	if err != nil {
+		return now.Add(retryEvery)
+	}
+	var failing map[string]consul.Status
+	for _, key := range due {
+		again := w.settle(ctx, contents.Entries[key], deadlines[key], &failing)
+		if again.IsZero() {
+			// A move may have renewed the deadline since it was read.
+			w.Log.Deadlines.ExpireIf(key, func(now intent.Deadline) bool { return now == deadlines[key] })
+		}
+		next = task.Earliest(next, again)
+	}
+	return next
+}
+
+// settle handles one deadline that is due. It returns when to look again, or zero if
+// the deadline has ended. failing is read when first needed, once a round.
+func (w *Watchdog) settle(ctx context.Context, check *registry.Entry, d intent.Deadline, failing *map[string]consul.Status) time.Time {
+	if check == nil || check.Written.After(d.Moved) || time.Now().After(d.Moved.Add(d.TTL+margin)) {
+		return time.Time{}
+	}
+	beat := w.Mirror.Heartbeat(check)
+	if beat.After(d.Moved) {
+		return time.Time{}
+	}
+	if due := beat.Add(d.TTL + margin); time.Now().Before(due) {
+		return due
+	}
+	token := w.token.Load()
+	if token == nil {
+		token = &check.Token // ours, since we moved it; the agent may still take it
+	}
+	if *failing == nil {
+		listed, err := w.Consul.NotPassing(ctx, *token)
+		if err != nil {
+			return time.Now().Add(retryEvery)
+		}
+		*failing = listed
+	}
+	if (*failing)[check.ID].Status == registry.Critical {
+		return time.Time{}
+	}
+	if err := w.Consul.FailTTL(ctx, *token, check.ID, "TTL expired"); err != nil {
+		w.Logger.Debug("could not fail an expired TTL check", "id", check.ID, "error", err)
+		return time.Now().Add(retryEvery)
+	}
+	w.Log.Append(intent.Event{
+		Action: string(task.ExpireTTL), Kind: string(check.Kind), ID: check.ID, Reason: "no heartbeat within its TTL, whose timer a move had restarted",
+	})
+	w.Failed()
+	return time.Time{}
+}

@@ -1,0 +1,85 @@
+package reconcile
+
+import (
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
+	"regkeep/registry/intent"
+	"regkeep/registry/nomad"
+	"regkeep/tokens/secret"
+)
+
+// Options are the parts of a Reconciler.
+type Options struct {
+	Consul *consul.Client
+	Nomad  *nomad.Client // nil if Nomad is not consulted
+	// DataDir has an empty Path if there is none to read. Without Mirror every
+	// reading is of the whole node, and nothing can be moved.
+	DataDir datadir.Dir
+	Mirror  *datadir.Mirror
+	Log     *intent.Log
+	Logger  hclog.Logger
+	Rules   Rules
+	DryRun  bool // plan everything, apply nothing
+	GC      bool
+	// ProbeAll lifts the limit on token probes, for a run that is soon over.
+	ProbeAll bool
+	// Wake asks for another step. It must not block.
+	Wake func()
+}
+
+// Input is what a step is given. A token is nil while there is no valid one; with
+// ACLs off it is the zero token.
+type Input struct {
+	Registration, Cleanup *secret.Token
+	// Held are registration tokens that regkeep has or had. Ended are those of them
+	// that are known to be dead, whose entries move first.
+	Held, Ended []secret.Token
+	// Declared is nil without a services directory. It is never changed, only replaced.
+	Declared *registry.Declarations
+	// SyncRequest asks for a full sync by being greater than in the last step.
+	SyncRequest uint64
+}
+
+// Report is how the node stands after a step, and what the step did.
+type Report struct {
+	Self consul.Self // zero until the agent has answered
+	// Observed is set if the last full sync read the agent, and Complete if it read the catalog too.
+	Observed, Complete bool
+	// Synced is when the last complete full sync began, and SyncRequest is that of its Input.
+	Synced      time.Time
+	SyncRequest uint64
+	// Entries is set by Pass only. After Step, call Reconciler.Entries.
+	Entries []EntryStatus
+	// Examples has the first entry that drifts, and the first that is stranded.
+	Examples []EntryStatus
+	// Orphans has each that was removed or kept in one report only.
+	Orphans  []*Orphan
+	Problems []Problem
+	// OnToken counts the entries that need each token; maintenance checks do not.
+	OnToken map[secret.Fingerprint]int
+	// Waiting counts those of them that move by themselves after their next probe.
+	Waiting map[secret.Fingerprint]int
+	// Left lists the replaced tokens that an entry left in this step. It may have come
+	// to that token in this step too, so that OnToken never counted it.
+	Left []secret.Fingerprint
+	// AwaitSync lists the tokens that must not be revoked yet, whatever OnToken says:
+	// no consistent full sync has run since they were replaced, or since an entry left them.
+	AwaitSync []secret.Fingerprint
+	// Busy is set while moves or repairs are owed, and Unconfirmed until the
+	// catalog has been read after the last of them.
+	Busy, Unconfirmed bool
+	// Err is why the agent was not read, if a fault is to blame.
+	Err error
+	// Reader is the token that the agent was read with.
+	Reader secret.Token
+	// Dead lists those of the Input's tokens that Consul called dead.
+	Dead []secret.Token
+	// Next is when a step is due even if nothing happens.
+	Next           time.Time
+	Moves, Repairs int
+}

@@ -1,0 +1,132 @@
+package reconcile
+
+import (
+	"time"
+
+	"regkeep/reconcile/internal/task"
+	"regkeep/registry"
+)
+
+// Consul goes through all of a node's rows for any list, also a filtered one. So the
+// gaps between reads grow with the number of rows, which keeps their cost a fixed share.
+const (
+	// gapPerRow is the gap between two full syncs, and before a reading of units that is urgent.
+	gapPerRow    = 100 * time.Microsecond
+	minGap       = 5 * time.Millisecond
+	maxUrgentGap = 100 * time.Millisecond
+	// Other readings of units wait twice as long, within these bounds. On a large node they
+	// then share the reading that follows a poll.
+	minRoutineGap = 150 * time.Millisecond
+	maxRoutineGap = time.Second
+	// filesSettle lets the agent finish the several files of one registration.
+	filesSettle = 10 * time.Millisecond
+
+	// auditPerRow is the gap between full syncs while all is well. Else it is minAuditGap.
+	auditPerRow = 15 * time.Millisecond
+	minAuditGap = 10 * time.Second
+	maxAuditGap = 2 * time.Minute
+
+	// pollEvery is how often the local agent is asked for its failing checks.
+	pollEvery = 750 * time.Millisecond
+	// retryEvery is the gap while the local agent cannot be read.
+	retryEvery = time.Second
+)
+
+// pace says when to read, and what.
+type pace struct {
+	rows   int
+	unwell bool
+
+	lastSync   time.Time // when it ended
+	syncWanted time.Time // zero if only the audit is
+	// consistentSync and consistentRead say that the next full sync, and the next reading
+	// of any kind, must come from the leader.
+	consistentSync, consistentRead bool
+
+	// outdated has the units whose cached state is known to be out of date.
+	outdated   map[registry.Key]bool
+	lastRead   time.Time
+	readWanted time.Time
+	// wholeOnly is set while single units cannot be read.
+	wholeOnly bool
+
+	polling  bool
+	lastPoll time.Time
+}
+
+func newPace() pace {
+	return pace{outdated: map[registry.Key]bool{}, wholeOnly: true, polling: true}
+}
+
+func (p *pace) gap() time.Duration { return max(time.Duration(p.rows)*gapPerRow, minGap) }
+
+// syncAt asks for a full sync at a time, or as soon after it as the gap allows.
+func (p *pace) syncAt(t time.Time) { p.syncWanted = task.Earliest(p.syncWanted, t) }
+
+func (p *pace) syncSoon() { p.syncAt(time.Now()) }
+
+// syncAtOnce does not wait for the gap.
+func (p *pace) syncAtOnce() { p.lastSync = time.Time{} }
+
+func (p *pace) nextSync() time.Time {
+	audit := min(max(time.Duration(p.rows)*auditPerRow, minAuditGap), maxAuditGap)
+	if p.unwell {
+		audit = minAuditGap
+	}
+	wanted := task.Earliest(p.syncWanted, p.lastSync.Add(audit))
+	if p.wholeOnly && len(p.outdated) > 0 {
+		wanted = task.Earliest(wanted, p.readWanted)
+	}
+	return task.Later(wanted, p.lastSync.Add(p.gap()))
+}
+
+func (p *pace) syncDue(now time.Time) bool { return !now.Before(p.nextSync()) }
+
+// readLater is for a unit whose files or catalog rows have changed.
+func (p *pace) readLater(unit registry.Key) {
+	p.want(unit, time.Now().Add(filesSettle), min(max(2*p.gap(), minRoutineGap), maxRoutineGap))
+}
+
+// readSoon is for a unit whose health has changed, or that a plan or a write waits for.
+func (p *pace) readSoon(unit registry.Key) { p.want(unit, time.Now(), min(p.gap(), maxUrgentGap)) }
+
+func (p *pace) want(unit registry.Key, earliest time.Time, gap time.Duration) {
+	if len(p.outdated) == 0 {
+		p.readWanted = time.Time{}
+	}
+	p.outdated[unit] = true
+	p.readWanted = task.Earliest(p.readWanted, task.Later(earliest, p.lastRead.Add(gap)))
+}
+
+// nextRead is zero if no unit waits, or only a full sync can read it.
+func (p *pace) nextRead() time.Time {
+	if len(p.outdated) == 0 || p.wholeOnly {
+		return time.Time{}
+	}
+	return p.readWanted
+}
+
+func (p *pace) readDue(now time.Time) bool {
+	next := p.nextRead()
+	return !next.IsZero() && !now.Before(next)
+}
+
+// didRead ends the wait of all outdated units.
+func (p *pace) didRead(consistent bool) {
+	p.outdated, p.lastRead = map[registry.Key]bool{}, time.Now()
+	p.consistentRead = p.consistentRead && !consistent
+}
+
+func (p *pace) didSync(consistent bool) {
+	p.didRead(consistent)
+	p.lastSync, p.syncWanted = time.Now(), time.Time{}
+	p.consistentSync = p.consistentSync && !consistent
+}
+
+// nextPoll is zero if the agent is not being polled.
+func (p *pace) nextPoll(observed bool) time.Time {
+	if !p.polling || !observed {
+		return time.Time{}
+	}
+	return p.lastPoll.Add(pollEvery)
+}

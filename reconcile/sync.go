@@ -1,0 +1,146 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"regkeep/reconcile/internal/intentlog"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/orphan"
+	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/report"
+	"regkeep/registry"
+)
+
+// syncState is what the last full sync found.
+type syncState struct {
+	observed, complete bool
+	lastComplete       time.Time // when it began
+	lastRequest        uint64
+	reloadSince        time.Time // zero unless a reload has left entries unlisted
+	err                error
+	problems           []Problem // of the reading
+	overflows          int
+
+	node    plan.NodeDecision
+	steps   []plan.Step // those of node that are still to be taken
+	cleanup orphan.Plan
+}
+
+// fullSync reads the whole node, and plans what belongs to no single unit. It returns
+// nil if the agent could not be read.
+func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
+	began := time.Now()
+	r.takeFileEvents() // this reading covers them
+	result := r.observer.Whole(ctx, r.input.tokens, r.pace.consistentSync || r.pace.consistentRead || len(r.awaitSync) > 0)
+	r.refuse(result.Dead)
+	seen := result.Seen
+	r.synced.problems, r.synced.err, r.units.rightsErr = result.Problems, result.Err, nil
+	if seen != nil {
+		if err := r.Log.Bind(r.observer.Self().Owner()); err != nil {
+			seen, r.synced.problems = nil, append(r.synced.problems, report.AgentDown(err))
+		}
+	}
+	r.synced.observed, r.synced.complete = seen != nil, seen != nil && seen.Catalog != nil
+	r.pace.didSync(seen != nil && seen.Consistent)
+	r.pace.syncAt(result.Retry)
+	if r.synced.complete {
+		r.synced.lastComplete, r.synced.lastRequest = began, r.input.SyncRequest
+	} else {
+		clear(r.fights) // an outage explains the repairs that follow it
+	}
+	if seen == nil {
+		r.forgetNode()
+		return nil
+	}
+
+	r.facts.Self, r.facts.Policy.Held = r.observer.Self(), intentlog.SyncTokens(r.Log, r.input.Held)
+	r.facts.Writes.Expire(seen.Now)
+	r.fights.Expire(seen.Now)
+	r.noteOverflow()
+	r.followReload(seen)
+	lost := r.syncer.Whole(seen, r.facts.Policy.Held)
+	r.units.replan(r.units.cache.Update(seen)...)
+	for unit := range r.facts.Retries {
+		r.units.replan(unit) // forgets the retries of a unit that is gone
+	}
+	r.facts.Trouble = r.units.cache.Membership().Trouble(r.facts.Self.NodeID)
+	r.pace.rows, r.pace.wholeOnly = r.units.cache.Rows(), !r.synced.complete || len(lost) > 0
+	r.planNode(ctx, seen, lost)
+	r.synced.cleanup = r.cleaner.Whole(ctx, seen, r.syncer.Departures(seen))
+	r.units.readForEvidence(r.synced.cleanup.ReadAgain)
+	r.pace.syncAt(r.synced.cleanup.Next)
+	r.wakeWatchdog()
+	return seen
+}
+
+// followReload reads again, after ever longer gaps, until the agent lists what it has
+// files for. The end of a reload causes no event.
+func (r *Reconciler) followReload(seen *node.Observation) {
+	const firstGap = 200 * time.Millisecond
+	if seen.Local.Reloading {
+		r.synced.reloadSince = seen.Now
+	}
+	if r.synced.reloadSince.IsZero() {
+		return
+	}
+	for key := range seen.Local.Files {
+		if !seen.Local.Agent.Has(key) {
+			r.pace.syncAt(seen.Now.Add(max(firstGap, seen.Now.Sub(r.synced.reloadSince))))
+			return
+		}
+	}
+	r.synced.reloadSince = time.Time{}
+}
+
+func (r *Reconciler) noteOverflow() {
+	if r.Mirror != nil && r.Mirror.Overflows() != r.synced.overflows {
+		r.synced.overflows = r.Mirror.Overflows()
+		r.notices.Add(report.Problemf(report.CodeRace, "the kernel dropped file events, so a move may have run unguarded; raise fs.inotify.max_queued_events"))
+	}
+}
+
+func (r *Reconciler) planNode(ctx context.Context, seen *node.Observation, lost registry.Set) {
+	in := plan.NodeInput{Seen: seen, Declarations: r.input.Declared, Applied: r.Log.Declared.All(), Lost: lost, Last: r.synced.node}
+	r.askRights(ctx, in.RightsNeeded(&r.facts))
+	decision := plan.Node(seen.Now, &r.facts, in)
+	r.synced.steps, decision.Steps = decision.Steps, nil
+	r.synced.node, r.facts.Declared, r.facts.Policy.Declared = decision, decision.Declared, decision.Declared.Managed
+	r.account(registry.Key{}, decision.Summary, decision.Needed)
+	r.pace.syncAt(decision.PlanAt)
+	for _, unit := range decision.GivenUp {
+		r.applier().GiveUp(unit)
+	}
+}
+
+// forgetNode is called when the agent cannot be read. Nothing that was known of it
+// may be reported or acted on, and every grace starts again.
+func (r *Reconciler) forgetNode() {
+	r.units = newUnits()
+	r.synced.node, r.synced.steps, r.synced.cleanup = r.synced.node.Interrupted(), nil, orphan.Plan{}
+	r.syncer.Interrupt()
+	r.cleaner.Interrupt()
+	r.entries.Clear()
+	r.pace.wholeOnly = true
+	r.pace.syncAt(time.Now().Add(retryEvery))
+	if len(r.input.own()) == 0 && r.observer.Files() != nil {
+		r.listFromFiles()
+	}
+}
+
+// listFromFiles reports the entries while no token can read the agent.
+func (r *Reconciler) listFromFiles() {
+	contents, err := r.observer.Files().Read()
+	if err != nil {
+		r.synced.problems = append(r.synced.problems, report.Problemf(report.CodeDataDir, "%v", err))
+		return
+	}
+	facts := r.facts
+	facts.Policy.Held = r.Log.Held.All()
+	for _, token := range r.input.Held {
+		if !token.IsZero() {
+			facts.Policy.Held[token.Fingerprint()] = time.Now()
+		}
+	}
+	r.entries.Set(registry.Key{}, plan.WithoutToken(&facts, contents.Entries, r.Log.Declared.All()))
+}

@@ -1,0 +1,201 @@
+package reconcile
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/queue"
+	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/registry"
+	"regkeep/registry/consul"
+	"regkeep/tokens/secret"
+)
+
+// units is what is known of each unit, and what each waits for.
+type units struct {
+	cache  *node.Cache
+	totals *plan.Totals
+
+	unplanned map[registry.Key]bool
+	moves     queue.Work
+	repairs   map[registry.Key][]plan.Step
+	// A unit is planned again, or read again, at the time that its plan gave.
+	planTimers, readTimers queue.Timers
+	// evidenceTimers has the next reading of each unit that the log saw being deregistered.
+	evidenceTimers queue.Timers
+
+	nextProbe time.Time
+	rightsErr error
+}
+
+func newUnits() *units {
+	return &units{cache: node.NewCache(), totals: plan.NewTotals(), unplanned: map[registry.Key]bool{}, repairs: map[registry.Key][]plan.Step{}}
+}
+
+func (u *units) replan(keys ...registry.Key) {
+	for _, key := range keys {
+		if key != (registry.Key{}) {
+			u.unplanned[key] = true
+		}
+	}
+}
+
+func (u *units) replanAll() {
+	for unit := range u.cache.Units() {
+		u.replan(unit.Key)
+	}
+}
+
+// replanOn is for the units that have an entry on one of the tokens.
+func (u *units) replanOn(tokens map[secret.Token]bool) {
+	if len(tokens) == 0 {
+		return
+	}
+	for unit := range u.cache.Units() {
+		if slices.ContainsFunc(unit.Files, func(e *registry.Entry) bool { return tokens[e.Token] }) {
+			u.replan(unit.Key)
+		}
+	}
+}
+
+func (u *units) readForEvidence(at map[registry.Key]time.Time) {
+	for unit, due := range at {
+		u.evidenceTimers.Set(unit, due)
+	}
+}
+
+// planUnits asks what the plans may turn on, and plans the units that need it. seen is
+// the reading that has just been taken, if any.
+func (r *Reconciler) planUnits(ctx context.Context, seen *node.Observation) {
+	if !r.synced.observed {
+		return
+	}
+	if next := r.units.nextProbe; seen != nil || !next.IsZero() && !time.Now().Before(next) {
+		r.probe(ctx)
+	}
+	var rights []consul.Right
+	for unit := range r.units.unplanned {
+		rights = append(rights, plan.RightsNeeded(r.facts.Self, r.units.cache.Unit(unit).Files)...)
+	}
+	r.askRights(ctx, rights)
+	// In key order, so that units of one priority move in that order.
+	for _, unit := range slices.SortedFunc(maps.Keys(r.units.unplanned), registry.Key.Compare) {
+		r.planUnit(ctx, unit)
+	}
+	r.units.unplanned = map[registry.Key]bool{}
+	if seen != nil && seen.Only == nil && seen.Consistent && !r.hasUntriedRepair() {
+		clear(r.awaitSync)
+	}
+}
+
+func (r *Reconciler) hasUntriedRepair() bool {
+	for _, steps := range r.units.repairs {
+		if slices.ContainsFunc(steps, func(s plan.Step) bool { return r.facts.Retries.Of(s.Task).Attempts == 0 }) {
+			return true
+		}
+	}
+	return false
+}
+
+// planUnit plans one unit from the cache, and puts it in the queues that the plan calls for.
+func (r *Reconciler) planUnit(ctx context.Context, key registry.Key) plan.Decision {
+	unit := r.units.cache.Unit(key)
+	heartbeats := map[registry.Key]time.Time{}
+	for _, check := range plan.HeartbeatsNeeded(&r.facts, unit) {
+		heartbeats[check.Key] = r.DataDir.Heartbeat(check)
+	}
+	decision := plan.Unit(time.Now(), &r.facts, unit, heartbeats)
+	for _, token := range decision.AskAgent {
+		r.prober.AskAgent(ctx, token)
+	}
+	r.account(key, decision.Summary, decision.Needed)
+	r.units.planTimers.Set(key, decision.PlanAt)
+	r.units.readTimers.Set(key, decision.ReadAt)
+	if r.DryRun {
+		return decision
+	}
+	delete(r.units.repairs, key)
+	if len(decision.Repairs) > 0 {
+		r.units.repairs[key] = decision.Repairs
+	}
+	if len(decision.Moves) > 0 {
+		r.units.moves.Set(key, decision.Priority)
+	} else {
+		r.units.moves.Remove(key)
+	}
+	return decision
+}
+
+func (r *Reconciler) probe(ctx context.Context) {
+	outcome := r.prober.Probe(ctx, tokenhealth.Interest{
+		InUse: r.units.cache.Tokens(), Held: r.facts.Policy.Held, Own: r.input.own(), Reader: r.observer.Token(),
+		Suspects: r.suspects(), ServersDown: !r.synced.complete,
+	})
+	r.units.nextProbe = outcome.Next
+	r.units.replanOn(outcome.Changed)
+	r.refuse(outcome.DeadOwn)
+}
+
+// suspects lists the token of each entry that drifts, and the one that would repair it.
+func (r *Reconciler) suspects() (suspects []tokenhealth.Suspect) {
+	for unit := range r.units.cache.Differing() {
+		for key, difference := range unit.Differences {
+			due := plan.DriftDue(r.facts.Writes, unit, key)
+			if unit.ReadAt.Before(due) {
+				continue
+			}
+			if token := r.facts.Policy.TokenFor(key); token != nil {
+				suspects = append(suspects, tokenhealth.Suspect{Token: *token, Since: difference.Since, Due: due})
+			}
+			if e := unit.File(key); e != nil {
+				suspects = append(suspects, tokenhealth.Suspect{Token: e.Token, Since: difference.Since, Due: due})
+			}
+		}
+	}
+	return suspects
+}
+
+// askRights learns whether the registration token has what proxies and aliases read with.
+func (r *Reconciler) askRights(ctx context.Context, wanted []consul.Right) {
+	current := r.facts.Policy.Current
+	if current == nil {
+		return
+	}
+	gained, err := r.facts.Rights.Ask(ctx, r.Consul, *current, wanted)
+	if err != nil {
+		r.units.rightsErr = err
+		r.pace.syncAt(time.Now().Add(retryEvery))
+	}
+	if gained {
+		r.pace.syncSoon()
+	}
+}
+
+// account takes in what a plan says, of one unit or, with the zero key, of the node.
+func (r *Reconciler) account(unit registry.Key, summary plan.Summary, needed []task.Task) {
+	current := r.facts.Policy.Current
+	for _, token := range r.units.totals.Set(unit, summary) {
+		if r.facts.Policy.Holds(token) && (current == nil || token != current.Fingerprint()) {
+			r.awaitSync[token] = true
+			if !slices.Contains(r.out.Left, token) {
+				r.out.Left = append(r.out.Left, token)
+			}
+		}
+	}
+	r.entries.Set(unit, summary.Entries)
+	if len(r.facts.Retries[unit]) == 0 {
+		delete(r.facts.Retries, unit)
+		return
+	}
+	isNeeded := make(map[task.Task]bool, len(needed))
+	for _, t := range needed {
+		isNeeded[t] = true
+	}
+	// In a fight the pause between writes goes on growing.
+	r.facts.Retries.Keep(unit, func(t task.Task) bool { return isNeeded[t] || r.fights.On(t, time.Now()) })
+}

@@ -1,0 +1,209 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/internal/apply"
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/task"
+	"regkeep/registry"
+	"regkeep/registry/datadir"
+	"regkeep/tokens/secret"
+)
+
+const (
+	// A batch of writes to the agent is sized to end when the next thing is due, within
+	// these bounds. So a large rotation keeps no frozen check and no orphan waiting.
+	minBatchTime = 50 * time.Millisecond
+	maxBatchTime = 500 * time.Millisecond
+	minBatch     = 2
+	maxBatch     = 256
+	// firstWriteTime stands for the time of one write until that has been measured.
+	firstWriteTime = 10 * time.Millisecond
+)
+
+// writeState is what paces the writes.
+type writeState struct {
+	each        time.Duration // the recent time of one write to the agent
+	pausedUntil time.Time     // after the token was called dead
+
+	flushErr   error
+	flushRetry time.Time
+}
+
+func (w *writeState) batchSize(until time.Time) int {
+	if w.each == 0 {
+		w.each = firstWriteTime
+	}
+	return min(max(int(min(max(time.Until(until), minBatchTime), maxBatchTime)/w.each), minBatch), maxBatch)
+}
+
+func (w *writeState) measure(began time.Time, writes int) {
+	if writes > 0 {
+		w.each = max((w.each+time.Since(began)/time.Duration(writes))/2, time.Microsecond)
+	}
+}
+
+func (r *Reconciler) applier() apply.Applier {
+	return apply.Applier{
+		History: r.syncer.History, Consul: r.Consul, Mirror: r.Mirror, Watchdog: r.watchdog, Notices: &r.notices,
+		Cache: r.units.cache, Facts: &r.facts, Reader: r.observer.Token(),
+	}
+}
+
+// write makes the catalog writes that seen justifies, while that reading is young, and
+// then one batch of writes to the agent.
+func (r *Reconciler) write(ctx context.Context, seen *node.Observation) {
+	r.repair(ctx, seen)
+	if r.synced.cleanup.Writes() {
+		r.out.Dead = append(r.out.Dead, r.cleaner.Apply(ctx, r.applier(), r.synced.cleanup, r.flush)...)
+		r.pace.syncSoon()
+	}
+	if !time.Now().Before(r.writes.pausedUntil) {
+		r.moveBatch(ctx)
+		r.nodeBatch(ctx)
+	}
+}
+
+func (r *Reconciler) repair(ctx context.Context, seen *node.Observation) {
+	var steps []plan.Step
+	for unit, repairs := range r.units.repairs {
+		if len(steps) < maxBatch && justifies(seen, unit) {
+			steps = append(steps, repairs...)
+			delete(r.units.repairs, unit)
+			r.confirm(unit)
+		}
+	}
+	if len(steps) > 0 {
+		r.out.Repairs = r.note(r.announce(steps).Repair(ctx, seen, steps))
+	}
+}
+
+func (r *Reconciler) moveBatch(ctx context.Context) {
+	var steps []plan.Step
+	for size := r.writes.batchSize(r.nextEvent()); len(steps) < size && r.units.moves.Len() > 0; {
+		// A unit that is out of date is queued again by the plan that follows its reading.
+		if unit := r.units.moves.Take(); !r.pace.outdated[unit] {
+			steps = append(steps, r.planUnit(ctx, unit).Moves...)
+			r.units.moves.Remove(unit)
+		}
+	}
+	if len(steps) == 0 {
+		return
+	}
+	applier, began := r.announce(steps), time.Now()
+	outcomes := applier.Move(ctx, steps)
+	r.writes.measure(began, len(outcomes))
+	r.out.Moves = r.note(outcomes)
+	r.followMoves(steps, outcomes)
+	r.wakeWatchdog()
+}
+
+func (r *Reconciler) nodeBatch(ctx context.Context) {
+	if len(r.synced.steps) == 0 {
+		return
+	}
+	size := min(r.writes.batchSize(r.nextEvent()), len(r.synced.steps))
+	steps := r.synced.steps[:size]
+	applier, began := r.announce(steps), time.Now()
+	outcomes := applier.Node(ctx, steps)
+	r.writes.measure(began, len(outcomes))
+	r.note(outcomes)
+	r.pace.consistentSync = true
+	r.synced.steps = r.synced.steps[size:]
+	if len(r.synced.steps) == 0 || len(outcomes) < size {
+		r.synced.steps = nil
+		r.pace.syncSoon()
+	}
+}
+
+// announce records steps on disk. If that fails they are taken all the same, unlike deletes.
+func (r *Reconciler) announce(steps []plan.Step) apply.Applier {
+	applier := r.applier()
+	applier.Announce(steps)
+	_ = r.flush()
+	return applier
+}
+
+// confirm has a unit read from the leader. Only that shows that a write arrived.
+func (r *Reconciler) confirm(unit registry.Key) {
+	r.pace.readSoon(unit)
+	r.pace.consistentRead = true
+}
+
+// note remembers how steps went, and returns how many succeeded.
+func (r *Reconciler) note(outcomes []apply.Outcome) (succeeded int) {
+	for _, o := range outcomes {
+		r.facts.Writes.Note(o.At, o.Written...)
+		if o.Err == nil {
+			succeeded++
+		}
+		if o.Err == nil && o.Fought {
+			r.fights.Note(o.Task, o.At)
+		}
+		if errors.Is(o.Err, secret.ErrDead) {
+			r.out.Dead, r.writes.pausedUntil = append(r.out.Dead, o.Token), o.At.Add(retryEvery)
+		}
+		// A repair or a registration that was accepted may be needed again at once.
+		if o.Err == nil && o.Action != task.Repair && o.Action != task.Register {
+			r.facts.Retries.Forget(o.Task)
+		} else if r.facts.Retries.Note(o.Task, o.Token, o.Err) {
+			r.syncer.Failed(o.Task, o.Err)
+		}
+	}
+	return succeeded
+}
+
+// followMoves brings the cache up to date after a batch. A plain move off one of our
+// tokens needs only its files, since the full sync before the revocation confirms it.
+func (r *Reconciler) followMoves(steps []plan.Step, outcomes []apply.Outcome) {
+	r.takeFileEvents()
+	doubtful := map[registry.Key]int{}
+	for _, s := range steps {
+		doubtful[s.Unit]++
+	}
+	foreign := func(e *registry.Entry) bool { return !r.facts.Policy.Holds(e.Token.Fingerprint()) }
+	for _, o := range outcomes {
+		if o.Err == nil && !o.Raced && !slices.ContainsFunc(o.Put.Entries(), foreign) {
+			doubtful[o.Unit]--
+		}
+	}
+	var plain []registry.Key
+	for unit, count := range doubtful {
+		if count == 0 {
+			plain = append(plain, unit)
+		} else {
+			r.confirm(unit)
+		}
+	}
+	contents, err := r.Mirror.ReadSome(datadir.Selection{Units: plain})
+	files := map[registry.Key][]*registry.Entry{}
+	for _, e := range contents.Entries {
+		files[node.UnitOfFile(e)] = append(files[node.UnitOfFile(e)], e)
+	}
+	for _, unit := range plain {
+		if err != nil || !r.units.cache.FollowMove(unit, files[unit]) {
+			r.confirm(unit)
+			continue
+		}
+		r.syncer.Moved(files[unit])
+		delete(r.pace.outdated, unit)
+		r.units.replan(unit)
+	}
+}
+
+// flush writes the log. The report has the error that it returns.
+func (r *Reconciler) flush() error {
+	r.writes.flushErr, r.writes.flushRetry = r.Log.Flush(), time.Time{}
+	for _, note := range r.Log.Notes() {
+		r.Logger.Warn("state was set aside", "detail", note)
+	}
+	if r.writes.flushErr != nil {
+		r.writes.flushRetry = time.Now().Add(2 * retryEvery)
+	}
+	return r.writes.flushErr
+}
