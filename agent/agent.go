@@ -1,11 +1,11 @@
-// Package agent is the daemon: it ties tokens, passes and operators together.
+// Package agent is the daemon: it ties tokens, the controller and operators together.
 //
-// One loop runs passes. Everything else only wakes it: a file event, a change of
-// health at the Consul agent, an answer to a blocking query, a new token. After
-// each pass the loop tells the token keepers which old tokens are still needed,
-// and publishes the report that status, metrics and rotate read.
+// One loop runs the controller's steps. Everything else only wakes it: a file event,
+// an answer to a blocking query, a new token. After each step the loop tells the token
+// keepers which old tokens are still needed, and publishes the report that status,
+// metrics and rotate read.
 //
-// A Daemon owns what lasts as long as the process: the state directory, its
+// A daemon owns what lasts as long as the process: the state directory, its
 // control socket and the listeners. A session owns what the settings describe,
 // and is replaced on a reload. Stopping deregisters and revokes nothing.
 package agent
@@ -24,6 +24,8 @@ import (
 
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
+	"regkeep/agent/internal/health"
+	"regkeep/agent/internal/metrics"
 	"regkeep/reconcile"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
@@ -52,15 +54,14 @@ type daemon struct {
 	logger hclog.Logger
 	log    *intent.Log
 	store  *tokens.Store
-	// claimed is set once the stored leases are known to be this node's. Sessions
+	// ownerVerified is set once the stored leases are known to be this node's. Sessions
 	// use it in turn.
-	claimed bool
-	// bindFailing is set while the owner of the leases cannot be recorded.
-	bindFailing bool
+	ownerVerified bool
 
 	session  atomic.Pointer[session]
 	reloaded atomic.Pointer[reconcile.Problem] // why the last reload was refused
-	metrics  *metrics
+	health   *health.Set
+	metrics  *metrics.Metrics
 	gateway  *gateway.Gateway // nil without -gateway
 }
 
@@ -71,7 +72,7 @@ func Run(ctx context.Context, o Options) error {
 		return setupError{err}
 	}
 	d := &daemon{Options: o, logger: settings.Logger(o.Logs)}
-	d.metrics = newMetrics(d)
+	d.metrics = metrics.New(d.gauges)
 
 	lock, err := intent.Lock(settings.StateDir)
 	if errors.Is(err, intent.ErrLocked) {
@@ -80,13 +81,16 @@ func Run(ctx context.Context, o Options) error {
 		return badSetup("-state-dir: %w; give a directory of its own that this user may write", err)
 	}
 	defer func() { _ = lock.Close() }()
-	if d.log, err = intent.Open(settings.StateDir); err != nil {
+	d.log, err = intent.Open(settings.StateDir)
+	if err != nil {
 		return fmt.Errorf("open the intent log: %w", err)
 	}
 	defer func() { _ = d.log.Close() }()
-	if d.store, err = tokens.OpenStore(settings.StateDir, d.logger); err != nil {
+	d.store, err = tokens.OpenStore(settings.StateDir, d.logger)
+	if err != nil {
 		return fmt.Errorf("open the leases: %w", err)
 	}
+	d.health = d.newHealth()
 
 	s, err := d.newSession(settings)
 	if err != nil {
@@ -151,7 +155,8 @@ func (d *daemon) reload(old *config.Settings) *session {
 		s, err = d.newSession(settings)
 	}
 	if err == nil {
-		if err = d.reloadGateway(settings); err != nil {
+		err = d.reloadGateway(settings)
+		if err != nil {
 			s.close()
 		}
 	}
@@ -174,16 +179,4 @@ func needsRestart(old, settings *config.Settings) error {
 		return errors.New("state_dir, http, gateway and log_json change only with a restart")
 	}
 	return nil
-}
-
-// alarm wakes one waiter, and never blocks.
-type alarm chan struct{}
-
-func newAlarm() alarm { return make(alarm, 1) }
-
-func (a alarm) ring() {
-	select {
-	case a <- struct{}{}:
-	default:
-	}
 }

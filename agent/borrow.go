@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/internal/tokenset"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
@@ -28,11 +29,14 @@ func BorrowTokens(ctx context.Context, s *config.Settings, verifier tokens.Verif
 	}
 	vault.OneShot(s.StateDir)
 	b := &Borrowed{logger: logger}
-	if b.Registration, err = b.borrow(ctx, roleRegistration, registration, verifier); err != nil {
+	b.Registration, err = b.borrow(ctx, tokenset.Registration, registration, verifier)
+	if err != nil {
 		return nil, err
 	}
-	if b.Cleanup = b.Registration; cleanup != nil {
-		if b.Cleanup, err = b.borrow(ctx, roleCleanup, cleanup, verifier); err != nil {
+	b.Cleanup = b.Registration
+	if cleanup != nil {
+		b.Cleanup, err = b.borrow(ctx, tokenset.Cleanup, cleanup, verifier)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -44,7 +48,8 @@ func BorrowTokens(ctx context.Context, s *config.Settings, verifier tokens.Verif
 
 func (b *Borrowed) borrow(ctx context.Context, role string, source tokens.Source, verifier tokens.Verifier) (secret.Token, error) {
 	token, release, err := tokens.Borrow(ctx, source, verifier)
-	if b.releases = append(b.releases, release); err != nil {
+	b.releases = append(b.releases, release)
+	if err != nil {
 		b.Release()
 		return token, fmt.Errorf("get the %s token: %w", role, err)
 	}

@@ -7,7 +7,9 @@ import (
 
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
+	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
+	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -25,14 +27,15 @@ func (d *daemon) serveGateway(settings *config.Settings) (stop func(), err error
 	if err != nil {
 		return nil, setupError{err}
 	}
-	if d.gateway, err = gateway.New(backend, lender{d}, d.logger); err != nil {
+	d.gateway, err = gateway.New(backend, tokenProvider{d}, d.logger)
+	if err != nil {
 		return nil, badSetup("-gateway-key-file: %w; write the output of `openssl rand -hex 32` to it, readable by this user", err)
 	}
 	listener, err := gateway.Listen(settings.Gateway, passed)
 	if err != nil {
 		return nil, badSetup("-gateway: %w", err)
 	}
-	d.metrics.registry.MustRegister(d.gateway)
+	d.metrics.Register(d.gateway)
 	d.logger.Info("the gateway is listening", "address", listener.Addr().String(), "from_systemd", len(passed) > 0)
 	return d.gateway.Serve(listener), nil
 }
@@ -69,26 +72,32 @@ func (d *daemon) gatewayProblems() []reconcile.Problem {
 
 func gatewayBackend(settings *config.Settings) (backend gateway.Backend, err error) {
 	backend = gateway.Backend{KeyFile: settings.GatewayKeyFile, ReadOnly: settings.DryRun}
-	if backend.Own, err = settings.Consul(); err == nil {
+	backend.Own, err = settings.Consul()
+	if err == nil {
 		backend.Anonymous, err = settings.ConsulAnonymous()
 	}
 	return backend, err
 }
 
-// lender gives the gateway the registration token of whichever session is running.
-type lender struct{ daemon *daemon }
+// tokenProvider gives the gateway the registration token of whichever session is running.
+type tokenProvider struct{ daemon *daemon }
 
-func (l lender) Current() (secret.Token, bool) {
-	keepers := l.daemon.session.Load().allKeepers()
-	if len(keepers) == 0 {
+// keeper is nil while the session is starting.
+func (p tokenProvider) keeper() *tokens.Keeper {
+	return p.daemon.session.Load().keepers.Load().Get(tokenset.Registration)
+}
+
+func (p tokenProvider) Current() (secret.Token, bool) {
+	keeper := p.keeper()
+	if keeper == nil {
 		return secret.Token{}, false
 	}
-	state := keepers[0].State()
+	state := keeper.State()
 	return state.Current, state.Ready
 }
 
-func (l lender) Suspect() {
-	if keepers := l.daemon.session.Load().allKeepers(); len(keepers) > 0 {
-		keepers[0].Suspect()
+func (p tokenProvider) Suspect() {
+	if keeper := p.keeper(); keeper != nil {
+		keeper.Suspect()
 	}
 }

@@ -3,41 +3,32 @@ package agent
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
+	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
-	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
-	"regkeep/tokens"
-	"regkeep/tokens/secret"
-	"regkeep/tokens/wait"
 )
 
-const (
-	// pollEvery is how often the local agent is asked for its failing checks.
-	pollEvery = 750 * time.Millisecond
-	// A burst of events is gathered for restFactor times as long as the last pass
-	// took, within these bounds, so that a busy node costs a share of one core.
-	restFactor = 3
-	minRest    = 5 * time.Millisecond
-	maxRest    = 200 * time.Millisecond
-)
-
-func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, keepers []keeper, strict bool) error {
+// loop runs the controller's steps until ctx ends. With strict, a data directory that
+// turns out to be another agent's at the start is an error.
+func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, keepers *tokenset.Set, strict bool) error {
+	due := time.NewTimer(0)
+	defer due.Stop()
 	for {
 		select {
-		case <-s.wake: // what rang before the pass is covered by it
-		default:
+		case <-ctx.Done():
+			return nil
+		case <-due.C:
+		case <-s.wake:
 		}
-		began := time.Now()
-		s.beat.Store(&began)
-		states := make([]tokens.State, len(keepers))
-		for i, k := range keepers {
-			states[i] = k.State()
-		}
-		report := r.Pass(ctx, s.input(states[:len(s.sources)]))
+		s.beat.Store(new(time.Now()))
+		// The request is read first: its caller may have rotated just before making it.
+		request := s.syncRequests.Load()
+		states := keepers.States()
+		in := states.Input()
+		in.Declared, in.SyncRequest = s.declared.Load(), request
+		report := r.Step(ctx, in)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -45,93 +36,23 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, keepers []k
 			return badSetup("-consul-data-dir: %w", report.Err)
 		}
 		strict = strict && !report.Observed
-		if report.Self.Node != "" {
-			_ = s.bindLeases(report.Self) // keepers report a file that cannot be written
-		}
-		for i, k := range keepers {
-			release(k, states[i], report)
-		}
-		s.metrics.count(report)
-		s.publish(report, began)
-
-		rest := time.Now().Add(min(max(restFactor*time.Since(began), minRest), maxRest))
-		due := time.NewTimer(time.Until(report.Next))
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-due.C:
-		case <-s.wake:
-			// Only a new token is worth cutting the rest short.
-			if keepers[0].State().Current == states[0].Current && !wait.Sleep(ctx, min(time.Until(rest), time.Until(report.Next))) {
-				return nil
-			}
-		}
-		due.Stop()
+		s.recordLeaseOwner(report.Self)
+		states.Release(report)
+		s.metrics.Count(report)
+		s.publish(report)
+		due.Reset(time.Until(report.Next))
 	}
 }
 
-func (s *session) input(states []tokens.State) reconcile.Input {
-	registration := states[0]
-	in := reconcile.Input{Declared: s.declared.Load()}
-	if registration.Ready {
-		in.Registration = &registration.Current
-	}
-	// A cleanup token that is out of order is reported; the other may still serve.
-	if in.Cleanup = in.Registration; len(states) > 1 && states[1].Ready {
-		in.Cleanup = &states[1].Current
-	}
-	in.Held = append(in.Held, registration.Current)
-	for _, old := range registration.Retiring {
-		in.Held = append(in.Held, old.Token)
-	}
-	return in
+// publish makes a report the latest, and logs the problems that have begun or ended.
+func (s *session) publish(report reconcile.Report) {
+	s.reports.write(report)
+	s.health.Check()
 }
 
-// release tells a keeper what a pass found out about the tokens that it had when
-// the pass began. An old token is let go only when no entry is on it, and the
-// catalog has confirmed the moves.
-func release(k keeper, state tokens.State, report reconcile.Report) {
-	if slices.Contains(report.Dead, state.Current) {
-		k.Suspect()
-	}
-	// Checks that only wait for their probe can do without their token, since repairs
-	// follow their health. They give way where the token has to go.
-	update := func(fingerprint secret.Fingerprint, mustGo bool) {
-		users := report.OnToken[fingerprint]
-		if mustGo {
-			users -= report.Waiting[fingerprint]
-		}
-		switch {
-		case k.role == roleCleanup:
-			k.SetInUse(fingerprint, false)
-		case users > 0:
-			k.SetInUse(fingerprint, true)
-		case report.Complete && !report.Unconfirmed:
-			k.SetInUse(fingerprint, false)
-		}
-	}
-	for _, fingerprint := range state.CutOff {
-		update(fingerprint, true)
-	}
-	for _, old := range state.Retiring {
-		update(old.Token.Fingerprint(), old.NoOverlap || old.Released || state.Full)
-	}
-}
-
-// pollHealth wakes the loop when a check changes status or the agent comes or
-// goes. The agent has no blocking query for this, and polling it costs the
-// servers nothing.
-func (s *session) pollHealth(ctx context.Context) {
-	var last map[string]consul.Status
-	for wait.Sleep(ctx, pollEvery) {
-		report := s.board.read().report
-		if !report.Observed {
-			continue // the loop is retrying by itself
-		}
-		failing, err := s.consul.NotPassing(ctx, report.Reader)
-		if err != nil || last == nil || !maps.Equal(failing, last) {
-			s.wake.ring()
-		}
-		last = failing
-	}
+// requestSync asks for a full sync. A report whose SyncRequest is at least the result comes
+// after one, made with tokens no older than the present ones.
+func (s *session) requestSync() uint64 {
+	defer s.wake.Notify()
+	return s.syncRequests.Add(1)
 }

@@ -9,8 +9,8 @@ import (
 )
 
 // Clients builds the clients that the settings describe, for the daemon and for
-// one-shot commands alike. The witness is nil if Nomad is not consulted.
-func Clients(s *config.Settings, readOnly bool) (*consul.Client, *nomad.Witness, error) {
+// one-shot commands alike. The Nomad client is nil if Nomad is not consulted.
+func Clients(s *config.Settings, readOnly bool) (*consul.Client, *nomad.Client, error) {
 	endpoint, err := s.Consul()
 	if err != nil {
 		return nil, nil, err
@@ -36,5 +36,5 @@ func Rules(s *config.Settings) reconcile.Rules {
 
 // DataDir is the Consul agent's data directory; its Path is empty if none is set.
 func DataDir(s *config.Settings) datadir.Dir {
-	return datadir.Dir{Path: s.ConsulDataDir, Namespace: s.ConsulNamespace}
+	return datadir.Dir{Path: s.ConsulDataDir, Namespace: s.ConsulNamespace, NoRealTime: !s.RealTime}
 }

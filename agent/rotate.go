@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
+	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/tokens"
@@ -31,7 +31,7 @@ type Rotation struct {
 // and, with revokeNow, the old leases that are no longer needed are gone. With
 // force the other old leases go too.
 func (s *session) rotate(ctx context.Context, revokeNow, force bool) (*Rotation, error) {
-	keepers := s.allKeepers()
+	keepers := s.keepers.Load().All()
 	switch {
 	case s.settings.DryRun:
 		return nil, errors.New("the daemon runs with -dry-run, and would move nothing")
@@ -44,7 +44,7 @@ func (s *session) rotate(ctx context.Context, revokeNow, force bool) (*Rotation,
 		before := k.State()
 		changed, err := k.Rotate(ctx, revokeNow)
 		if err != nil {
-			return nil, fmt.Errorf("rotate the %s token: %w", k.role, err)
+			return nil, fmt.Errorf("rotate the %s token: %w", k.Name, err)
 		}
 		result.Changed = result.Changed || changed
 		if revokeNow {
@@ -54,11 +54,9 @@ func (s *session) rotate(ctx context.Context, revokeNow, force bool) (*Rotation,
 			return nil, errors.New("an old token has a lease, but no token comes from Vault any more, so regkeep cannot revoke it; use vault lease revoke")
 		}
 	}
-	rotated := time.Now()
-	s.wake.ring()
-
-	report, moved := s.awaitReport(ctx, func(p posting) bool {
-		return p.began.After(rotated) && p.report.Complete && !p.report.Busy && !p.report.Unconfirmed
+	request := s.requestSync()
+	report, moved := s.reports.await(ctx, func(r reconcile.Report) bool {
+		return r.SyncRequest >= request && r.Complete && !r.Busy && !r.Unconfirmed
 	})
 	if force {
 		for _, k := range keepers {
@@ -75,32 +73,17 @@ func (s *session) rotate(ctx context.Context, revokeNow, force bool) (*Rotation,
 	}
 	if revokeNow {
 		var revoked bool
-		report, revoked = s.awaitReport(ctx, func(p posting) bool {
-			return p.report.Observed && !slices.ContainsFunc(keepers, func(k keeper) bool { return owesRevocation(k.State(), old, p.report, force) })
+		report, revoked = s.reports.await(ctx, func(r reconcile.Report) bool {
+			return r.Observed && !slices.ContainsFunc(keepers, func(k tokenset.Keeper) bool { return owesRevocation(k.State(), old, r, force) })
 		})
 		if !revoked {
 			return nil, s.timedOut("the old token to be revoked")
 		}
 	}
-	result.describe(report, keepers[0].State(), old)
+	report.Entries = s.entries()
+	result.describe(report, s.keepers.Load().Get(tokenset.Registration).State(), old)
 	result.Holding = s.entriesOn(report, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return !holds(report, fingerprint) }))
 	return result, nil
-}
-
-// awaitReport returns the first report that will do, or false if ctx ends first.
-// Keepers cause a pass, and so a report, whenever their state changes.
-func (s *session) awaitReport(ctx context.Context, willDo func(posting) bool) (reconcile.Report, bool) {
-	for {
-		posted := s.board.read()
-		if willDo(posted) {
-			return posted.report, true
-		}
-		select {
-		case <-posted.next:
-		case <-ctx.Done():
-			return posted.report, false
-		}
-	}
 }
 
 func (s *session) timedOut(waitingFor string) error {
@@ -154,7 +137,7 @@ func (r *Rotation) describe(report reconcile.Report, state tokens.State, old []s
 func (s *session) entriesOn(report reconcile.Report, fingerprints []secret.Fingerprint) []reconcile.EntryStatus {
 	owners := map[registry.Key]bool{}
 	if s.mirror != nil && len(fingerprints) > 0 {
-		contents, _ := s.mirror.Read() // a pass reports a directory that cannot be read
+		contents, _ := s.mirror.Read() // a full sync reports a directory that cannot be read
 		for _, e := range contents.Entries {
 			if e.ServiceID != "" && !e.Maintenance && slices.Contains(fingerprints, e.Token.Fingerprint()) {
 				owners[registry.ServiceKey(e.ServiceID)] = true

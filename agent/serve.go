@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -13,7 +11,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/internal/control"
 	"regkeep/agent/internal/crowd"
+	"regkeep/agent/internal/health"
 )
 
 const (
@@ -47,15 +47,15 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 			_ = server.Close()
 		}
 		running.Wait()
-		_ = os.Remove(filepath.Join(settings.StateDir, socketName))
+		control.Remove(settings.StateDir)
 	}
 
-	control, err := listenControl(settings.StateDir)
+	socket, err := control.Listen(settings.StateDir)
 	if err != nil {
 		stopGateway()
 		return nil, badSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
-	start(newServer(d.controlHandler()), control)
+	start(newServer(d.controlHandler()), socket)
 	if settings.HTTP != "" {
 		listener, err := net.Listen("tcp", settings.HTTP)
 		if err != nil {
@@ -64,7 +64,7 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 		}
 		// With one request to a connection, an answer fits the socket's buffer, and so a
 		// caller that does not read holds up no other scrape.
-		server := newServer(d.httpHandler())
+		server := newServer(keepConnection(d.httpHandler()))
 		server.ReadTimeout = stallLimit
 		server.SetKeepAlivesEnabled(false)
 		conns := crowd.New(crowd.Limits{Open: maxHTTPConnections, Untrusted: maxHTTPConnections, Stall: stallLimit})
@@ -76,7 +76,7 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 // httpHandler is read-only, and shows nothing of any one service.
 func (d *daemon) httpHandler() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", d.metrics.handler())
+	mux.Handle("GET /metrics", d.metrics.Handler())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if !d.alive() {
 			http.Error(w, "the loop is stuck", http.StatusServiceUnavailable)
@@ -86,14 +86,19 @@ func (d *daemon) httpHandler() http.Handler {
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if status := d.status(); !status.Ready {
-			http.Error(w, strings.Join(append([]string{"not ready"}, problemCodes(status)...), " "), http.StatusServiceUnavailable)
+			http.Error(w, strings.Join(append([]string{"not ready"}, health.Codes(status.Problems)...), " "), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
+	return mux
+}
+
+// keepConnection keeps a request's connection from being closed to admit another.
+func keepConnection(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		release := crowd.Of(r).Keep()
 		defer release()
-		mux.ServeHTTP(w, r)
+		next.ServeHTTP(w, r)
 	})
 }

@@ -2,12 +2,12 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"regkeep/agent/config"
+	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/registry/consul"
@@ -16,13 +16,7 @@ import (
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 	"regkeep/tokens"
-	"regkeep/tokens/secret"
-)
-
-// The roles of the two tokens.
-const (
-	roleRegistration = "registration"
-	roleCleanup      = "cleanup"
+	"regkeep/tokens/wait"
 )
 
 // session is the daemon under one set of settings.
@@ -30,52 +24,49 @@ type session struct {
 	*daemon
 	settings *config.Settings
 	consul   *consul.Client
-	nomad    *nomad.Witness
+	nomad    *nomad.Client
 	mirror   *datadir.Mirror
-	sources  []source
+	specs    []tokenset.Spec
 	vault    *tokens.Vault
-	wake     alarm
+	wake     wait.Signal
+	// boundTo is the node that the loop last tied the leases to.
+	boundTo string
 
-	keepers  atomic.Pointer[[]keeper] // one for each source, then any for former roles; nil until the leases are tied to this node
-	declared atomic.Pointer[registry.Declarations]
-	board    board
+	// These two are nil until the leases are known to be this node's.
+	keepers    atomic.Pointer[tokenset.Set]
+	controller atomic.Pointer[reconcile.Reconciler]
+
+	declared     atomic.Pointer[registry.Declarations]
+	syncRequests atomic.Uint64
+	reports      reportStore
 	// beat is when the loop last showed that it is not stuck.
 	beat atomic.Pointer[time.Time]
 }
 
-type source struct {
-	role string
-	tokens.Source
-}
-
-type keeper struct {
-	role string
-	// former is set for a role that the settings no longer have. Its tokens retire.
-	former bool
-	*tokens.Keeper
-}
-
 // newSession builds clients and opens the data directory. It contacts no server.
 func (d *daemon) newSession(settings *config.Settings) (*session, error) {
-	s := &session{daemon: d, settings: settings, wake: newAlarm()}
+	s := &session{daemon: d, settings: settings, wake: wait.NewSignal()}
 	s.beat.Store(new(time.Now()))
 	var err error
-	if s.consul, s.nomad, err = Clients(settings, settings.DryRun); err != nil {
+	s.consul, s.nomad, err = Clients(settings, settings.DryRun)
+	if err != nil {
 		return nil, setupError{err}
 	}
 	registration, cleanup, vault, err := settings.Sources(d.store, d.logger)
 	if err != nil {
 		return nil, setupError{err}
 	}
-	s.vault, s.sources = vault, []source{{roleRegistration, registration}}
+	s.vault = vault
+	s.specs = []tokenset.Spec{{Name: tokenset.Registration, Source: registration, Sink: settings.TokenSink, OnRotate: settings.OnRotate}}
 	if cleanup != nil {
-		s.sources = append(s.sources, source{roleCleanup, cleanup})
+		s.specs = append(s.specs, tokenset.Spec{Name: tokenset.Cleanup, Source: cleanup})
 	}
 	if settings.ConsulDataDir != "" {
-		if s.mirror, err = DataDir(settings).Follow(s.wake.ring); err != nil {
+		s.mirror, err = DataDir(settings).Follow(s.wake.Notify)
+		if err != nil {
 			return nil, badSetup("-consul-data-dir: %w; regkeep must run on the agent's machine, as its user", err)
 		}
-		if !s.mirror.RealTime() {
+		if settings.RealTime && !s.mirror.RealTime() {
 			d.logger.Info("the race guard has no real-time priority, so on a busy machine it can miss an owner's write", "remedy", "allow priority 1, as with LimitRTPRIO=1 in a systemd unit")
 		}
 	}
@@ -97,57 +88,46 @@ func (s *session) run(ctx context.Context, first bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	if !s.claimed {
-		if s.claimed = s.claimLeases(ctx); !s.claimed {
-			return nil
-		}
+	if !s.ownerVerified && !s.verifyLeaseOwner(ctx) {
+		return nil
 	}
-	keepers := s.newKeepers()
+	s.ownerVerified = true
+	keepers := tokenset.New(s.specs, tokens.Options{
+		Verifier: s.consul, Inspector: s.consul, Store: s.store, Vault: s.vault,
+		RotateEvery: s.settings.RotateEvery, Overlap: s.settings.Overlap, DryRun: s.settings.DryRun,
+		Log: s.logger, Record: s.recordToken, Changed: s.wake.Notify,
+	})
 	if s.vault != nil {
 		background.Go(func() { s.vault.Run(ctx) })
 	}
-	for _, k := range keepers {
-		background.Go(func() { k.Run(ctx) })
-	}
-	s.keepers.Store(&keepers)
+	background.Go(func() { keepers.Run(ctx) })
+	s.keepers.Store(keepers)
 	background.Go(func() { s.store.WatchEnded(ctx, s.consul) })
 	if dir := s.settings.ServicesDir; dir != "" {
 		s.declared.Store(&registry.Declarations{Unreadable: true}) // until it has been read
 		background.Go(func() {
-			definitions.Watch(ctx, dir, func(d *registry.Declarations) { s.declared.Store(d); s.wake.ring() })
+			definitions.Watch(ctx, dir, func(d *registry.Declarations) { s.declared.Store(d); s.wake.Notify() })
 		})
 	}
-	background.Go(func() { s.pollHealth(ctx) })
 
 	r := reconcile.New(reconcile.Options{
 		Consul: s.consul, Nomad: s.nomad, DataDir: DataDir(s.settings), Mirror: s.mirror, Log: s.log, Logger: s.logger,
-		Rules: Rules(s.settings), DryRun: s.settings.DryRun, GC: s.settings.GC, Wake: s.wake.ring,
+		Rules: Rules(s.settings), DryRun: s.settings.DryRun, GC: s.settings.GC, Wake: s.wake.Notify,
 	})
 	defer r.Close()
+	s.controller.Store(r)
 	return s.loop(ctx, r, keepers, first)
 }
 
-func (s *session) newKeepers() []keeper {
-	sources := slices.Clone(s.sources)
-	if len(sources) == 1 && slices.Contains(s.store.Roles(), roleCleanup) {
-		sources = append(sources, source{roleCleanup, tokens.Static("none", secret.Token{})})
+// entries is empty while the session is starting.
+func (s *session) entries() []reconcile.EntryStatus {
+	if r := s.controller.Load(); r != nil {
+		return r.Entries()
 	}
-	var keepers []keeper
-	for i, src := range sources {
-		o := tokens.Options{
-			Role: src.role, Source: src.Source, Verifier: s.consul, Inspector: s.consul, Store: s.store, Vault: s.vault,
-			RotateEvery: s.settings.RotateEvery, Overlap: s.settings.Overlap, DryRun: s.settings.DryRun,
-			Log: s.logger, Record: s.recordToken, Changed: s.wake.ring,
-		}
-		if src.role == roleRegistration {
-			o.Sink, o.OnRotate = s.settings.TokenSink, s.settings.OnRotate
-		}
-		keepers = append(keepers, keeper{role: src.role, former: i >= len(s.sources), Keeper: tokens.NewKeeper(o)})
-	}
-	return keepers
+	return nil
 }
 
 func (s *session) recordToken(e tokens.Event) {
 	s.log.Append(intent.Event{Action: e.Action, Kind: "token", ID: e.Role, Reason: e.Reason, Token: e.Token})
-	s.wake.ring() // the pass writes the log
+	s.wake.Notify() // the step writes the log
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/agent/internal/metrics"
 	"regkeep/reconcile"
 	"regkeep/tokens/secret"
 )
@@ -48,15 +49,14 @@ func (s *Status) Troubled() bool {
 
 func (d *daemon) status() *Status {
 	s := d.session.Load()
-	posted := s.board.read()
-	report := posted.report
+	report := s.reports.read()
 	status := &Status{
 		Version: d.Version, Node: report.Self.Node, Datacenter: report.Self.Datacenter, ConsulVersion: report.Self.Version,
-		DryRun: s.settings.DryRun, GC: s.settings.GC, Adopting: s.mirror != nil, LastPass: posted.lastGood,
+		DryRun: s.settings.DryRun, GC: s.settings.GC, Adopting: s.mirror != nil, LastPass: report.Synced,
 		Tokens:   []TokenStatus{},
-		Entries:  append([]reconcile.EntryStatus{}, report.Entries...),
+		Entries:  append([]reconcile.EntryStatus{}, s.entries()...),
 		Orphans:  []*reconcile.Orphan{},
-		Problems: []reconcile.Problem{},
+		Problems: d.health.Check(),
 	}
 	for _, o := range report.Orphans {
 		if o.Result != reconcile.Removed && o.Result != reconcile.Kept {
@@ -64,11 +64,11 @@ func (d *daemon) status() *Status {
 		}
 	}
 	onToken := map[secret.Fingerprint]int{}
-	for _, e := range report.Entries {
+	for _, e := range status.Entries {
 		onToken[e.Token]++
 	}
 	status.Ready = report.Complete
-	for _, k := range s.allKeepers() {
+	for _, k := range s.keepers.Load().All() {
 		state := k.State()
 		status.Ready = status.Ready && state.Ready
 		add := func(token secret.Token, source, name string, dead bool, expires, rotates time.Time) {
@@ -76,35 +76,26 @@ func (d *daemon) status() *Status {
 				name = "dead"
 			}
 			if fingerprint := token.Fingerprint(); fingerprint != "" {
-				status.Tokens = append(status.Tokens, TokenStatus{k.role, source, fingerprint, name, expires, rotates, onToken[fingerprint]})
+				status.Tokens = append(status.Tokens, TokenStatus{k.Name, source, fingerprint, name, expires, rotates, onToken[fingerprint]})
 			}
 		}
 		add(state.Current, state.Source, "current", state.Dead, state.Expires, state.Rotates)
 		for _, old := range state.Retiring {
 			add(old.Token, old.Source, "retiring", old.Dead, old.Expires, time.Time{})
 		}
-		for _, problem := range state.Problems {
-			if problem := reconcile.Problem(problem); !slices.Contains(status.Problems, problem) { // both may share a Vault login
-				status.Problems = append(status.Problems, problem)
-			}
-		}
 	}
-	for _, problem := range d.store.Revived() {
-		status.Problems = append(status.Problems, reconcile.Problem(problem))
-	}
-	status.Problems = append(status.Problems, posted.stalled(time.Now())...)
-	status.Problems = append(status.Problems, report.Problems...)
-	if problem := d.reloaded.Load(); problem != nil {
-		status.Problems = append(status.Problems, *problem)
-	}
-	status.Problems = append(status.Problems, d.gatewayProblems()...)
 	return status
 }
 
-// allKeepers is empty while the session is starting.
-func (s *session) allKeepers() []keeper {
-	if keepers := s.keepers.Load(); keepers != nil {
-		return *keepers
+// gauges is the status as the metrics take it.
+func (d *daemon) gauges() metrics.Gauges {
+	s, status := d.session.Load(), d.status()
+	g := metrics.Gauges{
+		Version: status.Version, Ready: status.Ready, DryRun: status.DryRun, LastSync: status.LastPass,
+		Entries: status.Entries, Orphans: status.Orphans, Problems: status.Problems, Keepers: s.keepers.Load().All(),
 	}
-	return nil
+	if s.mirror != nil {
+		g.RealTime = new(s.mirror.RealTime())
+	}
+	return g
 }

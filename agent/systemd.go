@@ -16,7 +16,7 @@ const (
 	stopping = systemd.SdNotifyStopping
 )
 
-// stuckAfter is well above the longest that a pass takes while servers time out.
+// stuckAfter is well above the longest that a step takes while servers time out.
 const stuckAfter = 5 * time.Minute
 
 // notify does nothing outside systemd.

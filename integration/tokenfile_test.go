@@ -159,7 +159,7 @@ func TestALeasesFileThatIsNoFile(t *testing.T) {
 	for range 3 {
 		d.WaitPass()
 	}
-	if lines := strings.Count(d.Stderr(), "could not record the owner"); lines != 1 {
+	if lines := strings.Count(d.Stderr(), "problem: code=state"); lines != 1 {
 		t.Errorf("the failed write was logged %d times", lines)
 	}
 

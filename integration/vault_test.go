@@ -57,7 +57,8 @@ func (l *lead) start(flags ...string) cluster.Token {
 func (l *lead) waitTokenAfter(old cluster.Token) (next cluster.Token) {
 	l.t.Helper()
 	cluster.Eventually(l.t, "the sink has a new token", func() error {
-		if next = l.ReadToken(l.sink); next == old {
+		next = l.ReadToken(l.sink)
+		if next == old {
 			return errors.New("it has not changed")
 		}
 		return nil
@@ -247,16 +248,14 @@ func TestAFailedLoginIsOneProblemForBothTokens(t *testing.T) {
 
 	l.daemon.Start()
 
-	cluster.Eventually(t, "both tokens have failed", func() error {
-		if log := l.daemon.Stderr(); !strings.Contains(log, "role=cleanup") || !strings.Contains(log, "role=registration") {
-			return fmt.Errorf("the log is %q", log)
+	l.daemon.WaitProblem("vault")
+	cluster.Holds(t, aWhile, "status and the log have the problem once", func() error {
+		status, log := l.daemon.Run("status"), l.daemon.Stderr()
+		if strings.Count(status.Stdout, "Vault is sealed") != 1 || strings.Count(log, "Vault is sealed") != 1 {
+			return fmt.Errorf("status: %s\nthe log is %q", status, log)
 		}
 		return nil
 	})
-	l.daemon.WaitProblem("vault")
-	if status := l.daemon.Run("status"); strings.Count(status.Stdout, "Vault is sealed") != 1 {
-		t.Errorf("want the problem once: %s", status)
-	}
 }
 
 func TestSurvivesAVaultOutage(t *testing.T) {

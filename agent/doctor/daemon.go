@@ -17,7 +17,7 @@ import (
 // knows which old tokens were its own. So doctor asks the daemon, if there is one.
 
 // askDaemon returns the status of this node's daemon, or nil.
-func (e *exam) askDaemon(ctx context.Context) *agent.Status {
+func (e *checker) askDaemon(ctx context.Context) *agent.Status {
 	dir := e.settings.StateDir
 	status, err := agent.Control{StateDir: dir}.Status(ctx)
 	switch {
@@ -56,7 +56,7 @@ func entriesInHand(status *agent.Status) map[registry.Key]reconcile.EntryStatus 
 }
 
 // checkDaemon adds the daemon's problems that doctor has not found by itself.
-func (e *exam) checkDaemon(status *agent.Status) {
+func (e *checker) checkDaemon(status *agent.Status) {
 	if status == nil {
 		return
 	}

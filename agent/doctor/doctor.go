@@ -1,7 +1,7 @@
 // Package doctor checks a node's set-up, and finds the entries that need help.
 //
 // It needs no daemon and writes nothing to Consul: its client refuses to. Entries
-// are judged by the daemon's own pass, in a dry run with a log in memory. With
+// are examined by the daemon's own full sync, in a dry run with a log in memory. With
 // tokens from Vault it takes one lease for each role, renews it and revokes it,
 // since nothing else shows that those work.
 package doctor
@@ -64,13 +64,13 @@ func (r *Report) Count(level Level) (n int) {
 
 const reachServers = "check that the agent reaches the Consul servers, and that they have a leader"
 
-// exam is one run.
-type exam struct {
+// checker is one run.
+type checker struct {
 	Report
 	settings *config.Settings
 	logger   hclog.Logger
 	consul   *consul.Client
-	nomad    *nomad.Witness
+	nomad    *nomad.Client
 
 	registration, cleanup *secret.Token // nil if there is no valid one
 	releases              []func()
@@ -81,10 +81,11 @@ type exam struct {
 
 // Run makes every check that it can. An error is one in the settings.
 func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*Report, error) {
-	e := &exam{settings: settings, logger: logger}
+	e := &checker{settings: settings, logger: logger}
 	e.Entries, e.Orphans = []reconcile.EntryStatus{}, []*reconcile.Orphan{}
 	var err error
-	if e.consul, e.nomad, err = agent.Clients(settings, true); err != nil {
+	e.consul, e.nomad, err = agent.Clients(settings, true)
+	if err != nil {
 		return nil, err
 	}
 	registration, cleanup, vault, err := settings.Sources(nil, logger)
@@ -110,12 +111,12 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	return &e.Report, nil
 }
 
-func (e *exam) add(level Level, check, message, remedy string) {
+func (e *checker) add(level Level, check, message, remedy string) {
 	e.Findings = append(e.Findings, Finding{level, check, message, remedy})
 }
 
 // agentFailed gives the remedy, unless the agent is up and only past a limit.
-func (e *exam) agentFailed(err error, remedy string) {
+func (e *checker) agentFailed(err error, remedy string) {
 	if errors.Is(err, consul.ErrTooMany) {
 		e.add(Failed, "consul-agent", reconcile.AgentDown(err).Message, "")
 		return
@@ -124,13 +125,14 @@ func (e *exam) agentFailed(err error, remedy string) {
 }
 
 // identify asks the agent its name, under whichever token may.
-func (e *exam) identify(ctx context.Context) bool {
+func (e *checker) identify(ctx context.Context) bool {
 	var err error
 	for _, token := range []*secret.Token{e.cleanup, e.registration} {
 		if token == nil {
 			continue
 		}
-		if e.self, err = e.consul.Self(ctx, *token); err == nil {
+		e.self, err = e.consul.Self(ctx, *token)
+		if err == nil {
 			e.Node = e.self.Node
 			e.add(OK, "consul-agent", fmt.Sprintf("Consul %s answers as node %s in %s", e.self.Version, e.self.Node, e.self.Datacenter), "")
 			return true
@@ -147,7 +149,7 @@ func (e *exam) identify(ctx context.Context) bool {
 }
 
 // checkDataDir tries the directory that the agent names if none was given.
-func (e *exam) checkDataDir() {
+func (e *checker) checkDataDir() {
 	dir := agent.DataDir(e.settings)
 	given := dir.Path != ""
 	if !given {
@@ -177,7 +179,7 @@ func (e *exam) checkDataDir() {
 	}
 }
 
-func (e *exam) checkNomad(ctx context.Context) {
+func (e *checker) checkNomad(ctx context.Context) {
 	if e.nomad == nil {
 		if slices.ContainsFunc(e.Entries, func(s reconcile.EntryStatus) bool { return nomad.AllocationOf(s.ID) != "" }) {
 			e.add(Warning, "nomad", "this node has Nomad's services, but Nomad is not asked about them", "set -nomad-addr or NOMAD_ADDR to find those of dead allocations")

@@ -12,7 +12,7 @@ import (
 const slowProbe = 15 * time.Second
 
 // checkMoveEffects warns of what a move changes for the checks in scope, once for each kind.
-func (e *exam) checkMoveEffects() {
+func (e *checker) checkMoveEffects() {
 	inScope := map[registry.Key]bool{}
 	for _, entry := range e.Entries {
 		inScope[entry.Key] = entry.InScope

@@ -26,7 +26,7 @@ const (
 )
 
 // observe runs dry passes until what they show has had time to prove itself.
-func (e *exam) observe(ctx context.Context) reconcile.Report {
+func (e *checker) observe(ctx context.Context) reconcile.Report {
 	rules := agent.Rules(e.settings)
 	rules.Grace = time.Second // nothing is deleted on this evidence
 	r := reconcile.New(reconcile.Options{
@@ -60,7 +60,7 @@ func (e *exam) observe(ctx context.Context) reconcile.Report {
 	}
 }
 
-func (e *exam) checkEntries(ctx context.Context) {
+func (e *checker) checkEntries(ctx context.Context) {
 	report := e.observe(ctx)
 	running := e.askDaemon(ctx)
 	before := len(e.Findings)
@@ -105,7 +105,7 @@ func (e *exam) checkEntries(ctx context.Context) {
 
 // daemon names the command that does what the dry passes planned. They may have
 // had a data directory that the settings lack.
-func (e *exam) daemon() string {
+func (e *checker) daemon() string {
 	command := "regkeep agent, with these settings"
 	if e.settings.ConsulDataDir == "" && e.dataDir.Path != "" {
 		command += " and -consul-data-dir " + e.dataDir.Path
@@ -116,7 +116,7 @@ func (e *exam) daemon() string {
 	return command
 }
 
-func (e *exam) checkEntry(entry reconcile.EntryStatus, nodeIsWell bool) {
+func (e *checker) checkEntry(entry reconcile.EntryStatus, nodeIsWell bool) {
 	message := entry.String() + ": " + entry.Detail
 	if entry.Drift && entry.State != reconcile.StateDrift {
 		message += "; the catalog is already out of date"
@@ -148,7 +148,7 @@ func (e *exam) checkEntry(entry reconcile.EntryStatus, nodeIsWell bool) {
 	}
 }
 
-func (e *exam) hasScript(key registry.Key) bool {
+func (e *checker) hasScript(key registry.Key) bool {
 	for _, file := range e.files {
 		if file.Script && (file.Key == key || key == registry.ServiceKey(file.ServiceID)) {
 			return true

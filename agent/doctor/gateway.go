@@ -12,7 +12,7 @@ import (
 	"regkeep/agent/gateway"
 )
 
-func (e *exam) checkGateway(ctx context.Context) {
+func (e *checker) checkGateway(ctx context.Context) {
 	if e.settings.Gateway == "" {
 		return
 	}
@@ -35,7 +35,7 @@ func (e *exam) checkGateway(ctx context.Context) {
 	}
 }
 
-func (e *exam) checkGatewayKeys(path string) {
+func (e *checker) checkGatewayKeys(path string) {
 	keys, err := gateway.ReadKeys(path)
 	if err != nil {
 		e.add(Problem, "gateway-key", err.Error(), "write the output of `openssl rand -hex 32` to it, readable by regkeep's user")

@@ -20,7 +20,7 @@ const (
 	anyNode    = "7f3a-no-such-node"
 )
 
-func (e *exam) checkRights(ctx context.Context) {
+func (e *checker) checkRights(ctx context.Context) {
 	right := func(resource, access string) consul.Right {
 		return consul.Right{Resource: resource, Segment: e.self.Node, Access: access}
 	}
@@ -35,7 +35,7 @@ func (e *exam) checkRights(ctx context.Context) {
 }
 
 // checkToken checks some rights, and access to services.
-func (e *exam) checkToken(ctx context.Context, role string, token *secret.Token, access string, rights ...consul.Right) {
+func (e *checker) checkToken(ctx context.Context, role string, token *secret.Token, access string, rights ...consul.Right) {
 	if token == nil {
 		return
 	}
@@ -90,7 +90,7 @@ func (e *exam) checkToken(ctx context.Context, role string, token *secret.Token,
 
 // checkOtherNodes reports a token that cannot read every node. If it reads its
 // own, that does harm only once the node has a proxy in scope.
-func (e *exam) checkOtherNodes(subject, remedy string, readsNone bool) {
+func (e *checker) checkOtherNodes(subject, remedy string, readsNone bool) {
 	level := Warning
 	if readsNone || slices.ContainsFunc(e.Entries, func(entry reconcile.EntryStatus) bool {
 		file := e.files[entry.Key]
@@ -104,7 +104,7 @@ func (e *exam) checkOtherNodes(subject, remedy string, readsNone bool) {
 
 // checkAgentToken looks for signs that the Consul agent's own token is dead or
 // weak. Consul does not show that token, unless it is stored in the data directory.
-func (e *exam) checkAgentToken(ctx context.Context) {
+func (e *checker) checkAgentToken(ctx context.Context) {
 	const check = "agent-token"
 	needs := []consul.Right{{Resource: "node", Segment: e.self.Node, Access: "write"}, {Resource: "service", Segment: anyService, Access: "read"}}
 	remedy := fmt.Sprintf(`give the Consul agent a live token with %s and service_prefix "" { policy = "read" }: consul acl set-agent-token agent TOKEN`, needs[0].Rule())

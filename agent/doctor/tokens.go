@@ -12,19 +12,20 @@ import (
 )
 
 // obtainTokens sets the two tokens. The cleanup source and vault may be nil.
-func (e *exam) obtainTokens(ctx context.Context, registration, cleanup tokens.Source, vault *tokens.Vault) {
+func (e *checker) obtainTokens(ctx context.Context, registration, cleanup tokens.Source, vault *tokens.Vault) {
 	vault.OneShot(e.settings.StateDir)
 	e.checkRevived(ctx)
 	if vault == nil || e.checkVault(ctx, vault) {
 		e.registration = e.obtain(ctx, "registration", registration)
-		if e.cleanup = e.registration; cleanup != nil {
+		e.cleanup = e.registration
+		if cleanup != nil {
 			e.cleanup = e.obtain(ctx, "cleanup", cleanup)
 		}
 	}
 }
 
 // checkRevived needs the daemon's state directory, and finds nothing without it.
-func (e *exam) checkRevived(ctx context.Context) {
+func (e *checker) checkRevived(ctx context.Context) {
 	problems, err := tokens.FindRevived(ctx, e.settings.StateDir, e.consul)
 	for _, problem := range problems {
 		e.add(Problem, problem.Code, problem.Message, "")
@@ -40,7 +41,7 @@ type remedied interface {
 	Remedy() string
 }
 
-func (e *exam) checkVault(ctx context.Context, vault *tokens.Vault) bool {
+func (e *checker) checkVault(ctx context.Context, vault *tokens.Vault) bool {
 	version, err := vault.Version(ctx)
 	if err != nil {
 		remedy := ""
@@ -66,7 +67,7 @@ func (v *verifier) Verify(ctx context.Context, token secret.Token) error {
 	return v.last
 }
 
-func (e *exam) obtain(ctx context.Context, role string, source tokens.Source) *secret.Token {
+func (e *checker) obtain(ctx context.Context, role string, source tokens.Source) *secret.Token {
 	v := &verifier{consul: e.consul}
 	token, release, err := tokens.Rehearse(ctx, source, v)
 	switch {
@@ -87,7 +88,7 @@ func (e *exam) obtain(ctx context.Context, role string, source tokens.Source) *s
 	return &token
 }
 
-func (e *exam) checkExpiry(role string, life secret.Lifetime) {
+func (e *checker) checkExpiry(role string, life secret.Lifetime) {
 	if life.Expires.IsZero() {
 		return
 	}
@@ -99,7 +100,7 @@ func (e *exam) checkExpiry(role string, life secret.Lifetime) {
 		"Consul never extends a token, so supply a new one before then")
 }
 
-func (e *exam) checkAccepted(ctx context.Context, role string, token secret.Token) {
+func (e *checker) checkAccepted(ctx context.Context, role string, token secret.Token) {
 	if errors.Is(e.consul.Accepts(ctx, token), tokens.ErrDead) {
 		e.add(Problem, role+"-token", "the Consul servers know the "+role+" token, but the local agent does not accept it yet",
 			"wait 30 s: an agent that saw a token before it existed refuses it for that long")

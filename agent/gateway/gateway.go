@@ -98,7 +98,7 @@ type Gateway struct {
 func New(backend Backend, tokens Tokens, logger hclog.Logger) (*Gateway, error) {
 	g := &Gateway{tokens: tokens, logger: logger, budget: newBudget(), counts: newCounts()}
 	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
-	if err := g.keys.open(backend.KeyFile, logger); err != nil {
+	if err := g.keys.open(backend.KeyFile); err != nil {
 		return nil, err
 	}
 	g.backend.Store(&backend)

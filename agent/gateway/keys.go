@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
 )
@@ -67,19 +65,16 @@ func (k Keys) has(value string) bool {
 // keyring follows the key file. It looks at the file for each request, so that
 // a key works as soon as it has been written.
 type keyring struct {
-	logger hclog.Logger
-
-	mu      sync.Mutex
-	keys    textfile.Reloader[Keys]
-	lastErr error
+	mu   sync.Mutex
+	keys textfile.Reloader[Keys]
 }
 
-func (k *keyring) open(path string, logger hclog.Logger) error {
+func (k *keyring) open(path string) error {
 	if _, err := ReadKeys(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	k.logger, k.keys.MaxAge = logger, rereadAfter
-	_, _ = k.current(path) // logs a missing file
+	k.keys.MaxAge = rereadAfter
+	_, _ = k.current(path) // KeyFileError reports a missing file
 	return nil
 }
 
@@ -88,12 +83,5 @@ func (k *keyring) current(path string) (Keys, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	_, err := k.keys.Refresh([]string{path}, func() (Keys, error) { return ReadKeys(path) })
-	switch {
-	case err == nil && k.lastErr != nil:
-		k.logger.Info("the gateway's key file is in use", "keys", len(k.keys.Value()))
-	case err != nil && (k.lastErr == nil || k.lastErr.Error() != err.Error()):
-		k.logger.Warn("the gateway's key file cannot be used; any earlier keys stay in force", "error", err)
-	}
-	k.lastErr = err
 	return k.keys.Value(), err
 }

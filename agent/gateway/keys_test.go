@@ -56,7 +56,7 @@ func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
 		if err := os.Remove(path); err != nil {
 			t.Fatal(err)
 		}
-		if err := r.keys.open(path, hclog.NewNullLogger()); err != nil {
+		if err := r.keys.open(path); err != nil {
 			t.Fatal(err)
 		}
 		if answer := r.get("/v1/kv/a"); answer.status != http.StatusServiceUnavailable || len(r.take()) > 0 {

@@ -1,9 +1,12 @@
 package gateway
 
 import (
+	"bufio"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -26,11 +29,30 @@ func TestRequestsPastALimitAreRefused(t *testing.T) {
 			{"many headers", "", many, http.StatusBadRequest},
 			{"many parameters", strings.Repeat("a&", maxParameters), nil, http.StatusBadRequest},
 		} {
-			if answer := r.ask(t.Context(), http.MethodGet, "/v1/kv/a?"+c.query, c.header, ""); answer.status != c.want || len(r.take()) > 0 {
-				t.Errorf("%s: %v", c.name, answer)
+			if status, err := r.statusOf("/v1/kv/a?"+c.query, c.header); status != c.want || len(r.take()) > 0 {
+				t.Errorf("%s: %d, %v", c.name, status, err)
 			}
 		}
 	})
+}
+
+// statusOf reads the answer to a request that may be refused before all of it is sent.
+// Go's client would report either that answer or the failed write, whichever came first.
+func (r *rig) statusOf(path string, header http.Header) (int, error) {
+	conn, err := r.front.dial(r.t.Context(), "", "")
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	request := httptest.NewRequest(http.MethodGet, "http://gateway"+path, nil)
+	maps.Copy(request.Header, header)
+	go func() { _ = request.Write(conn) }()
+	response, err := http.ReadResponse(bufio.NewReader(conn), request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	return response.StatusCode, nil
 }
 
 func TestBodiesPassWholeUpToTheLimit(t *testing.T) {

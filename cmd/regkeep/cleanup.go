@@ -103,7 +103,7 @@ func checkSelection(sel reconcile.Selection) error {
 }
 
 func cleanup(ctx context.Context, c console, settings *config.Settings, sel reconcile.Selection, apply bool) error {
-	client, witness, err := agent.Clients(settings, !apply)
+	client, nomadClient, err := agent.Clients(settings, !apply)
 	if err != nil {
 		return usageError{err}
 	}
@@ -115,7 +115,7 @@ func cleanup(ctx context.Context, c console, settings *config.Settings, sel reco
 
 	bar := newProgress(c.err)
 	found, err := reconcile.Sweep{
-		Consul: client, Nomad: witness, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
+		Consul: client, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
 		DataDir: agent.DataDir(settings), Rules: agent.Rules(settings), Select: sel, Apply: apply, Progress: bar.update,
 	}.Run(ctx)
 	bar.clear()

@@ -1,4 +1,6 @@
-package agent
+// Package metrics is what the daemon shows to Prometheus: counters that the loop feeds,
+// and gauges that are read at each scrape. No label holds text from Consul.
+package metrics
 
 import (
 	"net/http"
@@ -9,13 +11,26 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"regkeep/agent/internal/health"
+	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
 )
 
-// metrics has counters that the loop feeds, and gauges that are read from the
-// status at each scrape. No label holds text from Consul.
-type metrics struct {
-	daemon   *daemon
+// Gauges is how the daemon stands at one scrape.
+type Gauges struct {
+	Version       string
+	Ready, DryRun bool
+	LastSync      time.Time
+	RealTime      *bool // nil without a race guard
+	Entries       []reconcile.EntryStatus
+	Orphans       []*reconcile.Orphan
+	Problems      []reconcile.Problem
+	Keepers       []tokenset.Keeper
+}
+
+// Metrics is safe for concurrent use.
+type Metrics struct {
+	read     func() Gauges
 	registry *prometheus.Registry
 
 	moves, repairs prometheus.Counter
@@ -26,12 +41,13 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("regkeep_"+name, help, labels, nil)
 }
 
-func newMetrics(d *daemon) *metrics {
+// New returns the metrics. read is called at each scrape.
+func New(read func() Gauges) *Metrics {
 	counter := func(name, help string) prometheus.CounterOpts {
 		return prometheus.CounterOpts{Namespace: "regkeep", Name: name, Help: help}
 	}
-	m := &metrics{
-		daemon: d, registry: prometheus.NewRegistry(),
+	m := &Metrics{
+		read: read, registry: prometheus.NewRegistry(),
 		moves:   prometheus.NewCounter(counter("moves_total", "Units moved to the current token.")),
 		repairs: prometheus.NewCounter(counter("repairs_total", "Catalog writes that mended drift.")),
 		deletes: prometheus.NewCounterVec(counter("deletes_total", "Orphans removed."), []string{"kind"}),
@@ -48,11 +64,16 @@ func daemonKinds() []reconcile.OrphanKind {
 	return []reconcile.OrphanKind{reconcile.CatalogOnly, reconcile.DeadAlloc, reconcile.ParentlessSidecar}
 }
 
-func (m *metrics) handler() http.Handler {
+// Register adds the metrics of another part.
+func (m *Metrics) Register(c prometheus.Collector) { m.registry.MustRegister(c) }
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true})
 }
 
-func (m *metrics) count(report reconcile.Report) {
+// Count adds what one step did.
+func (m *Metrics) Count(report reconcile.Report) {
 	m.moves.Add(float64(report.Moves))
 	m.repairs.Add(float64(report.Repairs))
 	for _, o := range report.Orphans {
@@ -63,18 +84,21 @@ func (m *metrics) count(report reconcile.Report) {
 }
 
 // Describe sends nothing, which tells the registry that the gauges come and go.
-func (m *metrics) Describe(chan<- *prometheus.Desc) {}
+func (m *Metrics) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
-func (m *metrics) Collect(out chan<- prometheus.Metric) {
+func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
-	status := m.daemon.status()
+	status := m.read()
 	gauge(describe("build_info", "The running version.", "version"), 1, status.Version)
-	gauge(describe("ready", "1 if the tokens are valid, and the last pass read agent and catalog."), number(status.Ready))
+	gauge(describe("ready", "1 if the tokens are valid, and the last full sync read agent and catalog."), number(status.Ready))
 	gauge(describe("dry_run", "1 if nothing is written to Consul."), number(status.DryRun))
-	gauge(describe("last_good_pass_timestamp_seconds", "When agent and catalog were last both read; 0 for never."), float64(max(0, status.LastPass.Unix())))
+	gauge(describe("last_good_pass_timestamp_seconds", "When agent and catalog were last both read; 0 for never."), float64(max(0, status.LastSync.Unix())))
+	if status.RealTime != nil {
+		gauge(describe("race_guard_real_time", "1 if the race guard has real-time priority."), number(*status.RealTime))
+	}
 
 	for _, state := range reconcile.States() {
 		entries := count(status.Entries, func(e reconcile.EntryStatus) bool { return e.State == state })
@@ -86,35 +110,26 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		left := count(status.Orphans, func(o *reconcile.Orphan) bool { return o.Kind == kind && o.Result != reconcile.Waiting })
 		gauge(describe("orphans", "Orphans past their grace that are still in the catalog.", "kind"), left, string(kind))
 	}
-	codes := problemCodes(status)
+	codes := health.Codes(status.Problems)
 	gauge(describe("delete_cap_reached", "1 while -max-deletes holds deletes back."), number(slices.Contains(codes, reconcile.CodeCapped)))
 	gauge(describe("problems", "Problems in regkeep status."), float64(len(status.Problems)))
 	for _, code := range codes {
 		gauge(describe("problem", "1 for each kind of problem that is present.", "code"), 1, code)
 	}
 
-	for _, k := range m.daemon.session.Load().allKeepers() {
-		if k.former {
+	for _, k := range status.Keepers {
+		if k.Former {
 			continue
 		}
 		state := k.State()
-		gauge(describe("token_valid", "1 if the role has a token that is not known to be dead.", "role"), number(state.Ready), k.role)
-		gauge(describe("tokens_retiring", "Replaced tokens that are not yet revoked.", "role"), float64(len(state.Retiring)), k.role)
+		gauge(describe("token_valid", "1 if the role has a token that is not known to be dead.", "role"), number(state.Ready), k.Name)
+		gauge(describe("tokens_retiring", "Replaced tokens that are not yet revoked.", "role"), float64(len(state.Retiring)), k.Name)
 		if !state.Expires.IsZero() {
-			gauge(describe("token_expiry_seconds", "Time left on the current token; absent if unknown.", "role"), time.Until(state.Expires).Seconds(), k.role)
+			gauge(describe("token_expiry_seconds", "Time left on the current token; absent if unknown.", "role"), time.Until(state.Expires).Seconds(), k.Name)
 		}
 		out <- prometheus.MustNewConstMetric(describe("rotations_total", "Times that the current token was replaced.", "role"),
-			prometheus.CounterValue, float64(state.Rotations), k.role)
+			prometheus.CounterValue, float64(state.Rotations), k.Name)
 	}
-}
-
-func problemCodes(status *Status) []string {
-	var codes []string
-	for _, problem := range status.Problems {
-		codes = append(codes, problem.Code)
-	}
-	slices.Sort(codes)
-	return slices.Compact(codes)
 }
 
 func count[T any](items []T, match func(T) bool) (n float64) {

@@ -22,11 +22,11 @@ const refusalLasts = 40 * time.Second
 
 var errRefused = errors.New("the Consul agent refuses the stored tokens, though the servers know them")
 
-// claimLeases makes sure that stored leases are this node's, and not those of the
+// verifyLeaseOwner makes sure that stored leases are this node's, and not those of the
 // machine that this one was cloned from, before any is used or revoked. Only the
 // agent knows the node's name, and it tells only a token: so a stored token is
 // used for that one read. It is false if ctx ended first.
-func (s *session) claimLeases(ctx context.Context) bool {
+func (s *session) verifyLeaseOwner(ctx context.Context) bool {
 	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(500*time.Millisecond),
 		backoff.WithMaxInterval(4*time.Second), backoff.WithMaxElapsedTime(0))
 	for len(s.store.Tokens()) > 0 {
@@ -38,7 +38,7 @@ func (s *session) claimLeases(ctx context.Context) bool {
 			s.discardLeases()
 			return true
 		}
-		err = s.bindLeases(self)
+		err = s.store.Bind(self.Owner())
 		if strings.EqualFold(s.store.Node(), self.Owner()) {
 			return true
 		}
@@ -81,7 +81,7 @@ func (s *session) awaitName(ctx context.Context, waits backoff.BackOff) (consul.
 // pauseFor shows why the session has not started, and waits for the next try.
 func (s *session) pauseFor(ctx context.Context, problem reconcile.Problem, waits backoff.BackOff) bool {
 	s.beat.Store(new(time.Now()))
-	s.publish(reconcile.Report{Problems: []reconcile.Problem{problem}}, time.Now())
+	s.publish(reconcile.Report{Problems: []reconcile.Problem{problem}})
 	return wait.Sleep(ctx, waits.NextBackOff())
 }
 
@@ -89,32 +89,28 @@ func (s *session) pauseFor(ctx context.Context, problem reconcile.Problem, waits
 // knows none. After a reboot, an agent that has reached no server denies every
 // token, and a server that has not replayed its log knows none.
 func (s *session) askName(ctx context.Context) (consul.Self, error) {
-	verdict := tokens.ErrDead
+	result := tokens.ErrDead
 	for _, token := range s.store.Tokens() {
 		self, err := s.consul.Self(ctx, token)
 		if !errors.Is(err, consul.ErrDenied) && !errors.Is(err, tokens.ErrDead) {
 			return self, err
 		}
 		if err := s.consul.Verify(ctx, token); err == nil {
-			verdict = errRefused
+			result = errRefused
 		} else if !errors.Is(err, tokens.ErrDead) {
 			return consul.Self{}, err
 		}
 	}
-	return consul.Self{}, verdict
+	return consul.Self{}, result
 }
 
-// bindLeases runs after every pass, so it logs only when the outcome changes.
-func (s *session) bindLeases(self consul.Self) error {
-	err := s.store.Bind(self.Owner())
-	switch {
-	case err != nil && !s.bindFailing:
-		s.logger.Warn("could not record the owner of the leases", "error", err)
-	case err == nil && s.bindFailing:
-		s.logger.Info("recorded the owner of the leases")
+// recordLeaseOwner ties the leases to the node, unless that is done. If the file cannot
+// be written the keepers report that, and their next write has the owner.
+func (s *session) recordLeaseOwner(self consul.Self) {
+	if self.Node != "" && (s.boundTo != self.Owner() || s.store.Node() != self.Owner()) {
+		_ = s.store.Bind(self.Owner())
+		s.boundTo = self.Owner()
 	}
-	s.bindFailing = err != nil
-	return err
 }
 
 // discardLeases forgets tokens that no longer work. Entries may be on them yet,
@@ -125,7 +121,7 @@ func (s *session) discardLeases() {
 			s.log.Held.Put(token.Fingerprint(), time.Now())
 		}
 		if err := s.log.Bind(owner); err == nil {
-			_ = s.log.Flush() // the next pass retries, and reports
+			_ = s.log.Flush() // the next step retries, and reports
 		}
 	}
 	s.logger.Warn("no stored token can read the agent; starting without them")

@@ -1,0 +1,83 @@
+// Package health is the daemon's one set of problems. It gathers them from all parts,
+// and logs each kind when it starts, then rarely, and when it ends.
+package health
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/tokens/secret"
+)
+
+// remindEvery is how often a problem that lasts is logged again.
+const remindEvery = 15 * time.Minute
+
+// Source is one part of the daemon that can have problems.
+type Source struct {
+	// Read returns the present problems. With complete false there may be more, so
+	// those that are missing do not count as ended.
+	Read func() (problems []secret.Problem, complete bool)
+	// LogOnly keeps them out of the list, for problems that status shows in another way.
+	LogOnly bool
+}
+
+// Set is safe for concurrent use.
+type Set struct {
+	logger  hclog.Logger
+	sources []Source
+
+	mu     sync.Mutex
+	logged []map[string]time.Time // for each source, when each present code was last logged
+}
+
+// New returns the set of the sources' problems.
+func New(logger hclog.Logger, sources ...Source) *Set {
+	s := &Set{logger: logger, sources: sources}
+	for range sources {
+		s.logged = append(s.logged, map[string]time.Time{})
+	}
+	return s
+}
+
+// Check reads every source, logs what has changed, and returns the problems.
+func (s *Set) Check() []secret.Problem {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := []secret.Problem{}
+	for i, source := range s.sources {
+		problems, complete := source.Read()
+		s.log(s.logged[i], problems, complete)
+		if !source.LogOnly {
+			all = append(all, problems...)
+		}
+	}
+	return all
+}
+
+func (s *Set) log(logged map[string]time.Time, problems []secret.Problem, complete bool) {
+	for _, problem := range problems {
+		if last, known := logged[problem.Code]; !known || time.Since(last) >= remindEvery {
+			logged[problem.Code] = time.Now()
+			s.logger.Warn("problem", "code", problem.Code, "detail", problem.Message)
+		}
+	}
+	for code := range logged {
+		if complete && !slices.ContainsFunc(problems, func(p secret.Problem) bool { return p.Code == code }) {
+			delete(logged, code)
+			s.logger.Info("problem resolved", "code", code)
+		}
+	}
+}
+
+// Codes lists the codes of some problems, each once, in order.
+func Codes(problems []secret.Problem) []string {
+	var codes []string
+	for _, problem := range problems {
+		codes = append(codes, problem.Code)
+	}
+	slices.Sort(codes)
+	return slices.Compact(codes)
+}

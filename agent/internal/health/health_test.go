@@ -1,0 +1,37 @@
+package health
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/tokens/secret"
+)
+
+func TestAProblemIsLoggedWhenItStartsThenRarelyAndWhenItEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		problems, complete := []secret.Problem{{Code: "a", Message: "first"}, {Code: "a", Message: "second"}}, true
+		set := New(hclog.New(&hclog.LoggerOptions{Output: &log}),
+			Source{Read: func() ([]secret.Problem, bool) { return problems, complete }},
+			Source{LogOnly: true, Read: func() ([]secret.Problem, bool) { return []secret.Problem{{Code: "b"}}, true }})
+		want := func(listed, logged, resolved int) {
+			t.Helper()
+			if got := set.Check(); len(got) != listed || strings.Count(log.String(), "problem: code=a") != logged || strings.Count(log.String(), "resolved") != resolved {
+				t.Errorf("got %v and the log\n%s", got, &log)
+			}
+		}
+		want(2, 1, 0)
+		time.Sleep(remindEvery - time.Second)
+		want(2, 1, 0)
+		time.Sleep(time.Second)
+		want(2, 2, 0)
+		problems, complete = nil, false
+		want(0, 2, 0)
+		complete = true
+		want(0, 2, 1)
+	})
+}

@@ -1,0 +1,52 @@
+package agent
+
+import (
+	"time"
+
+	"regkeep/agent/internal/health"
+	"regkeep/reconcile"
+)
+
+// newHealth names every source of problems, in the order in which status shows them.
+func (d *daemon) newHealth() *health.Set {
+	always := func(read func() []reconcile.Problem) health.Source {
+		return health.Source{Read: func() ([]reconcile.Problem, bool) { return read(), true }}
+	}
+	return health.New(d.logger,
+		health.Source{Read: d.tokenProblems},
+		always(d.store.Revived),
+		always(func() []reconcile.Problem { return d.lastReport().stalled(time.Now()) }),
+		health.Source{Read: d.nodeProblems},
+		health.Source{Read: d.entryProblems, LogOnly: true},
+		always(d.reloadProblems),
+		always(d.gatewayProblems),
+	)
+}
+
+func (d *daemon) lastReport() lastReport { return d.session.Load().reports.read() }
+
+func (d *daemon) tokenProblems() ([]reconcile.Problem, bool) {
+	keepers := d.session.Load().keepers.Load()
+	return keepers.Problems(), keepers != nil
+}
+
+func (d *daemon) nodeProblems() ([]reconcile.Problem, bool) {
+	last := d.lastReport()
+	return last.Problems, last.Observed
+}
+
+// entryProblems names the first entry that drifts, and the first that is stranded.
+func (d *daemon) entryProblems() (problems []reconcile.Problem, complete bool) {
+	last := d.lastReport()
+	for _, e := range last.Examples {
+		problems = append(problems, reconcile.Problem{Code: string(e.State), Message: e.String() + ": " + e.Detail})
+	}
+	return problems, last.Observed
+}
+
+func (d *daemon) reloadProblems() []reconcile.Problem {
+	if problem := d.reloaded.Load(); problem != nil {
+		return []reconcile.Problem{*problem}
+	}
+	return nil
+}
