@@ -7,10 +7,41 @@ import (
 	"testing"
 )
 
+// importOrder lists every package of the product. Each may import only those after it.
+var importOrder = strings.Fields(`
+	cmd/regkeep cmd/regkeep/deploy
+
+	agent/doctor agent
+	agent/internal/metrics agent/internal/tokenset agent/internal/health agent/internal/control
+	agent/gateway agent/internal/crowd agent/config
+
+	reconcile
+	reconcile/internal/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl
+	reconcile/internal/intentlog reconcile/internal/observe reconcile/internal/tokenhealth reconcile/internal/queue
+	reconcile/internal/scope reconcile/internal/node reconcile/internal/task reconcile/internal/report reconcile/guard
+
+	registry/intent registry/definitions registry/nomad registry/consul
+	registry/datadir registry/datadir/internal/capture registry/datadir/internal/inotify registry
+
+	tokens tokens/internal/vault tokens/internal/problems tokens/internal/timing tokens/internal/lease tokens/internal/privatefile
+	tokens/secret tokens/textfile tokens/wait`)
+
+// forbidden has imports that the order would allow, by the start of the importer's path.
+var forbidden = map[string][]string{
+	// These need no token's life, and so must not link Vault.
+	"registry":  {"regkeep/tokens"},
+	"reconcile": {"regkeep/tokens"},
+	// Observing writes nothing, and these hold the writes.
+	"reconcile/internal/observe": {"regkeep/registry/intent", "regkeep/reconcile/guard"},
+	// Deciding is pure.
+	"reconcile/internal/plan":  {"context", "os", "net/http", "regkeep/reconcile/internal/observe", "regkeep/registry/datadir"},
+	"reconcile/internal/scope": {"context", "os", "net/http"},
+	"reconcile/internal/node":  {"context", "os", "net/http"},
+	"tokens/internal/lease":    {"os", "net/http"},
+}
+
 func TestImportsPointDown(t *testing.T) {
 	t.Parallel()
-	layers := []string{"integration", "cmd", "agent", "reconcile", "registry", "tokens"}
-	layer := func(pkg string) int { return slices.Index(layers, strings.Split(pkg, "/")[1]) }
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-tags", "soak,dist", "-f",
 		`{{.ImportPath}}|{{.Doc}}|{{join .Imports " "}}|{{join .TestImports " "}}`, "regkeep/...").Output()
 	if err != nil || len(out) == 0 {
@@ -18,21 +49,38 @@ func TestImportsPointDown(t *testing.T) {
 	}
 	for line := range strings.Lines(string(out)) {
 		fields := strings.Split(line, "|")
-		pkg := fields[0]
-		if layer(pkg) < 0 {
-			t.Errorf("%s is in no layer", pkg)
-		}
+		pkg := strings.TrimPrefix(fields[0], "regkeep/")
 		if fields[1] == "" {
 			t.Errorf("%s has no package comment", pkg)
 		}
-		for _, imported := range strings.Fields(fields[2] + " " + fields[3]) {
-			switch {
-			case !strings.HasPrefix(imported, "regkeep/"):
-			case layer(imported) < layer(pkg):
-				t.Errorf("%s imports %s, which is above it", pkg, imported)
-			case strings.HasPrefix(pkg, "regkeep/integration/") && layer(imported) != layer(pkg):
-				t.Errorf("%s must judge regkeep from outside, and imports %s", pkg, imported)
+		if !slices.Contains(importOrder, pkg) && !strings.HasPrefix(pkg, "integration") {
+			t.Errorf("%s has no place in importOrder", pkg)
+		}
+		for _, imported := range strings.Fields(fields[2]) {
+			checkImport(t, pkg, imported)
+		}
+		for _, imported := range strings.Fields(fields[3]) {
+			if strings.HasPrefix(imported, "regkeep/") && imported != "regkeep/integration/cluster" { // for the stand-in
+				checkImport(t, pkg, imported)
 			}
 		}
+	}
+}
+
+func checkImport(t *testing.T, pkg, imported string) {
+	t.Helper()
+	for prefix, paths := range forbidden {
+		if strings.HasPrefix(pkg, prefix) && slices.Contains(paths, imported) {
+			t.Errorf("%s must not import %s", pkg, imported)
+		}
+	}
+	switch inner, ours := strings.CutPrefix(imported, "regkeep/"); {
+	case !ours || pkg == "integration":
+	case strings.HasPrefix(pkg, "integration/"):
+		if !strings.HasPrefix(inner, "integration/") {
+			t.Errorf("%s must see regkeep from outside, and imports %s", pkg, inner)
+		}
+	case slices.Index(importOrder, inner) <= slices.Index(importOrder, pkg):
+		t.Errorf("%s imports %s, which is not after it in importOrder", pkg, inner)
 	}
 }
