@@ -27,7 +27,7 @@ FOR_BASH := share/bash-completion/completions/regkeep
 FOR_ZSH  := share/zsh/site-functions/_regkeep
 FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
 
-.PHONY: build install uninstall dist test test-dist record soak bench lint demo clean
+.PHONY: build install uninstall dist test unit test-dist record soak bench lint demo clean
 
 build:
 	$(BUILD) -o bin/regkeep ./cmd/regkeep
@@ -74,6 +74,13 @@ test: lint
 	go test -race -count=1 -timeout 15m -skip '^TestPromise4OwnerWins$$' ./...
 	go test -race -count=1 -run '^TestPromise4OwnerWins$$' ./integration
 
+unit:
+	@mkdir -p .tools
+	@set -e; for folder in tokens registry reconcile agent; do \
+		go test -count=1 -coverpkg=./$$folder/... -coverprofile=.tools/cover.out ./$$folder/... >.tools/cover.log || { cat .tools/cover.log; exit 1; }; \
+		echo "$$folder: $$(go tool cover -func=.tools/cover.out | awk 'END { print $$NF }') of statements"; \
+	done
+
 test-dist: dist
 	go test -tags dist -count=1 -timeout 30m -run '^TestDist' ./integration
 
@@ -89,7 +96,7 @@ soak:
 	go test -count=1 -v -timeout 6h -tags soak ./integration/chaos -run TestChaos -seeds $(SEEDS)
 
 bench:
-	CGO_ENABLED=0 go test -run '^$$' -bench . -benchtime=1x -timeout 60m ./integration
+	CGO_ENABLED=0 go test -run '^$$' -bench . -benchtime=1x -timeout 2h ./integration
 
 # .golangci.yml names the same tags.
 lint: $(LINT)

@@ -26,22 +26,28 @@ type rig struct {
 	baseline *cluster.Agent
 	daemon   *cluster.Daemon
 	services int
+	first    cluster.Token // that the services were registered with
+}
+
+func newRig(b *testing.B, services int) *rig {
+	const telemetry = `telemetry { prometheus_retention_time = "1h" disable_hostname = true }`
+	c := cluster.Start(b, cluster.Options{Clients: 2, Config: map[string]string{"client-1": telemetry, "client-2": telemetry}})
+	r := &rig{Cluster: c, b: b, baseline: c.Clients[1], services: services}
+	r.first = r.mint(c.Agent)
+	r.registerAll(c.Agent, r.first)
+	r.daemon = c.Agent.NewDaemon("-token-file", c.WriteFile("token", r.first.Secret), "-adopt", "frozen-*", "-overlap", "1s",
+		"-cleanup-token-file", c.WriteFile("cleanup-token", c.Mint(cluster.CleanupPolicy(c.Agent.Node)).Secret))
+	r.daemon.ConsulAddr = c.Agent.URL
+	b.ReportMetric(0, "ns/op")
+	return r
 }
 
 func atBothSizes(b *testing.B, run func(*rig)) {
 	for _, services := range []int{100, 1000} {
 		b.Run(fmt.Sprintf("services=%d", services), func(b *testing.B) {
-			const telemetry = `telemetry { prometheus_retention_time = "1h" disable_hostname = true }`
-			c := cluster.Start(b, cluster.Options{Clients: 2, Config: map[string]string{"client-1": telemetry, "client-2": telemetry}})
-			r := &rig{Cluster: c, b: b, baseline: c.Clients[1], services: services}
-			token := r.mint(c.Agent)
-			r.registerAll(c.Agent, token)
+			r := newRig(b, services)
 			r.registerAll(r.baseline, r.mint(r.baseline))
-			r.daemon = c.Agent.NewDaemon("-token-file", c.WriteFile("token", token.Secret), "-adopt", "frozen-*", "-overlap", "1s",
-				"-cleanup-token-file", c.WriteFile("cleanup-token", c.Mint(cluster.CleanupPolicy(c.Agent.Node)).Secret))
-			r.daemon.ConsulAddr = c.Agent.URL
 			run(r)
-			b.ReportMetric(0, "ns/op")
 		})
 	}
 }
