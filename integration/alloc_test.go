@@ -63,7 +63,8 @@ func TestCleanupRemovesFiveOrphansAndKeepsFiveLookAlikes(t *testing.T) {
 		t.Errorf("the agent holds %q", slices.Sorted(maps.Keys(stored)))
 	}
 	var external []object
-	if r.Server().Get("/v1/catalog/service/db", &external); len(external) != 1 {
+	r.Server().Get("/v1/catalog/service/db", &external)
+	if len(external) != 1 {
 		t.Errorf("the external node's service is %v", external)
 	}
 	r.cleanup(0, "-all-nodes").want(nil)

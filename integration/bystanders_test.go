@@ -188,7 +188,8 @@ func TestProxyIsNotMovedToATokenThatCannotReadOtherNodes(t *testing.T) {
 	d := n.startDaemon()
 	printed := n.token
 	var seen []object
-	if n.Agent.As(printed.Secret).Get("/v1/health/service/consul", &seen); len(seen) != 1 {
+	n.Agent.As(printed.Secret).Get("/v1/health/service/consul", &seen)
+	if len(seen) != 1 {
 		t.Errorf("with the printed policy a proxy sees %d instances on other nodes, want 1", len(seen))
 	}
 
@@ -262,7 +263,8 @@ func TestRotationsAndRestartsDoNotUseUpTheAgentsConnections(t *testing.T) {
 		if err != nil {
 			t.Fatalf("after %s a bystander gets %v", after, err)
 		}
-		if resp.Body.Close(); resp.StatusCode != http.StatusOK {
+		resp.Body.Close()
+		if resp.StatusCode != http.StatusOK {
 			t.Fatalf("after %s a bystander gets %s", after, resp.Status)
 		}
 	}

@@ -66,7 +66,8 @@ func TestCleanupRemovesOnlyNodesThatAreSurelyDead(t *testing.T) {
 		t.Errorf("the node's rows are given as %v and %v", removed.Services, removed.Checks)
 	}
 	var nodes []struct{ Node string }
-	if s.Server().Get("/v1/catalog/nodes", &nodes); len(nodes) != 2 || nodes[0].Node != s.Agent.Node || nodes[1].Node != s.Server().Node {
+	s.Server().Get("/v1/catalog/nodes", &nodes)
+	if len(nodes) != 2 || nodes[0].Node != s.Agent.Node || nodes[1].Node != s.Server().Node {
 		t.Errorf("the catalog has nodes %v", nodes)
 	}
 }

@@ -18,7 +18,7 @@ func TestRefusedEditDoesNotStrandTheRunningVersion(t *testing.T) {
 	n.WriteFile(dir+"/web.hcl", `service { name = "web" check { ttl = "1h" } }`)
 	d := n.startDaemon("-services-dir", dir)
 	n.Agent.WaitAllOn(n.token)
-	n.WriteFile(dir+"/web.hcl", `service { name = "web" address = "0.0.0.0" check { ttl = "1h" } }`)
+	n.WriteFile(dir+"/web.hcl", `service { name = "web" weights { passing = 70000 } check { ttl = "1h" } }`)
 	d.WaitEvent("register-failed", "web")
 
 	n.rotate()

@@ -159,7 +159,8 @@ func TestPromise3NoLiveEntryIsDeletedWithoutALeader(t *testing.T) {
 	tr.Servers[2].Stop()
 	cluster.Eventually(t, "Consul has no leader", func() error {
 		var leader string
-		if tr.Server().Get("/v1/status/leader", &leader); leader != "" {
+		tr.Server().Get("/v1/status/leader", &leader)
+		if leader != "" {
 			return errors.New("it is " + leader)
 		}
 		return nil

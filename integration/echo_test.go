@@ -49,18 +49,19 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 			r.Agent.Deregister("bait")
 			// stored sends a registration of the proxy, and waits for the agent's writes of it.
 			stored := func(send func() error) error {
-				_, tape, err := prompt.Record(func(*registry.Entry) bool { return false })
+				_, log, err := prompt.Record(func(*registry.Entry) bool { return false })
 				if err != nil {
 					return err
 				}
-				defer tape.Close()
+				defer log.Close()
 				err, left := send(), 1
 				if c.central {
 					left++
 				}
 				cluster.Eventually(t, "the agent has stored the proxy", func() error {
-					events, err := tape.Next()
-					if left -= len(events); left > 0 {
+					events, err := log.Next()
+					left -= len(events)
+					if left > 0 {
 						return fmt.Errorf("%d more writes are due", left)
 					}
 					return err

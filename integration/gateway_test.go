@@ -46,7 +46,8 @@ func TestGatewayNeverShowsTheToken(t *testing.T) {
 		"/v1/query", "/v1/query/q/explain", "/v1/snapshot", "/v1/internal/acl/authorize", "/debug/pprof/cmdline",
 	} {
 		reply := g.ask(http.MethodGet, path, "")
-		if n.ForbidSecrets(path, fmt.Sprint(reply)); reply.status == 0 || reply.header.Get("X-Regkeep-Gateway") == "lent" {
+		n.ForbidSecrets(path, fmt.Sprint(reply))
+		if reply.status == 0 || reply.header.Get("X-Regkeep-Gateway") == "lent" {
 			t.Errorf("GET %s: status %d, headers %v", path, reply.status, reply.header)
 		}
 	}
@@ -205,7 +206,8 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 	d.Stop()
 	for _, content := range []string{"", "too-short\n"} {
 		n.WriteFile(g.keyFile, content)
-		if d.Start(); d.Wait() != 2 || !strings.Contains(d.Stderr(), "-gateway-key-file") {
+		d.Start()
+		if d.Wait() != 2 || !strings.Contains(d.Stderr(), "-gateway-key-file") {
 			t.Errorf("starting with the key %q: %s", content, d.Result())
 		}
 	}

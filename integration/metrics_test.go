@@ -92,7 +92,16 @@ func TestMetricsCountAndAreThoseOfAlertsAndManual(t *testing.T) {
 		`regkeep_moves_total`: 2, `regkeep_rotations_total{role="registration"}`: 1, `regkeep_rotations_total{role="cleanup"}`: 0,
 		`regkeep_tokens_retiring{role="registration"}`: 0, `regkeep_deletes_total{kind="catalog-only"}`: 1, `regkeep_repairs_total`: 0,
 	})
-	l.Agent.WriteCatalog("Service", object{"ID": "web-1", "Service": "web", "Port": 1})
+	// The agent's own full sync can mend the row first.
+	for len(l.daemon.Events("repair")) == 0 {
+		l.Agent.WriteCatalog("Service", object{"ID": "web-1", "Service": "web", "Tags": []string{"wrong"}})
+		cluster.Eventually(t, "the row is mended", func() error {
+			if row := fmt.Sprint(l.Agent.Catalog().Services["web-1"]); strings.Contains(row, "wrong") {
+				return errors.New(row)
+			}
+			return nil
+		})
+	}
 	waitSeries(t, l.Sandbox, addr, series{`regkeep_repairs_total`: 1})
 
 	l.daemon.Stop() // A new daemon probes every token at once.

@@ -41,7 +41,8 @@ func newRaceTrack(t *testing.T, agentConfig string) *raceTrack {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if r.client, err = consul.New(consul.Options{URL: address, Transport: &http.Transport{}}); err != nil {
+	r.client, err = consul.New(consul.Options{URL: address, Transport: &http.Transport{}})
+	if err != nil {
 		t.Fatal(err)
 	}
 	mirror, err := datadir.Dir{Path: n.Agent.DataDir}.Follow(func() {})
@@ -84,7 +85,8 @@ func (r *raceTrack) raceKinds(id string) []race {
 		for _, check := range checks {
 			list = append(list, ttl(id+check, notes))
 		}
-		if body["Checks"] = list; sidecar {
+		body["Checks"] = list
+		if sidecar {
 			body["Connect"] = object{"SidecarService": object{"Port": port + 100, "Checks": []object{ttl(id+"-p", notes)}}}
 		}
 		return request{"/v1/agent/service/register?replace-existing-checks=true", body}

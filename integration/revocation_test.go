@@ -42,7 +42,8 @@ func TestTheBoundOnRetiringTokensIsNotSilent(t *testing.T) {
 	for range 5 {
 		l.daemon.Rotate()
 	}
-	if l.daemon.WaitHealthy(); !l.Alive(first) {
+	l.daemon.WaitHealthy()
+	if !l.Alive(first) {
 		t.Fatal("a token in use was revoked before those that only wait out their overlap")
 	}
 

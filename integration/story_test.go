@@ -56,7 +56,8 @@ func (s *story) stopJob() {
 	s.nomad.StopJob("web")
 	cluster.Eventually(s.t, "the agent has no services", func() error {
 		var services object
-		if s.Agent.Get("/v1/agent/services", &services); len(services) > 0 {
+		s.Agent.Get("/v1/agent/services", &services)
+		if len(services) > 0 {
 			return fmt.Errorf("it has %v", services)
 		}
 		return nil

@@ -116,7 +116,8 @@ func TestFightsOverARowAndOverADeclarationAreReported(t *testing.T) {
 	d := n.startDaemon(flag, "-services-dir", n.Path("services"))
 	n.Agent.WaitServices("db", "web-1")
 
-	for range 3 {
+	// The agent's own full sync can put the row back first, and that is no round of the fight.
+	for len(d.Events("repair"))-len(d.Events("repair-failed")) < 3 {
 		n.Server().Put("/v1/catalog/deregister", object{"Node": n.Agent.Node, "ServiceID": "web-1"})
 		n.Agent.WaitServices("db", "web-1")
 		d.WaitPass()

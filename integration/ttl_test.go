@@ -35,7 +35,8 @@ func TestPromise2DeadTTLCheckIsNotKeptAlive(t *testing.T) {
 				if elapsed := time.Since(lastBeat); !restart || moves == 0 && elapsed > ttl/2 {
 					n.replaceToken()
 					n.Agent.WaitAllOn(n.token)
-					if moves++; restart {
+					moves++
+					if restart {
 						d.Kill()
 						d.Start()
 					}

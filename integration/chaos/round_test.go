@@ -19,9 +19,9 @@ import (
 
 const (
 	faultsFor = 20 * time.Second
-	// mendWithin is far above the promised 3 s, to allow for a loaded machine, and
-	// below the minute after which an agent's full sync would hide a failure.
-	mendWithin = 30 * time.Second
+	// mendWithin is well above a dead allocation's default grace of 30 s, and below the
+	// minute after which an agent's full sync would hide a failure.
+	mendWithin = 50 * time.Second
 )
 
 type event struct {

@@ -97,7 +97,7 @@ func (w *world) startNode(agent *cluster.Agent, flags []string) *node {
 	flags = append(flags, "-vault-addr", n.vault.URL,
 		"-vault-creds", w.vault.AddRole(registration, n.roles[registration], lease, lease),
 		"-cleanup-vault-creds", w.vault.AddRole(cleanup, n.roles[cleanup], lease, lease),
-		"-token-sink", n.sink, "-overlap", "1s", "-grace", "2s", "-adopt", "guest-*", "-adopt", "_nomad-*",
+		"-token-sink", n.sink, "-overlap", "1s", "-adopt", "guest-*", "-adopt", "_nomad-*",
 		"-http", n.metrics, "-log-level", "debug")
 	if agent == w.Agent {
 		flags = append(flags, "-vault-token-file", w.WriteFile("vault-token", w.vault.NewToken(24*time.Hour, registration, cleanup)),
