@@ -232,3 +232,17 @@ func TestAServiceThatIsDeregisteredInTheMidstOfItsReadingIsNotRestored(t *testin
 		}
 	})
 }
+
+// Each unit alone would show its check as missing, and writing one would remove the other.
+func TestChecksOfTwoServicesThatDifferOnlyInCaseAreReportedAndNotFoughtOver(t *testing.T) {
+	t.Parallel()
+	withRig(t, "1.16.4", func(r *rig) {
+		r.put("token-0", "/v1/agent/service/register", `{"Name":"a","Check":{"CheckID":"disk","TTL":"24h"}}`)
+		r.start()
+		r.put("token-0", "/v1/agent/service/register", `{"Name":"b","Check":{"CheckID":"DISK","TTL":"24h"}}`)
+		time.Sleep(5 * time.Second)
+		if examples := r.last().Examples; len(examples) != 1 || !strings.Contains(examples[0].Detail, "twin") || len(r.Requests("/v1/catalog/register")) > 0 {
+			t.Errorf("got %+v and the writes %v", examples, r.Requests("/v1/catalog/register"))
+		}
+	})
+}
