@@ -72,6 +72,6 @@ func (r *Reconciler) pollHealth(ctx context.Context) {
 		return
 	}
 	for _, unit := range r.units.cache.HealthChanges(notPassing) {
-		r.pace.readSoon(unit)
+		r.pace.readHealth(unit)
 	}
 }

@@ -12,7 +12,9 @@ import (
 
 // finish ends a step: it writes the log, and makes the report.
 func (r *Reconciler) finish() Report {
-	if !time.Now().Before(r.writes.flushRetry) {
+	// The next batch of moves writes the log in any case, and comes at once.
+	batchFollows := r.out.Moves > 0 && r.units.moves.Len() > 0
+	if !batchFollows && !time.Now().Before(r.writes.flushRetry) {
 		_ = r.flush()
 	}
 	r.entries.Commit()

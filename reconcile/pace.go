@@ -47,6 +47,10 @@ type pace struct {
 	outdated   map[registry.Key]bool
 	lastRead   time.Time
 	readWanted time.Time
+	// lastRoutine is the last reading that a change on the node caused, and not one of
+	// regkeep's own timers or writes. changed is set if the next one will be such.
+	lastRoutine time.Time
+	changed     bool
 	// wholeOnly is set while single units cannot be read.
 	wholeOnly bool
 
@@ -84,18 +88,27 @@ func (p *pace) syncDue(now time.Time) bool { return !now.Before(p.nextSync()) }
 
 // readLater is for a unit whose files or catalog rows have changed.
 func (p *pace) readLater(unit registry.Key) {
-	p.want(unit, time.Now().Add(filesSettle), min(max(2*p.gap(), minRoutineGap), maxRoutineGap))
+	p.changed = true
+	p.want(unit, task.Later(time.Now().Add(filesSettle), p.lastRoutine.Add(min(max(2*p.gap(), minRoutineGap), maxRoutineGap))))
 }
 
-// readSoon is for a unit whose health has changed, or that a plan or a write waits for.
-func (p *pace) readSoon(unit registry.Key) { p.want(unit, time.Now(), min(p.gap(), maxUrgentGap)) }
+// readSoon is for a unit that a plan or a write waits for.
+func (p *pace) readSoon(unit registry.Key) {
+	p.want(unit, task.Later(time.Now(), p.lastRead.Add(min(p.gap(), maxUrgentGap))))
+}
 
-func (p *pace) want(unit registry.Key, earliest time.Time, gap time.Duration) {
+// readHealth is for a unit whose health has changed.
+func (p *pace) readHealth(unit registry.Key) {
+	p.changed = true
+	p.readSoon(unit)
+}
+
+func (p *pace) want(unit registry.Key, at time.Time) {
 	if len(p.outdated) == 0 {
 		p.readWanted = time.Time{}
 	}
 	p.outdated[unit] = true
-	p.readWanted = task.Earliest(p.readWanted, task.Later(earliest, p.lastRead.Add(gap)))
+	p.readWanted = task.Earliest(p.readWanted, at)
 }
 
 // nextRead is zero if no unit waits, or only a full sync can read it.
@@ -114,6 +127,9 @@ func (p *pace) readDue(now time.Time) bool {
 // didRead ends the wait of all outdated units.
 func (p *pace) didRead(consistent bool) {
 	p.outdated, p.lastRead = map[registry.Key]bool{}, time.Now()
+	if p.changed {
+		p.lastRoutine, p.changed = p.lastRead, false
+	}
 	p.consistentRead = p.consistentRead && !consistent
 }
 

@@ -145,15 +145,16 @@ func (r *Reconciler) probe(ctx context.Context) {
 func (r *Reconciler) suspects() (suspects []tokenhealth.Suspect) {
 	for unit := range r.units.cache.Differing() {
 		for key, difference := range unit.Differences {
-			due := plan.DriftDue(r.facts.Writes, unit, key)
-			if unit.ReadAt.Before(due) {
-				continue
+			add := func(token secret.Token, due time.Time) {
+				if !unit.ReadAt.Before(due) {
+					suspects = append(suspects, tokenhealth.Suspect{Token: token, Since: difference.Since, Due: due})
+				}
 			}
 			if token := r.facts.Policy.TokenFor(key); token != nil {
-				suspects = append(suspects, tokenhealth.Suspect{Token: *token, Since: difference.Since, Due: due})
+				add(*token, plan.DriftDue(r.facts.Writes, unit, key))
 			}
 			if e := unit.File(key); e != nil {
-				suspects = append(suspects, tokenhealth.Suspect{Token: e.Token, Since: difference.Since, Due: due})
+				add(e.Token, plan.SuspectDue(&r.facts, unit, e))
 			}
 		}
 	}

@@ -60,8 +60,9 @@ func (r *Reconciler) applier() apply.Applier {
 func (r *Reconciler) write(ctx context.Context, seen *node.Observation) {
 	r.repair(ctx, seen)
 	if r.synced.cleanup.Writes() {
-		r.out.Dead = append(r.out.Dead, r.cleaner.Apply(ctx, r.applier(), r.synced.cleanup, r.flush)...)
-		r.pace.syncSoon()
+		applied := r.cleaner.Apply(ctx, r.applier(), r.synced.cleanup, r.flush)
+		r.out.Dead = append(r.out.Dead, applied.Dead...)
+		r.pace.syncAt(applied.Next)
 	}
 	if !time.Now().Before(r.writes.pausedUntil) {
 		r.moveBatch(ctx)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"iter"
 	"maps"
 	"slices"
@@ -114,7 +115,10 @@ func (c *Cache) FollowMove(key registry.Key, files []*registry.Entry) bool {
 		return false
 	}
 	before := old.Stored()
-	if slices.ContainsFunc(files, func(e *registry.Entry) bool { return before[e.Key] == nil || !e.SameDefinition(before[e.Key]) }) {
+	if slices.ContainsFunc(files, func(e *registry.Entry) bool {
+		was := before[e.Key]
+		return was == nil || !bytes.Equal(e.Definition, was.Definition) && !e.SameDefinition(was)
+	}) {
 		return false
 	}
 	moved := *old

@@ -140,7 +140,11 @@ func (o *Observer) AgentAgain(ctx context.Context, seen *node.Observation) (*nod
 	return &again, err
 }
 
-// ConsistentCatalog reads all of the node's rows from the leader.
-func (o *Observer) ConsistentCatalog(ctx context.Context) (*registry.Catalog, error) {
+// ConsistentCatalog reads at least the selected rows from the leader. It reads all
+// while the watch's copy is in use, which that brings up to date.
+func (o *Observer) ConsistentCatalog(ctx context.Context, some consul.Selection) (*registry.Catalog, error) {
+	if o.catalog.Behind() && some.Fits() {
+		return o.Consul.CatalogOf(ctx, o.token, o.self.Node, consul.Consistent, some)
+	}
 	return o.catalog.Refresh(ctx)
 }

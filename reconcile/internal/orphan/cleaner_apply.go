@@ -3,11 +3,13 @@ package orphan
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/intent"
@@ -26,9 +28,28 @@ func (c *Cleaner) UseTokens(tokens observe.Tokens) {
 	})
 }
 
+// Applied is what came of a plan.
+type Applied struct {
+	Dead []secret.Token // the tokens that may be dead
+	// Next is when the whole node should be read again. Zero is never.
+	Next time.Time
+}
+
 // Apply carries out a plan from a consistent reading, and sets its orphans' results. It
-// deletes nothing unless flush has written the log. It returns the tokens that may be dead.
-func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func() error) (dead []secret.Token) {
+// deletes nothing unless flush has written the log.
+func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func() error) Applied {
+	applied := Applied{Dead: c.write(ctx, a, p, flush)}
+	unfinished := slices.ContainsFunc(p.deletes, func(o *Orphan) bool { return o.Result != Removed })
+	switch {
+	case unfinished || len(c.retries[registry.Key{}]) > 0 || len(p.tombstones) == clearsAtOnce:
+		applied.Next = time.Now()
+	case len(p.deletes) > 0 && c.facts.Self.KeepsTombstones():
+		applied.Next = time.Now().Add(scope.ShortGrace(c.facts.Policy.Rules) + clearLater)
+	}
+	return applied
+}
+
+func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func() error) (dead []secret.Token) {
 	cleanup := c.cleanup
 	for _, o := range p.deletes {
 		c.announce(a, task.Task{Action: task.Delete, Key: o.key}, string(o.Kind)+": "+o.Evidence, "")
@@ -51,7 +72,7 @@ func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func
 	if current := c.facts.Policy.Current; current != nil && !current.IsZero() {
 		registration = *current
 	}
-	newDeleter(a.Consul, registration, *cleanup, observe.Parallel).remove(ctx, localSource{c, p.seen}, p.deletes)
+	newDeleter(a.Consul, registration, *cleanup, observe.Parallel).remove(ctx, localSource{c, p}, p.deletes)
 	for _, o := range p.deletes {
 		c.noteResult(a, o, registration, *cleanup)
 		if errors.Is(o.err, secret.ErrDead) {
@@ -97,11 +118,11 @@ func (c *Cleaner) noteResult(a apply.Applier, o *Orphan, registration, cleanup s
 // localSource gives the Deleter further readings of the local agent.
 type localSource struct {
 	*Cleaner
-	seen *node.Observation
+	plan Plan
 }
 
 func (l localSource) again(ctx context.Context) (*node.Observation, []Evidence, error) {
-	seen, err := l.observer.AgentAgain(ctx, l.seen)
+	seen, err := l.observer.AgentAgain(ctx, l.plan.seen)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -110,5 +131,9 @@ func (l localSource) again(ctx context.Context) (*node.Observation, []Evidence, 
 }
 
 func (l localSource) readCatalog(ctx context.Context) (*registry.Catalog, error) {
-	return l.observer.ConsistentCatalog(ctx)
+	var keys []registry.Key
+	for _, o := range l.plan.deletes {
+		keys = append(keys, o.key)
+	}
+	return l.observer.ConsistentCatalog(ctx, observe.Select(keys))
 }

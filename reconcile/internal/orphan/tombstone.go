@@ -53,8 +53,13 @@ func clearTombstone(ctx context.Context, client *consul.Client, g *guard.Guard, 
 	return report.Needs(err, "registration", report.Rule("service", registry.TombstoneName, "write"))
 }
 
-// clearsAtOnce bounds the time for which clearing holds up other work.
-const clearsAtOnce = 64
+const (
+	// clearsAtOnce bounds the time for which clearing holds up other work.
+	clearsAtOnce = 64
+	// clearLater is how long a clearing that is due waits to share a consistent reading
+	// with a delete, before it has one taken for itself.
+	clearLater = 2 * time.Second
+)
 
 // tombstoneClear is the clearing of one tombstone, or the removal of what an interrupted one left.
 type tombstoneClear struct {
@@ -70,7 +75,8 @@ func (p *cleanupPlanner) planTombstones() {
 		return
 	}
 	add := func(one tombstoneClear, due time.Time) {
-		if p.Reached(due) && p.attempt(one.Task) && len(p.plan.tombstones) < clearsAtOnce {
+		ready := seen.Consistent && !p.Now.Before(due) || p.Reached(due.Add(clearLater))
+		if ready && p.attempt(one.Task) && len(p.plan.tombstones) < clearsAtOnce {
 			one.token = *token
 			p.plan.tombstones = append(p.plan.tombstones, one)
 		}

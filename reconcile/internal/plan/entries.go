@@ -17,6 +17,8 @@ const (
 	// driftAfter is how long a difference must last to be more than the agent's
 	// own sync under way.
 	driftAfter = time.Second
+	// suspectAfter is how long it must last before someone else's token is probed for it.
+	suspectAfter = 300 * time.Millisecond
 	// justWritten is the time after regkeep's own write in which a difference
 	// needs no wait: the agent syncs before it answers.
 	justWritten = 3 * time.Second
@@ -28,6 +30,15 @@ func DriftDue(writes task.Writes, u *node.Unit, key registry.Key) time.Time {
 		return u.Differences[key].Since
 	}
 	return u.Differences[key].Since.Add(driftAfter)
+}
+
+// SuspectDue is DriftDue for asking whether the entry's own token is dead.
+func SuspectDue(facts *Facts, u *node.Unit, e *registry.Entry) time.Time {
+	due := DriftDue(facts.Writes, u, e.Key)
+	if facts.isHeld(e.Token) || facts.Status(e.Token).Dead {
+		return due
+	}
+	return task.Earliest(due, u.Differences[e.Key].Since.Add(suspectAfter))
 }
 
 // planEntries describes each service and node-level check, and plans the repair
@@ -118,11 +129,14 @@ func (p *unitPlanner) drifts(key registry.Key) bool {
 		return false
 	}
 	due := DriftDue(p.Writes, p.unit, key)
-	if p.unit.ReadAt.Before(due) {
-		p.decision.ReadAt = task.Earliest(p.decision.ReadAt, due)
-		return false
+	if !p.unit.ReadAt.Before(due) {
+		return true
 	}
-	return true
+	if e := p.files[key]; e != nil && p.unit.ReadAt.Before(SuspectDue(p.Facts, p.unit, e)) {
+		due = SuspectDue(p.Facts, p.unit, e)
+	}
+	p.decision.ReadAt = task.Earliest(p.decision.ReadAt, due)
+	return false
 }
 
 // unexplained reports whether the agent should have kept a row right by itself. A
