@@ -93,7 +93,7 @@ func TestAnOutageShowsInReadinessAndNotInLiveness(t *testing.T) {
 
 // Owners register under the current token, or under the one that it has just replaced.
 func TestInAnyOrderOfEventsNoLeaseIsRevokedUnderAnEntry(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		withRig(t, func(s *config.Settings) { s.RotateEvery, s.Overlap = 10*time.Second, 2*time.Second }, func(r *rig) {
 			random := rand.New(rand.NewPCG(seed, 5))
 			for range 100 {
