@@ -197,7 +197,8 @@ func TestTokenThatDiesDuringDriftIsNoticed(t *testing.T) {
 	n.Agent.Put("/v1/acl/token/"+foreign.Accessor, object{"Description": "no policy left"})
 	n.Agent.SetCheck("web-1-ttl", "critical")
 	d.WaitStatus("the entry drifts", func(s cluster.Status) bool { return s.Entry("web-1").State == "drift" })
-	// A routine probe would come alone; those for drift ask about our own token too.
+	// Drift has our own token asked about too, on a schedule of its own. Routine probes do
+	// that at most once a minute.
 	probesOfOurs := func() (count int) {
 		for _, r := range d.Consul.Requests("/v1/acl/token/self") {
 			if r.Header.Get("X-Consul-Token") == n.token.Secret {
@@ -211,7 +212,10 @@ func TestTokenThatDiesDuringDriftIsNoticed(t *testing.T) {
 	n.Revoke(foreign)
 
 	d.WaitStatus("the entry is stranded", func(s cluster.Status) bool { return s.Entry("web-1").State == "stranded" })
-	if probesOfOurs() == before {
-		t.Error("only the routine probe noticed")
-	}
+	cluster.Eventually(t, "the drift has caused further probes", func() error {
+		if count := probesOfOurs() - before; count < 2 {
+			return fmt.Errorf("there were %d", count)
+		}
+		return nil
+	})
 }

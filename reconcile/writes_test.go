@@ -246,3 +246,16 @@ func TestChecksOfTwoServicesThatDifferOnlyInCaseAreReportedAndNotFoughtOver(t *t
 		}
 	})
 }
+
+func TestATokenThatDiesDuringDriftIsNoticedLongBeforeTheRoutineProbe(t *testing.T) {
+	t.Parallel()
+	withRig(t, "1.16.4", func(r *rig) {
+		r.Mint("theirs")
+		r.register("theirs", "web")
+		r.start()
+		r.put("owner", "/v1/catalog/deregister", `{"ServiceID":"web"}`)
+		r.within(2*time.Second, "it drifts", func() bool { return r.stateOf("web") == reconcile.StateDrift })
+		r.Revoke("theirs")
+		r.within(2*time.Second, "it is stranded", func() bool { return r.stateOf("web") == reconcile.StateStranded })
+	})
+}
