@@ -19,7 +19,6 @@ import (
 //   - settings.txt: defaults, and each setting as a flag, a key and a variable.
 //   - output.txt: exit codes, JSON fields, metrics and routes.
 //   - problems.txt: problem codes, each of which is provoked.
-//   - api/api.go: a use of each exported name, which must compile.
 //
 // Only what the tests observe is recorded. So before `make record`, cover what is new in
 // settingSamples, observeInit, problemCauses, outputRig, recordState and openRecordedState.
