@@ -18,6 +18,8 @@ import (
 const (
 	credsPath  = "consul/creds/web"
 	givenToken = "SECRET-vault-given"
+	// forbiddenPath stands for any request that the policy does not allow.
+	forbiddenPath = "forbidden"
 )
 
 // grant is a lease or a Vault token in the fake.
@@ -66,6 +68,8 @@ type servers struct {
 	mintTakes   time.Duration
 	retryAfter  string
 
+	revokesByParameter bool // the policy allows that form, and not the lease in the path
+
 	repeatMints    bool // as a cache that does not say so
 	repeatRenewals bool // as a cache that does, and renews the lease itself
 	lastMint       string
@@ -73,7 +77,7 @@ type servers struct {
 	life              secret.Lifetime // of every token, as Consul sees it
 	agentRefusesUntil time.Time
 
-	requests, mints, appRoleLogins, revocations, verifications, mostAlive int
+	requests, mints, appRoleLogins, revocations, verifications, mostAlive, forbidden int
 }
 
 func (s *servers) with(f func()) {
@@ -131,7 +135,14 @@ func (s *servers) RoundTrip(req *http.Request) (*http.Response, error) {
 	if strings.HasPrefix(path, credsPath+"-") { // a service's role
 		path = credsPath
 	}
+	id, inPath := strings.CutPrefix(path, "sys/leases/revoke/")
+	if inPath {
+		path, body.LeaseID = "sys/leases/revoke", id
+	}
 	s.mu.Lock()
+	if path == "sys/leases/revoke" && inPath == s.revokesByParameter {
+		path = forbiddenPath
+	}
 	status, reply := s.serve(path, req.Header.Get("X-Vault-Token"), body.LeaseID, body.SecretID)
 	w := httptest.NewRecorder()
 	w.Header().Set("Retry-After", s.retryAfter)
@@ -185,6 +196,9 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 		return fail(403, "permission denied")
 	}
 	switch path {
+	case forbiddenPath:
+		s.forbidden++
+		return fail(403, "permission denied")
 	case "auth/token/lookup-self":
 		return 200, fmt.Sprintf(`{"data":{"ttl":%.0f,"creation_ttl":%.0f,"renewable":true}}`, time.Until(caller.end).Seconds(), caller.ttl.Seconds())
 	case "auth/token/renew-self":

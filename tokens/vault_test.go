@@ -175,3 +175,18 @@ func TestADamagedLoginIsReplaced(t *testing.T) {
 		}
 	})
 }
+
+func TestRevokesInTheFormThatThePolicyAllows(t *testing.T) {
+	for byParameter, refusals := range map[bool]int{false: 0, true: 1} {
+		rigged(t, func(r *rig) {
+			r.revokesByParameter = byParameter
+			r.start()
+			for range 3 {
+				old := r.rotate(true)
+				r.releaseAll()
+				r.wantAlive(old, false, "released")
+			}
+			r.wantCount("forbidden requests", &r.forbidden, refusals, refusals)
+		})
+	}
+}

@@ -17,12 +17,6 @@ import (
 // stopping does not abandon what Vault has already made.
 const answerGrace = 500 * time.Millisecond
 
-type leaseBody struct {
-	LeaseID string `json:"lease_id"`
-}
-
-func (leaseBody) secrets() []secret.Token { return nil }
-
 // Mint gets a new Consul token from a path such as consul/creds/web.
 func (s *Session) Mint(ctx context.Context, credsPath string) (minted lease.Lease, err error) {
 	err = s.withLogin(ctx, func(l login) (err error) {
@@ -53,7 +47,7 @@ func (s *Session) mint(ctx context.Context, l login, credsPath string) (lease.Le
 	if err != nil || answer.LeaseID == "" {
 		if answer.LeaseID != "" {
 			// Another engine's credential is of no use. If this fails it expires.
-			_, _ = s.leaseRequest(ctx, l, "revoke", answer.LeaseID)
+			_, _ = s.leaseRequest(ctx, l, &s.revocation, answer.LeaseID)
 		}
 		return lease.Lease{}, fmt.Errorf("%s gave no leased Consul token; name a role of Vault's Consul secrets engine, such as consul/creds/web", credsPath)
 	}
@@ -79,7 +73,7 @@ func (s *Session) Renew(ctx context.Context, old lease.Lease) (term lease.Term, 
 
 func (s *Session) renewLease(ctx context.Context, l login, id string, term lease.Term) (lease.Term, error) {
 	start := time.Now()
-	answer, err := s.leaseRequest(ctx, l, "renew", id)
+	answer, err := s.leaseRequest(ctx, l, &s.renewal, id)
 	switch {
 	case err == nil && answer.LeaseID == "":
 		return term, fmt.Errorf("cannot renew a lease of %s: the answer names no lease; check that %s is Vault", path.Dir(id), s.client.api.Address())
@@ -116,23 +110,12 @@ func (s *Session) lookUpLease(ctx context.Context, l login, id string, term leas
 // Revoke is idempotent: a lease or a token that is already gone is no error.
 func (s *Session) Revoke(ctx context.Context, old lease.Lease) error {
 	return s.withLogin(ctx, func(l login) error {
-		_, err := s.leaseRequest(ctx, l, "revoke", old.ID)
+		_, err := s.leaseRequest(ctx, l, &s.revocation, old.ID)
 		if leaseGone(err) || tokenGone(err) {
 			return nil
 		}
 		return err
 	})
-}
-
-// leaseRequest renews or revokes. A policy may grant the form with a lease_id
-// parameter or the one with the lease in the path, so both are tried.
-func (s *Session) leaseRequest(ctx context.Context, l login, verb, id string) (reply, error) {
-	endpoint := "sys/leases/" + verb
-	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: endpoint, body: leaseBody{id}})
-	if answered(err, http.StatusForbidden) {
-		answer, err = s.client.do(ctx, request{token: l.Token.Token, path: endpoint + "/" + id, body: noParameters{}})
-	}
-	return answer, explainEngine(err, id, verb+" a lease of "+path.Dir(id), fmt.Sprintf("check that the Vault policy grants update on %q for these leases", endpoint))
 }
 
 func leaseGone(err error) bool {

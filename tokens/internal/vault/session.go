@@ -71,6 +71,8 @@ type Session struct {
 	// sparing says that such a command must not use up a credential.
 	sparing bool
 
+	renewal, revocation leaseAction
+
 	wake            wait.Signal
 	filesChanged    atomic.Bool
 	renewalWarnings rate.Sometimes
@@ -105,6 +107,10 @@ func NewSession(config Config) *Session {
 		wake: wait.NewSignal(), loginLock: make(chan struct{}, 1),
 		renewalWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
+	// Vault's default policy allows renewal with a parameter. The policy that regkeep
+	// prints allows revocation with the lease in the path.
+	s.renewal.verb, s.revocation.verb = "renew", "revoke"
+	s.revocation.inPath.Store(true)
 	if config.StateDir != "" {
 		s.refusals.Dirs = []string{config.StateDir}
 	}
