@@ -29,7 +29,8 @@ func documents() []document {
 		{"systemd", "A hardened service unit", formatUnit, "bin user config state-dir token-sink"},
 		{"systemd-socket", "A socket unit for the gateway", formatUnit, "gateway user"},
 		{"systemd-tokens", "A drop-in that lets the service write the sinks in -config", formatUnit, "config"},
-		{"systemd-consul", "A drop-in that starts Consul once its tokens are alive", formatUnit, "bin state-dir"},
+		{"systemd-consul", "A drop-in that has Consul wait briefly for living tokens", formatUnit, "bin state-dir"},
+		{"systemd-consul-start", "A unit that restarts a Consul whose start is stuck on a dead token", formatUnit, "bin config"},
 		{"nomad", "A system job that runs the daemon on every node", formatJob, job + " state-dir http fleet-prefix"},
 		{"nomad-cleanup", "A periodic job that removes every node's orphans", formatJob, job + " cron"},
 		{"consul-login", "Commands that let those jobs log in to Consul by workload identity", formatScript, "consul-login-method nomad-addr namespace fleet-prefix"},
@@ -53,10 +54,15 @@ func documentNames() (names []string) {
 
 func (doc document) takes(flag string) bool { return slices.Contains(strings.Fields(doc.flags), flag) }
 
+// printsConfigPath reports whether the document names the file of -config. The others read that file.
+func (doc document) printsConfigPath() bool {
+	return doc.name == "systemd" || doc.name == "systemd-consul-start"
+}
+
 func initCommand() command {
 	var list strings.Builder
 	for _, doc := range documents() {
-		fmt.Fprintf(&list, "  %-21s%s\n", doc.name, doc.summary)
+		fmt.Fprintf(&list, "  %-22s%s\n", doc.name, doc.summary)
 	}
 	return command{
 		name: "init", args: "WHAT", summary: "Print a configuration file, systemd unit, Nomad job, policy or alert rules",

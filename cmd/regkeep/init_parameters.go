@@ -112,7 +112,7 @@ func (p *parameters) complete(fs *flag.FlagSet, doc document) error {
 		rows = append(rows, parameter{name: "datacenter", field: &p.Datacenters[i], check: checkDatacenter})
 	}
 	for _, row := range rows {
-		if row.name == "config" && doc.name != "systemd" {
+		if row.name == "config" && !doc.printsConfigPath() {
 			continue // it is read, not printed
 		}
 		// The value is not quoted back: an address may hold a password.

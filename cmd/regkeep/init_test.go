@@ -71,7 +71,7 @@ func TestBashCompletes(t *testing.T) {
 	_, script, _ := runPrinting(t, "completion", "bash")
 	for typed, want := range map[string][]string{
 		"ro":                {"rotate"},
-		"init sys":          {"systemd", "systemd-socket", "systemd-tokens", "systemd-consul"},
+		"init sys":          {"systemd", "systemd-socket", "systemd-tokens", "systemd-consul", "systemd-consul-start"},
 		"agent -token-f":    {"-token-file"},
 		"cleanup --ap":      {"--apply"},
 		"agent -overlap ''": nil,

@@ -12,7 +12,8 @@ import (
 
 // takeTokens fills in what a document needs to know of the named tokens.
 func (p *parameters) takeTokens(doc document, configGiven bool) error {
-	if doc.name == "systemd" || !configGiven && p.Name == "" && doc.name != "systemd-tokens" {
+	needsConfig := configGiven || p.Name != "" || doc.name == "systemd-tokens"
+	if doc.printsConfigPath() || !needsConfig {
 		if doc.name == "policy-token" {
 			return p.takeRules(config.Token{}, false)
 		}
