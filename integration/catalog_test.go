@@ -72,11 +72,10 @@ func TestAdoptRescuesOnlyFromDeadTokens(t *testing.T) {
 	}
 }
 
-func TestEntryOutOfScopeIsReportedAndNotTouched(t *testing.T) {
+func TestEntryOutOfScopeIsReportedAndNotMoved(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	dead := n.strand("theirs")
-	n.Agent.SetCheck("theirs-ttl", "critical")
 
 	d := n.startDaemon()
 

@@ -106,10 +106,11 @@ func (r *Reconciler) hasUntriedRepair() bool {
 // planUnit plans one unit from the cache, and puts it in the queues that the plan calls for.
 func (r *Reconciler) planUnit(ctx context.Context, key registry.Key) plan.Decision {
 	unit := r.units.cache.Unit(key)
-	heartbeats := map[registry.Key]time.Time{}
+	heartbeats := plan.Heartbeats{}
 	for _, check := range plan.HeartbeatsNeeded(&r.facts, unit) {
 		heartbeats[check.Key] = r.DataDir.Heartbeat(check)
 	}
+	r.findWriters(ctx, unit)
 	decision := plan.Unit(time.Now(), &r.facts, unit, heartbeats)
 	for _, token := range decision.AskAgent {
 		r.prober.AskAgent(ctx, token)

@@ -11,7 +11,7 @@ import (
 	"regkeep/tokens/secret"
 )
 
-func TestFrozenHealthIsMendedOnlyInScope(t *testing.T) {
+func TestFrozenHealthIsMendedAndOnlyEntriesInScopeMove(t *testing.T) {
 	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
 		r.options.Rules.Adopt = reconcile.Globs{"adopted", "disk"}
@@ -29,7 +29,7 @@ func TestFrozenHealthIsMendedOnlyInScope(t *testing.T) {
 		if disk := entries["check/disk"]; disk.Token != "token-0" || disk.InCatalog != "warning" {
 			t.Errorf("the node-level check is %+v", disk)
 		}
-		if other := entries["check/service:other"]; other.Token != "theirs" || other.InCatalog != "passing" || r.stateOf("other") != reconcile.StateStranded {
+		if other := entries["check/service:other"]; other.Token != "theirs" || other.InCatalog != "critical" || r.stateOf("other") != reconcile.StateStranded {
 			t.Errorf("the service out of scope is %+v, and %s", other, r.stateOf("other"))
 		}
 	})
@@ -136,7 +136,7 @@ func TestDeclaredServicesFollowTheirFiles(t *testing.T) {
 				t.Errorf("with one file edited and one broken: %v", entries)
 			}
 
-			r.declare(nil)
+			r.declare(map[string]string{"none.hcl": "services = []"})
 			time.Sleep(4 * time.Second)
 			if len(r.Entries()) != 3 {
 				t.Errorf("within the grace: %v", r.Entries())

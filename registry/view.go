@@ -9,6 +9,7 @@ import (
 // Check statuses.
 const (
 	Passing  = "passing"
+	Warning  = "warning"
 	Critical = "critical"
 )
 
@@ -65,6 +66,7 @@ type Check struct {
 	ID          string `json:"CheckID"`
 	Name        string
 	Status      string
+	Type        string // such as ttl, http or alias
 	ServiceID   string
 	ServiceName string
 	Namespace   string

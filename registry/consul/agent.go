@@ -26,6 +26,7 @@ type Self struct {
 	ScriptChecks                               bool // script checks may be registered over HTTP
 	CentralConfig                              bool // proxies are merged with central service configuration
 	PersistsTokens                             bool // a slot that is set through the API outlasts a reload and a restart
+	DiscardsCheckOutput                        bool
 	AutoEncrypt, AutoConfig                    bool
 }
 
@@ -63,7 +64,7 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 		DebugConfig struct {
 			DataDir                                              string
 			EnableRemoteScriptChecks, EnableCentralServiceConfig bool
-			AutoEncryptTLS                                       bool
+			AutoEncryptTLS, DiscardCheckOutput                   bool
 			AutoConfig                                           struct{ Enabled bool }
 			ACLTokens                                            struct{ EnablePersistence bool }
 			ACLEnableTokenPersistence                            bool // its name in old versions
@@ -78,6 +79,7 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 		Node: config.NodeName, NodeID: config.NodeID, Datacenter: config.Datacenter, Version: config.Version, DataDir: debug.DataDir,
 		Members: members, Meta: answer.Meta, ScriptChecks: debug.EnableRemoteScriptChecks, CentralConfig: debug.EnableCentralServiceConfig,
 		PersistsTokens: debug.ACLTokens.EnablePersistence || debug.ACLEnableTokenPersistence, AutoEncrypt: debug.AutoEncryptTLS, AutoConfig: debug.AutoConfig.Enabled,
+		DiscardsCheckOutput: debug.DiscardCheckOutput,
 	}, err
 }
 

@@ -144,17 +144,6 @@ func (d Dir) readOpen(kind registry.Kind, name string, f *os.File) (*registry.En
 	return e, nil
 }
 
-// Heartbeat returns when a TTL check was last updated, or zero if the agent has
-// no record. The file's time is used because its content has only whole seconds.
-func (d Dir) Heartbeat(check *registry.Entry) time.Time {
-	content, written, err := readPath(filepath.Join(d.folder(registry.KindCheck), "state", check.File))
-	var state struct{ CheckID string }
-	if err != nil || json.Unmarshal(content, &state) != nil || state.CheckID != check.ID {
-		return time.Time{}
-	}
-	return written
-}
-
 // AgentToken returns the agent's own token, if the agent keeps it here, as it does
 // for one set through its API with token persistence on.
 func (d Dir) AgentToken() secret.Token {

@@ -53,6 +53,8 @@ type Applied struct {
 	Earlier []json.RawMessage `json:"earlier,omitempty"`
 	// Creates is set on a first registration of an ID that nobody held.
 	Creates bool `json:"creates,omitempty"`
+	// Unaccepted has, while it is pending, those of its IDs that the agent has never accepted from this name.
+	Unaccepted []registry.Key `json:"unaccepted,omitempty"`
 }
 
 // Deadline is the true state of a TTL timer that a move restarted.

@@ -220,7 +220,7 @@ func (c *Consul) heartbeat(r call, status string) error {
 	}
 	held.timer.Reset(held.ttl)
 	c.setStatus(held, status, r.URL.Query().Get("note"))
-	return c.storeHeartbeat(held.CheckID)
+	return c.storeHeartbeat(held.CheckID, status)
 }
 
 func (c *Consul) deregisterService(r call) (bool, error) {

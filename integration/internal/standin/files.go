@@ -69,8 +69,8 @@ func (c *Consul) storeCheck(held *heldCheck, asked string) error {
 	}{held.token, held.check, checkType{asked, held.ttl}})
 }
 
-func (c *Consul) storeHeartbeat(id string) error {
-	return store(c, "checks/state", id, struct{ CheckID string }{id})
+func (c *Consul) storeHeartbeat(id, status string) error {
+	return store(c, "checks/state", id, struct{ CheckID, Status string }{id, status})
 }
 
 func (c *Consul) removeFile(folder, id string) error {

@@ -72,6 +72,9 @@ func (a Applier) Announce(steps []plan.Step) {
 // Repair writes the agent's view to the catalog. seen is the reading that the steps were planned from.
 func (a Applier) Repair(ctx context.Context, seen *node.Observation, steps []plan.Step) []Outcome {
 	return run(ctx, steps, observe.Parallel, func(ctx context.Context, o *Outcome) error {
+		if o.Row != nil {
+			return writeRow(ctx, a.Consul, seen.Node, o.Step)
+		}
 		return WriteRows(ctx, a.Consul, o.Role, o.Token, seen, o.Keys)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/plan"
 	"regkeep/reconcile/internal/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
@@ -26,4 +27,10 @@ func WriteRows(ctx context.Context, client *consul.Client, role string, token se
 	}
 	err := client.Repair(ctx, token, seen.Node, service, checks)
 	return report.Needs(err, role, report.WriteRule(node.ServiceName(agent, keys[0]), seen.Node))
+}
+
+// writeRow writes the check's row that a step carries, and nothing of the agent's view.
+func writeRow(ctx context.Context, client *consul.Client, nodeName string, s plan.Step) error {
+	err := client.Repair(ctx, s.Token, nodeName, nil, []json.RawMessage{s.Row.Raw})
+	return report.Needs(err, s.Role, report.WriteRule(s.Row.ServiceName, nodeName))
 }

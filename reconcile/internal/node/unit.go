@@ -17,6 +17,8 @@ type Unit struct {
 	Checks   []*registry.Check   // at the agent
 	// Differences is by the agent's spelling of each ID.
 	Differences map[registry.Key]Difference
+	// Rows has the catalog's row of each check that is not passing there or at the agent, likewise.
+	Rows map[registry.Key]*registry.Check
 }
 
 // Stored returns the files as a set.
@@ -61,6 +63,22 @@ func find[T any](list []*T, match func(*T) bool) *T {
 	return nil
 }
 
+func (u *Unit) keepRow(check *registry.Check, catalog *registry.Catalog) {
+	if catalog == nil {
+		return
+	}
+	row := catalog.Check(check.ID)
+	if row == nil || !strings.EqualFold(row.ServiceID, check.ServiceID) {
+		return
+	}
+	if row.Status != registry.Passing || check.Status != registry.Passing {
+		if u.Rows == nil {
+			u.Rows = map[registry.Key]*registry.Check{}
+		}
+		u.Rows[registry.CheckKey(check.ID)] = row
+	}
+}
+
 // split sorts a reading by unit.
 func split(o *Observation) map[registry.Key]*Unit {
 	units := map[registry.Key]*Unit{}
@@ -85,6 +103,7 @@ func split(o *Observation) map[registry.Key]*Unit {
 	for _, check := range o.Local.Agent.Checks {
 		u := unitOf(UnitOfCheck(check), registry.CheckKey(check.ID))
 		u.Checks = append(u.Checks, check)
+		u.keepRow(check, o.Catalog)
 	}
 	for _, e := range o.Local.Files {
 		u := unitOf(UnitOfFile(e), registry.Key{})

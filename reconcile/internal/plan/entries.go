@@ -135,6 +135,15 @@ func (p *unitPlanner) planEntry(name string, keys []registry.Key) {
 	if len(repair.Keys) > 0 {
 		worsen(&status, report.StateDrift, repair.Reason+p.planRepair(repair))
 	}
+	for _, key := range keys {
+		switch note := p.planFrozen(head, key); {
+		case note == "":
+		case status.State == report.StateDrift || status.State == report.StateStranded:
+			status.Detail += "; " + note
+		default:
+			worsen(&status, report.StateDrift, note)
+		}
+	}
 	p.summary.Entries = append(p.summary.Entries, status)
 }
 
@@ -203,13 +212,20 @@ func (p *unitPlanner) whyNotRepaired(key registry.Key) string {
 func (p *unitPlanner) planRepair(repair Step) string {
 	repair.Role = p.roleOf(repair.Keys[0])
 	p.want(repair.Role)
-	switch token, retry := p.Policy.Token(repair.Role), p.Retries.Of(repair.Task); {
-	case token == nil:
+	token := p.Policy.Token(repair.Role)
+	if token == nil {
 		return "; " + p.noToken(repair.Role, "repair it with")
+	}
+	repair.Token = *token
+	return p.planWrite(repair)
+}
+
+// planWrite is planRepair for a step that has its token.
+func (p *unitPlanner) planWrite(repair Step) string {
+	switch retry := p.Retries.Of(repair.Task); {
 	case p.Trouble != "":
 		return "; " + p.Trouble
 	case p.attempt(repair.Task):
-		repair.Token = *token
 		p.decision.Repairs = append(p.decision.Repairs, repair)
 		if retry.Attempts == 0 {
 			p.setBusy()

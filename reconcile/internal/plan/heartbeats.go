@@ -7,6 +7,7 @@ import (
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/ttl"
 	"regkeep/registry"
+	"regkeep/registry/datadir"
 	"regkeep/registry/nomad"
 )
 
@@ -19,31 +20,38 @@ import (
 // which causes no event.
 const heartbeatEvery = 3 * time.Second
 
-// HeartbeatsNeeded lists the TTL checks on someone else's token that is dead,
-// expires, or may be the cause of drift.
+// unreadableAlias begins the output of an alias check that cannot read its target.
+const unreadableAlias = "Failure checking aliased"
+
+// Heartbeats has the last heartbeat of some TTL checks.
+type Heartbeats map[registry.Key]datadir.Heartbeat
+
+// HeartbeatsNeeded lists the TTL checks whose token is dead or expires, or whose row is in question.
 func HeartbeatsNeeded(facts *Facts, u *node.Unit) (checks []*registry.Entry) {
 	for _, e := range u.Files {
 		status := facts.Status(e.Token)
 		_, differs := u.Differences[e.Key]
-		if e.TTL > 0 && (status.Dead || !status.Expires.IsZero() || differs) && !facts.isHeld(e.Token) {
+		if e.TTL > 0 && (status.Dead || !status.Expires.IsZero() || differs || u.Rows[e.Key] != nil) {
 			checks = append(checks, e)
 		}
 	}
 	return checks
 }
 
+// hasOtherToken reports whether a heartbeat has come since the agent began to refuse the check's own token.
+func (p *unitPlanner) hasOtherToken(check *registry.Entry) bool {
+	refused := p.Status(check.Token).Refused
+	return !refused.IsZero() && p.heartbeats[check.Key].At.After(refused)
+}
+
 // mayBeLockedOut reports whether a TTL check's heartbeats may depend on someone
 // else's token, the one that registered it.
 func (p *unitPlanner) mayBeLockedOut(check *registry.Entry) bool {
-	if check.TTL == 0 || check.Token.IsZero() || p.isHeld(check.Token) {
-		return false
-	}
-	beat, refused := p.heartbeats[check.Key], p.Status(check.Token).Refused
-	if !refused.IsZero() && beat.After(refused) {
+	if check.TTL == 0 || check.Token.IsZero() || p.isHeld(check.Token) || p.hasOtherToken(check) {
 		return false
 	}
 	// Nomad sends heartbeats for as long as a task runs, also if none has come yet.
-	return !beat.IsZero() || nomad.AllocationOf(check.ServiceID) != ""
+	return !p.heartbeats[check.Key].At.IsZero() || nomad.AllocationOf(check.ServiceID) != ""
 }
 
 // failedByOwner reports whether a TTL check's last heartbeat said critical. A
@@ -66,7 +74,7 @@ func (p *unitPlanner) whyNotPublished(key registry.Key) string {
 	case e == nil || check == nil || key.Kind != registry.KindCheck:
 	case lapsed(check) && p.mayBeLockedOut(e):
 		return "its owner may be locked out, so the lapse is not published"
-	case e.Probe.AliasNode != "" && strings.HasPrefix(check.Output(), "Failure checking aliased"):
+	case e.Probe.AliasNode != "" && strings.HasPrefix(check.Output(), unreadableAlias):
 		return "it cannot read its target, so its failure is not published"
 	}
 	return ""

@@ -56,6 +56,8 @@ type Step struct {
 	Put    *registry.Unit // to move or restore
 	Stored *registry.Unit // the files that a move was planned from
 	Keys   []registry.Key // to repair
+	// Row, if set, is a check's row that a repair writes in place of the agent's view.
+	Row *registry.Check
 
 	Declaration *registry.Declaration // to register
 	Applied     *intent.Applied       // what was last sent under the declared ID, if anything

@@ -28,6 +28,7 @@ const (
 	readsTooLittle
 	heartbeatsWillEnd
 	heartbeatsStopped
+	noWriter
 )
 
 // oneCase is one entry's share of a problem that is reported once for the node.
@@ -46,6 +47,9 @@ func (c oneCase) problem(count int) report.Problem {
 			"give %s, or have its owner register it again", e.ID, count, c.detail)
 	case readsTooLittle:
 		return report.Problemf(report.CodePermission, "%s reads the catalog with its token and gets only a part of it: %s", e.Key, c.detail)
+	case noWriter:
+		return report.Problemf(report.CodePermission, "the health of %s (%d in all) is frozen, and none of regkeep's tokens "+
+			"may write it to the catalog; give one of them %s, or -exclude the service", e.Key, count, c.detail)
 	case heartbeatsWillEnd:
 		return report.Problemf(report.CodeHeartbeat, "%s of %q (%d in all) gets its heartbeats under a token that expires at %s; from then on they are refused, and its status is frozen; "+
 			"give its owner a token that lasts: for Nomad's workload identities, set extend_workloads, or remove MaxTokenTTL from the auth method, and restart the allocation", e.Key, e.ServiceID, count, c.detail)

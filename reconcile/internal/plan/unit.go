@@ -34,14 +34,14 @@ type unitPlanner struct {
 	planner
 	unit       *node.Unit
 	files      registry.Set
-	heartbeats map[registry.Key]time.Time
+	heartbeats Heartbeats
 	// withheld has the entries of the units that scope.Assignment.Withheld is set for.
 	withheld map[registry.Key]bool
 	decision Decision
 }
 
 // Unit plans one unit. heartbeats has the last heartbeat of each check in HeartbeatsNeeded.
-func Unit(now time.Time, facts *Facts, u *node.Unit, heartbeats map[registry.Key]time.Time) Decision {
+func Unit(now time.Time, facts *Facts, u *node.Unit, heartbeats Heartbeats) Decision {
 	p := &unitPlanner{
 		planner: planner{Facts: facts, Clock: task.Clock{Now: now}, agent: registry.NewView(u.Services, u.Checks), parts: map[registry.Key]part{}},
 		unit:    u, files: u.Stored(), heartbeats: heartbeats, withheld: map[registry.Key]bool{},

@@ -26,7 +26,7 @@ type frozen struct {
 	now        time.Time
 	lasted     time.Duration
 	seen       *node.Observation
-	heartbeats map[registry.Key]time.Time
+	heartbeats Heartbeats
 }
 
 func newFrozen(t *testing.T, token string) *frozen {
@@ -79,7 +79,7 @@ func (f *frozen) plan() Decision {
 
 func TestAServiceIsNotWrittenBackWithoutItsLapsedCheck(t *testing.T) {
 	f := newFrozen(t, "dead")
-	f.Policy.Adopt, f.heartbeats = scope.Globs{"web"}, map[registry.Key]time.Time{webCheck: f.now}
+	f.Policy.Adopt, f.heartbeats = scope.Globs{"web"}, Heartbeats{webCheck: {At: f.now}}
 	f.seen.Local.Agent.Check("ttl").Raw = json.RawMessage(`{"Output":"TTL expired"}`)
 	f.seen.Local.Files[webCheck].Probe.ReapAfter = time.Hour
 	f.seen.Catalog.View = registry.NewView(nil, []*registry.Check{f.seen.Catalog.Check(registry.SerfCheckID)})

@@ -36,7 +36,8 @@ type Status struct {
 	Dead    bool
 	Expires time.Time
 	// Refused is since when the agent, which caches tokens, is known to refuse it too.
-	Refused time.Time
+	// Accepted is when the agent last took it although it was dead.
+	Refused, Accepted time.Time
 
 	probed, agentAsked time.Time
 }
@@ -120,7 +121,7 @@ func (p *Prober) Probe(ctx context.Context, in Interest) Outcome {
 			out.DeadOwn = append(out.DeadOwn, token)
 			continue
 		case answer.Dead:
-			answer.Expires, answer.Refused = old.Expires, old.Refused
+			answer.Expires, answer.Refused, answer.Accepted = old.Expires, old.Refused, old.Accepted
 		case errs[i] != nil:
 			failed = true
 			continue
@@ -164,8 +165,10 @@ func (p *Prober) AskAgent(ctx context.Context, token secret.Token) {
 		return
 	}
 	status.agentAsked = time.Now()
-	if errors.Is(p.consul.Accepts(ctx, token), secret.ErrDead) {
+	if err := p.consul.Accepts(ctx, token); errors.Is(err, secret.ErrDead) {
 		status.Refused = time.Now()
+	} else if err == nil {
+		status.Accepted = status.agentAsked
 	}
 	p.status[token] = status
 }

@@ -102,7 +102,7 @@ func (w *Watchdog) BeforeMove(u *registry.Unit) {
 			since = old.Since
 		}
 		w.record(check.Key, intent.Deadline{
-			Since: task.Later(since, w.Mirror.Heartbeat(check)), TTL: check.TTL, Moved: time.Now().Add(moveWithin),
+			Since: task.Later(since, w.Mirror.Heartbeat(check).At), TTL: check.TTL, Moved: time.Now().Add(moveWithin),
 		})
 	}
 }
@@ -196,7 +196,7 @@ func (w *Watchdog) settle(ctx context.Context, check *registry.Entry, d intent.D
 	if check == nil || check.Written.After(d.Moved) || time.Now().After(d.Moved.Add(d.TTL+margin)) {
 		return time.Time{}
 	}
-	beat := w.Mirror.Heartbeat(check)
+	beat := w.Mirror.Heartbeat(check).At
 	if beat.After(d.Moved) {
 		return time.Time{}
 	}
