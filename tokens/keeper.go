@@ -44,6 +44,7 @@ type Keeper struct {
 	stopped       chan struct{}
 	suspected     atomic.Bool
 	sourceChanged atomic.Bool
+	sinksDoubted  atomic.Bool
 
 	mu                sync.Mutex
 	state             State
@@ -62,6 +63,8 @@ type Keeper struct {
 	mints     mints
 	sinkState sinkState
 	saves     timing.Retry
+	// unvouched has the current lease replaced at once, since Consul cannot be asked whether it lives.
+	unvouched bool
 }
 
 // NewKeeper returns a keeper that starts from what the store holds for its

@@ -114,6 +114,8 @@ func (k *Keeper) mintIfDue(ctx context.Context) {
 		reason = "there was no token"
 	case current.Dead:
 		at, reason = time.Time{}, "the token is dead"
+	case k.unvouched:
+		at, reason = time.Time{}, "the Consul agent is down, and must not start on a token that may have been deleted"
 	case at.IsZero() || !k.nextWake.Reached(at):
 		k.problems.Clear(jobMint)
 		k.problems.Clear(jobNewToken)
@@ -164,8 +166,19 @@ func (k *Keeper) schedule() (lease.Schedule, bool) {
 		return lease.Schedule{}, false
 	}
 	return lease.Schedule{
-		Current: current.lease(), SourceChanged: current.Source != k.source.name(), Parent: k.parent, Every: k.rotateEvery, Spread: rolename.IsOfService(k.role),
+		Current: current.lease(), SourceChanged: current.Source != k.source.name(), Parent: k.parent, Every: k.interval(), Spread: rolename.IsOfService(k.role),
 	}, true
+}
+
+// mostInUse is how many retiring leases may be in use before -rotate-every waits for one to end.
+const mostInUse = 32
+
+// interval is RotateEvery, or zero while that has to wait.
+func (k *Keeper) interval() time.Duration {
+	if len(k.tokens.Retiring) >= mostInUse {
+		return 0
+	}
+	return k.rotateEvery
 }
 
 // nextRotation returns when and why a living current token is to be replaced by a

@@ -30,6 +30,8 @@ type tokenRecord struct {
 	Dead      bool   `json:"dead,omitzero"`
 	NoOverlap bool   `json:"no_overlap,omitzero"`
 	Forced    bool   `json:"forced,omitzero"` // to be revoked even while in use
+	// Unconfirmed is set for a token that became current while Consul could not be asked, until it has been.
+	Unconfirmed bool `json:"unconfirmed,omitzero"`
 	// WasReleased outlasts a restart, after which every token counts as in use.
 	// It only decides which token is given up when too many are retiring.
 	WasReleased bool `json:"was_released,omitzero"`
