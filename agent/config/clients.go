@@ -18,12 +18,14 @@ func (s *Settings) Consul() (Endpoint, error) { return s.consulEndpoint(false) }
 
 // ConsulClient returns a client for the local agent.
 func (s *Settings) ConsulClient(readOnly bool) (*consul.Client, error) {
-	endpoint, err := s.Consul()
+	budget := consul.NewCommandBudget()
+	t, err := s.consul().connect(false, budget.Size())
 	if err != nil {
 		return nil, err
 	}
 	return consul.New(consul.Options{
-		URL: endpoint.URL, Transport: endpoint.Transport, Namespace: s.ConsulNamespace, Partition: s.ConsulPartition, ReadOnly: readOnly,
+		URL: t.addr.url, Transport: t, Namespace: s.ConsulNamespace, Partition: s.ConsulPartition, ReadOnly: readOnly,
+		Budget: budget,
 	})
 }
 
@@ -32,7 +34,7 @@ func (s *Settings) ConsulClient(readOnly bool) (*consul.Client, error) {
 func (s *Settings) ConsulAnonymous() (Endpoint, error) { return s.consulEndpoint(true) }
 
 func (s *Settings) consulEndpoint(anonymous bool) (Endpoint, error) {
-	t, err := s.consul().connect(anonymous)
+	t, err := s.consul().connect(anonymous, maxConnections)
 	if err != nil {
 		return Endpoint{}, err
 	}
@@ -45,7 +47,7 @@ func (s *Settings) Nomad() (*nomadapi.Client, error) {
 	if s.NomadAddr == "" {
 		return nil, nil
 	}
-	t, err := s.nomad().connect(false)
+	t, err := s.nomad().connect(false, maxConnections)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +104,7 @@ func (s *Settings) Vault() (*vaultapi.Client, error) {
 }
 
 func (s *Settings) vaultClient() (*vaultapi.Client, error) {
-	t, err := s.vault().connect(false)
+	t, err := s.vault().connect(false, maxConnections)
 	if err != nil {
 		return nil, err
 	}

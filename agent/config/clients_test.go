@@ -90,6 +90,18 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 			t.Errorf("%s: %s, want %s", step.name, got, step.want)
 		}
 	}
+	t.Log("files that have never loaded fail each request, until they do")
+	write(t, "ca", "")
+	late, err := s.Consul()
+	must(t, err)
+	if _, err := httpClient(late.Transport).Get(late.URL.String()); !strings.Contains(fmt.Sprint(err), "TLS for Consul") {
+		t.Errorf("without a CA: %v", err)
+	}
+	write(t, "ca", serverCert)
+	if got := get(t, late); got != "second-of-another-size/u/p:q" {
+		t.Errorf("once the CA is there: %s", got)
+	}
+
 	anonymous, err := s.ConsulAnonymous()
 	must(t, err)
 	if got := get(t, anonymous); got != "//" {

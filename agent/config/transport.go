@@ -34,31 +34,27 @@ type Endpoint struct {
 
 // transport reaches one server, and follows changes to its TLS files.
 type transport struct {
-	srv  server
-	addr address
+	srv            server
+	addr           address
+	maxConnections int
 
 	mu    sync.Mutex
 	certs certificates
-	inner *http.Transport
+	inner *http.Transport // nil until the TLS files have loaded
 }
 
 // connect opens no connection. Anonymous means without client certificate or
 // basic authentication.
-func (srv server) connect(anonymous bool) (*transport, error) {
+func (srv server) connect(anonymous bool, connections int) (*transport, error) {
 	addr, err := srv.parse()
 	if err != nil {
 		return nil, fmt.Errorf("-%s-addr: %w", srv.name, err)
 	}
-	t := &transport{srv: srv, addr: addr, certs: certificates{files: *srv.tls}}
+	t := &transport{srv: srv, addr: addr, maxConnections: connections, certs: certificates{files: *srv.tls}}
 	if anonymous {
 		t.addr.auth, t.certs.files.CertFile, t.certs.files.KeyFile = secret.Token{}, "", ""
 	}
-	if addr.url.Scheme == "https" {
-		if _, err := t.certs.refresh(); err != nil {
-			return nil, fmt.Errorf("TLS for %s: %w", srv.title, err)
-		}
-	}
-	t.inner = t.build()
+	_, _ = t.current() // each request reports files that do not load
 	return t, nil
 }
 
@@ -66,7 +62,8 @@ func (t *transport) build() *http.Transport {
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}
 	inner := &http.Transport{
 		DialContext: dialer.DialContext, TLSClientConfig: t.certs.config(), TLSHandshakeTimeout: 2 * dialTimeout,
-		MaxIdleConnsPerHost: idleConnections, MaxConnsPerHost: maxConnections, IdleConnTimeout: 90 * time.Second, DisableCompression: true,
+		MaxIdleConnsPerHost: idleConnections, MaxConnsPerHost: t.maxConnections,
+		IdleConnTimeout: 90 * time.Second, DisableCompression: true,
 	}
 	if socket := t.addr.socket; socket != "" {
 		inner.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -78,18 +75,25 @@ func (t *transport) build() *http.Transport {
 	return inner
 }
 
-// current also says why the TLS files on disk are not in use, if they are not.
+// current also says why the TLS files on disk are not in use, if they are not. It returns no
+// transport until all of them have loaded once, since that would trust the system's roots.
 func (t *transport) current() (inner *http.Transport, unloaded error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	var changed bool
 	if t.addr.url.Scheme == "https" {
-		// After an error the last good files stay in use.
-		var changed bool
-		changed, unloaded = t.certs.refresh()
-		if changed {
-			t.inner.CloseIdleConnections() // busy ones close when their requests end
-			t.inner = t.build()
+		if t.inner == nil {
+			t.certs.nextRootCheck = time.Time{} // a skipped check would pass for a good one
 		}
+		// After an error the last good files stay in use.
+		changed, unloaded = t.certs.refresh()
+	}
+	switch {
+	case t.inner == nil && unloaded == nil:
+		t.inner = t.build()
+	case t.inner != nil && changed:
+		t.inner.CloseIdleConnections() // busy ones close when their requests end
+		t.inner = t.build()
 	}
 	return t.inner, unloaded
 }
@@ -106,6 +110,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		req.SetBasicAuth(user, password)
 	}
 	inner, unloaded := t.current()
+	if inner == nil {
+		return refuse(req, fmt.Errorf("TLS for %s: %w", t.srv.title, unloaded))
+	}
 	resp, err := inner.RoundTrip(req)
 	if err != nil {
 		return nil, t.srv.explainHandshake(err, unloaded)
@@ -116,7 +123,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *transport) CloseIdleConnections() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.inner.CloseIdleConnections()
+	if t.inner != nil {
+		t.inner.CloseIdleConnections()
+	}
 }
 
 // refuse closes the body, as a RoundTripper must even when it fails.

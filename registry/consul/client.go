@@ -4,6 +4,8 @@
 // never followed, because the agent redirects some IDs to other IDs. A read-only
 // client refuses every write in its transport, which is how a dry run is
 // enforced. Definitions pass as raw JSON, since the library's types drop fields.
+//
+// A Budget keeps the requests below the agent's limit on connections.
 package consul
 
 import (
@@ -16,7 +18,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -34,6 +35,8 @@ type Options struct {
 	Transport            http.RoundTripper
 	Namespace, Partition string
 	ReadOnly             bool
+	// Without a Budget, only the writes to the agent's entries are counted.
+	Budget *Budget
 }
 
 // Client is safe for concurrent use.
@@ -42,14 +45,16 @@ type Client struct {
 	namespace string
 	http      *http.Client
 	api       *api.Client
-	// overdue counts the writes that the agent has not answered in time.
-	overdue atomic.Int32
+	pool      http.RoundTripper
 	// learned is set by TellAccessors, and may be nil.
 	learned func(secret.Fingerprint, string)
 }
 
 // New makes a client without contacting the agent.
 func New(o Options) (*Client, error) {
+	if o.Budget == nil {
+		o.Budget = &Budget{entries: newEntriesLane()}
+	}
 	httpClient := &http.Client{
 		Transport:     transport(o),
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -61,7 +66,15 @@ func New(o Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the Consul client: %w", err)
 	}
-	return &Client{base: base, namespace: o.Namespace, http: httpClient, api: typed}, nil
+	return &Client{base: base, namespace: o.Namespace, http: httpClient, api: typed, pool: o.Transport}, nil
+}
+
+// CloseIdle closes the connections that are not in use, which the agent counts too. Those
+// that are in use are closed when their requests end.
+func (c *Client) CloseIdle() {
+	if pool, ok := c.pool.(interface{ CloseIdleConnections() }); ok {
+		pool.CloseIdleConnections()
+	}
 }
 
 // TellAccessors has learned called with the accessor of each token that is looked up.
@@ -89,7 +102,7 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	query := req.URL.Query()
 	for name, value := range map[string]string{"ns": t.Namespace, "partition": t.Partition} {
-		if name == "ns" && value != "" && query.Get(name) == allNamespaces {
+		if name == "ns" && query.Get(name) == allNamespaces {
 			continue
 		}
 		query.Del(name)
@@ -98,7 +111,7 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 	req.URL.RawQuery = query.Encode()
-	return t.Transport.RoundTrip(req)
+	return t.Budget.roundTrip(t.Transport, req)
 }
 
 // call runs one request of the library's or ours, under a token and a time limit.
@@ -149,34 +162,8 @@ func (c *Client) put(ctx context.Context, token secret.Token, op string, limit t
 	})
 }
 
-// longestStall is how long a write may be waiting for the agent's lock.
-const longestStall = 5 * time.Minute
-
-var errStalled = errors.New("the agent has not answered an earlier write yet, and no other is sent until it has; see the agent's log")
-
-// writeAgent sends a write that takes the agent's one lock. The agent carries out
-// such a write even if the caller has gone, so one that times out is left open,
-// and no other is sent before it has ended.
+// writeAgent sends a write that takes the agent's one lock. After one that has timed out,
+// no other is sent until the agent has answered it.
 func (c *Client) writeAgent(ctx context.Context, token secret.Token, op, path string, body []byte) error {
-	if err := ctx.Err(); err != nil {
-		return explain(op, token, err)
-	}
-	if c.overdue.Load() > 0 {
-		return explain(op, token, errStalled)
-	}
-	answer := make(chan error, 1)
-	go func() { answer <- c.put(context.WithoutCancel(ctx), token, op, longestStall, path, body) }()
-	waiting, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	select {
-	case err := <-answer:
-		return err
-	case <-waiting.Done():
-	}
-	c.overdue.Add(1)
-	go func() {
-		<-answer
-		c.overdue.Add(-1)
-	}()
-	return explain(op, token, waiting.Err())
+	return c.put(ctx, token, op, requestTimeout, path, body)
 }
