@@ -17,29 +17,20 @@ import (
 func (d *daemon) serveGateway(settings *config.Settings) (stop func(), err error) {
 	passed := activation.Files(true)
 	if settings.Gateway == "" {
-		for _, file := range passed {
-			d.logger.Warn("systemd passed a socket, but -gateway is not set; its callers get no answer", "name", file.Name())
-			_ = file.Close()
+		if len(passed) > 0 {
+			d.logger.Warn("systemd passed a socket, but -gateway is not set; its callers get 503")
 		}
-		return func() {}, nil
+		return gateway.TurnAway(passed), nil
 	}
 	backend, err := gatewayBackend(settings)
 	if err != nil {
 		return nil, setupError{err}
 	}
-	d.gateway, err = gateway.New(backend, d.provide(registry.RegistrationRole), d.logger)
-	if err != nil {
-		return nil, badSetup("-gateway-key-file: %w; write the output of `openssl rand -hex 32` to it, readable by this user", err)
-	}
+	d.gateway = gateway.New(backend, d.provide(registry.RegistrationRole), d.logger)
 	d.gateway.UseNamed(d.namedKeyFiles(settings))
 	d.gateway.UseExtender(extender{d})
-	listener, err := gateway.Listen(settings.Gateway, passed)
-	if err != nil {
-		return nil, badSetup("-gateway: %w", err)
-	}
 	d.metrics.Register(d.gateway)
-	d.logger.Info("the gateway is listening", "address", listener.Addr().String(), "from_systemd", len(passed) > 0)
-	return d.gateway.Serve(listener), nil
+	return d.gateway.Open(settings.Gateway, passed), nil
 }
 
 // reloadGateway points the gateway, if there is one, at what the new settings name.
@@ -61,6 +52,10 @@ func (d *daemon) gatewayProblems() []reconcile.Problem {
 		return nil
 	}
 	var problems []reconcile.Problem
+	if err := d.gateway.ListenError(); err != nil {
+		problems = append(problems, reconcile.Problem{Code: "gateway-closed",
+			Message: "the gateway is not listening, so its callers cannot reach Consul: " + err.Error()})
+	}
 	for _, fault := range d.gateway.KeyFaults() {
 		problems = append(problems, reconcile.Problem{Code: "gateway-key", Message: fault.Message, Role: fault.Role})
 	}
@@ -73,7 +68,7 @@ func (d *daemon) gatewayProblems() []reconcile.Problem {
 }
 
 func gatewayBackend(settings *config.Settings) (backend gateway.Backend, err error) {
-	backend = gateway.Backend{KeyFile: settings.GatewayKeyFile, ReadOnly: settings.DryRun}
+	backend = gateway.Backend{KeyFile: settings.GatewayKeyFile}
 	backend.Own, err = settings.Consul()
 	if err == nil {
 		backend.Anonymous, err = settings.ConsulAnonymous()

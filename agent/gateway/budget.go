@@ -12,9 +12,12 @@ import (
 )
 
 // A Consul agent allows one client address 200 connections, and the rest of
-// regkeep uses up to about 20.
+// regkeep uses up to 28: see consul.NewBudget.
 const (
 	maxUpstream = 160
+	// maxRemote leaves slots for a key holder's requests that the agent answers itself, such as
+	// heartbeats, while those for the servers are stuck.
+	maxRemote = 157
 	// maxShared leaves slots that only a key holder's short requests can take.
 	maxShared          = 155
 	maxBlocking        = 150
@@ -78,8 +81,8 @@ func acquire(ctx context.Context, n int64, limits ...*limit) (release func(), er
 
 // budget bounds the connections to Consul, and the memory for request bodies.
 type budget struct {
-	all, shared, blocking, keyless, keylessBlocking, drainRepeats *limit
-	holderBodies, keylessBodies                                   *limit
+	all, remote, shared, blocking, keyless, keylessBlocking, drainRepeats *limit
+	holderBodies, keylessBodies                                           *limit
 }
 
 func newBudget() budget {
@@ -87,6 +90,7 @@ func newBudget() budget {
 	memory := func(size int64, what string) *limit { return newLimit(size, fmt.Sprint(size>>20, " MiB of ", what)) }
 	return budget{
 		all:             requests(maxUpstream, "requests at the Consul agent"),
+		remote:          requests(maxRemote, "requests that may wait for the Consul servers"),
 		shared:          requests(maxShared, "requests that block or have no key"),
 		blocking:        requests(maxBlocking, "blocking queries"),
 		keyless:         requests(maxKeyless, "requests without the key"),
@@ -102,13 +106,13 @@ func newBudget() budget {
 func (b budget) forRequest(holder, blocking bool) []*limit {
 	switch {
 	case holder && blocking:
-		return []*limit{b.blocking, b.shared, b.all}
+		return []*limit{b.blocking, b.shared, b.remote, b.all}
 	case holder:
-		return []*limit{b.all}
+		return []*limit{b.remote, b.all}
 	case blocking:
-		return []*limit{b.keylessBlocking, b.keyless, b.blocking, b.shared, b.all}
+		return []*limit{b.keylessBlocking, b.keyless, b.blocking, b.shared, b.remote, b.all}
 	}
-	return []*limit{b.keyless, b.shared, b.all}
+	return []*limit{b.keyless, b.shared, b.remote, b.all}
 }
 
 func (b budget) forBody(holder bool) *limit {
@@ -128,7 +132,7 @@ func (g *Gateway) LimitsReached() []string {
 		reached = append(reached, fmt.Sprintf("%d connections, or %d without the key", maxConnections, maxKeylessConnections))
 	}
 	b := g.budget
-	for _, l := range []*limit{b.all, b.shared, b.blocking, b.keyless, b.keylessBlocking, b.holderBodies, b.keylessBodies} {
+	for _, l := range []*limit{b.all, b.remote, b.shared, b.blocking, b.keyless, b.keylessBlocking, b.holderBodies, b.keylessBodies} {
 		if at := l.refused.Load(); at != nil && time.Since(*at) < fullFor {
 			reached = append(reached, l.what)
 		}

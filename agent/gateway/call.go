@@ -117,13 +117,16 @@ func (c *call) streams() bool {
 func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error) {
 	g := c.gateway
 	short, blocking := g.budget.forRequest(c.holder, false), g.budget.forRequest(c.holder, true)
+	if c.lend && under(req.URL.Path, "/v1/agent") && !under(req.URL.Path, "/v1/agent/connect") {
+		short = []*limit{g.budget.all}
+	}
 	switch {
 	case c.streams():
 		return c.send(req.Context(), req, token, blocking)
 	case !blocks(c.query):
-		return c.send(req.Context(), req, token, short)
+		return c.sendAndStay(req, token, short)
 	case req.Method != http.MethodGet: // not safe to ask twice
-		return c.send(req.Context(), req, token, blocking)
+		return c.sendAndStay(req, token, blocking)
 	}
 	if g.stopping.Err() == nil {
 		// Consul goes on counting the connection of a blocking query until that ends,
@@ -141,6 +144,19 @@ func (c *call) ask(req *http.Request, token secret.Token) (*http.Response, error
 	// A blocking query may always return early, so in a drain the caller gets the present state.
 	setWait(req.URL, 0)
 	return c.send(req.Context(), req, token, []*limit{g.budget.drainRepeats, g.budget.all})
+}
+
+// sendAndStay waits for Consul's answer even if the caller leaves, since Consul goes on
+// counting the connection.
+func (c *call) sendAndStay(req *http.Request, token secret.Token, limits []*limit) (*http.Response, error) {
+	ctx, finish := c.gateway.abandoned.Keep(req.Context())
+	resp, err := c.send(ctx, req, token, limits)
+	if err != nil {
+		finish(false)
+		return nil, err
+	}
+	resp.Body = releasingBody{resp.Body, sync.OnceFunc(func() { finish(true) })}
+	return resp, nil
 }
 
 // send holds a slot in the budget until the answer's body is closed.

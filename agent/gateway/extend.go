@@ -17,13 +17,13 @@ type Extender interface {
 func (g *Gateway) UseExtender(e Extender) { g.extender = e }
 
 // extend swaps the request's only token, if that is extended for what the request does.
-func (c *call) extend(backend *Backend) bool {
+func (c *call) extend() bool {
 	r := c.request
 	tokens := presented(c.query, r.Header)
 	if c.gateway.extender == nil || len(c.keys) > 0 || len(tokens) != 1 || r.Method != http.MethodPut {
 		return false
 	}
-	if !under(r.URL.Path, "/v1/agent") || mayLend(r.Method, r.URL, c.body, backend.ReadOnly) != nil {
+	if !under(r.URL.Path, "/v1/agent") || mayLend(r.Method, r.URL, c.body) != nil {
 		return false
 	}
 	c.tokens = c.gateway.extender.Extend(r, c.body, secret.New(tokens[0]))

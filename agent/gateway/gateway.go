@@ -11,6 +11,7 @@
 // be sent again under the next one. Every request to Consul takes a slot in a
 // budget that stays below the agent's limit for one client address, and
 // neither blocking queries nor callers without the key can take all the slots.
+// A request keeps its slot until Consul has answered, even if its caller has gone.
 // The same goes for connections from callers, and for the memory that bodies take.
 //
 // Each named token has a key file of its own, and a key is swapped for that token alone.
@@ -39,6 +40,7 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/internal/crowd"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // OutcomeHeader is on every answer, and says which way the request went.
@@ -66,8 +68,6 @@ type Backend struct {
 	Own, Anonymous config.Endpoint
 	// KeyFile is empty if only named tokens are lent.
 	KeyFile string
-	// ReadOnly lends the token to reads alone.
-	ReadOnly bool
 }
 
 func (b *Backend) closeIdle() { closeIdle(b.Own, b.Anonymous) }
@@ -82,36 +82,36 @@ func closeIdle(endpoints ...config.Endpoint) {
 
 // Gateway is the proxy, and a prometheus.Collector of its own metrics.
 type Gateway struct {
-	tokens   Tokens
-	logger   hclog.Logger
-	backend  atomic.Pointer[Backend]
-	keys     *keyring // of Backend.KeyFile
-	named    atomic.Pointer[[]lender]
-	extender Extender // may be nil
-	budget   budget
-	counts   counts
-	conns    *crowd.Connections
-	buffers  bufferPool
+	tokens    Tokens
+	logger    hclog.Logger
+	backend   atomic.Pointer[Backend]
+	keys      *keyring // of Backend.KeyFile
+	named     atomic.Pointer[[]lender]
+	extender  Extender // may be nil
+	budget    budget
+	abandoned wait.Abandoned
+	counts    counts
+	conns     *crowd.Connections
+	buffers   bufferPool
 	// private is true if the listener is a socket file, which has an owner.
-	private bool
+	private   bool
+	listenErr atomic.Pointer[error] // nil unless Open has failed to listen
 
 	started  time.Time
 	stopping context.Context // ends when the drain begins
 	stop     context.CancelFunc
 }
 
-// New returns a gateway that is not yet serving. A key file that does not exist
-// may appear later; one that cannot be used is an error.
-func New(backend Backend, tokens Tokens, logger hclog.Logger) (*Gateway, error) {
+// New returns a gateway that is not yet serving. A key file that is missing or bad
+// grants nothing until it is mended, and KeyFaults reports it.
+func New(backend Backend, tokens Tokens, logger hclog.Logger) *Gateway {
 	g := &Gateway{tokens: tokens, logger: logger, keys: newKeyring(), budget: newBudget(), counts: newCounts(), started: time.Now()}
 	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
-	if err := g.keys.open(backend.KeyFile); err != nil {
-		return nil, err
-	}
+	_, _ = g.keys.current(backend.KeyFile)
 	g.backend.Store(&backend)
 	g.named.Store(&[]lender{})
 	g.stopping, g.stop = context.WithCancel(context.Background())
-	return g, nil
+	return g
 }
 
 // Use sends later requests to another backend. Those in flight are left alone.
@@ -181,7 +181,7 @@ func (g *Gateway) identify(r *http.Request) (*call, error) {
 	var keys keysInForce
 	tokens := presented(query, r.Header)
 	if len(tokens) > 0 && !g.waitUntil(r.Context(), func() bool { keys = g.readKeys(); return keys.ready() }) {
-		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no key yet; see regkeep's log"}
+		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no key yet; see regkeep status"}
 	}
 	c.holder, c.keys = takeKeys(keys.all, query, c.request.Header)
 	if len(c.keys) > 0 {
@@ -202,9 +202,9 @@ func (c *call) admit() error {
 	r, backend := c.request, c.gateway.backend.Load()
 	c.lend = c.holder && !isACL(r.URL)
 	if c.lend {
-		return mayLend(r.Method, r.URL, c.body, backend.ReadOnly)
+		return mayLend(r.Method, r.URL, c.body)
 	}
-	c.lend = c.extend(backend)
+	c.lend = c.extend()
 	if !c.lend && strings.HasPrefix(backend.Anonymous.Address, "unix://") && !c.gateway.private {
 		return refuse(http.StatusForbidden, "Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
 	}

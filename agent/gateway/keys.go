@@ -5,7 +5,6 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 	"sync"
@@ -75,14 +74,6 @@ type keyring struct {
 }
 
 func newKeyring() *keyring { return &keyring{keys: textfile.Reloader[Keys]{MaxAge: rereadAfter}} }
-
-func (k *keyring) open(path string) error {
-	if _, err := ReadKeys(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	_, _ = k.current(path) // KeyFaults reports a missing file
-	return nil
-}
 
 // current returns the keys in force, and why they are not the file's if they are not.
 func (k *keyring) current(path string) (Keys, error) {

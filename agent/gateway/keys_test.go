@@ -3,20 +3,30 @@ package gateway
 import (
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
-
-	"github.com/hashicorp/go-hclog"
 )
 
-func TestABadKeyFileIsRefusedAtTheStart(t *testing.T) {
-	for _, content := range []string{"", " \r\n", "secret-short", testKey + "\nsecret-short", "secret with spaces in it", "secret,with,commas,in,it"} {
-		_, err := New(Backend{KeyFile: writeKeys(t, filepath.Join(t.TempDir(), "key"), content)}, nil, hclog.NewNullLogger())
-		if err == nil || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%q: %v", content, err)
-		}
+func TestABadKeyFileAtTheStartGrantsNothingUntilItIsMended(t *testing.T) {
+	for _, content := range []string{
+		"", " \r\n", "secret-short", testKey + "\nsecret-short", "secret with spaces in it", "secret,with,commas,in,it",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, nil)
+			path := writeKeys(t, r.backend.Load().KeyFile, content)
+			r.keys = newKeyring()
+			if faults := r.KeyFaults(); len(faults) != 1 || strings.Contains(faults[0].Message, "secret") {
+				t.Errorf("%q: the faults are %v", content, faults)
+			}
+			if answer := r.get("/v1/kv/a"); answer.status != http.StatusServiceUnavailable || len(r.take()) > 0 {
+				t.Errorf("%q: %v", content, answer)
+			}
+			writeKeys(t, path, testKey)
+			if r.get("/v1/kv/a").status != http.StatusOK || len(r.KeyFaults()) > 0 {
+				t.Errorf("%q: the key does not work once the file is mended", content)
+			}
+		})
 	}
 }
 
@@ -54,9 +64,6 @@ func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
 		path := r.backend.Load().KeyFile
 		r.keys = newKeyring()
 		if err := os.Remove(path); err != nil {
-			t.Fatal(err)
-		}
-		if err := r.keys.open(path); err != nil {
 			t.Fatal(err)
 		}
 		if answer := r.get("/v1/kv/a"); answer.status != http.StatusServiceUnavailable || len(r.take()) > 0 {

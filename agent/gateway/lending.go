@@ -15,7 +15,7 @@ import (
 func isACL(u *url.URL) bool { return canonical(u) && under(u.EscapedPath(), "/v1/acl") }
 
 // mayLend says why a key holder's request cannot have the token, if it cannot.
-func mayLend(method string, u *url.URL, body []byte, readOnly bool) error {
+func mayLend(method string, u *url.URL, body []byte) error {
 	read := method == http.MethodGet || method == http.MethodHead
 	write := method == http.MethodPut || method == http.MethodPost || method == http.MethodDelete
 	switch {
@@ -23,8 +23,6 @@ func mayLend(method string, u *url.URL, body []byte, readOnly bool) error {
 		return refuse(http.StatusForbidden, "the token is not lent to a path with empty, dot or twice-escaped segments")
 	case !read && !write || !lendable(u.EscapedPath()):
 		return refuse(http.StatusForbidden, "the token is not lent to this endpoint; use a token of your own")
-	case write && readOnly:
-		return refuse(http.StatusForbidden, "regkeep runs with -dry-run, and lends the token to reads only")
 	case write && under(u.Path, "/v1/agent") && runsCommand(body):
 		return refuse(http.StatusForbidden, "the token is not lent to register a script or Docker check, which could read it; use a token of your own")
 	}
@@ -49,7 +47,7 @@ func lendable(escaped string) bool {
 		"agent/check", "agent/checks", "agent/connect", "agent/health", "agent/maintenance", "agent/members",
 		"agent/metrics", "agent/self", "agent/service", "agent/services", "agent/version",
 		"catalog", "config", "connect/ca/roots", "connect/intentions", "coordinate", "discovery-chain", "event/list",
-		"health", "kv", "namespaces", "partitions", "peerings", "session", "status", "txn",
+		"exported-services", "health", "imported-services", "kv", "namespaces", "partitions", "peerings", "session", "status", "txn",
 	}, func(root string) bool { return under(rest, root) })
 }
 

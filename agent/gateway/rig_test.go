@@ -105,12 +105,8 @@ func newRig(t *testing.T, consul http.HandlerFunc) *rig {
 			DialContext: r.agent.dial, MaxIdleConnsPerHost: maxIdle / 2, DisableCompression: true,
 		}}
 	}
-	var err error
 	backend := Backend{Own: endpoint("own"), Anonymous: endpoint("anonymous"), KeyFile: writeKeys(t, filepath.Join(t.TempDir(), "key"), testKey)}
-	r.Gateway, err = New(backend, r, hclog.NewNullLogger())
-	if err != nil {
-		t.Fatal(err)
-	}
+	r.Gateway = New(backend, r, hclog.NewNullLogger())
 	r.started = r.started.Add(-time.Hour) // so that a blocking query waits in one step
 	r.caller, r.drain = &http.Transport{DialContext: r.front.dial}, sync.OnceFunc(r.Serve(r.front))
 	t.Cleanup(func() { r.drain(); _ = server.Close(); r.caller.CloseIdleConnections() })
