@@ -10,6 +10,7 @@ import (
 // importOrder lists every package of the product. Each may import only those after it.
 var importOrder = strings.Fields(`
 	cmd/regkeep cmd/regkeep/deploy cmd/regkeep/internal/undofile
+	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process
 
 	agent/doctor agent agent/fleet
 	agent/internal/workloads agent/internal/metrics agent/internal/slots agent/internal/tokenset agent/internal/health agent/internal/control
@@ -43,7 +44,7 @@ var forbidden = map[string][]string{
 
 func TestImportsPointDown(t *testing.T) {
 	t.Parallel()
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-tags", "current,dist,soak", "-f",
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-tags", "current,dist,soak,systemd", "-f",
 		`{{.ImportPath}}|{{.Doc}}|{{join .Imports " "}}|{{join .TestImports " "}}`, "regkeep/...").Output()
 	if err != nil || len(out) == 0 {
 		t.Fatalf("go list: %v", err)

@@ -28,7 +28,7 @@ func (r *manualReader) followWithUnits(d *cluster.Daemon, script string) {
 		case "sudo systemctl restart consul.service":
 			r.agent.Stop()
 			dropIn := r.ReadFile(r.path("/etc/systemd/system/consul.service.d/regkeep.conf"))
-			r.run(regexp.MustCompile(`ExecStartPre=(.*)`).FindStringSubmatch(dropIn)[1])
+			r.run(regexp.MustCompile(`ExecStartPre=-(.*)`).FindStringSubmatch(dropIn)[1])
 			r.agent.Start()
 			r.agent.WaitSynced()
 		default:

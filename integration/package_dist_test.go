@@ -100,6 +100,7 @@ func TestDistDebDoesTheMainJob(t *testing.T) {
 
 	wantInstalled(t, s.Path("root"), "/usr/bin/regkeep",
 		"etc/regkeep/regkeep.hcl", "usr/bin/regkeep",
+		"usr/lib/systemd/system/regkeep-consul-start.service",
 		"usr/lib/systemd/system/regkeep.service", "usr/lib/systemd/system/regkeep.socket",
 		"usr/share/bash-completion/completions/regkeep", "usr/share/doc/regkeep/copyright",
 		"usr/share/fish/vendor_completions.d/regkeep.fish", "usr/share/zsh/vendor-completions/_regkeep")
@@ -128,7 +129,8 @@ func TestDistInstallFromACloneDoesTheMainJob(t *testing.T) {
 
 	root := s.Path("staged root", "opt", "rk")
 	wantInstalled(t, root, "/opt/rk/bin/regkeep",
-		"bin/regkeep", "lib/systemd/system/regkeep.service", "lib/systemd/system/regkeep.socket",
+		"bin/regkeep", "lib/systemd/system/regkeep-consul-start.service",
+		"lib/systemd/system/regkeep.service", "lib/systemd/system/regkeep.socket",
 		"share/bash-completion/completions/regkeep", "share/fish/vendor_completions.d/regkeep.fish", "share/zsh/site-functions/_regkeep")
 	doMainJob(t, filepath.Join(root, "bin", "regkeep"), version)
 

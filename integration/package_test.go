@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -82,31 +84,82 @@ func TestPackageVersions(t *testing.T) {
 	}
 }
 
-// The scripts find only a stand-in for systemctl, which fails at everything.
+// runPackageScript runs a script with the sandbox as the root, where there is no regkeep to validate
+// the settings. The stand-in for systemctl shows the daemon's process ID, and lists its other calls.
+func runPackageScript(s *cluster.Sandbox, script, arg, system, pid string) (calls string, result cluster.Result) {
+	// Not an executable file: one that was just written may be busy while other tests fork.
+	standIn := `systemctl() {
+	case $* in
+	is-system-running) echo ` + system + ` ;;
+	*LoadState*) echo loaded ;;
+	*MainPID*) echo ` + pid + ` ;;
+	*) echo "$*" >>calls ;;
+	esac
+}`
+	result = s.StartBinary("sh", []string{"DPKG_ROOT=" + s.Dir}, "-c", standIn+`; . "$0"`, script, arg).Result()
+	return s.ReadFile(s.Path("calls")), result
+}
+
 func TestPackageScriptsStartNothingAndStopOnlyOnRemoval(t *testing.T) {
 	t.Parallel()
 	const (
 		restart = "daemon-reload\ntry-restart regkeep.service\n"
 		disable = "disable regkeep.socket regkeep.service\n"
-		stop    = "stop regkeep.socket regkeep.service\n"
+		stop    = "stop regkeep.socket regkeep.service regkeep-consul-start.service\n"
 	)
-	for _, tc := range []struct{ script, arg, system, want string }{
-		{"postinstall.sh", "configure", "running", restart},
-		{"postinstall.sh", "2", "degraded", restart},
-		{"postinstall.sh", "1", "offline", ""},
-		{"preremove.sh", "upgrade", "running", ""},
-		{"preremove.sh", "1", "running", ""},
-		{"preremove.sh", "remove", "running", disable + stop},
-		{"preremove.sh", "0", "running", disable + stop},
-		{"preremove.sh", "remove", "offline", disable},
-		{"postremove.sh", "purge", "running", "daemon-reload\n"},
+	for _, tc := range []struct {
+		script, arg, system, pid, want string
+		code                           int
+	}{
+		{"postinstall.sh", "configure", "running", "0", restart, 0},
+		{"postinstall.sh", "2", "degraded", "0", restart, 0},
+		{"postinstall.sh", "configure", "running", "42", "daemon-reload\n", 1},
+		{"postinstall.sh", "2", "running", "42", "daemon-reload\n", 1},
+		{"postinstall.sh", "abort-upgrade", "running", "42", "", 0},
+		{"postinstall.sh", "1", "offline", "0", "", 0},
+		{"preremove.sh", "upgrade", "running", "42", "", 0},
+		{"preremove.sh", "1", "running", "42", "", 0},
+		{"preremove.sh", "remove", "running", "42", disable + stop, 0},
+		{"preremove.sh", "0", "running", "42", disable + stop, 0},
+		{"preremove.sh", "remove", "offline", "0", disable, 0},
+		{"postremove.sh", "purge", "running", "0", "daemon-reload\n", 0},
 	} {
+		calls, result := runPackageScript(cluster.NewSandbox(t), packageScript(t, tc.script), tc.arg, tc.system, tc.pid)
+		if calls != tc.want || result.Code != tc.code {
+			t.Errorf("%s %s on a system that is %s ran %q, want %q and exit code %d: %s",
+				tc.script, tc.arg, tc.system, calls, tc.want, tc.code, result)
+		}
+	}
+}
+
+func TestPackageScriptsKeepAnEarlierDropInFromFailingConsul(t *testing.T) {
+	t.Parallel()
+	const wants = "Wants=regkeep.service\n"
+	const wantsBoth = "Wants=regkeep.service regkeep-consul-start.service\n"
+	for script, arg := range map[string]string{"postinstall.sh": "configure", "preremove.sh": "remove"} {
 		s := cluster.NewSandbox(t)
-		// Not an executable file: one that was just written may be busy while other tests fork.
-		standIn := `systemctl() { if [ "$1" = is-system-running ]; then echo ` + tc.system + `; else echo "$*" >>calls; fi; return 1; }`
-		output(t, s.Dir, "sh", "-c", standIn+`; PATH=$PWD; . "$0"`, packageScript(t, tc.script), tc.arg)
-		if got := s.ReadFile(s.Path("calls")); got != tc.want {
-			t.Errorf("%s %s on a system that is %s ran %q, want %q", tc.script, tc.arg, tc.system, got, tc.want)
+		want := map[string]string{}
+		for i, tc := range []struct{ before, after string }{
+			{
+				wants + "ExecStartPre=/usr/bin/regkeep wait -timeout 1m\n",
+				wantsBoth + "ExecStartPre=-/usr/bin/regkeep wait -timeout 1m\n",
+			},
+			{`ExecStartPre="/opt/a b/regkeep" wait`, `ExecStartPre=-"/opt/a b/regkeep" wait`},
+			{before: s.Init("systemd-consul")},
+			{before: wants + "ExecStartPre=/usr/bin/other wait\nExecStartPre=/usr/bin/regkeep status\n"},
+		} {
+			path := s.WriteFile(fmt.Sprintf("etc/systemd/system/consul.service.d/%d.conf", i), tc.before)
+			want[path] = cmp.Or(tc.after, tc.before)
+		}
+
+		for range 2 {
+			runPackageScript(s, packageScript(t, script), arg, "offline", "0")
+		}
+
+		for path, content := range want {
+			if got := s.ReadFile(path); got != content {
+				t.Errorf("%s left %q, want %q", script, got, content)
+			}
 		}
 	}
 }

@@ -73,8 +73,10 @@ token "a" {
 	s.WriteFile("regkeep.service.d/tokens.conf", s.Init("systemd-tokens", "-config", config))
 	consul := s.WriteFile("consul.service", "[Service]\nType=notify\nExecStart=/bin/true\n")
 	s.WriteFile("consul.service.d/regkeep.conf", s.Init("systemd-consul", "-bin", s.JobBinary(), "-state-dir", "/srv/a b%z"))
+	watch := s.WriteFile("regkeep-consul-start.service", s.Init("systemd-consul-start", "-bin", s.JobBinary(), "-config", "/etc/a b%z.hcl"))
 
-	if out := systemdAnalyze(t, "verify", service, consul); strings.Contains(out, "regkeep") || strings.Contains(out, "consul") {
+	out := systemdAnalyze(t, "verify", service, consul, watch)
+	if strings.Contains(out, "regkeep") || strings.Contains(out, "consul") {
 		t.Errorf("systemd-analyze verify:\n%s", out)
 	}
 	// That shows that the drop-in was read, and that it lifts the service's ban on this call.

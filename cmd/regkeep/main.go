@@ -47,8 +47,9 @@ type command struct {
 
 func commands() []command {
 	return []command{
-		agentCommand(), cleanupCommand(), doctorCommand(), statusCommand(), logCommand(), rotateCommand(), waitCommand(),
-		fleetCommand(), evictCommand(), undoCommand(), initCommand(), completionCommand(), versionCommand(),
+		agentCommand(), cleanupCommand(), doctorCommand(), validateCommand(), statusCommand(), logCommand(),
+		rotateCommand(), waitCommand(), watchStartCommand(), fleetCommand(), evictCommand(), undoCommand(),
+		initCommand(), completionCommand(), versionCommand(),
 	}
 }
 

@@ -32,6 +32,9 @@ contents:
   - src: dist/stage/regkeep.socket
     dst: /usr/lib/systemd/system/regkeep.socket
     file_info: { mode: 0644 }
+  - src: dist/stage/regkeep-consul-start.service
+    dst: /usr/lib/systemd/system/regkeep-consul-start.service
+    file_info: { mode: 0644 }
   - src: dist/stage/regkeep.bash
     dst: /usr/share/bash-completion/completions/regkeep
     file_info: { mode: 0644 }

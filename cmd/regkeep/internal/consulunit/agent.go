@@ -1,0 +1,121 @@
+package consulunit
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"regkeep/cmd/regkeep/internal/process"
+)
+
+// Agent is a Consul agent that systemd runs.
+type Agent struct {
+	Unit, TokensFile string
+	// APIRefuses reports whether nothing listens at the agent's address.
+	APIRefuses func(context.Context) bool
+}
+
+// unitState is what systemd says of a service.
+type unitState struct {
+	active, sub, result string
+	hasJob              bool
+	pid                 int
+	startedAt           time.Duration
+}
+
+func (a Agent) look(ctx context.Context) (sighting, error) {
+	unit, err := a.readUnit(ctx)
+	if err != nil {
+		return sighting{}, err
+	}
+	s := sighting{startedAt: unit.startedAt}
+	s.phase, err = unit.phase(func() (bool, error) { return a.isClosed(ctx, unit.pid) })
+	if err != nil {
+		return sighting{}, err
+	}
+	if info, err := os.Stat(a.TokensFile); err == nil {
+		s.written, s.age = info.ModTime(), time.Since(info.ModTime())
+	}
+	var now unix.Timespec
+	err = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	s.at = time.Duration(now.Nano())
+	return s, err
+}
+
+// phase calls isClosed only if the agent's process is running.
+func (u unitState) phase(isClosed func() (bool, error)) (phase, error) {
+	if u.active == "failed" && u.result == "timeout" && !u.hasJob {
+		return timedOut, nil
+	}
+	// With a job, an active unit is about to be stopped or restarted, and its process is the old one.
+	settled := u.active == "active" && !u.hasJob
+	starting := u.active == "activating" && strings.HasPrefix(u.sub, "start")
+	if u.pid == 0 || !settled && !starting {
+		return idle, nil
+	}
+	switch waiting, err := isClosed(); {
+	case err != nil:
+		return idle, err
+	case waiting:
+		return closed, nil
+	case settled:
+		return started, nil
+	}
+	return idle, nil
+}
+
+func (a Agent) isClosed(ctx context.Context, pid int) (bool, error) {
+	if !a.APIRefuses(ctx) {
+		return false, nil
+	}
+	files, err := process.ReadFiles(pid)
+	if err != nil {
+		return false, fmt.Errorf("read the open files of %s: %w", a.Unit, err)
+	}
+	isServer := slices.ContainsFunc(files.Paths, func(path string) bool { return strings.Contains(path, "/raft/") })
+	// Consul 1.7 opens its gossip port before it asks for a certificate.
+	return files.Listeners <= 1 && !isServer, nil
+}
+
+func (a Agent) readUnit(ctx context.Context) (u unitState, err error) {
+	out, err := systemctl(ctx, "show", "-p", "ActiveState,SubState,Result,Job,MainPID,ExecMainStartTimestampMonotonic", "--", a.Unit)
+	for line := range strings.Lines(out) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		number, _ := strconv.ParseInt(value, 10, 64) // It is zero for what is not set.
+		switch name {
+		case "ActiveState":
+			u.active = value
+		case "SubState":
+			u.sub = value
+		case "Result":
+			u.result = value
+		case "Job":
+			u.hasJob = number != 0
+		case "MainPID":
+			u.pid = int(number)
+		case "ExecMainStartTimestampMonotonic":
+			u.startedAt = time.Duration(number) * time.Microsecond
+		}
+	}
+	return u, err
+}
+
+func (a Agent) restart(ctx context.Context) error {
+	_, err := systemctl(ctx, "--no-block", "restart", "--", a.Unit)
+	return err
+}
+
+func systemctl(ctx context.Context, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, "systemctl", append([]string{"--no-ask-password"}, args...)...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(string(out)))
+	}
+	return string(out), nil
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"io"
+	"os"
+
+	"regkeep/agent/config"
+	"regkeep/cmd/regkeep/internal/process"
+)
+
+func validateCommand() command {
+	return command{
+		name: "validate", summary: "Check the daemon's settings, with no server and no secret",
+		help: `
+Takes the flags of regkeep agent, and exits 0 if they and the settings file are valid, or
+else 2. It contacts no server and writes nothing, and the files that the settings name
+need not exist. With -daemon it checks what a running daemon would read if it started
+again: the systemd unit does that before a reload, and the package before an upgrade.
+
+Examples:
+  regkeep validate -config /etc/regkeep/regkeep.hcl
+  sudo regkeep validate -daemon "$(systemctl show -p MainPID --value regkeep.service)"`,
+		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
+			loader := config.Bind(fs, config.Agent)
+			pid := fs.Int("daemon", 0, "take the flags, environment and user of the daemon with this `PID` (Linux)")
+			return func(_ context.Context, c console) error {
+				var settings *config.Settings
+				var err error
+				switch {
+				case fs.NFlag() == 0:
+					return usagef("there is nothing to check; give -config with the settings file")
+				case !wasGiven(fs, "daemon"):
+					settings, err = loader.Load(getenvAssumingSecrets)
+				case fs.NFlag() > 1:
+					return usagef("-daemon takes that daemon's flags; give no others")
+				default:
+					settings, err = loadAsDaemon(*pid)
+				}
+				if err != nil {
+					return usageError{err}
+				}
+				p := newPrinter(c.out)
+				if settings.File == "" {
+					p.line("The flags are valid.")
+				} else {
+					p.line("The settings in %s are valid.", settings.File)
+				}
+				return p.flush()
+			}
+		},
+	}
+}
+
+func wasGiven(fs *flag.FlagSet, name string) (given bool) {
+	fs.Visit(func(f *flag.Flag) { given = given || f.Name == name })
+	return given
+}
+
+// getenvAssumingSecrets answers as if the daemon will be given VAULT_TOKEN, the only
+// variable with a secret that settings can need.
+func getenvAssumingSecrets(name string) string {
+	if name == "VAULT_TOKEN" {
+		return "assumed"
+	}
+	return os.Getenv(name)
+}
+
+// loadAsDaemon reads the settings as the daemon with that process ID would.
+func loadAsDaemon(pid int) (*config.Settings, error) {
+	daemon, err := process.ReadInvocation(pid)
+	if err != nil {
+		return nil, usagef("-daemon: %w; give the ID of a running regkeep agent, as its user or as root", err)
+	}
+	if len(daemon.Args) < 2 || daemon.Args[1] != "agent" {
+		return nil, usagef("-daemon: process %d is not regkeep agent; give the daemon's ID, or use -config", pid)
+	}
+	fs := flag.NewFlagSet("agent", flag.ContinueOnError)
+	fs.SetOutput(io.Discard)
+	loader := config.Bind(fs, config.Agent)
+	if err := fs.Parse(daemon.Args[2:]); err != nil {
+		return nil, usagef("-daemon: the command line of process %d: %w; see regkeep agent -h", pid, err)
+	}
+	if err := daemon.Imitate(); err != nil {
+		return nil, usagef("-daemon: take the user and directory of process %d: %w; run this as that user", pid, err)
+	}
+	return loader.Load(daemon.Getenv)
+}
