@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [current, dist, soak]
+  build-tags: [current, dist, soak, systemd]
   allow-serial-runners: true
 
 linters:

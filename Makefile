@@ -26,11 +26,13 @@ SOURCES := go.mod go.sum $(shell find agent cmd reconcile registry tokens -type 
 BINARY   := bin/regkeep
 SERVICE  := lib/systemd/system/regkeep.service
 SOCKET   := lib/systemd/system/regkeep.socket
+WATCH    := lib/systemd/system/regkeep-consul-start.service
 FOR_BASH := share/bash-completion/completions/regkeep
 FOR_ZSH  := share/zsh/site-functions/_regkeep
 FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
 
-.PHONY: build install uninstall dist test test-units test-servers unit test-current test-dist record soak fuzz bench lint demo clean
+.PHONY: build install uninstall stage dist test test-units test-servers unit test-current test-dist test-systemd
+.PHONY: record soak fuzz bench lint demo clean
 
 build:
 	$(BUILD) -o bin/regkeep ./cmd/regkeep
@@ -44,23 +46,29 @@ install: bin/regkeep
 	install -m 755 bin/regkeep '$(ROOT)/$(BINARY)'
 	umask 022 && bin/regkeep init systemd -bin '$(PREFIX)/$(BINARY)' >'$(ROOT)/$(SERVICE)'
 	umask 022 && bin/regkeep init systemd-socket >'$(ROOT)/$(SOCKET)'
+	umask 022 && bin/regkeep init systemd-consul-start -bin '$(PREFIX)/$(BINARY)' >'$(ROOT)/$(WATCH)'
 	umask 022 && bin/regkeep completion bash >'$(ROOT)/$(FOR_BASH)'
 	umask 022 && bin/regkeep completion zsh >'$(ROOT)/$(FOR_ZSH)'
 	umask 022 && bin/regkeep completion fish >'$(ROOT)/$(FOR_FISH)'
 
 uninstall:
-	rm -f $(foreach file,$(BINARY) $(SERVICE) $(SOCKET) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(file)')
+	rm -f $(foreach file,$(BINARY) $(SERVICE) $(SOCKET) $(WATCH) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(file)')
 
-dist: build $(NFPM)
+# What a package holds besides the binary.
+stage: build $(NFPM)
 	sh $(PACKAGE)/version.sh '$(VERSION)'
-	rm -rf dist && mkdir -p dist/stage
-	GOOS=linux  GOARCH=amd64 $(BUILD) -o dist/regkeep_$(VERSION)_linux_amd64 ./cmd/regkeep
-	GOOS=linux  GOARCH=arm64 $(BUILD) -o dist/regkeep_$(VERSION)_linux_arm64 ./cmd/regkeep
-	GOOS=darwin GOARCH=arm64 $(BUILD) -o dist/regkeep_$(VERSION)_darwin_arm64 ./cmd/regkeep
+	rm -rf dist/stage && mkdir -p dist/stage
 	bin/regkeep init config >dist/stage/regkeep.hcl
 	bin/regkeep init systemd -bin /usr/bin/regkeep >dist/stage/regkeep.service
 	bin/regkeep init systemd-socket >dist/stage/regkeep.socket
+	bin/regkeep init systemd-consul-start -bin /usr/bin/regkeep >dist/stage/regkeep-consul-start.service
 	set -e; for shell in bash zsh fish; do bin/regkeep completion $$shell >dist/stage/regkeep.$$shell; done
+
+dist: stage
+	rm -f dist/regkeep* dist/SHA256SUMS
+	GOOS=linux  GOARCH=amd64 $(BUILD) -o dist/regkeep_$(VERSION)_linux_amd64 ./cmd/regkeep
+	GOOS=linux  GOARCH=arm64 $(BUILD) -o dist/regkeep_$(VERSION)_linux_arm64 ./cmd/regkeep
+	GOOS=darwin GOARCH=arm64 $(BUILD) -o dist/regkeep_$(VERSION)_darwin_arm64 ./cmd/regkeep
 	set -e; export PACKAGE_VERSION=$$(sh $(PACKAGE)/version.sh '$(VERSION)'); \
 	for arch in amd64 arm64; do \
 		cp dist/regkeep_$(VERSION)_linux_$$arch dist/stage/regkeep; \
@@ -118,6 +126,36 @@ test-current:
 test-dist: dist
 	go test -tags dist -count=1 -timeout 30m -run '^TestDist' ./integration
 
+# The package under a real systemd, in containers. It needs root, on Debian.
+# REGKEEP_DEB names another package to test, and RUN selects tests.
+RELEASED     := 83f2847
+RELEASED_DEB := $(CURDIR)/.tools/regkeep-$(RELEASED).deb
+SYSTEMD_ROOT := $(CURDIR)/.tools/systemd-root
+REGKEEP_DEB  ?= $(CURDIR)/bin/regkeep.deb
+
+test-systemd: $(SYSTEMD_ROOT) $(RELEASED_DEB) $(REGKEEP_DEB)
+	sh integration/systemd/root.sh tools
+	SYSTEMD_ROOT='$(SYSTEMD_ROOT)' RELEASED_DEB='$(RELEASED_DEB)' REGKEEP_DEB='$(abspath $(REGKEEP_DEB))' \
+		go test -tags systemd -count=1 -v -timeout 30m -run '$(RUN)' ./integration/systemd
+
+$(SYSTEMD_ROOT):
+	sh integration/systemd/root.sh build '$@'
+
+$(CURDIR)/bin/regkeep.deb: stage
+	cp bin/regkeep dist/stage/regkeep
+	PACKAGE_VERSION=$$(sh $(PACKAGE)/version.sh '$(VERSION)') PACKAGE_ARCH=$$(go env GOARCH) \
+		$(NFPM) package -f $(PACKAGE)/nfpm.yaml -p deb -t '$@'
+	rm -r dist/stage
+
+# The release's own Makefile builds it. Only this machine's package is kept, so nothing is cross-compiled.
+$(RELEASED_DEB): | $(NFPM)
+	rm -rf '$@.source' && mkdir -p '$@.source'
+	git archive $(RELEASED) | tar -x -C '$@.source'
+	$(MAKE) -C '$@.source' dist VERSION=0.0.0 NFPM='$(NFPM)' \
+		BUILD="env -u GOOS -u GOARCH CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(RELEASED)'"
+	mv '$@.source'/dist/*_$$(go env GOARCH).deb '$@'
+	rm -r '$@.source'
+
 record:
 	@test -n '$(RELEASE)' || { echo 'name the release, as in: make record RELEASE=1.2.0' >&2; exit 2; }
 	@test ! -e 'integration/testdata/releases/$(RELEASE)' || { echo '$(RELEASE) is recorded already; name a new release' >&2; exit 2; }
@@ -149,7 +187,7 @@ $(IDLE:%=bench-%): bench-%:
 # .golangci.yml names the same tags.
 lint: $(LINT)
 	$(LINT) run ./...
-	go vet -tags current,dist,soak ./...
+	go vet -tags current,dist,soak,systemd ./...
 
 demo:
 	@go run ./integration/demo
