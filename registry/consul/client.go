@@ -85,6 +85,9 @@ func (c *Client) TellAccessors(learned func(token secret.Fingerprint, accessor s
 
 type tokenKey struct{}
 
+// noNamespaceKey marks a request that is not about the configured namespace.
+type noNamespaceKey struct{}
+
 // allNamespaces is the one namespace that a request may choose for itself.
 const allNamespaces = "*"
 
@@ -109,6 +112,9 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if value != "" {
 			query.Set(name, value)
 		}
+	}
+	if req.Context().Value(noNamespaceKey{}) != nil {
+		query.Del("ns")
 	}
 	req.URL.RawQuery = query.Encode()
 	return t.Budget.roundTrip(t.Transport, req)
