@@ -43,6 +43,7 @@ type Options struct {
 type Client struct {
 	base      string
 	namespace string
+	partition string
 	http      *http.Client
 	api       *api.Client
 	pool      http.RoundTripper
@@ -66,7 +67,9 @@ func New(o Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the Consul client: %w", err)
 	}
-	return &Client{base: base, namespace: o.Namespace, http: httpClient, api: typed, pool: o.Transport}, nil
+	return &Client{
+		base: base, namespace: o.Namespace, partition: o.Partition, http: httpClient, api: typed, pool: o.Transport,
+	}, nil
 }
 
 // CloseIdle closes the connections that are not in use, which the agent counts too. Those
