@@ -34,25 +34,29 @@ func TestRevokeNowFailsWhileAnEntryHoldsTheToken(t *testing.T) {
 	l.daemon.WaitHealthy()
 }
 
-func TestTheBoundOnRetiringTokensIsNotSilent(t *testing.T) {
+func TestALeaseInUseOutlivesAnyNumberOfRotations(t *testing.T) {
 	t.Parallel()
 	l := newLead(t, time.Hour, time.Hour)
-	first := l.start(append(l.tokenLogin("web"), "-exclude", "web-*", "-overlap", "1h")...)
+	inUse := []cluster.Token{l.start(append(l.tokenLogin("web"), "-exclude", "web-*", "-overlap", "1h")...)}
+	l.daemon.Rotate()
+	unused := l.waitTokenAfter(inUse[0])
+	l.daemon.Rotate()
 
-	for range 5 {
+	for last := unused; len(inUse) < 5; {
+		last = l.waitTokenAfter(last)
+		l.Agent.RegisterPassing(last, fmt.Sprint("web-", 2+len(inUse)))
+		inUse = append(inUse, last)
 		l.daemon.Rotate()
 	}
+
+	l.WaitRevoked(unused) // With so many retiring, its overlap is cut short.
+	l.daemon.WaitPass()
 	l.daemon.WaitHealthy()
-	if !l.Alive(first) {
-		t.Fatal("a token in use was revoked before those that only wait out their overlap")
+	for i, token := range inUse {
+		if !l.Alive(token) {
+			t.Errorf("lease %d was revoked under its entry", i+1)
+		}
 	}
-
-	for i := range 3 {
-		l.Agent.RegisterPassing(l.ReadToken(l.sink), fmt.Sprint("web-", 3+i))
-		l.daemon.Rotate()
-	}
-	l.WaitRevoked(first)
-	wantMentions(t, problemText(l.daemon.WaitProblem("token-cut-off"), "token-cut-off"), first.Fingerprint())
 }
 
 func TestTheLeasesOfFormerSourcesAreRevoked(t *testing.T) {

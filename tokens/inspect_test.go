@@ -112,7 +112,7 @@ func TestRevivedTokensAreFoundWithinAMinuteAtLittleCost(t *testing.T) {
 	})
 }
 
-func TestTheBoundPrefersDeadAndReleasedTokensAfterARestart(t *testing.T) {
+func TestAfterARestartTheBoundGivesUpOnlyDeadTokens(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.opts.Overlap = time.Hour
 		r.start()
@@ -122,21 +122,16 @@ func TestTheBoundPrefersDeadAndReleasedTokensAfterARestart(t *testing.T) {
 		r.pass(time.Second)
 		r.start()
 		r.rotate(false)
-		r.wantAlive(released, false, "released before the restart")
-		r.SetInUse(released.Fingerprint(), false)
+		r.wantAlive(released, true, "an entry may have come to it meanwhile")
 
 		r.kill(r.State().Current)
 		r.Suspect()
 		r.pass(5 * time.Second)
 		r.wantAlive(inUse, true, "while a dead one could go")
 		r.wantProblems()
-
-		r.rotate(false)
-		r.wantAlive(inUse, false, "over the bound")
-		r.wantProblems(codeCutOff)
-		r.SetInUse(inUse.Fingerprint(), false)
-		r.pass(time.Second)
-		r.wantProblems()
+		if n := len(r.State().Retiring); n != maxRetiring+1 {
+			t.Errorf("%d tokens are retiring, want the dead one gone", n)
+		}
 	})
 }
 

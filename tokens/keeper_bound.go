@@ -17,9 +17,6 @@ func (k *Keeper) followReleases() {
 	for _, rec := range k.tokens.Retiring {
 		rec.Forced = rec.Forced || slices.Contains(forced, rec.fingerprint())
 		rec.NoOverlap = rec.NoOverlap || slices.Contains(noOverlap, rec.fingerprint())
-		if _, released := k.releasedAt(rec.fingerprint()); released != rec.released {
-			rec.released, rec.WasReleased = released, released
-		}
 	}
 	k.tokens.CutOff = slices.DeleteFunc(k.tokens.CutOff, func(fp secret.Fingerprint) bool {
 		_, released := k.releasedAt(fp)
@@ -33,8 +30,8 @@ func (k *Keeper) reportCutOff() {
 		k.problems.Clear(jobCutOff)
 		return
 	}
-	k.problems.Put(jobCutOff, codeCutOff, fmt.Sprintf("entries are still on the %s token %s, which was given up for -force or because more than %d tokens were retiring; "+
-		"their health freezes, so register them again with a live token, or let regkeep move them", k.role, k.tokens.CutOff[0], maxRetiring))
+	k.problems.Put(jobCutOff, codeCutOff, fmt.Sprintf("entries are still on the %s token %s, which was revoked with -force; "+
+		"their health freezes, so register them again with a live token, or let regkeep move them", k.role, k.tokens.CutOff[0]))
 }
 
 // giveUp queues a retiring token for revocation, and reports a lease that is still
@@ -49,27 +46,32 @@ func (k *Keeper) giveUp(rec *tokenRecord, reason string) {
 	k.reportCutOff()
 }
 
-// enforceBound gives up the retiring tokens beyond maxRetiring.
+// enforceBound gives up the retiring tokens beyond maxRetiring, as far as that harms nothing.
+// A lease that is in use runs to its end.
 func (k *Keeper) enforceBound() {
 	k.followReleases()
 	for len(k.tokens.Retiring) > maxRetiring {
 		i := k.leastNeeded()
-		k.giveUp(k.tokens.Retiring[i], "too many tokens are retiring")
+		if i < 0 {
+			return
+		}
+		k.queueRevoke(k.tokens.Retiring[i], "too many tokens are retiring")
 		k.tokens.Retiring = slices.Delete(k.tokens.Retiring, i, i+1)
 	}
 }
 
-// leastNeeded picks a dead token, else one that is only waiting out its overlap,
-// else one that has no lease, else the oldest. Unless they are dead, it picks
-// neither the newest nor the one that was last announced.
+// leastNeeded picks a dead token, else one that is only waiting out its overlap, else one that
+// came and went while the agent was down, else one that has no lease and so is only forgotten.
+// Unless they are dead, it picks neither the newest nor the one that was last announced.
+// It returns -1 if all are needed.
 func (k *Keeper) leastNeeded() int {
 	if i := slices.IndexFunc(k.tokens.Retiring, func(rec *tokenRecord) bool { return rec.gone(time.Now()) }); i >= 0 {
 		return i
 	}
 	for _, fits := range []func(*tokenRecord) bool{
-		func(rec *tokenRecord) bool { return rec.WasReleased },
+		func(rec *tokenRecord) bool { _, released := k.releasedAt(rec.fingerprint()); return released },
+		func(rec *tokenRecord) bool { return rec.Unconfirmed },
 		func(rec *tokenRecord) bool { return !rec.leased() },
-		func(*tokenRecord) bool { return true },
 	} {
 		for i, rec := range k.tokens.Retiring[:len(k.tokens.Retiring)-1] {
 			if fits(rec) && rec.fingerprint() != k.tokens.Announced {
@@ -77,5 +79,5 @@ func (k *Keeper) leastNeeded() int {
 			}
 		}
 	}
-	return 0
+	return -1
 }

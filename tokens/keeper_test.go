@@ -110,7 +110,7 @@ func TestRevokeNowStillWaitsForRelease(t *testing.T) {
 	})
 }
 
-func TestRetiringLeasesAreBounded(t *testing.T) {
+func TestOnlyLeasesInUseRetireBeyondTheBound(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.start()
 		oldest, released := r.rotate(false), r.rotate(false)
@@ -118,12 +118,19 @@ func TestRetiringLeasesAreBounded(t *testing.T) {
 		r.rotate(false)
 		r.rotate(false)
 		r.wantAlive(released, false, "the released one goes first")
-		r.wantAlive(oldest, true, "the one in use stays")
 		r.rotate(false)
-		r.wantAlive(oldest, false, "over the bound")
-		if n := len(r.State().Retiring); n != maxRetiring {
-			r.t.Fatalf("%d retiring", n)
-		}
+		r.wantAlive(oldest, true, "the one in use stays")
+	})
+}
+
+func TestRotateEveryWaitsWhileTooManyLeasesAreInUse(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.opts.RotateEvery = 10 * time.Second
+		r.start()
+		first := r.State().Current
+		r.pass(20 * time.Minute)
+		r.wantAlive(first, true, "in use")
+		r.wantCount("mints", &r.servers.mints, mostInUse, mostInUse+1)
 	})
 }
 

@@ -85,9 +85,9 @@ type State struct {
 	Expires  time.Time // unless renewed; zero if unknown
 	Rotates  time.Time // zero if unknown
 	Retiring []Retiring
-	Full     bool // the next rotation gives up a retiring token
+	Full     bool // the next rotation cuts short the overlap of a retiring token
 	Revoking int  // leases that are given up, and not yet revoked
-	// CutOff are tokens that were given up while in use. SetInUse(false) removes one.
+	// CutOff are tokens that Force revoked while in use. SetInUse(false) removes one.
 	CutOff    []secret.Fingerprint
 	Rotations int       // since the Store was opened
 	Problems  []Problem // at most one for each code; the Keeper does not log them
