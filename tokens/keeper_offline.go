@@ -8,24 +8,35 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// A Consul agent with auto_encrypt opens its API only once it has a living token. So a
-// keeper with Options.StartsAgent cannot wait for Consul to verify one, and asks the issuer.
+// This file has what a Keeper does while Consul cannot be asked about a token.
+//
+// The readers of a sink need a living token whether or not the local agent runs. An agent with
+// auto_encrypt even opens its API only once it has one. So a keeper cannot always wait for Consul.
 
-// askIssuer finds out whether the current lease was revoked, when Consul cannot say.
-func (k *Keeper) askIssuer(ctx context.Context, current *tokenRecord) {
+// freshFor is how long a lease that was made while the agent was down counts as alive for that reason.
+const freshFor = 5 * time.Second
+
+// vouchWithoutConsul does what can be done to know that the agent's next start finds a living token.
+// A renewal shows that the lease has not been revoked. But it succeeds even if the token has been
+// deleted in Consul, so if the agent is down, an older lease is replaced as well.
+func (k *Keeper) vouchWithoutConsul(ctx context.Context, current *tokenRecord, unasked error) {
 	if !k.startsAgent || !k.checks.askIssuer {
 		return
 	}
 	if from := k.issuerOf(current); from != nil && current.leased() && !current.gone(time.Now()) {
 		_ = current.renew(ctx, from) // without an answer, the known end stands
 		k.followLogins()
+		fresh := current.Unconfirmed && time.Since(current.Term.Start) < freshFor
+		if errors.Is(unasked, secret.ErrNoAnswer) && !fresh {
+			k.unvouched = true
+		}
 	}
 	k.checks.askIssuer, k.checked = false, time.Now()
 }
 
 // currentIsEnding reports whether the current token must be replaced, other than for RotateEvery.
 func (k *Keeper) currentIsEnding() bool {
-	if current := k.tokens.Current; current == nil || k.isGone(current) {
+	if current := k.tokens.Current; current == nil || k.isGone(current) || k.unvouched {
 		return true
 	}
 	schedule, leased := k.schedule()
@@ -40,32 +51,41 @@ func (k *Keeper) isGone(rec *tokenRecord) bool {
 }
 
 // promoteUnverified makes the pending token current if Consul could not be asked about
-// it, and the agent may need it. It is verified as soon as Consul answers.
+// it, and it is needed. It is verified as soon as Consul answers.
 func (k *Keeper) promoteUnverified() bool {
 	pending, unasked := k.tokens.Pending, k.checks.unasked
-	if !k.startsAgent || unasked == nil || pending.gone(time.Now()) {
+	if unasked == nil || pending.gone(time.Now()) || !k.neededUnverified(pending, errors.Is(unasked, secret.ErrNoAnswer)) {
 		return false
 	}
-	// Nothing tells when a file's old token dies. But a mistake in the file must not
-	// reach an agent that is running.
-	needed := k.currentIsEnding()
-	if !pending.leased() {
-		needed = errors.Is(unasked, secret.ErrNoAnswer)
+	pending.Reason += "; Consul could not be asked about it"
+	pending.Unconfirmed = true
+	k.promote()
+	k.checks.wanted = true
+	k.checks.askIssuer, k.checked = true, time.Time{} // it may have been revoked while it was pending
+	return true
+}
+
+func (k *Keeper) neededUnverified(pending *tokenRecord, agentDown bool) bool {
+	switch {
+	case !pending.leased():
+		// Nothing tells when a file's old token dies. But a mistake in the file must not
+		// reach an agent that is running.
+		return k.startsAgent && agentDown
+	case agentDown && len(k.waiting) > 0:
+		return true
 	}
-	if needed {
-		pending.Reason += "; Consul could not be asked about it"
-		k.promote()
-		k.checks.wanted = true
-		k.checks.askIssuer, k.checked = true, time.Time{} // it may have been revoked while it was pending
-	}
-	return needed
+	wanted := k.startsAgent || agentDown && k.announces()
+	return wanted && k.currentIsEnding()
 }
 
 // fitToStart is State.FitToStart.
 func (k *Keeper) fitToStart() time.Time {
 	current := k.tokens.Current
-	if !k.startsAgent || current == nil || k.isGone(current) || k.checks.denied || k.currentIsEnding() && !k.mints.retry.HasFailed() {
+	if !k.startsAgent || current == nil || k.isGone(current) || k.checks.denied {
 		return time.Time{}
+	}
+	if k.currentIsEnding() && !k.mints.retry.HasFailed() {
+		return time.Time{} // a better one is on its way
 	}
 	return k.checked
 }

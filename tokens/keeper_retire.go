@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// maxRetiring is how many tokens retire at once, unless more leases are in use.
 	maxRetiring = 3
 	maxCutOff   = 32
 	// maxUnwanted is reached only if the issuer keeps minting and never revokes.
@@ -41,7 +42,9 @@ func (k *Keeper) renewLeases(ctx context.Context) {
 			if err != nil {
 				k.problems.Put(jobRenew, from.Status().ProblemCode, err.Error())
 			}
-			if rec == k.tokens.Current && rec.Term.Over(time.Now()) {
+			// A renewal succeeds even if the token has been deleted in Consul. Entries would
+			// show that, but a sink's readers cannot.
+			if rec == k.tokens.Current && (rec.Term.Over(time.Now()) || err == nil && k.announces()) {
 				k.checks.wanted = true
 			}
 		}

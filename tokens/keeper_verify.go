@@ -105,6 +105,9 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 			checks.current.At = time.Time{}
 		}
 	}
+	if k.checkEvery > 0 && !checks.wanted && k.nextWake.Reached(k.checked.Add(k.checkEvery)) {
+		checks.wanted, checks.askIssuer = true, true
+	}
 	if current != nil && current.Dead {
 		k.problems.Put(jobCurrentToken, codeDead, k.deadMessage())
 	}
@@ -116,11 +119,11 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 	switch {
 	case err == nil:
 		current.Dead, checks.wanted, checks.denied, checks.current = false, false, false, timing.Retry{}
-		k.checked = time.Now()
+		current.Unconfirmed, k.unvouched, k.checked = false, false, time.Now()
 		k.problems.Clear(jobCurrentToken)
 	case !errors.Is(err, ErrDead) || current.Dead:
 		checks.current.Failed(paceAfter(err))
-		k.askIssuer(ctx, current)
+		k.vouchWithoutConsul(ctx, current, err)
 	case !checks.denied:
 		checks.denied, checks.current = true, timing.Retry{At: time.Now().Add(denialGap)}
 	default:
@@ -212,7 +215,7 @@ func (k *Keeper) promote() {
 			k.mints.losses = timing.Losses{}
 		}
 	}
-	k.checks, k.checked = checks{}, time.Now()
+	k.checks, k.checked, k.unvouched = checks{}, time.Now(), false
 	k.sinkState.restart()
 	k.problems.Clear(jobNewToken)
 	k.problems.Clear(jobCurrentToken)

@@ -1,8 +1,12 @@
 package tokens
 
 import (
+	"context"
+	"errors"
 	"testing"
 	"time"
+
+	"regkeep/tokens/secret"
 )
 
 func (r *rig) setConsulDown(down bool) { r.with(func() { r.consulDown = down }) }
@@ -137,4 +141,72 @@ func TestNothingThatWasRevokedMeanwhileIsFitToStart(t *testing.T) {
 			}
 		})
 	}
+}
+
+// switchedOffAgent gives no answer at all while Consul is down.
+type switchedOffAgent struct{ *servers }
+
+func (a switchedOffAgent) Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error) {
+	err := a.Verify(ctx, token)
+	if err != nil && !errors.Is(err, ErrDead) {
+		err = secret.ErrNoAnswer
+	}
+	return secret.Lifetime{}, err
+}
+
+func (switchedOffAgent) Accepts(context.Context, secret.Token) error { return nil }
+
+func (switchedOffAgent) Accessor(context.Context, secret.Token) (string, error) { return "", nil }
+
+func TestAnAgentThatKeepsRestartingPilesUpNoLeases(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.leaseMax = year
+		r.opts.StartsAgent, r.opts.Inspector = true, switchedOffAgent{r.servers}
+		r.start()
+		withEntries := r.State().Current
+		r.setConsulDown(true)
+
+		for range 50 {
+			old, asked := r.State().Current, time.Now()
+			r.Suspect()
+			r.pass(10 * time.Second)
+			if s := r.State(); s.Current == old || s.FitToStart.Before(asked) {
+				t.Fatalf("the state is %+v", s)
+			}
+		}
+
+		r.wantCount("leases alive at once", &r.mostAlive, 2, maxRetiring+2)
+		r.wantAlive(withEntries, true, "the agent's entries may be on it")
+	})
+}
+
+func TestATokenDeletedWhileVaultIsAwayIsReplacedWhenVaultReturns(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.opts.StartsAgent, r.opts.Inspector = true, switchedOffAgent{r.servers}
+		r.start()
+		old := r.State().Current
+		r.with(func() { r.consulDown, r.vaultStatus = true, 503 })
+		r.start()
+		r.pass(5 * time.Minute)
+		r.wantCurrent(old)
+
+		r.with(func() { r.vaultStatus = 0 })
+		r.pass(time.Minute)
+
+		if r.State().Current == old {
+			t.Error("the agent would start on a token that nobody has vouched for")
+		}
+	})
+}
+
+func TestATokenWithoutEntriesIsFoundDead(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.opts.CheckEvery = 30 * time.Second
+		r.start()
+		r.pass(10 * time.Minute)
+		r.wantCount("questions", &r.verifications, 20, 22)
+		r.kill(r.State().Current)
+		r.pass(32 * time.Second)
+		r.wantAlive(r.State().Current, true, "after the next check")
+	})
 }

@@ -30,8 +30,11 @@ type Options struct {
 	Overlap     time.Duration // how long a released token lives on
 	DryRun      bool          // write no sink and run no command
 
-	// StartsAgent says that the Consul agent needs this token to start. A new one then
-	// becomes current unverified, if Consul cannot be asked and the old one is ending.
+	// CheckEvery, if not zero, is how often Consul is asked about the current token without a reason.
+	CheckEvery time.Duration
+
+	// StartsAgent says that the Consul agent needs this token to start. If Consul cannot be asked,
+	// a new one then becomes current unverified. If the agent is down, a lease is replaced on suspicion.
 	StartsAgent bool
 	// Provisional is for the time before Store.Bind. The keeper then revokes nothing
 	// and runs no command, and no token counts as handed on.
@@ -55,6 +58,7 @@ type keeperConfig struct {
 	command   string
 
 	rotateEvery, overlap time.Duration
+	checkEvery           time.Duration
 	dryRun               bool
 	mintPace             timing.Pace
 
@@ -69,7 +73,7 @@ func (o Options) keeperConfig() keeperConfig {
 	c := keeperConfig{
 		role: o.Role, source: o.Source, verifier: o.Verifier, inspector: o.Inspector, store: o.Store,
 		command: o.OnRotate, rotateEvery: o.RotateEvery, overlap: o.Overlap, dryRun: o.DryRun, mintPace: timing.IssuerPace(),
-		startsAgent: o.StartsAgent, provisional: o.Provisional,
+		checkEvery: o.CheckEvery, startsAgent: o.StartsAgent, provisional: o.Provisional,
 		log: orQuiet(o.Log).With("role", o.Role), onEvent: o.Record, onChanged: o.Changed,
 	}
 	if c.store == nil {
