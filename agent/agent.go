@@ -48,7 +48,9 @@ func badSetup(format string, args ...any) error { return setupError{fmt.Errorf(f
 type Options struct {
 	Version string
 	// Load returns the settings, at the start and on each reload.
-	Load   func() (*config.Settings, error)
+	Load func() (*config.Settings, error)
+	// Resume is config.Loader.Resume.
+	Resume func() (settings *config.Settings, edited bool)
 	Reload <-chan os.Signal
 	Logs   io.Writer
 }
@@ -62,21 +64,31 @@ type daemon struct {
 	// use it in turn.
 	ownerVerified bool
 
-	session   atomic.Pointer[session]
-	reloaded  atomic.Pointer[reconcile.Problem] // why the last reload was refused
-	health    *health.Set
-	metrics   *metrics.Metrics
-	publisher *fleet.Publisher
-	gateway   *gateway.Gateway // nil without -gateway
+	session    atomic.Pointer[session]
+	reloaded   atomic.Pointer[reconcile.Problem] // why the settings file is not in force
+	httpClosed atomic.Pointer[reconcile.Problem] // why -http is not listening
+	health     *health.Set
+	metrics    *metrics.Metrics
+	publisher  *fleet.Publisher
+	gateway    *gateway.Gateway // nil without -gateway
 }
 
 // Run runs the daemon until ctx ends. It does not need any server to be up.
 func Run(ctx context.Context, o Options) error {
-	settings, err := o.Load()
-	if err != nil {
-		return setupError{err}
+	settings, refused := o.Load()
+	edited := false
+	if refused != nil {
+		settings, edited = o.Resume()
+	}
+	if settings == nil {
+		return setupError{refused}
 	}
 	d := &daemon{Options: o, logger: settings.Logger(o.Logs)}
+	if edited {
+		d.refuseSettings("the settings were refused at the start, and the last good ones are in force", refused)
+	} else if refused != nil {
+		d.logger.Warn("starting all the same, so that the leases are renewed", "error", refused)
+	}
 	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
 
 	lock, err := intent.Lock(settings.StateDir)
@@ -110,11 +122,12 @@ func Run(ctx context.Context, o Options) error {
 	defer stopServing()
 
 	d.logger.Info("started", "version", o.Version, "state_dir", settings.StateDir, "dry_run", settings.DryRun)
-	if settings.ConsulDataDir == "" {
-		d.logger.Warn("nothing is adopted without -consul-data-dir: what others register under regkeep's tokens is not moved, and freezes when those die")
-	}
 	return d.supervise(ctx, s)
 }
+
+// holdsTokens is false at a first start, which fails on any wrong setting. A later one carries on
+// with what works, since the node may by then depend on the daemon's tokens.
+func (d *daemon) holdsTokens() bool { return len(d.store.Tokens()) > 0 }
 
 // supervise runs sessions, one after another, until ctx ends or one fails.
 func (d *daemon) supervise(ctx context.Context, s *session) error {
@@ -126,10 +139,13 @@ func (d *daemon) supervise(ctx context.Context, s *session) error {
 	background.Go(func() { d.publisher.Run(ctx) })
 	defer d.notify(stopping)
 
-	for first := true; ; first = false {
+	for strict := !d.holdsTokens(); ; strict = false {
+		if err := s.settings.Remember(); err != nil {
+			d.logger.Warn("could not keep a copy of the settings", "error", err)
+		}
 		sessionCtx, end := context.WithCancel(ctx)
 		done := make(chan error, 1)
-		go func() { done <- s.run(sessionCtx, first) }()
+		go func() { done <- s.run(sessionCtx, strict) }()
 		d.notify(ready)
 
 		var next *session
@@ -167,14 +183,18 @@ func (d *daemon) reload(old *config.Settings) *session {
 		}
 	}
 	if err != nil {
-		d.logger.Error("the reload was refused; the old settings stay in force", "error", err)
-		d.reloaded.Store(&reconcile.Problem{Code: "config", Message: "the last reload was refused, and the old settings stay in force: " + err.Error()})
+		d.refuseSettings("the last reload was refused, and the old settings stay in force", err)
 		return nil
 	}
 	d.reloaded.Store(nil)
 	d.logger.SetLevel(hclog.LevelFromString(settings.LogLevel))
 	d.logger.Info("settings reloaded")
 	return s
+}
+
+func (d *daemon) refuseSettings(outcome string, err error) {
+	d.logger.Error(outcome, "error", err)
+	d.reloaded.Store(&reconcile.Problem{Code: "config", Message: outcome + ": " + err.Error()})
 }
 
 func needsRestart(old, settings *config.Settings) error {

@@ -42,7 +42,7 @@ func (s *session) evict(ctx context.Context, accessor, to string) (*Eviction, er
 	if err != nil {
 		return nil, err
 	}
-	files, err := s.mirror.Read()
+	files, err := s.dataDir.mirror().Read()
 	if err != nil {
 		return nil, err
 	}
@@ -88,8 +88,8 @@ func (s *session) checkEviction(to string) (string, error) {
 	switch {
 	case s.settings.DryRun:
 		return "", errors.New("the daemon runs with -dry-run, and would move nothing")
-	case s.mirror == nil:
-		return "", errors.New("the daemon has no -consul-data-dir, so it cannot see which token an entry is on")
+	case s.dataDir.mirror() == nil:
+		return "", errors.New("the daemon cannot read Consul's data directory, so it cannot see which token an entry is on; see regkeep status")
 	case !s.reports.read().Observed:
 		return "", errors.New("the daemon has not read the Consul agent; see regkeep status")
 	case to == "":
@@ -159,7 +159,7 @@ func (s *session) awaitEviction(ctx context.Context, result *Eviction, before []
 	}
 	report.Entries = s.entries()
 	// The report does not count a critical check that stays behind, nor what cannot be read.
-	files, err := s.mirror.Read()
+	files, err := s.dataDir.mirror().Read()
 	if err != nil {
 		return err
 	}

@@ -26,10 +26,10 @@ type extender struct{ *daemon }
 
 func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gateway.Tokens {
 	s := e.session.Load()
-	if s.mirror == nil || !s.settings.ExtendsWorkloads() {
+	if s.dataDir.mirror() == nil || !s.settings.ExtendsWorkloads() {
 		return nil
 	}
-	node := workloads.Node{Log: e.log, Files: s.mirror, Consul: s.consul, Nomad: s.nomad, Exclude: s.settings.Exclude, Reader: e.awaitReader}
+	node := workloads.Node{Log: e.log, Files: s.dataDir.mirror(), Consul: s.consul, Nomad: s.nomad, Exclude: s.settings.Exclude, Reader: e.awaitReader}
 	node.Extends = func(service intent.WorkloadService) bool {
 		return slices.ContainsFunc(s.settings.Tokens(), func(t config.Token) bool {
 			return t.ExtendWorkloads && t.Name == rolename.Block(service.Role) && reconcile.Globs(t.AdoptServices).Match(service.Name, strings.TrimSuffix(service.Name, registry.SidecarID("")))

@@ -2,33 +2,30 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
 
+	"regkeep/agent/config"
 	"regkeep/agent/internal/slots"
 	"regkeep/agent/internal/tokenset"
+	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
-// openSources makes the sources, their Vault login and the file sinks. No keeper of this session may be running.
+// openSources makes the sources and their Vault login. No keeper of this session may be running.
 func (s *session) openSources() (err error) {
 	s.sources, err = s.settings.TokenSources(s.store, s.logger)
 	if err != nil {
 		return setupError{err}
 	}
-	s.sinks = map[string]tokens.Sink{}
-	for _, t := range s.settings.Tokens() {
-		s.sinks[t.Name], err = t.Sink()
-		if err != nil {
-			return setupError{err}
-		}
-	}
 	return nil
 }
 
 // startKeepers starts the keepers, their Vault login and the agent's slots, and returns how to
-// stop them. Provisional keepers hand their tokens to nobody but an agent that is yet to start.
+// stop them. Provisional keepers write their files, but set no slot and run no command.
 func (s *session) startKeepers(ctx context.Context, provisional bool) (stop func()) {
 	agentSlots := slots.New(slots.Options{
 		Names: s.settings.SlotNames(), File: slots.File{Path: s.settings.AgentTokensFile, DataDir: s.settings.ConsulDataDir}, FileOnly: provisional,
@@ -40,14 +37,7 @@ func (s *session) startKeepers(ctx context.Context, provisional bool) (stop func
 	})
 	var specs []tokenset.Spec
 	for _, t := range s.settings.Tokens() {
-		spec := tokenset.Spec{Token: t, Source: s.sources.ByName[t.Name], StartsAgent: len(t.AgentSlots) > 0 && s.settings.AgentTokensFile != ""}
-		if sink := s.sinks[t.Name]; sink != nil && !provisional {
-			spec.Sinks = append(spec.Sinks, sink)
-		}
-		if len(t.AgentSlots) > 0 {
-			spec.Sinks = append(spec.Sinks, agentSlots.Sink(t.Name))
-		}
-		specs = append(specs, spec)
+		specs = append(specs, s.specOf(t, agentSlots))
 	}
 	keepers := tokenset.New(specs, s.settings.CleanupToken(), tokens.Options{
 		Verifier: s.consul, Inspector: s.consul, Store: s.store, Vault: s.sources.Vault, Consul: s.sources.Consul,
@@ -64,7 +54,29 @@ func (s *session) startKeepers(ctx context.Context, provisional bool) (stop func
 	}
 	running.Go(func() { keepers.Run(ctx) })
 	running.Go(func() { agentSlots.Run(ctx) })
+	if !s.settings.DryRun {
+		running.Go(func() { watchKeptFiles(ctx, s.keptFiles(keepers, agentSlots)) })
+	}
 	return func() { cancel(); running.Wait() }
+}
+
+// checkSlotsEvery is how often Consul is asked about a token in a slot. No entry is on such a
+// token, so nothing else would show that it has been deleted.
+const checkSlotsEvery = 30 * time.Second
+
+func (s *session) specOf(t config.Token, agentSlots *slots.Slots) tokenset.Spec {
+	spec := tokenset.Spec{Token: t, Source: s.sources.ByName[t.Name]}
+	if sink := t.Sink(); sink != nil {
+		spec.Sinks = append(spec.Sinks, sink)
+	}
+	if len(t.AgentSlots) > 0 {
+		spec.Sinks = append(spec.Sinks, agentSlots.Sink(t.Name))
+		spec.StartsAgent, spec.CheckEvery = s.settings.AgentTokensFile != "", checkSlotsEvery
+	}
+	if slices.Contains(t.AgentSlots, consul.SlotReplication) {
+		spec.Inspector = consul.Primary{Client: s.consul}
+	}
+	return spec
 }
 
 // verifiedKeepers is nil until the leases are known to be this node's.

@@ -11,12 +11,13 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// loop runs the controller's steps until ctx ends. With strict, a data directory that
-// turns out to be another agent's at the start is an error.
+// loop runs the controller's steps until ctx ends, or another data directory has been found.
+// With strict, a data directory that turns out to be another agent's at the start is an error.
 func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared declarations, strict bool) error {
 	keepers, agentSlots := s.keepers.Load(), s.slots.Load()
 	due := time.NewTimer(0)
 	defer due.Stop()
+	var report reconcile.Report
 	for {
 		select {
 		case <-ctx.Done():
@@ -30,7 +31,11 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 		states := keepers.States()
 		in := states.Input(declared.of)
 		in.SyncRequest = request
-		report := r.Step(ctx, in)
+		blind := r.Mirror == nil
+		if (blind || report.Err != nil) && s.dataDir.search(ctx, s.consul, in.Cleanup) {
+			return nil
+		}
+		report = r.Step(ctx, in)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -42,6 +47,11 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 		agentSlots.Note(report)
 		for _, token := range agentSlots.Left(states.HasLease) {
 			report.OnToken[token]++
+		}
+		if blind { // any entry may be on them
+			for _, token := range states.RetiringLeases() {
+				report.OnToken[token]++
+			}
 		}
 		states.Release(report)
 		s.prune(report, states)

@@ -15,11 +15,12 @@ func (d *daemon) newHealth() *health.Set {
 	return health.New(d.logger,
 		health.Source{Read: d.tokenProblems},
 		always(d.slotProblems),
+		always(func() []reconcile.Problem { return d.session.Load().dataDir.problems() }),
 		always(d.store.Revived),
 		always(func() []reconcile.Problem { return d.lastReport().stalled(time.Now()) }),
 		health.Source{Read: d.nodeProblems},
 		health.Source{Read: d.entryProblems, LogOnly: true},
-		always(d.reloadProblems),
+		always(d.settingsProblems),
 		always(d.gatewayProblems),
 		always(d.fleetProblems),
 	)
@@ -53,9 +54,11 @@ func (d *daemon) entryProblems() (problems []reconcile.Problem, complete bool) {
 	return problems, last.Observed
 }
 
-func (d *daemon) reloadProblems() []reconcile.Problem {
-	if problem := d.reloaded.Load(); problem != nil {
-		return []reconcile.Problem{*problem}
+func (d *daemon) settingsProblems() (problems []reconcile.Problem) {
+	for _, problem := range []*reconcile.Problem{d.reloaded.Load(), d.httpClosed.Load()} {
+		if problem != nil {
+			problems = append(problems, *problem)
+		}
 	}
-	return nil
+	return problems
 }

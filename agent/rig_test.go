@@ -63,7 +63,7 @@ func withRig(t *testing.T, change func(*config.Settings), test func(*rig)) {
 		})
 		r.Mint("owner")
 		r.connect()
-		settings.ConsulDataDir, r.session.mirror = dir.Path, mirror
+		r.session.dataDir.mirrors = []*datadir.Mirror{mirror}
 
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
@@ -125,7 +125,11 @@ func (v vault) RoundTrip(request *http.Request) (*http.Response, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	answer := `{"data":{"ttl":0}}`
-	switch request.URL.Path {
+	path := request.URL.Path
+	if lease, inPath := strings.CutPrefix(path, "/v1/sys/leases/revoke/"); inPath {
+		path, body.Lease = "/v1/sys/leases/revoke", lease
+	}
+	switch path {
 	case "/v1/consul/creds/web":
 		v.mints++
 		body.Lease = fmt.Sprint("lease-", v.mints)

@@ -14,6 +14,7 @@ import (
 	"regkeep/registry"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // Rotation is what `regkeep rotate -json` prints.
@@ -31,6 +32,8 @@ type Rotation struct {
 	Kept []secret.Fingerprint `json:"kept"`
 	// Holding are the entries that -revoke-now found on an old lease, kept or not.
 	Holding []reconcile.EntryStatus `json:"holding"`
+	// AgentDown is set if the Consul agent is not running. Its entries move when it is back.
+	AgentDown bool `json:"agent_down"`
 }
 
 // RotatedToken is the outcome for one name.
@@ -43,7 +46,7 @@ type RotatedToken struct {
 
 // chooseKeepers returns the keepers of one name or one service, or all for "".
 func (s *session) chooseKeepers(name string) ([]tokenset.Keeper, error) {
-	set := s.verifiedKeepers()
+	set := s.keepers.Load()
 	chosen := slices.DeleteFunc(slices.Clone(set.All()), func(k tokenset.Keeper) bool {
 		return name != "" && !strings.EqualFold(k.Role(), name) && !strings.EqualFold(k.Settings.Name, name)
 	})
@@ -51,7 +54,7 @@ func (s *session) chooseKeepers(name string) ([]tokenset.Keeper, error) {
 	case s.settings.DryRun:
 		return nil, errors.New("the daemon runs with -dry-run, and would move nothing")
 	case set == nil:
-		return nil, errors.New("the daemon is waiting for the Consul agent; see regkeep status")
+		return nil, errors.New("the daemon is starting; try again")
 	case len(chosen) == 0:
 		return nil, fmt.Errorf("the daemon holds no token named %q; its names are %s", name, strings.Join(set.Names(), ", "))
 	}
@@ -115,6 +118,9 @@ func (s *session) finishRotation(ctx context.Context, asked RotateOptions, keepe
 			old = append(old, retiringLeases(k.State())...)
 		}
 	}
+	if _, err := s.consul.NotPassing(ctx, secret.Token{}); errors.Is(err, secret.ErrNoAnswer) && !force {
+		return s.finishWithoutAgent(ctx, keepers, rotated, old)
+	}
 	request := s.requestSync()
 	report, moved := s.reports.await(ctx, func(r reconcile.Report) bool {
 		return r.SyncRequest >= request && r.Complete && !r.Busy && !r.Unconfirmed
@@ -144,6 +150,24 @@ func (s *session) finishRotation(ctx context.Context, asked RotateOptions, keepe
 	report.Entries = s.entries()
 	result := describeRotation(report, keepers, rotated, old)
 	result.Holding = s.entriesOn(report, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return !holds(report, fingerprint) }))
+	return result, nil
+}
+
+// finishWithoutAgent waits until the agent's next start would find the new tokens. The old
+// leases stay, since the agent's entries will come back on them.
+func (s *session) finishWithoutAgent(ctx context.Context, keepers []tokenset.Keeper, rotated []RotatedToken, old []secret.Fingerprint) (*Rotation, error) {
+	behind := func(k tokenset.Keeper) bool {
+		inFile, err := s.slots.Load().InFile()
+		token, belongs := inFile[k.Role()]
+		return err != nil || belongs && token != k.State().Current
+	}
+	for s.settings.AgentTokensFile != "" && slices.ContainsFunc(keepers, behind) {
+		if !wait.Sleep(ctx, lookEvery) {
+			return nil, s.timedOut(s.settings.AgentTokensFile + " to be written")
+		}
+	}
+	result := describeRotation(reconcile.Report{}, keepers, rotated, old)
+	result.AgentDown, result.Holding = true, []reconcile.EntryStatus{}
 	return result, nil
 }
 
@@ -212,8 +236,8 @@ func describeRotation(report reconcile.Report, keepers []tokenset.Keeper, rotate
 // entriesOn lists the entries that are on one of the tokens, or have a check that is.
 func (s *session) entriesOn(report reconcile.Report, fingerprints []secret.Fingerprint) []reconcile.EntryStatus {
 	owners := map[registry.Key]bool{}
-	if s.mirror != nil && len(fingerprints) > 0 {
-		contents, _ := s.mirror.Read() // a full sync reports a directory that cannot be read
+	if mirror := s.dataDir.mirror(); mirror != nil && len(fingerprints) > 0 {
+		contents, _ := mirror.Read() // a full sync reports a directory that cannot be read
 		for _, e := range contents.Entries {
 			if e.ServiceID != "" && !e.Maintenance && slices.Contains(fingerprints, e.Token.Fingerprint()) {
 				owners[registry.ServiceKey(e.ServiceID)] = true

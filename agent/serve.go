@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -14,6 +15,8 @@ import (
 	"regkeep/agent/internal/control"
 	"regkeep/agent/internal/crowd"
 	"regkeep/agent/internal/health"
+	"regkeep/reconcile"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -25,27 +28,15 @@ const (
 
 // serve opens the daemon's listeners, and returns how to close them.
 func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
-	var servers []*http.Server
-	var running sync.WaitGroup
-	newServer := func(handler http.Handler) *http.Server {
-		return &http.Server{
-			Handler: handler, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: stallLimit, IdleTimeout: 2 * time.Minute,
-			ErrorLog: d.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		}
-	}
-	start := func(server *http.Server, listener net.Listener) {
-		servers = append(servers, server)
-		running.Go(func() { _ = server.Serve(listener) }) // it ends only by Close
-	}
 	stopGateway, err := d.serveGateway(settings)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
 	stop = func() {
 		stopGateway()
-		for _, server := range servers {
-			_ = server.Close()
-		}
+		cancel()
 		running.Wait()
 		control.Remove(settings.StateDir)
 	}
@@ -53,24 +44,60 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	socket, err := control.Listen(settings.StateDir)
 	if err != nil {
 		stopGateway()
+		cancel()
 		return nil, badSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
-	start(newServer(d.controlHandler()), socket)
+	running.Go(func() { serveUntil(ctx, d.newServer(d.controlHandler()), socket) })
 	if settings.HTTP != "" {
-		listener, err := net.Listen("tcp", settings.HTTP)
-		if err != nil {
+		listener, err := d.listenHTTP(settings.HTTP)
+		if err != nil && !d.holdsTokens() {
 			stop()
-			return nil, badSetup("-http: %w; choose a free address", err)
+			return nil, setupError{err}
 		}
-		// With one request to a connection, an answer fits the socket's buffer, and so a
-		// caller that does not read holds up no other scrape.
-		server := newServer(keepConnection(d.httpHandler()))
-		server.ReadTimeout = stallLimit
-		server.SetKeepAlivesEnabled(false)
-		conns := crowd.New(crowd.Limits{Open: maxHTTPConnections, Untrusted: maxHTTPConnections, Stall: stallLimit})
-		start(server, conns.Bound(server, listener))
+		running.Go(func() { d.serveHTTP(ctx, settings.HTTP, listener) })
 	}
 	return stop, nil
+}
+
+func (d *daemon) newServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler: handler, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: stallLimit, IdleTimeout: 2 * time.Minute,
+		ErrorLog: d.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+}
+
+func serveUntil(ctx context.Context, server *http.Server, listener net.Listener) {
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	_ = server.Serve(listener) // it ends only by Close
+}
+
+// listenHTTP also has status show its error.
+func (d *daemon) listenHTTP(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		err = fmt.Errorf("-http: %w; choose a free address", err)
+		d.httpClosed.Store(&reconcile.Problem{Code: "config", Message: err.Error()})
+		return nil, err
+	}
+	d.httpClosed.Store(nil)
+	return listener, nil
+}
+
+// serveHTTP waits for the address if listener is nil: it may be taken, or not be up yet after a boot.
+func (d *daemon) serveHTTP(ctx context.Context, address string, listener net.Listener) {
+	for listener == nil {
+		if !wait.Sleep(ctx, time.Second) {
+			return
+		}
+		listener, _ = d.listenHTTP(address)
+	}
+	// With one request to a connection, an answer fits the socket's buffer, and so a
+	// caller that does not read holds up no other scrape.
+	server := d.newServer(keepConnection(d.httpHandler()))
+	server.ReadTimeout = stallLimit
+	server.SetKeepAlivesEnabled(false)
+	conns := crowd.New(crowd.Limits{Open: maxHTTPConnections, Untrusted: maxHTTPConnections, Stall: stallLimit})
+	serveUntil(ctx, server, conns.Bound(server, listener))
 }
 
 // httpHandler is read-only, and shows nothing of any one service.

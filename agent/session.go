@@ -12,10 +12,8 @@ import (
 	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/registry/consul"
-	"regkeep/registry/datadir"
 	"regkeep/registry/definitions"
 	"regkeep/registry/nomad"
-	"regkeep/tokens"
 	"regkeep/tokens/wait"
 )
 
@@ -25,9 +23,8 @@ type session struct {
 	settings *config.Settings
 	consul   *consul.Client
 	nomad    *nomad.Client
-	mirror   *datadir.Mirror
+	dataDir  *dataDirectory
 	sources  config.TokenSources
-	sinks    map[string]tokens.Sink // by name; nil for one without a token_sink
 	wake     wait.Signal
 	// boundTo is the node that the loop last tied the leases to.
 	boundTo string
@@ -59,27 +56,15 @@ func (d *daemon) newSession(settings *config.Settings) (*session, error) {
 	if err := s.openSources(); err != nil {
 		return nil, err
 	}
-	if settings.ConsulDataDir != "" {
-		s.mirror, err = DataDir(settings).Follow(s.wake.Notify)
-		if err != nil {
-			return nil, badSetup("-consul-data-dir: %w; regkeep must run on the agent's machine, as its user", err)
-		}
-		if settings.RealTime && !s.mirror.RealTime() {
-			d.logger.Info("the race guard has no real-time priority, so on a busy machine it can miss an owner's write", "remedy", "allow priority 1, as with LimitRTPRIO=1 in a systemd unit")
-		}
-	}
+	s.dataDir = openDataDirectory(DataDir(settings), s.wake.Notify)
 	return s, nil
 }
 
-func (s *session) close() {
-	if s.mirror != nil {
-		s.mirror.Close()
-	}
-}
+func (s *session) close() { s.dataDir.close() }
 
-// run works until ctx ends. In the first session, a data directory that turns out
-// to be another agent's is an error.
-func (s *session) run(ctx context.Context, first bool) error {
+// run works until ctx ends. With strict, a data directory in the settings that turns
+// out to be another agent's is an error.
+func (s *session) run(ctx context.Context, strict bool) error {
 	defer s.close()
 	var background sync.WaitGroup
 	defer background.Wait()
@@ -96,13 +81,29 @@ func (s *session) run(ctx context.Context, first bool) error {
 	background.Go(func() { s.store.WatchEnded(ctx, s.consul) })
 	declared := s.watchDeclarations(ctx, &background)
 
+	for ctx.Err() == nil {
+		if err := s.control(ctx, declared, strict); err != nil {
+			return err
+		}
+		strict = false
+	}
+	return nil
+}
+
+// control runs one controller, until ctx ends or another data directory has been found.
+func (s *session) control(ctx context.Context, declared declarations, strict bool) error {
+	mirror := s.dataDir.mirror()
+	if mirror != nil && s.settings.RealTime && !mirror.RealTime() {
+		s.logger.Info("the race guard has no real-time priority, so on a busy machine it can miss an owner's write",
+			"remedy", "allow priority 1, as with LimitRTPRIO=1 in a systemd unit")
+	}
 	r := reconcile.New(reconcile.Options{
-		Consul: s.consul, Nomad: s.nomad, DataDir: DataDir(s.settings), Mirror: s.mirror, Log: s.log, Logger: s.logger,
+		Consul: s.consul, Nomad: s.nomad, DataDir: s.dataDir.dir(), Mirror: mirror, Log: s.log, Logger: s.logger,
 		Rules: Rules(s.settings), DryRun: s.settings.DryRun, GC: s.settings.GC, Wake: s.wake.Notify,
 	})
 	defer r.Close()
 	s.controller.Store(r)
-	return s.loop(ctx, r, declared, first)
+	return s.loop(ctx, r, declared, strict)
 }
 
 // declarations has the last reading of each name's services directory.

@@ -61,7 +61,7 @@ func (d *daemon) status() *Status {
 	report := s.reports.read()
 	status := &Status{
 		Version: d.Version, Node: report.Self.Node, Datacenter: report.Self.Datacenter, ConsulVersion: report.Self.Version,
-		DryRun: s.settings.DryRun, GC: s.settings.GC, Adopting: s.mirror != nil, LastPass: report.Synced,
+		DryRun: s.settings.DryRun, GC: s.settings.GC, Adopting: s.dataDir.mirror() != nil, LastPass: report.Synced,
 		Tokens:   []TokenStatus{},
 		Slots:    []SlotStatus{},
 		Entries:  append([]reconcile.EntryStatus{}, s.entries()...),
@@ -110,8 +110,8 @@ func (d *daemon) gauges() metrics.Gauges {
 		Version: status.Version, Ready: status.Ready, DryRun: status.DryRun, LastSync: status.LastPass,
 		Entries: status.Entries, Orphans: status.Orphans, Problems: status.Problems, Keepers: s.keepers.Load().All(),
 	}
-	if s.mirror != nil {
-		g.RealTime = new(s.mirror.RealTime())
+	if mirror := s.dataDir.mirror(); mirror != nil {
+		g.RealTime = new(mirror.RealTime())
 	}
 	return g
 }

@@ -59,7 +59,7 @@ func (s *session) putBack(ctx context.Context, deleted intent.Deleted) (reconcil
 	case !last.Observed || cleanup == nil:
 		return reconcile.Undone{}, errors.New("the daemon cannot read the node; see regkeep status")
 	}
-	undone := reconcile.Undo{Consul: s.consul, Self: last.Self, Mirror: s.mirror, Cleanup: *cleanup, Writer: s.writerOf, Spare: s.spare}.PutBack(ctx, deleted)
+	undone := reconcile.Undo{Consul: s.consul, Self: last.Self, Mirror: s.dataDir.mirror(), Cleanup: *cleanup, Writer: s.writerOf, Spare: s.spare}.PutBack(ctx, deleted)
 	key := deleted.Key()
 	s.log.Append(intent.Event{Action: "undo", Kind: string(key.Kind), ID: key.ID, Reason: fmt.Sprintf("%s: %s", undone.Result, cmp.Or(undone.Detail, "it is back"))})
 	s.requestSync()

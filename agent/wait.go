@@ -10,6 +10,9 @@ import (
 	"regkeep/tokens/wait"
 )
 
+// lookEvery paces the waits for the tokens file.
+const lookEvery = 50 * time.Millisecond
+
 // agentTokens is the daemon's answer to `regkeep wait`.
 type agentTokens struct {
 	Path string `json:"path"`
@@ -19,9 +22,9 @@ type agentTokens struct {
 }
 
 // awaitAgentTokens waits until the agent could start from its tokens file, or ctx ends. It
-// has each token asked about anew, since a lease may have been revoked since its last renewal.
+// has each token asked about anew, since it may have been revoked or deleted meanwhile. While the agent
+// is down only a new lease is sure to be alive, so the keeper then gets one.
 func (d *daemon) awaitAgentTokens(ctx context.Context) agentTokens {
-	const lookEvery = 50 * time.Millisecond
 	for since := time.Now(); ; {
 		s := d.session.Load()
 		answer := agentTokens{Path: s.settings.AgentTokensFile}
@@ -47,6 +50,7 @@ func (s *session) whyAgentMustWait(since time.Time) (why string) {
 	}
 	inFile, err := agentSlots.InFile()
 	if err != nil {
+		agentSlots.Doubt()
 		return err.Error()
 	}
 	for _, name := range slices.Sorted(maps.Keys(inFile)) {

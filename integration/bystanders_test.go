@@ -89,7 +89,9 @@ func TestDeclaredProxyIsNotMovedToATokenThatCannotReadOtherNodes(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.WriteFile("services/web.hcl", `service { name = "web", port = 80, connect { sidecar_service {} } }`)
-	d := n.startDaemon("-services-dir", n.Path("services"), "-consul-data-dir=")
+	d := n.Agent.NewDaemon(n.flags("-services-dir", n.Path("services"))...)
+	d.HideDataDir()
+	d.Start()
 	printed := n.token
 	n.Agent.WaitStoredOn(printed, "service/web-sidecar-proxy")
 

@@ -38,7 +38,6 @@ func TestBadSettingGivesOneMessage(t *testing.T) {
 		{name: "unknown JSON key", flag: "-config", value: n.WriteFile("typo.json", `{"token_fil": "x"}`), mention: "token_fil"},
 		{name: "malformed Consul address", flag: "-consul-addr", value: "http://[::1"},
 		{name: "unknown scheme", flag: "-consul-addr", value: "ftp://" + n.Agent.Host + ":18500"},
-		{name: "missing data directory", flag: "-consul-data-dir", value: n.Path("absent")},
 		{name: "data directory is a file", flag: "-consul-data-dir", value: file},
 		{name: "another agent's data directory", flag: "-consul-data-dir", value: n.Servers[0].DataDir},
 		{name: "state directory below a file", flag: "-state-dir", value: file + "/state"},

@@ -181,7 +181,7 @@ acl { enable_token_persistence = true }`, configured.Secret)
 	d.want(t, "ok", "consul-agent", n.Version.String(), "client-1")
 	d.want(t, "ok", "data-dir", n.Agent.DataDir)
 	d.want(t, "problem", "stranded", "service frozen", `-adopt "frozen"`, "out of date")
-	d.want(t, "problem", "stranded", "service idle", "-consul-data-dir "+n.Agent.DataDir+", will move it")
+	d.want(t, "problem", "stranded", "service idle", "with these settings, will move it")
 	n.doctor(n.flags("-adopt", "idle", "-consul-data-dir", n.Agent.DataDir, "-dry-run")...).
 		want(t, "problem", "stranded", "service idle", "these settings but without -dry-run, will move it")
 	d.want(t, "warning", "unmovable", "service configured", "-services-dir")

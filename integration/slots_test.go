@@ -184,9 +184,6 @@ func TestANodeBootsFromItsVaultLoginAlone(t *testing.T) {
 	n.Agent.Wipe()
 	n.Revoke(n.Agent.Token)
 	n.Agent.Token, n.Agent.Config = cluster.Token{}, n.Agent.Config+staticService
-	if err := os.MkdirAll(n.Agent.DataDir, 0o700); err != nil {
-		t.Fatal(err)
-	}
 	n.useTokensFile()
 	n.addAgentTokens(time.Hour)
 	n.provision(time.Hour)

@@ -97,6 +97,12 @@ func (k *Keeper) Suspect() {
 	}
 }
 
+// CheckSinks asks for the current token to be put back in each sink that has lost it. It does not block.
+func (k *Keeper) CheckSinks() {
+	k.sinksDoubted.Store(true)
+	k.notify()
+}
+
 // Rotate mints a token, or reads the file again, and returns once the new token
 // is current. A source that still holds the current token gives false and no
 // error. With revokeNow, the tokens that are retiring by then get no overlap;

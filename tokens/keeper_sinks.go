@@ -63,20 +63,19 @@ func (k *Keeper) announce(ctx context.Context) {
 		}
 	}
 	usable := current != nil && !current.Dead && !k.checks.denied
-	if !usable || !k.announces() || k.dryRun || !state.done.IsZero() || !k.nextWake.Due(state.retry.At) {
+	if !usable || !k.announces() || k.dryRun {
+		return
+	}
+	if !state.done.IsZero() {
+		k.mendSinks(ctx, current.Token.Token)
+		return
+	}
+	if !k.nextWake.Due(state.retry.At) {
 		return
 	}
 
 	if sink, err := k.fillSinks(ctx, current.Token.Token); err != nil {
-		pace := timing.LocalPace()
-		if errors.Is(err, secret.ErrNoAnswer) {
-			pace = timing.NoAgentPace()
-		}
-		state.retry.Failed(pace)
-		if ctx.Err() == nil {
-			k.problems.Put(jobSink, codeSink, fmt.Sprintf("cannot write the token to %s: %s (the old token is kept until then)",
-				sink.Name(), problems.OneLine(current.Token.Scrub(err.Error()))))
-		}
+		k.sinkFailed(ctx, sink, fmt.Errorf("%w (the old token is kept until then)", err))
 		return
 	}
 	k.problems.Clear(jobSink)
@@ -90,6 +89,40 @@ func (k *Keeper) announce(ctx context.Context) {
 		return
 	}
 	state.running = k.startCommand(ctx, current.fingerprint())
+}
+
+func (k *Keeper) sinkFailed(ctx context.Context, sink Sink, err error) {
+	pace := timing.LocalPace()
+	if errors.Is(err, secret.ErrNoAnswer) {
+		pace = timing.NoAgentPace()
+	}
+	k.sinkState.retry.Failed(pace)
+	if ctx.Err() == nil {
+		cause := problems.OneLine(k.tokens.Current.Token.Scrub(err.Error()))
+		k.problems.Put(jobSink, codeSink, fmt.Sprintf("cannot write the token to %s: %s", sink.Name(), cause))
+	}
+}
+
+// mendSinks answers CheckSinks. The command is not run again: the token is the one that it has
+// announced, and a program that keeps deleting the sink must not cause a restart each time.
+func (k *Keeper) mendSinks(ctx context.Context, token secret.Token) {
+	if !k.sinksDoubted.Load() || !k.nextWake.Due(k.sinkState.retry.At) {
+		return
+	}
+	k.sinksDoubted.Store(false)
+	for _, sink := range k.sinks {
+		if readable, ok := sink.(readableSink); !ok || readable.Holds(token) {
+			continue
+		}
+		if err := put(ctx, sink, token); err != nil {
+			k.sinksDoubted.Store(true)
+			k.sinkFailed(ctx, sink, err)
+			return
+		}
+		k.log.Warn("a sink had lost its token, and was written again", "sink", sink.Name())
+	}
+	k.sinkState.retry = timing.Retry{}
+	k.problems.Clear(jobSink)
 }
 
 // fillSinks tries every sink, and returns the first failure.
@@ -113,6 +146,10 @@ func (k *Keeper) fillSink(ctx context.Context, sink Sink, token secret.Token) er
 			k.save()
 		}
 	}
+	return put(ctx, sink, token)
+}
+
+func put(ctx context.Context, sink Sink, token secret.Token) error {
 	ctx, cancel := context.WithTimeout(ctx, sinkTimeout)
 	defer cancel()
 	return sink.Put(ctx, token)

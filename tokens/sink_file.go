@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
+	"os/user"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -21,7 +22,23 @@ const Placeholder = "{token}"
 type FileSink struct {
 	Path     string
 	Template string // the file's text; if empty, the bare token
-	Access   textfile.Access
+	Group    string // the name or number of a group that may read it, if any
+}
+
+// SinkAccess returns the access to a FileSink with a Group.
+func SinkAccess(group string) (textfile.Access, error) {
+	if group == "" {
+		return textfile.Access{}, nil
+	}
+	id := group
+	if found, err := user.LookupGroup(group); err == nil {
+		id = found.Gid
+	}
+	gid, err := strconv.ParseUint(id, 10, 31)
+	if err != nil {
+		return textfile.Access{}, fmt.Errorf("there is no group %.80q in /etc/group; add it, or give its number", group)
+	}
+	return textfile.Access{Group: new(int(gid))}, nil
 }
 
 // Name implements Sink.
@@ -33,9 +50,13 @@ func (f FileSink) text(token secret.Token) string {
 
 // Put implements Sink.
 func (f FileSink) Put(_ context.Context, token secret.Token) error {
+	access, err := SinkAccess(f.Group)
+	if err != nil {
+		return err
+	}
 	textfile.RemoveLeftovers(f.Path)
-	switch err := textfile.Replace(f.Path, []byte(f.text(token)), f.Access); {
-	case errors.Is(err, syscall.EPERM) && f.Access.Group != nil:
+	switch err := textfile.Replace(f.Path, []byte(f.text(token)), access); {
+	case errors.Is(err, syscall.EPERM) && f.Group != "":
 		return fmt.Errorf("%w; under systemd, regkeep init systemd-tokens prints what allows it", err)
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%w; make its directory, writable for this user", err)
@@ -52,11 +73,6 @@ func (f FileSink) Holds(token secret.Token) bool {
 	if err != nil || strings.TrimSpace(string(have)) != strings.TrimSpace(want) {
 		return false
 	}
-	// The directory may be another user's, who could have put a link or a pipe there.
-	file, err := os.OpenFile(f.Path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = file.Close() }()
-	return f.Access.Apply(file) == nil
+	access, err := SinkAccess(f.Group)
+	return err == nil && access.Correct(f.Path) == nil
 }

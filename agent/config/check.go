@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -13,7 +12,7 @@ import (
 // check returns the first thing that is wrong, and brings addresses into the
 // form that Settings promises.
 func (s *Settings) check(from origins, list []givenToken) error {
-	for _, check := range []func(origins) error{s.checkServers, s.checkVault, s.checkDataDir, s.checkListeners} {
+	for _, check := range []func(origins) error{s.checkServers, s.checkVault, s.checkListeners} {
 		if err := check(from); err != nil {
 			return err
 		}
@@ -21,9 +20,6 @@ func (s *Settings) check(from origins, list []givenToken) error {
 	for _, t := range list {
 		if err := s.checkSource(t); err != nil {
 			return err
-		}
-		if _, err := t.Sink(); err != nil {
-			return t.from.errorAt("token-sink-group", err)
 		}
 	}
 	if err := s.checkPaths(from, list); err != nil {
@@ -50,10 +46,7 @@ func (s *Settings) checkServers(from origins) error {
 			*srv.addr = "" // meant for some other tool
 			continue
 		}
-		wantsTLS := slices.ContainsFunc([]string{"-ca-file", "-ca-path", "-cert-file", "-key-file"}, func(suffix string) bool {
-			return from[srv.name+suffix].explicit()
-		})
-		if wantsTLS && srv.scheme == "http" && !strings.Contains(*srv.addr, "://") {
+		if srv.namesTLSFiles(from) && srv.scheme == "http" && !strings.Contains(*srv.addr, "://") {
 			*srv.addr = "https://" + *srv.addr
 		}
 		a, err := srv.parse()
@@ -61,8 +54,8 @@ func (s *Settings) checkServers(from origins) error {
 			return from.errorAt(name, err)
 		}
 		*srv.addr, *srv.auth = withoutAuth(*srv.addr), a.auth
-		if wantsTLS || a.url.Scheme == "https" {
-			if err := srv.checkTLS(from); err != nil {
+		if srv.usesTLSFiles(from) {
+			if err := checkPair(from, srv.name+"-cert-file", srv.tls.CertFile, srv.name+"-key-file", srv.tls.KeyFile); err != nil {
 				return err
 			}
 		}
@@ -78,18 +71,15 @@ func (srv server) caSetting() string {
 	return srv.name + "-ca-file"
 }
 
-func (srv server) checkTLS(from origins) error {
-	cert, key := srv.name+"-cert-file", srv.name+"-key-file"
-	if err := checkPair(from, cert, srv.tls.CertFile, key, srv.tls.KeyFile); err != nil {
-		return err
-	}
-	if _, err := srv.tls.loadRoots(); err != nil {
-		return from.errorAt(srv.caSetting(), err)
-	}
-	if _, err := srv.tls.loadPair(); err != nil {
-		return fmt.Errorf("%s and %s: %w", from.where(cert), from.where(key), err)
-	}
-	return nil
+func (srv server) namesTLSFiles(from origins) bool {
+	return slices.ContainsFunc([]string{"-ca-file", "-ca-path", "-cert-file", "-key-file"}, func(suffix string) bool {
+		return from[srv.name+suffix].explicit()
+	})
+}
+
+func (srv server) usesTLSFiles(from origins) bool {
+	a, err := srv.parse()
+	return *srv.addr != "" && err == nil && (srv.namesTLSFiles(from) || a.url.Scheme == "https")
 }
 
 func checkPair(from origins, a, aValue, b, bValue string) error {
@@ -111,20 +101,6 @@ func (s *Settings) checkStateDir(from origins) error {
 	}
 	if err := notAFile(s.StateDir); err != nil {
 		return from.errorAt("state-dir", err)
-	}
-	return nil
-}
-
-func (s *Settings) checkDataDir(from origins) error {
-	if err := notAFile(s.ConsulDataDir); err != nil {
-		return from.errorAt("consul-data-dir", err)
-	}
-	if _, err := os.Stat(s.ConsulDataDir); s.ConsulDataDir != "" && err != nil {
-		next := "run regkeep as the Consul agent's user"
-		if errors.Is(err, fs.ErrNotExist) {
-			next = "give the data_dir of the Consul agent's configuration"
-		}
-		return from.errorAt("consul-data-dir", fmt.Errorf("%w; %s", err, next))
 	}
 	return nil
 }

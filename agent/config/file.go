@@ -20,13 +20,17 @@ import (
 	"regkeep/tokens/textfile"
 )
 
-// readFile parses the configuration file and checks the form of every value,
-// whichever command it is for.
-func readFile(path string) (origins, []block, error) {
+func readSettingsFile(path string) ([]byte, error) {
 	src, err := textfile.Read(path, maxFileSize)
 	if err != nil {
-		return nil, nil, fmt.Errorf("-config: %w; name a readable HCL or JSON file (`regkeep init config` prints one)", err)
+		return nil, fmt.Errorf("-config: %w; name a readable HCL or JSON file (`regkeep init config` prints one)", err)
 	}
+	return src, nil
+}
+
+// parseFile parses the configuration file and checks the form of every value,
+// whichever command it is for.
+func parseFile(path string, src []byte) (origins, []block, error) {
 	// Taken for "all defaults", a file caught while it is being rewritten would
 	// drop dry_run and exclude.
 	trimmed := bytes.TrimSpace(src)

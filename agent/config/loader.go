@@ -89,7 +89,19 @@ func Bind(fs *flag.FlagSet, c Command) *Loader {
 // Load merges the flags, the file and the environment, and checks the result.
 // Each call reads the file again and returns new Settings.
 func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
-	s, from, blocks, err := l.merge(getenv)
+	return l.load(getenv, readSettingsFile, true)
+}
+
+// LoadAnywhere is Load for a machine that may lack the TLS files and the groups that the settings name.
+func (l *Loader) LoadAnywhere(getenv func(string) string) (*Settings, error) {
+	return l.load(getenv, readSettingsFile, false)
+}
+
+// fileReader returns the text of the settings file.
+type fileReader func(path string) ([]byte, error)
+
+func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine bool) (*Settings, error) {
+	s, from, blocks, err := l.merge(getenv, read)
 	if err != nil {
 		return nil, err
 	}
@@ -109,6 +121,11 @@ func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 	if err := s.check(from, list); err != nil {
 		return nil, err
 	}
+	if checkMachine {
+		if err := s.checkMachine(from, list, l.command); err != nil {
+			return nil, err
+		}
+	}
 	for _, t := range list {
 		if err := s.checkAdoption(t); err != nil && l.command != Cleanup {
 			return nil, err
@@ -123,7 +140,7 @@ func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
 func Describe(path string) (*Settings, error) {
 	l := Bind(flag.NewFlagSet("", flag.ContinueOnError), Agent)
 	l.file.args = []string{path}
-	s, from, blocks, err := l.merge(func(string) string { return "" })
+	s, from, blocks, err := l.merge(func(string) string { return "" }, readSettingsFile)
 	if err != nil {
 		return nil, err
 	}
@@ -131,14 +148,22 @@ func Describe(path string) (*Settings, error) {
 }
 
 // merge gives each setting its value from the highest level.
-func (l *Loader) merge(getenv func(string) string) (s *Settings, from origins, blocks []block, err error) {
+func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings, from origins, blocks []block, err error) {
 	s, file := defaults(), origins{}
 	s.File, err = l.fileName()
-	if err == nil && s.File != "" {
-		file, blocks, err = readFile(s.File)
-	}
 	if err != nil {
 		return nil, nil, nil, err
+	}
+	if s.File != "" {
+		text, err := read(s.File)
+		if err != nil {
+			return nil, nil, nil, err
+		}
+		s.text = secret.New(string(text))
+		file, blocks, err = parseFile(s.File, text)
+		if err != nil {
+			return nil, nil, nil, err
+		}
 	}
 
 	if l.command == Fleet { // the daemon's tokens cannot read the fleet

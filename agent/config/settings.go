@@ -8,7 +8,7 @@
 // for each named token, with some of the same keys.
 //
 // Load reads local files and opens no connection, so regkeep can start before
-// its servers. Token files need not exist yet. Every error is one line that
+// its servers. Token files and Consul's data directory need not exist yet. Every error is one line that
 // names the flag, key or variable at fault and quotes no credential.
 //
 // The clients re-read certificates and token files when those change, follow
@@ -88,7 +88,8 @@ type Settings struct {
 	consulToken, vaultToken, nomadToken secret.Token
 	consulAuth, vaultAuth, nomadAuth    secret.Token // user:password
 
-	warnings []string // logged by TokenSources
+	text     secret.Token // of the file as it was read, which may have a password
+	warnings []string     // logged by TokenSources
 }
 
 // TLS is how to authenticate one server, and to it.

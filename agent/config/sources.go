@@ -1,16 +1,12 @@
 package config
 
 import (
-	"fmt"
-	"os/user"
 	"slices"
-	"strconv"
 
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/registry"
 	"regkeep/tokens"
-	"regkeep/tokens/textfile"
 )
 
 func (s *Settings) usesVault() bool {
@@ -100,22 +96,9 @@ func (s *Settings) logWarnings(log hclog.Logger) {
 }
 
 // Sink returns nil for a token without a token_sink.
-func (t Token) Sink() (tokens.Sink, error) {
+func (t Token) Sink() tokens.Sink {
 	if t.TokenSink == "" {
-		return nil, nil
+		return nil
 	}
-	sink := tokens.FileSink{Path: t.TokenSink, Template: t.TokenSinkTemplate}
-	if t.TokenSinkGroup == "" {
-		return sink, nil
-	}
-	id := t.TokenSinkGroup
-	if group, err := user.LookupGroup(id); err == nil {
-		id = group.Gid
-	}
-	gid, err := strconv.ParseUint(id, 10, 31)
-	if err != nil {
-		return nil, fmt.Errorf("there is no group %.80q in /etc/group; add it, or give its number", t.TokenSinkGroup)
-	}
-	sink.Access = textfile.Access{Group: new(int(gid))}
-	return sink, nil
+	return tokens.FileSink{Path: t.TokenSink, Template: t.TokenSinkTemplate, Group: t.TokenSinkGroup}
 }

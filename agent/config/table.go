@@ -35,7 +35,7 @@ func table(s *Settings) []setting {
 
 		{"consul-addr", text{&s.ConsulAddr}, readers, "CONSUL_HTTP_ADDR", "the local Consul agent's `ADDR`: host:port, an http or https URL, or unix:///path"},
 		{"consul-ssl", toggle{&s.ConsulSSL}, readers, "CONSUL_HTTP_SSL", "use HTTPS for a Consul address of the form host:port"},
-		{"consul-data-dir", text{&s.ConsulDataDir}, online, "", "the Consul agent's data `DIR`, which is only read; without it nothing is adopted"},
+		{"consul-data-dir", text{&s.ConsulDataDir}, online, "", "the Consul agent's data `DIR`, which is only read; by default the one that the agent names"},
 		{"consul-namespace", text{&s.ConsulNamespace}, readers, "CONSUL_NAMESPACE", "keep to the Consul Enterprise namespace `NAME`"},
 		{"consul-partition", text{&s.ConsulPartition}, readers, "CONSUL_PARTITION", "keep to the Consul Enterprise admin partition `NAME`"},
 

@@ -180,14 +180,10 @@ func (e *checker) checkDataDir() {
 	case err != nil && given:
 		e.add(Problem, "data-dir", err.Error(), fmt.Sprintf("give -consul-data-dir %s, and run as the Consul agent's user", e.self.DataDir))
 	case err != nil:
-		e.add(Warning, "data-dir", "the entries' tokens were not checked: "+err.Error(), "run as the Consul agent's user, with -consul-data-dir")
+		e.add(Warning, "data-dir", "the entries' tokens were not checked: "+err.Error(), "run as the Consul agent's user, on its machine")
 	default:
 		e.dataDir, e.files = dir, contents.Entries
-		if given {
-			e.add(OK, "data-dir", dir.Path+" is this agent's data directory", "")
-		} else {
-			e.add(OK, "data-dir", dir.Path+" is this agent's data directory; regkeep agent moves nothing without it as -consul-data-dir", "")
-		}
+		e.add(OK, "data-dir", dir.Path+" is this agent's data directory", "")
 	}
 }
 

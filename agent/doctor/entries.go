@@ -114,13 +114,9 @@ func (e *checker) checkEntries(ctx context.Context) {
 	e.checkMoveEffects()
 }
 
-// daemonCommand names the command that does what the dry passes planned. They may have
-// had a data directory that the settings lack.
+// daemonCommand names the command that does what the dry passes planned.
 func (e *checker) daemonCommand() string {
 	command := "regkeep agent, with these settings"
-	if e.settings.ConsulDataDir == "" && e.dataDir.Path != "" {
-		command += " and -consul-data-dir " + e.dataDir.Path
-	}
 	if e.settings.DryRun {
 		command += " but without -dry-run"
 	}

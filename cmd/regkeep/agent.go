@@ -20,14 +20,14 @@ Runs beside one Consul agent, as that agent's user. SIGHUP reloads the settings.
 
 Examples:
   # See what it would do
-  regkeep agent -dry-run -consul-data-dir /opt/consul -token-file /run/secrets/consul-token
+  regkeep agent -dry-run -token-file /run/secrets/consul-token
 
   # Follow the token file that Vault Agent renders for Nomad
-  regkeep agent -consul-data-dir /opt/consul -token-file /run/secrets/consul-token \
+  regkeep agent -token-file /run/secrets/consul-token \
     -cleanup-token-file /run/secrets/cleanup-token -adopt '_nomad-*'
 
   # Get tokens from Vault, and hand each one on
-  regkeep agent -consul-data-dir /opt/consul -vault-creds consul/creds/web \
+  regkeep agent -vault-creds consul/creds/web \
     -token-sink /run/regkeep/token -on-rotate '/usr/local/bin/reload-web'`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Agent)
@@ -41,7 +41,8 @@ Examples:
 				signal.Notify(hangups, syscall.SIGHUP)
 				return agent.Run(ctx, agent.Options{
 					Version: buildVersion(), Logs: c.err, Reload: hangups,
-					Load: func() (*config.Settings, error) { return loader.Load(os.Getenv) },
+					Load:   func() (*config.Settings, error) { return loader.Load(os.Getenv) },
+					Resume: func() (*config.Settings, bool) { return loader.Resume(os.Getenv) },
 				})
 			}
 		},

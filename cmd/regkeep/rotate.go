@@ -79,6 +79,8 @@ func printRotation(p printer, rotation *agent.Rotation) error {
 	switch entries := counted(rotation.Entries, "entry is", "entries are"); {
 	case rotation.Tokens != nil && len(rotation.Tokens) == 0:
 		p.line("The name has left the settings, and gets no new token.")
+	case rotation.AgentDown && rotation.Changed:
+		p.line("Rotated. The Consul agent is down, so its entries move when it is back.")
 	case len(rotation.Tokens) > 1 && slices.ContainsFunc(rotation.Tokens, named):
 		p.row("ROLE", "TOKEN", "ENTRIES", "NEW")
 		for _, t := range rotation.Tokens {
@@ -107,8 +109,11 @@ func notRevoked(rotation *agent.Rotation) error {
 	if more := len(rotation.Holding) - most; more > 0 {
 		names = append(names, fmt.Sprintf("%d more", more))
 	}
-	if len(names) == 0 {
-		names = []string{"an entry or a slot that regkeep status shows"}
+	switch {
+	case rotation.AgentDown:
+		names = []string{"whatever the Consul agent, which is down, has on it"}
+	case len(names) == 0:
+		names = []string{"a slot, or an entry that regkeep cannot see (regkeep status says which)"}
 	}
 	return fmt.Errorf("the old token %s is not revoked, because it is held by %s; move or deregister what holds it, or add -force to revoke it all the same",
 		rotation.Kept[0], strings.Join(names, ", "))

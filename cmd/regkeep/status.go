@@ -61,7 +61,7 @@ func printStatus(p printer, s *agent.Status) error {
 		p.line("-gc=false: nothing is deleted.")
 	}
 	if !s.Adopting {
-		p.line("Nothing is adopted without -consul-data-dir.")
+		p.line("Consul's data directory is not being read, so only declared services move.")
 	}
 	if len(s.Tokens) > 0 {
 		p.line("")

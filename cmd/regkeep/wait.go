@@ -14,7 +14,9 @@ func waitCommand() command {
 		name: "wait", summary: "Wait until the Consul agent can start from its tokens file",
 		help: `
 Exits 0 once every token in the daemon's agent_tokens_file has a live lease, and 1 if
-time runs out. It waits for the daemon too. Run it just before Consul starts:
+time runs out. The file is then as good as it can be, and Consul may still start on it.
+While the agent is down, the daemon gets new tokens for the file, in case the old ones
+were deleted. It waits for the daemon too. Run it just before Consul starts:
 regkeep init systemd-consul prints the drop-in that does.
 
 Examples:

@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-
-	"github.com/google/renameio/v2"
 )
 
 // Access says who may read a file. The zero value is its writer alone.
@@ -25,8 +23,18 @@ func (a Access) mode() fs.FileMode {
 	return 0o600
 }
 
-// Apply corrects a file's owner, group and mode, as far as they are wrong.
-func (a Access) Apply(f *os.File) error {
+// Correct mends a file's owner, group and mode, as far as they are wrong.
+func (a Access) Correct(path string) error {
+	// The directory may be another user's, who could have put a link or a pipe there.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	return a.apply(f)
+}
+
+func (a Access) apply(f *os.File) error {
 	info, err := f.Stat()
 	if err != nil {
 		return err
@@ -51,19 +59,17 @@ func (a Access) Apply(f *os.File) error {
 // Replace writes a file that holds a secret, atomically and durably. The temporary
 // file is beside it, so that no secret passes through /tmp.
 func Replace(path string, data []byte, access Access) error {
-	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+	f, err := os.CreateTemp(filepath.Dir(path), temporaryPrefix(path))
 	if err != nil {
 		return withoutPath(err)
 	}
-	defer func() { _ = f.Cleanup() }()
-	if err := access.Apply(f.File); err != nil {
+	err = errors.Join(fill(f, data, access), withoutPath(f.Close()))
+	if err == nil {
+		err = withoutPath(os.Rename(f.Name(), path))
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
 		return err
-	}
-	if _, err := f.Write(data); err != nil {
-		return withoutPath(err)
-	}
-	if err := f.CloseAtomicallyReplace(); err != nil {
-		return withoutPath(err)
 	}
 	// Not every directory can be opened or synced, and the file is in place.
 	if dir, err := os.Open(filepath.Dir(path)); err == nil {
@@ -71,6 +77,20 @@ func Replace(path string, data []byte, access Access) error {
 		_ = dir.Close()
 	}
 	return nil
+}
+
+// temporaryPrefix is followed by random digits. It does not end with the file's name, so
+// that the temporary files of "team1" and "team10" can be told apart.
+func temporaryPrefix(path string) string { return "." + filepath.Base(path) + ".new-" }
+
+func fill(f *os.File, data []byte, access Access) error {
+	if err := access.apply(f); err != nil {
+		return err
+	}
+	if _, err := f.Write(data); err != nil {
+		return withoutPath(err)
+	}
+	return withoutPath(f.Sync())
 }
 
 // withoutPath drops the temporary file's random name from an error.
@@ -85,8 +105,8 @@ func withoutPath(err error) error {
 func RemoveLeftovers(path string) {
 	entries, _ := os.ReadDir(filepath.Dir(path))
 	for _, e := range entries {
-		suffix, ok := strings.CutPrefix(e.Name(), "."+filepath.Base(path))
-		if ok && len(suffix) > 9 && strings.Trim(suffix, "0123456789") == "" {
+		suffix, ok := strings.CutPrefix(e.Name(), temporaryPrefix(path))
+		if ok && strings.Trim(suffix, "0123456789") == "" {
 			_ = os.Remove(filepath.Join(filepath.Dir(path), e.Name()))
 		}
 	}

@@ -3,6 +3,7 @@ package textfile
 import (
 	"io/fs"
 	"os"
+	"syscall"
 )
 
 // Stamp is how a path looked at one moment.
@@ -25,7 +26,17 @@ func (s Stamp) equal(other Stamp) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime())
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime()) && sameOwner(a, b)
 }
 
-func (s Stamp) outdated() bool { return !s.equal(Stat(s.path)) }
+func sameOwner(a, b fs.FileInfo) bool {
+	x, _ := a.Sys().(*syscall.Stat_t)
+	y, _ := b.Sys().(*syscall.Stat_t)
+	return x.Uid == y.Uid && x.Gid == y.Gid
+}
+
+// Outdated reports whether the path looks different now.
+func (s Stamp) Outdated() bool { return !s.equal(Stat(s.path)) }
+
+// Missing reports whether the path could not be examined.
+func (s Stamp) Missing() bool { return s.info == nil }

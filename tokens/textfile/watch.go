@@ -128,7 +128,7 @@ func (w *watcher) run(ctx context.Context, timing Timing, targets func() Targets
 	}
 }
 
-func anyOutdated(stamps []Stamp) bool { return slices.ContainsFunc(stamps, Stamp.outdated) }
+func anyOutdated(stamps []Stamp) bool { return slices.ContainsFunc(stamps, Stamp.Outdated) }
 
 // updateWatches watches these directories and no others, and reports whether it
 // could watch them all.

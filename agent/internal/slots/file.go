@@ -2,12 +2,15 @@ package slots
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -21,7 +24,7 @@ const maxFileSize = 64 << 10
 // File is the part of Consul's configuration that holds the slots.
 type File struct {
 	Path string
-	// DataDir is the agent's, if it is known. When root writes the file, it is given to that directory's owner.
+	// DataDir is the agent's, if it is known.
 	DataDir string
 }
 
@@ -31,24 +34,47 @@ type fileContent struct {
 	} `json:"acl"`
 }
 
-// Read returns the token in each slot. A file that is missing or empty has none. One with
-// other settings is an error, so that they are never overwritten.
+// errCutOff marks a file that a crash or a full disk has left incomplete. Consul would not start on it.
+var errCutOff = errors.New("it is cut off")
+
+// Read returns the token in each slot. A file that is missing has none. One with other
+// settings is an error, so that they are never overwritten.
 func (f File) Read() (map[string]secret.Token, error) {
 	text, err := textfile.Read(f.Path, maxFileSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; let regkeep's user read and replace it", err)
 	}
 	var content fileContent
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if len(bytes.TrimSpace(text)) > 0 && (decoder.Decode(&content) != nil || decoder.More()) {
-		return nil, fmt.Errorf("%s holds something other than acl.tokens, and is left as it is; give agent_tokens_file a file of its own", f.Path)
+	if err == nil {
+		decoder := json.NewDecoder(bytes.NewReader(bytes.TrimRight(text, "\x00")))
+		decoder.DisallowUnknownFields()
+		switch err := decoder.Decode(&content); {
+		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+			return nil, fmt.Errorf("%s: %w; regkeep agent writes it anew", f.Path, errCutOff)
+		case err != nil || decoder.More():
+			return nil, fmt.Errorf("%s holds something other than acl.tokens, and is left as it is; give agent_tokens_file a file of its own", f.Path)
+		}
 	}
 	slots := map[string]secret.Token{}
 	for slot, token := range content.ACL.Tokens {
 		slots[strings.ToLower(slot)] = secret.New(token)
 	}
 	return slots, nil
+}
+
+// access has root give the file to the agent's user, who could not start without reading it. That is
+// the owner of the data directory or, while that is not known, of the file or of its directory.
+func (f File) access() textfile.Access {
+	if os.Geteuid() != 0 {
+		return textfile.Access{}
+	}
+	for _, path := range []string{f.DataDir, f.Path, filepath.Dir(f.Path)} {
+		if info, err := os.Stat(path); err == nil {
+			stat, _ := info.Sys().(*syscall.Stat_t)
+			return textfile.Access{User: new(int(stat.Uid))}
+		}
+	}
+	return textfile.Access{}
 }
 
 func (f File) write(slots map[string]secret.Token) error {
@@ -61,11 +87,7 @@ func (f File) write(slots map[string]secret.Token) error {
 	if err != nil {
 		return err
 	}
-	var access textfile.Access
-	if info, err := os.Stat(f.DataDir); err == nil && os.Geteuid() == 0 {
-		stat, _ := info.Sys().(*syscall.Stat_t)
-		access.User = new(int(stat.Uid))
-	}
+	access := f.access()
 	textfile.RemoveLeftovers(f.Path)
 	if err := textfile.Replace(f.Path, append(text, '\n'), access); err != nil {
 		return fmt.Errorf("write %s: %w; make its directory writable for this user, under systemd with regkeep init systemd-tokens", f.Path, err)
@@ -87,24 +109,27 @@ func (s *Slots) belongsInFile(slot string, have map[string]secret.Token) bool {
 func (s *Slots) writeFile() (err error) {
 	defer func() { s.fileBehind = err != nil }()
 	maps.DeleteFunc(s.wanted, func(slot string, token secret.Token) bool { return s.IsDead(s.Names[slot], token) })
-	if s.File.Path == "" || len(s.wanted) == 0 {
+	if s.File.Path == "" {
 		return nil
 	}
-	have, err := s.File.Read()
-	if err != nil {
+	file := File{Path: s.File.Path, DataDir: cmp.Or(s.File.DataDir, s.agent().DataDir)}
+	have, err := file.Read()
+	cutOff := errors.Is(err, errCutOff)
+	if !cutOff && (err != nil || len(s.wanted) == 0) {
 		return err
 	}
-	want, held := maps.Clone(have), s.Log.Holders()
+	want, held := map[string]secret.Token{}, s.Log.Holders()
+	maps.Copy(want, have)
 	maps.DeleteFunc(want, func(slot string, token secret.Token) bool {
 		_, ours := held[token.Fingerprint()]
 		return ours && s.Names[slot] == ""
 	})
 	maps.Copy(want, s.wanted)
 	maps.DeleteFunc(want, func(slot string, _ secret.Token) bool { return s.Names[slot] != "" && !s.belongsInFile(slot, have) })
-	if _, err := os.Stat(s.File.Path); err == nil && maps.Equal(have, want) {
+	if !cutOff && maps.Equal(have, want) && file.access().Correct(file.Path) == nil {
 		return nil
 	}
-	return s.File.write(want)
+	return file.write(want)
 }
 
 // InFile returns what the file holds for each name that belongs in it. The token is zero

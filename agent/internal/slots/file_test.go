@@ -24,6 +24,7 @@ func TestWhatTheTokensFileGets(t *testing.T) {
 		{"an agent that was downgraded", `{"acl":{"tokens":{"dns":"old"}}}`, "1.16.4", map[string]string{"agent": "new"}},
 		{"the operator's slot", "\ufeff{\"ACL\":\r\n{\"Tokens\":{\"Agent\":\"static\",\"default\":\"static\"}}}", "", map[string]string{"agent": "new", "default": "static"}},
 		{"a slot that left the settings", `{"acl":{"tokens":{"default":"old"}}}`, "", map[string]string{"agent": "new"}},
+		{"a file that was cut off", `{"acl":{"tokens":{"agent":"ol` + "\x00\x00", "", map[string]string{"agent": "new"}},
 		{"other settings", `{"acl":{"enabled":true,"tokens":{"agent":"SECRET"}}}`, "", nil},
 		{"not JSON", `acl { tokens { agent = "SECRET" } }`, "", nil},
 	} {

@@ -62,6 +62,18 @@ func (s States) HasLease(token secret.Fingerprint) bool {
 	return false
 }
 
+// RetiringLeases lists the living, replaced leases that entries can be on.
+func (s States) RetiringLeases() (leases []secret.Fingerprint) {
+	for _, k := range s.keepers {
+		for _, old := range s.states[k.Role()].Retiring {
+			if old.Leased && !old.Dead && k.Role() != registry.CleanupRole {
+				leases = append(leases, old.Token.Fingerprint())
+			}
+		}
+	}
+	return leases
+}
+
 // Input returns the tokens for a step of the controller. declared returns a name's declarations.
 func (s States) Input(declared func(name string) *registry.Declarations) reconcile.Input {
 	in := reconcile.Input{Cleanup: s.Cleanup(), Names: make([]reconcile.Name, 0, len(s.set.order)+len(s.keepers))}

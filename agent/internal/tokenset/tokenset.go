@@ -3,9 +3,11 @@
 package tokenset
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"regkeep/agent/config"
 	"regkeep/tokens"
@@ -20,6 +22,9 @@ type Spec struct {
 	Source      tokens.Source
 	Sinks       []tokens.Sink
 	StartsAgent bool
+	CheckEvery  time.Duration
+	// Inspector, if set, replaces the common one.
+	Inspector tokens.Inspector
 }
 
 // Keeper keeps the tokens of one name, or of one service.
@@ -63,6 +68,7 @@ func New(specs []Spec, cleanup string, common tokens.Options) *Set {
 		o := common
 		o.Role, o.Source, o.Sinks, o.OnRotate = spec.Name, spec.Source, spec.Sinks, spec.OnRotate
 		o.RotateEvery, o.Overlap, o.StartsAgent = spec.RotateEvery, spec.Overlap, spec.StartsAgent
+		o.CheckEvery, o.Inspector = spec.CheckEvery, cmp.Or(spec.Inspector, o.Inspector)
 		if perService {
 			s.pools = append(s.pools, pool{tokens.NewPool(o, spec.VaultCreds), &spec.Token, former})
 		} else {
