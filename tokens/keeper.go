@@ -82,12 +82,14 @@ func NewKeeper(opts Options) *Keeper {
 		k.retireCurrent()
 	}
 	k.checks.wanted, k.checks.askIssuer = k.tokens.Current != nil, true // it may have died while nobody looked
+	k.mints.call = k.store.mintOf(k.role)
 	k.sourceChanged.Store(true)
 	k.state = k.snapshot()
 	return k
 }
 
 // Run does the keeper's work until ctx ends, and revokes nothing when it stops.
+// A mint that is under way is left to the role's next keeper, or to Store.AwaitAnswers.
 // Call it once.
 func (k *Keeper) Run(ctx context.Context) {
 	defer close(k.stopped)
@@ -114,6 +116,7 @@ func (k *Keeper) Run(ctx context.Context) {
 // are alive.
 func (k *Keeper) step(ctx context.Context) {
 	k.takeRequests()
+	k.followMint(ctx)
 	k.followDemand()
 	k.followLogins()
 	k.followReleases()

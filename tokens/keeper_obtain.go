@@ -9,6 +9,7 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/rolename"
+	"regkeep/tokens/secret"
 )
 
 // mints paces the requests for new leases.
@@ -18,13 +19,27 @@ type mints struct {
 	losses timing.Losses
 	// credentials is IssuerStatus.Credentials, as last seen.
 	credentials int64
+	// call is the one request that is under way, or nil.
+	call    *mintCall
+	ownCall bool // this keeper made the call, not an earlier one
+	overdue bool // that has been reported
+	// refused says that the last mint failed for another cause than an outage.
+	refused bool
+	// shared is the pace of the keeper's Pool, or nil.
+	shared *sharedMintPace
+	// lastDead is the last token whose death has ended a backoff.
+	lastDead secret.Fingerprint
 }
 
-// followLogins carries the lifetime of each issuer's login over to its leases.
+// followLogins carries the lifetime of each issuer's login over to its leases, and ends the
+// backoffs whose cause has gone.
 func (k *Keeper) followLogins() {
 	for _, i := range k.issuers {
 		status := i.Status()
 		for _, rec := range k.tokens.all() {
+			if rec.issuerName() == status.Name {
+				rec.renewal.FollowOutage(status.Outage)
+			}
 			switch rec.Parent {
 			case "":
 			case status.Parent.ID:
@@ -39,6 +54,7 @@ func (k *Keeper) followLogins() {
 		if status.Parent.ID != "" && status.Parent.ID != k.parent.ID || status.Credentials != k.mints.credentials {
 			k.mints.retry = timing.Retry{}
 		}
+		k.mints.retry.FollowOutage(status.Outage)
 		k.parent, k.mints.credentials = status.Parent, status.Credentials
 	}
 }
@@ -101,10 +117,11 @@ func (k *Keeper) read(ctx context.Context) {
 }
 
 func (k *Keeper) mintIfDue(ctx context.Context) {
-	if k.tokens.Pending != nil {
+	if k.tokens.Pending != nil || k.mints.call != nil {
 		return
 	}
 	k.followLogins()
+	k.followDeath()
 	at, reason := k.nextRotation()
 	gap, scheduled := k.mints.losses.Gap(), false
 	switch current := k.tokens.Current; {
@@ -136,27 +153,26 @@ func (k *Keeper) mintIfDue(ctx context.Context) {
 		}
 		k.retire(ctx)
 	}
-	k.mint(ctx, reason)
+	if len(k.waiting) > 0 {
+		k.askAgain()
+	}
+	k.startMint(ctx, reason)
 }
 
-func (k *Keeper) mint(ctx context.Context, reason string) {
-	rec, err := obtainRecord(ctx, k.source)
-	if err != nil {
-		if ctx.Err() == nil {
-			k.mints.retry.Failed(k.mintPace)
-			k.problems.Put(jobMint, k.source.issuer().Status().ProblemCode, err.Error())
-			if !errors.Is(err, lease.ErrBusy) { // else callers of Rotate wait for the retry
-				k.answer(false, err)
-			}
-		}
-		return
+// followDeath ends the backoff when the current token has died. An issuer that is down revokes
+// nothing, so it is probably back. Its answer to this keeper then ends the backoffs of all others.
+func (k *Keeper) followDeath() {
+	if current := k.tokens.Current; current != nil && current.Dead && current.fingerprint() != k.mints.lastDead {
+		k.mints.lastDead = current.fingerprint()
+		k.mints.retry.EndOutage()
+		k.askAgain()
 	}
-	rec.Reason = reason
-	k.tokens.Pending, k.checks.pending, k.checks.unasked = rec, timing.Retry{}, nil
-	k.mints.retry, k.mints.last = timing.Retry{}, time.Now()
-	k.save()
-	k.problems.Clear(jobMint)
-	k.record("mint", rec.fingerprint(), reason)
+}
+
+func (k *Keeper) askAgain() {
+	if i, ok := k.source.issuer().(cautiousIssuer); ok {
+		i.AskAgain()
+	}
 }
 
 // schedule is false if there is no current token, or the source mints none.

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
@@ -20,8 +18,7 @@ const (
 	// MaxServices is how many services a Pool holds tokens for.
 	MaxServices = 1000
 	// poolWorkers is how many of a Pool's services are attended to at once.
-	poolWorkers    = 4
-	mintsPerSecond = 20
+	poolWorkers = 4
 	// neededFor is how long after Need a service is kept without being named to Want.
 	neededFor = 30 * time.Second
 )
@@ -29,11 +26,11 @@ const (
 // Pool holds one lease for each service that is wanted. Its methods are safe for concurrent use.
 //
 // Each lease has the life that a Keeper gives a token, but no goroutine, timer or watch of
-// its own: one loop takes the steps of all.
+// its own: one loop takes the steps of all. Only a mint has a goroutine, while it lasts.
 type Pool struct {
 	options Options
 	creds   string
-	pace    *rate.Limiter
+	pace    *sharedMintPace
 	wake    wait.Signal
 	// loginChanged asks for a step of every member.
 	loginChanged atomic.Bool
@@ -56,11 +53,11 @@ type member struct {
 // NewPool starts from what the store holds for the block options.Role. Creds is a Vault path
 // with ServicePlaceholder, and needs options.Vault. With an empty one, all its leases retire.
 func NewPool(options Options, creds string) *Pool {
-	p := &Pool{options: options, creds: creds, pace: rate.NewLimiter(mintsPerSecond, mintsPerSecond), wake: wait.NewSignal(), members: map[string]*member{}}
+	p := &Pool{options: options, creds: creds, pace: newSharedMintPace(), wake: wait.NewSignal(), members: map[string]*member{}}
 	for _, role := range options.Store.Roles() {
 		if block, service, ofService := rolename.Split(role); ofService && block == options.Role {
 			m := p.add(service)
-			m.unwanted.Store(m.tokens.Current == nil && m.tokens.Pending == nil)
+			m.unwanted.Store(m.tokens.Current == nil && m.tokens.Pending == nil && m.mints.call == nil)
 		}
 	}
 	return p
@@ -72,10 +69,11 @@ func (p *Pool) add(service string) *member {
 	o.Role, o.Source = rolename.OfService(o.Role, service), Static("none", secret.Token{})
 	if p.creds != "" {
 		path, invalid := ServicePath(p.creds, service)
-		o.Source = serviceSource{vaultSource{o.Vault.session, path}, invalid, p.pace}
+		o.Source = serviceSource{vaultSource{o.Vault.session, path}, invalid}
 	}
 	m := &member{Keeper: NewKeeper(o)}
 	m.mintPace = timing.SlowPace() // hundreds of services may have no role in Vault
+	m.mints.shared = p.pace
 	// After a start, asking about them all would delay their renewals. A dead one is
 	// found when its entries drift.
 	m.checks.wanted = false
@@ -199,7 +197,8 @@ func (p *Pool) step(ctx context.Context, m *member) {
 	defer p.mu.Unlock()
 	defer p.wake.Notify()
 	m.due, m.nextWake, m.stepping = m.nextWake.At, timing.NextWake{}, false
-	if m.unwanted.Load() && len(m.tokens.all())+len(m.tokens.CutOff) == 0 && !m.saves.HasFailed() {
+	holdsNothing := len(m.tokens.all())+len(m.tokens.CutOff) == 0 && m.mints.call == nil
+	if m.unwanted.Load() && holdsNothing && !m.saves.HasFailed() {
 		_, service, _ := rolename.Split(m.role)
 		delete(p.members, service)
 		p.list = slices.DeleteFunc(slices.Clone(p.list), func(k *Keeper) bool { return k == m.Keeper })

@@ -14,10 +14,7 @@ import (
 
 // startPool starts a pool, or restarts it from what is on disk. All its roles exist in the fake.
 func (r *rig) startPool() *Pool {
-	r.stop()
-	var err error
-	r.store, err = OpenStore(r.path("state"), nil)
-	must(r.t, err)
+	r.reopen()
 	must(r.t, r.store.Bind("node"))
 	v := r.newVault(r.store)
 	pool := NewPool(Options{Role: "apps", Verifier: r.servers, Store: r.store, Vault: v}, credsPath+"-"+ServicePlaceholder)

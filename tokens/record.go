@@ -55,7 +55,7 @@ func (rec *tokenRecord) issuerName() string { return cmp.Or(rec.Issuer, unnamedI
 func (rec *tokenRecord) renew(ctx context.Context, from issuer) error {
 	term, err := from.Renew(ctx, rec.lease())
 	if err != nil {
-		rec.renewal.Failed(timing.IssuerPace())
+		rec.renewal.FailedWith(err, timing.IssuerPace())
 		return err
 	}
 	rec.Term, rec.renewal = term, timing.Retry{}

@@ -74,6 +74,7 @@ func rigged(t *testing.T, test func(r *rig)) {
 		}
 		defer func() {
 			r.stop()
+			time.Sleep(time.Hour) // requests that are waited for end
 			if r.logged("SECRET") > 0 {
 				t.Error("a secret reached the log, the history or a problem")
 			}
@@ -96,13 +97,27 @@ func (r *rig) newVault(store *Store) *Vault {
 	return v
 }
 
+// reopen ends the process, and opens the store as the next one does.
+func (r *rig) reopen() {
+	r.stop()
+	if r.store != nil {
+		r.store.AwaitAnswers()
+	}
+	var err error
+	r.store, err = OpenStore(r.path("state"), hclog.New(&hclog.LoggerOptions{Output: r}))
+	must(r.t, err)
+}
+
 // start starts, or restarts from what is on disk.
 func (r *rig) start() {
+	r.reopen()
+	r.reload()
+}
+
+// reload replaces the keeper and the Vault session, and keeps the store.
+func (r *rig) reload() {
 	r.stop()
-	var err error
 	log := hclog.New(&hclog.LoggerOptions{Output: r})
-	r.store, err = OpenStore(r.path("state"), log)
-	must(r.t, err)
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	opts := r.opts

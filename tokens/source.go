@@ -15,7 +15,8 @@ import (
 type Source interface {
 	// name is for people, and tells whether a stored token came from here.
 	name() string
-	// obtain reads the token. If the source has an issuer, every call mints a new one.
+	// obtain reads the token. If the source has an issuer, every call mints a new one,
+	// and a request that has been sent is waited for even if ctx ends.
 	obtain(ctx context.Context) (lease.Lease, error)
 	// watch calls changed whenever there is reason to look again, or the issuer's
 	// Status is another. It returns when ctx ends, if not before.
@@ -34,6 +35,12 @@ type issuer interface {
 	Renew(context.Context, lease.Lease) (lease.Term, error)
 	// Revoke is idempotent: a lease that is already gone is no error.
 	Revoke(context.Context, lease.Lease) error
+}
+
+// cautiousIssuer is implemented by an issuer that holds requests back while it is down.
+type cautiousIssuer interface {
+	// AskAgain lets the next request through. It does not block.
+	AskAgain()
 }
 
 // parentLogin is implemented by an issuer whose leases die with a login of its

@@ -15,15 +15,9 @@ import (
 	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/refusal"
 	"regkeep/tokens/secret"
-	"regkeep/tokens/wait"
 )
 
-const (
-	codeConsulLogin = "consul-login"
-	// loginGrace is how long a login may outlast its context. Nobody can log out a token
-	// whose answer was abandoned.
-	loginGrace = 2 * time.Second
-)
+const codeConsulLogin = "consul-login"
 
 // LoginClient reaches Consul's auth methods.
 type LoginClient interface {
@@ -118,10 +112,9 @@ func (s *consulSource) obtain(ctx context.Context) (lease.Lease, error) {
 		return lease.Lease{}, fmt.Errorf("cannot log in at the auth method %q: Consul has refused this JWT; %s; %s",
 			s.method, cmp.Or(earlier.Cause, "regkeep doctor says why"), earlier.Outlook())
 	}
-	ctx, cancel := wait.Outlive(ctx, loginGrace)
-	defer cancel()
 	start := time.Now()
-	login, err := s.client.Login(ctx, s.method, jwt.Token, s.role)
+	// Nobody can log out a token whose answer was abandoned.
+	login, err := s.client.Login(context.WithoutCancel(ctx), s.method, jwt.Token, s.role)
 	if err != nil {
 		next := reachConsul
 		if cause := s.whyRefused(jwt, err); cause != "" {

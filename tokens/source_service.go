@@ -6,8 +6,6 @@ import (
 	"regexp"
 	"strings"
 
-	"golang.org/x/time/rate"
-
 	"regkeep/tokens/internal/lease"
 )
 
@@ -29,7 +27,6 @@ func ServicePath(creds, service string) (string, error) {
 type serviceSource struct {
 	vaultSource
 	invalid error // why the service has no path
-	pace    *rate.Limiter
 }
 
 // watch is the Pool's job.
@@ -38,9 +35,6 @@ func (serviceSource) watch(context.Context, func()) {}
 func (s serviceSource) obtain(ctx context.Context) (lease.Lease, error) {
 	if s.invalid != nil {
 		return lease.Lease{}, s.invalid
-	}
-	if err := s.pace.Wait(ctx); err != nil {
-		return lease.Lease{}, err
 	}
 	minted, err := s.vaultSource.obtain(ctx)
 	minted.Term = minted.Term.Widened()

@@ -78,7 +78,10 @@ type Vault struct {
 	config  vault.Config // kept for tests, which remake the session with another WatchFile
 }
 
-var _ parentLogin = (*vault.Session)(nil)
+var (
+	_ parentLogin    = (*vault.Session)(nil)
+	_ cautiousIssuer = (*vault.Session)(nil)
+)
 
 // NewVault takes over client: it clears its token and turns off its retries,
 // which would mint spare leases. The client should have DisableRedirects set.
@@ -87,7 +90,10 @@ func NewVault(client *vaultapi.Client, login VaultLogin, store *Store, log hclog
 	if store == nil {
 		store = memoryStore()
 	}
-	config := vault.Config{Client: client, Store: vaultStore{store}, StateDir: store.dir(), WatchFile: watchFile, Log: orQuiet(log)}
+	config := vault.Config{
+		Client: client, Store: vaultStore{store}, StateDir: store.dir(), LoginLock: store.loginLock,
+		WatchFile: watchFile, Log: orQuiet(log),
+	}
 	config.Method, config.Mount = login.method()
 	return &Vault{vault.NewSession(config), config}
 }

@@ -39,6 +39,8 @@ type Store struct {
 	log  hclog.Logger
 	// suspected wakes WatchEnded.
 	suspected wait.Signal
+	// loginLock is the vault.Config.LoginLock of every session on this store.
+	loginLock chan struct{}
 
 	mu      sync.Mutex
 	data    contents
@@ -47,6 +49,7 @@ type Store struct {
 	writtenServices map[string][]byte
 	// endedChanged is set from a change to the ended tokens until it is written.
 	endedChanged bool
+	mints        map[string]*mintCall // by role
 
 	// inherited says that Bind must drop the roles if the file is another node's.
 	// It is false if the file had no Consul tokens: the roles are then this process's.
@@ -69,7 +72,10 @@ type contents struct {
 func emptyContents() contents { return contents{Format: storeFormat, Roles: map[string]roleTokens{}} }
 
 func memoryStore() *Store {
-	return &Store{log: hclog.NewNullLogger(), suspected: wait.NewSignal(), data: emptyContents(), writtenServices: map[string][]byte{}}
+	return &Store{
+		log: hclog.NewNullLogger(), suspected: wait.NewSignal(), loginLock: make(chan struct{}, 1),
+		data: emptyContents(), writtenServices: map[string][]byte{}, mints: map[string]*mintCall{},
+	}
 }
 
 // OpenStore reads the leases file in stateDir, creating the directory if need
@@ -179,11 +185,13 @@ func (s *Store) Node() string {
 	return s.data.Node
 }
 
-// Roles returns the roles that have tokens.
+// Roles returns the roles that have tokens, or are waiting for one.
 func (s *Store) Roles() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.data.Roles))
+	roles := slices.AppendSeq(slices.Collect(maps.Keys(s.data.Roles)), maps.Keys(s.mints))
+	slices.Sort(roles)
+	return slices.Compact(roles)
 }
 
 // Tokens returns the stored Consul tokens, current ones first.

@@ -13,6 +13,13 @@ import (
 // little later.
 var ErrBusy = errors.New("the issuer is busy")
 
+// OutageError is an error of an issuer that may be down.
+type OutageError interface {
+	error
+	// Outage returns IssuerStatus.Outage as it was at the request, or zero if no outage is the cause.
+	Outage() int
+}
+
 // Lease is a Consul token together with what is needed to renew and revoke it.
 type Lease struct {
 	Token secret.Token
@@ -43,6 +50,9 @@ type IssuerStatus struct {
 
 	// Credentials changes when there may be another credential to mint with.
 	Credentials int64
+
+	// Outage numbers the issuer's present outage, or else its next. It grows when one ends.
+	Outage int
 
 	// DeadParent is the last login that was found dead.
 	DeadParent secret.Fingerprint

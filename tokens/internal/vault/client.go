@@ -26,7 +26,11 @@ import (
 
 const (
 	requestTimeout = 10 * time.Second
-	maxAnswer      = 1 << 20
+	// answerTimeout is for a request that makes something. It is longer than the 90 s after which
+	// Vault itself gives up by default. If the caller hangs up during a mint, Vault records no
+	// lease, but Consul may still make the token, and nothing ever ends that.
+	answerTimeout = 100 * time.Second
+	maxAnswer     = 1 << 20
 	// longestRetryAfter keeps one wrong header from stopping renewals until the leases end.
 	longestRetryAfter = 5 * time.Minute
 	// A command that runs once goes on trying for this long.
@@ -39,14 +43,18 @@ type client struct {
 	api     *vaultapi.Client
 	retries bool // for a command that runs once, which has no loop to try again
 
+	outages outages
+
 	mu        sync.Mutex
 	postponed map[string]*requestError // by path, until their Retry-After
 }
 
-func newClient(api *vaultapi.Client) *client {
+// newClient takes the function to call when Vault answers again after an outage.
+func newClient(api *vaultapi.Client, isBack func()) *client {
 	api.ClearToken()
 	api.SetMaxRetries(0)
-	return &client{api: api, postponed: map[string]*requestError{}}
+	api.SetClientTimeout(0) // each request has its own, whatever VAULT_CLIENT_TIMEOUT says
+	return &client{api: api, outages: outages{ended: isBack}, postponed: map[string]*requestError{}}
 }
 
 // body is the parameters of a request, which are sent as JSON.
@@ -69,10 +77,15 @@ type request struct {
 	token secret.Token
 	path  string
 	body  body
-	// unique is for a mint or a login. A Vault Agent or Proxy with a cache answers
-	// a repeated request with the first one's lease or token. Renewals are not
-	// unique, because the cache would start one more renewer for each.
-	unique bool
+	// makes is for a mint, a login or an unwrapping. Once it is sent, its answer is waited for
+	// even if the context ends.
+	//
+	// It is also made unique, since a Vault Agent or Proxy with a cache answers a repeated request
+	// with the first one's lease or token. Renewals are not unique, because the cache would start
+	// one more renewer for each.
+	makes bool
+	// stall is set if Vault passes the request on to Consul.
+	stall *stall
 }
 
 // reply is an answer with a status of 2xx.
@@ -116,18 +129,27 @@ func (c *client) attempt(ctx context.Context, r request) (reply, error) {
 	if last != nil {
 		return reply{}, last
 	}
+	if err := ctx.Err(); err != nil {
+		return reply{}, err
+	}
 
-	answer, failure := c.send(ctx, r)
+	var answer reply
+	send := func() (failure *requestError, interrupted bool) {
+		answer, failure = c.send(ctx, r)
+		if failure != nil {
+			failure.text = r.scrub(failure.text)
+		}
+		return failure, failure != nil && ctx.Err() != nil
+	}
+	var failure *requestError
+	if c.retries {
+		failure, _ = send()
+	} else {
+		failure = c.outages.guard(r.stall, send)
+	}
 	if failure == nil {
 		return answer, nil
 	}
-	failure.text = r.token.Scrub(failure.text)
-	if r.body != nil {
-		for _, credential := range r.body.secrets() {
-			failure.text = credential.Scrub(failure.text)
-		}
-	}
-	failure.text = problems.OneLine(failure.text)
 	if !failure.retryAt.IsZero() {
 		c.mu.Lock()
 		c.postponed[r.path] = failure
@@ -136,15 +158,30 @@ func (c *client) attempt(ctx context.Context, r request) (reply, error) {
 	return reply{}, failure
 }
 
+// scrub makes the text of an error fit for a message.
+func (r request) scrub(text string) string {
+	text = r.token.Scrub(text)
+	if r.body != nil {
+		for _, credential := range r.body.secrets() {
+			text = credential.Scrub(text)
+		}
+	}
+	return problems.OneLine(text)
+}
+
 func (c *client) send(ctx context.Context, r request) (reply, *requestError) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	timeout := requestTimeout
+	if r.makes {
+		ctx, timeout = context.WithoutCancel(ctx), answerTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	req := c.api.NewRequest(http.MethodGet, "/v1/"+r.path)
 	req.ClientToken, req.WrapTTL = r.token.Reveal(), ""
 	// Requests are rare, and a kept connection would stay with a node that has
 	// been sealed or has stepped down.
 	req.Headers.Set("Connection", "close")
-	if r.unique {
+	if r.makes {
 		req.Headers.Set("X-Regkeep-Request", rand.Text())
 	}
 	if r.body != nil {
@@ -159,7 +196,9 @@ func (c *client) send(ctx context.Context, r request) (reply, *requestError) {
 		defer func() { _ = resp.Body.Close() }()
 	}
 	if e, ok := errors.AsType[*vaultapi.ResponseError](err); ok && resp != nil {
-		return reply{}, &requestError{e.StatusCode, strings.Join(e.Errors, "; "), retryAt(resp.Header), e.RawError}
+		return reply{}, &requestError{
+			status: e.StatusCode, text: strings.Join(e.Errors, "; "), retryAt: retryAt(resp.Header), foreign: e.RawError,
+		}
 	}
 	if e, ok := errors.AsType[*url.Error](err); ok {
 		err = e.Err
@@ -168,7 +207,9 @@ func (c *client) send(ctx context.Context, r request) (reply, *requestError) {
 		return reply{}, &requestError{text: "no answer from " + c.api.Address() + ": " + err.Error()}
 	}
 	if resp.StatusCode >= 300 {
-		return reply{}, &requestError{resp.StatusCode, http.StatusText(resp.StatusCode), retryAt(resp.Header), false}
+		return reply{}, &requestError{
+			status: resp.StatusCode, text: http.StatusText(resp.StatusCode), retryAt: retryAt(resp.Header),
+		}
 	}
 
 	answer := reply{cached: strings.HasPrefix(resp.Header.Get("X-Cache"), "HIT")}

@@ -5,13 +5,11 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"time"
 
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/refusal"
 	"regkeep/tokens/secret"
-	"regkeep/tokens/wait"
 )
 
 // credential is what a Method that makes tokens presents at one login.
@@ -85,12 +83,10 @@ func (s *Session) nothingMounted(ctx context.Context) bool {
 	return needsToken(err)
 }
 
-// sendLogin waits briefly for the answer even if ctx ends: a refusal has to be
+// sendLogin waits for the answer even if ctx ends: a refusal has to be
 // recorded, and a credential may be good for one use only.
 func (s *Session) sendLogin(ctx context.Context, credentials body) (reply, error) {
-	ctx, cancel := wait.Outlive(ctx, answerGrace)
-	defer cancel()
-	return s.client.do(ctx, request{path: s.loginPath(), body: credentials, unique: true})
+	return s.client.do(ctx, request{path: s.loginPath(), body: credentials, makes: true})
 }
 
 // loginFrom checks the answer to a sendLogin that began at start.
@@ -104,5 +100,5 @@ func (s *Session) loginFrom(ctx context.Context, answer reply, start time.Time) 
 	}
 	_, err := s.lookUp(ctx, token)
 	term := lease.NewTerm(start, seconds(answer.Auth.LeaseDuration), answer.Auth.Renewable, rand.Float64())
-	return newLogin(token, term, !answered(err, http.StatusForbidden)), nil
+	return newLogin(token, term, err == nil), nil
 }

@@ -10,16 +10,24 @@ import (
 
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/secret"
-	"regkeep/tokens/wait"
 )
 
-// answerGrace is how long a mint or a login may outlast its context, so that
-// stopping does not abandon what Vault has already made.
-const answerGrace = 500 * time.Millisecond
+// mintsAtOnce leaves connections for renewals, and bounds what one node asks of a slow Vault.
+const mintsAtOnce = 32
 
-// Mint gets a new Consul token from a path such as consul/creds/web.
+// Mint gets a new Consul token from a path such as consul/creds/web. Once the request is
+// sent, Mint waits for the answer even if ctx ends.
 func (s *Session) Mint(ctx context.Context, credsPath string) (minted lease.Lease, err error) {
-	err = s.withLogin(ctx, func(l login) (err error) {
+	if err := s.mintPlaces.Acquire(ctx, 1); err != nil {
+		return lease.Lease{}, err
+	}
+	defer s.mintPlaces.Release(1)
+	// A login that is under way is waited for, since a lease of the old one would be replaced at once.
+	first, err := s.loginAfter(ctx, login{}, nil)
+	if err != nil {
+		return lease.Lease{}, err
+	}
+	err = s.withThisLogin(ctx, first, func(l login) (err error) {
 		minted, err = s.mint(ctx, l, credsPath)
 		return err
 	})
@@ -27,14 +35,8 @@ func (s *Session) Mint(ctx context.Context, credsPath string) (minted lease.Leas
 }
 
 func (s *Session) mint(ctx context.Context, l login, credsPath string) (lease.Lease, error) {
-	if err := ctx.Err(); err != nil {
-		return lease.Lease{}, err
-	}
-	ctx, cancel := wait.Outlive(ctx, answerGrace)
-	defer cancel()
-
 	start := time.Now()
-	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: credsPath, unique: true})
+	answer, err := s.client.do(ctx, request{token: l.Token.Token, path: credsPath, makes: true, stall: &s.mintStall})
 	if err != nil {
 		return lease.Lease{}, explainEngine(err, credsPath, "get a token from "+credsPath,
 			fmt.Sprintf("check that the role exists and that the Vault policy grants read on %q; a login keeps the list of policies that it was made with", credsPath))
@@ -47,7 +49,7 @@ func (s *Session) mint(ctx context.Context, l login, credsPath string) (lease.Le
 	if err != nil || answer.LeaseID == "" {
 		if answer.LeaseID != "" {
 			// Another engine's credential is of no use. If this fails it expires.
-			_, _ = s.leaseRequest(ctx, l, &s.revocation, answer.LeaseID)
+			_, _ = s.leaseRequest(context.WithoutCancel(ctx), l, &s.revocation, answer.LeaseID)
 		}
 		return lease.Lease{}, fmt.Errorf("%s gave no leased Consul token; name a role of Vault's Consul secrets engine, such as consul/creds/web", credsPath)
 	}

@@ -17,6 +17,7 @@ type requestError struct {
 	text    string
 	retryAt time.Time // from Retry-After; zero without one
 	foreign bool      // the answer is not in the form of Vault's errors
+	outage  int       // see lease.OutageError
 }
 
 func (e *requestError) Error() string {

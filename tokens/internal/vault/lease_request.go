@@ -19,16 +19,18 @@ func (leaseBody) secrets() []secret.Token { return nil }
 // leaseAction is renewal or revocation. Vault takes the lease either in the request's
 // path or as a lease_id parameter, and a policy may allow only one of these forms.
 type leaseAction struct {
-	verb string
+	verb  string
+	stall *stall // nil if Vault needs no answer from Consul for it
 	// inPath says which form to try first. It follows the form that Vault last allowed.
 	inPath atomic.Bool
 }
 
 func (a *leaseAction) request(l login, id string, inPath bool) request {
+	r := request{token: l.Token.Token, path: "sys/leases/" + a.verb, body: leaseBody{id}, stall: a.stall}
 	if inPath {
-		return request{token: l.Token.Token, path: "sys/leases/" + a.verb + "/" + id, body: noParameters{}}
+		r.path, r.body = r.path+"/"+id, noParameters{}
 	}
-	return request{token: l.Token.Token, path: "sys/leases/" + a.verb, body: leaseBody{id}}
+	return r
 }
 
 // leaseRequest tries the other form if Vault forbids the first.

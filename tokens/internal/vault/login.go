@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -39,8 +40,8 @@ type login struct {
 	// Credential is the fingerprint of what it logged in with: see idOf.
 	Credential secret.Fingerprint `json:"credential,omitzero"`
 
-	// Inspectable says that it may look itself up, so that a refused lookup
-	// proves that it is dead. Old Vaults give no other sign.
+	// Inspectable says that it has looked itself up, so that a refused lookup
+	// proves that it is dead. OpenBao and old Vaults do not say so themselves.
 	Inspectable bool `json:"inspectable,omitzero"`
 
 	shared bool // it is the login of the daemon beside this command
@@ -109,6 +110,7 @@ func (s *Session) maintain(ctx context.Context, next *timing.NextWake) {
 	if s.filesChanged.Swap(false) {
 		s.fileIsNewer, s.logins = s.traits.followsFiles, timing.Retry{}
 		s.received, s.receipts = false, timing.Retry{}
+		s.client.outages.tryNow()
 	}
 	_ = s.renewIfDue(ctx, next) // Status shows the failure
 	if s.needsLogin(next) {
@@ -118,6 +120,17 @@ func (s *Session) maintain(ctx context.Context, next *timing.NextWake) {
 	}
 	s.receiveIfDue(ctx, next)
 	s.reportEnd(next)
+}
+
+// endWaitsIfBack ends the backoffs that an outage has caused, if that is over or may be.
+func (s *Session) endWaitsIfBack() {
+	outage, mayBeBack := s.client.outages.current(), s.mayBeBack.Swap(false)
+	for _, retry := range []*timing.Retry{&s.logins, &s.renewals, &s.receipts} {
+		if mayBeBack {
+			retry.EndOutage()
+		}
+		retry.FollowOutage(outage)
+	}
 }
 
 func (s *Session) needsLogin(next *timing.NextWake) bool {
@@ -150,7 +163,7 @@ func (s *Session) receiveIfDue(ctx context.Context, next *timing.NextWake) {
 	if err == nil {
 		s.problems.Clear(jobReceive)
 	} else if ctx.Err() == nil {
-		s.receipts.Failed(timing.IssuerPace())
+		s.receipts.FailedWith(err, timing.IssuerPace())
 		s.problems.Put(jobReceive, ProblemCode, err.Error())
 	}
 }
@@ -175,7 +188,7 @@ func (s *Session) logInIfDue(ctx context.Context, next *timing.NextWake) {
 	l, err := s.config.Method.logIn(ctx, s)
 	if err != nil {
 		s.loginErr = err
-		s.logins.Failed(timing.IssuerPace())
+		s.logins.FailedWith(err, timing.IssuerPace())
 		if ctx.Err() == nil {
 			s.problems.Put(jobLogIn, ProblemCode, err.Error())
 		}
@@ -239,13 +252,13 @@ func (s *Session) renewIfDue(ctx context.Context, next *timing.NextWake) error {
 		return nil
 	}
 	if answered(err, http.StatusForbidden) {
-		s.dropIfDead(ctx, err)
+		err = cmp.Or(s.dropIfDead(ctx, err), err)
 	}
 	if s.login == nil || ctx.Err() != nil {
 		return nil
 	}
 	err = explain(err, "renew the Vault token", `give it the default policy, or update on "auth/token/renew-self"`)
-	s.renewals.Failed(timing.IssuerPace())
+	s.renewals.FailedWith(err, timing.IssuerPace())
 	s.problems.Put(jobRenewLogin, ProblemCode, err.Error())
 	return err
 }
@@ -270,33 +283,3 @@ func (s *Session) renewSelf(ctx context.Context, l login) (lease.Term, error) {
 	}
 	return l.Term, err
 }
-
-// dropIfDead forgets the login if a 403 means that it is dead. Vault gives the
-// same status when a policy lacks a rule.
-func (s *Session) dropIfDead(ctx context.Context, refusal error) {
-	if !s.isDead(ctx, *s.login, refusal) {
-		return
-	}
-	s.config.Log.Warn("the Vault token is dead, and its leases with it", "vault_token", string(s.login.ID))
-	s.losses.Died(time.Since(s.login.Term.Start))
-	// A proxy that has just started refuses too, while its last token lives on.
-	if _, ofProxy := s.config.Method.(follower); !ofProxy {
-		s.mu.Lock()
-		s.deadParent = s.login.ID
-		s.mu.Unlock()
-	}
-	s.setLogin(nil)
-}
-
-func (s *Session) isDead(ctx context.Context, l login, refusal error) bool {
-	switch {
-	case invalidToken(refusal):
-		return true
-	case l.Inspectable:
-		_, err := s.lookUp(ctx, l.Token.Token)
-		return answered(err, http.StatusForbidden)
-	}
-	return l.Term.Over(time.Now())
-}
-
-func invalidToken(err error) bool { return answered(err, http.StatusForbidden, "invalid token") }

@@ -4,13 +4,17 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"strings"
+	"regexp"
 
 	"regkeep/tokens/secret"
 )
 
 // AppRole is the Method that logs in with a role ID and a secret ID.
 type AppRole struct{ RoleIDFile, SecretIDFile string }
+
+// vaultToken matches a service, batch or recovery token. Vault's begin with hvs., hvb. or hvr. Those of
+// OpenBao, and of Vault before 1.10, begin with s., b. or r. and have at least 24 more characters.
+var vaultToken = regexp.MustCompile(`^(hv[sbr]\.|[sbr]\.[\w-]{24})`)
 
 type appRoleBody struct {
 	RoleID   bodySecret `json:"role_id"`
@@ -52,7 +56,7 @@ func (a AppRole) read() (credential, error) {
 		return credential{}, fmt.Errorf("cannot read the secret ID file: %w; put a secret ID there, readable by this user", err)
 	}
 	// Each new wrapping token would count as one more failed login.
-	if strings.HasPrefix(secretID.Reveal(), "hvs.") {
+	if vaultToken.MatchString(secretID.Reveal()) {
 		return credential{}, fmt.Errorf("%s holds a Vault token, so it is not sent; put a valid secret ID there, or give -vault-secret-id-wrapped if it is a wrapped one", a.SecretIDFile)
 	}
 	return a.credential(secretID)

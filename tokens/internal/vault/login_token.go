@@ -36,10 +36,14 @@ func (g GivenToken) logIn(ctx context.Context, s *Session) (*login, error) {
 	if s.login != nil && s.login.Token.Token == token {
 		return s.login, nil
 	}
-	term, err := s.lookUp(ctx, token)
+	found, term, err := s.standingOf(ctx, token)
+	if found == unknown {
+		return nil, fmt.Errorf("cannot use the Vault token: %w; Vault does not know it, so it has expired or was revoked; %s",
+			err, g.traits().supplyAnother)
+	}
 	// A token without the default policy works, though its lifetime is unknown.
 	// It does not replace one that is known to be good.
-	mayWork := answered(err, http.StatusForbidden) && !invalidToken(err) && (s.login == nil || !s.login.Inspectable)
+	mayWork := answered(err, http.StatusForbidden) && (s.login == nil || !s.login.Inspectable)
 	if err != nil && !mayWork {
 		return nil, explain(err, "use the Vault token", g.traits().supplyAnother)
 	}

@@ -15,7 +15,6 @@ import (
 	"regkeep/tokens/internal/refusal"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
-	"regkeep/tokens/wait"
 )
 
 // unwrappedName is the file in the state directory that keeps the secret ID, since a
@@ -118,9 +117,7 @@ func (w *Wrapped) unwrap(ctx context.Context, s *Session, wrapping secret.Token)
 	if s.sparing {
 		return fmt.Errorf("the wrapping token in %s is valid; %w", w.SecretIDFile, ErrNotSpent)
 	}
-	ctx, cancel := wait.Outlive(ctx, answerGrace)
-	defer cancel()
-	answer, err := s.client.do(ctx, request{token: wrapping, path: "sys/wrapping/unwrap", body: noParameters{}, unique: true})
+	answer, err := s.client.do(ctx, request{token: wrapping, path: "sys/wrapping/unwrap", body: noParameters{}, makes: true})
 	if err != nil {
 		return explain(err, "unwrap the secret ID", w.ifSpent())
 	}

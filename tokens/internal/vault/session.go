@@ -11,7 +11,6 @@ package vault
 import (
 	"context"
 	"encoding/json"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	vaultapi "github.com/hashicorp/vault/api"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"regkeep/tokens/internal/lease"
@@ -55,6 +55,9 @@ type Config struct {
 	// StateDir is where Store writes, and where refused logins are recorded. It is
 	// empty if Store is only in memory.
 	StateDir string
+	// LoginLock has room for one, and is shared by all sessions on one Store. A login or an unwrapping
+	// may outlast its session. The next session waits for it, and finds the result in the Store.
+	LoginLock chan struct{}
 	// WatchFile calls changed whenever a file's content is another, until ctx ends.
 	WatchFile func(ctx context.Context, path string, changed func())
 	Log       hclog.Logger
@@ -72,9 +75,12 @@ type Session struct {
 	sparing bool
 
 	renewal, revocation leaseAction
+	mintPlaces          *semaphore.Weighted
+	mintStall           stall
 
 	wake            wait.Signal
 	filesChanged    atomic.Bool
+	mayBeBack       atomic.Bool // set by AskAgain
 	renewalWarnings rate.Sometimes
 
 	// loginLock is a channel so that waiting for it can end with a context. It is
@@ -93,6 +99,7 @@ type Session struct {
 	loans            int
 
 	mu            sync.Mutex
+	shownLogin    *login
 	shownParent   lease.Parent
 	deadParent    secret.Fingerprint
 	shownProblems []secret.Problem
@@ -103,14 +110,20 @@ type Session struct {
 // which would mint spare leases. The store is not read until the login is needed.
 func NewSession(config Config) *Session {
 	s := &Session{
-		config: config, traits: config.Method.traits(), client: newClient(config.Client),
-		wake: wait.NewSignal(), loginLock: make(chan struct{}, 1),
+		config: config, traits: config.Method.traits(), mintPlaces: semaphore.NewWeighted(mintsAtOnce),
+		wake: wait.NewSignal(), loginLock: config.LoginLock,
 		renewalWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
+	s.client = newClient(config.Client, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.announce()
+	})
 	// Vault's default policy allows renewal with a parameter. The policy that regkeep
 	// prints allows revocation with the lease in the path.
 	s.renewal.verb, s.revocation.verb = "renew", "revoke"
 	s.revocation.inPath.Store(true)
+	s.revocation.stall = &stall{}
 	if config.StateDir != "" {
 		s.refusals.Dirs = []string{config.StateDir}
 	}
@@ -135,8 +148,7 @@ func (s *Session) Run(ctx context.Context) {
 	}
 	for {
 		var next timing.NextWake
-		_ = s.locked(ctx, func() { s.maintain(ctx, &next) }) // it fails only when ctx has ended
-		if !next.Sleep(ctx, s.wake) {
+		if s.lockedUntil(ctx, nil, func() { s.maintain(ctx, &next) }) != nil || !next.Sleep(ctx, s.wake) {
 			return
 		}
 	}
@@ -146,13 +158,21 @@ func (s *Session) Run(ctx context.Context) {
 // method Remedy() string.
 func (s *Session) Version(ctx context.Context) (string, error) { return s.client.version(ctx) }
 
+// AskAgain is for when there is reason to think that an outage is over. The next request and the
+// next login are not held back. It does not block.
+func (s *Session) AskAgain() {
+	s.client.outages.tryNow()
+	s.mayBeBack.Store(true)
+}
+
 // Status never waits for I/O. The caller must not change its Problems.
 func (s *Session) Status() lease.IssuerStatus {
+	outage := s.client.outages.current()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return lease.IssuerStatus{
 		Name: Name, ProblemCode: ProblemCode, IfUnknown: "check that Vault's Consul secrets engine points at this cluster",
-		Parent: s.shownParent, DeadParent: s.deadParent, Problems: s.shownProblems,
+		Parent: s.shownParent, DeadParent: s.deadParent, Problems: s.shownProblems, Outage: outage,
 	}
 }
 
@@ -169,23 +189,6 @@ func (s *Session) Subscribe(ctx context.Context, changed func()) {
 	s.subscribers = slices.DeleteFunc(s.subscribers, func(f *func()) bool { return f == &changed })
 }
 
-// locked runs f with loginLock held, and then brings Status up to date.
-func (s *Session) locked(ctx context.Context, f func()) error {
-	select {
-	case s.loginLock <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	defer func() { <-s.loginLock }()
-	if !s.resumed {
-		s.resumed = true
-		s.resume()
-	}
-	f()
-	s.publish()
-	return nil
-}
-
 // publish needs loginLock.
 func (s *Session) publish() {
 	var parent lease.Parent
@@ -196,54 +199,18 @@ func (s *Session) publish() {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.shownLogin = s.login
 	if parent == s.shownParent && slices.Equal(open, s.shownProblems) {
 		return
 	}
 	s.shownParent, s.shownProblems = parent, open
+	s.announce()
+}
+
+// announce tells Run and the subscribers that Status is another. It needs mu.
+func (s *Session) announce() {
 	s.wake.Notify()
 	for _, changed := range s.subscribers {
 		(*changed)()
 	}
-}
-
-// withLogin calls f with the login. If Vault refuses because that has died, it
-// logs in and calls f once more; a refused request has minted nothing.
-func (s *Session) withLogin(ctx context.Context, f func(login) error) error {
-	first, err := s.loginAfter(ctx, login{}, nil)
-	if err != nil {
-		return err
-	}
-	denial := f(first)
-	if !answered(denial, http.StatusForbidden) {
-		return denial
-	}
-	second, err := s.loginAfter(ctx, first, denial)
-	if err != nil {
-		return err
-	}
-	if second.ID == first.ID {
-		return denial
-	}
-	return f(second)
-}
-
-// loginAfter returns a login, having dropped the refused one if it is dead.
-func (s *Session) loginAfter(ctx context.Context, refused login, denial error) (l login, err error) {
-	interrupted := s.locked(ctx, func() {
-		if denial != nil && s.login != nil && s.login.ID == refused.ID {
-			s.dropIfDead(ctx, denial)
-		}
-		if s.login == nil {
-			s.logInIfDue(ctx, &timing.NextWake{})
-		}
-		if s.login == nil {
-			err = s.loginErr
-		} else {
-			l = *s.login
-		}
-	})
-	if interrupted != nil {
-		return login{}, interrupted
-	}
-	return l, err
 }
