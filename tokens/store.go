@@ -57,6 +57,9 @@ type Store struct {
 	// withheld hides the stored login until Bind. Without a Consul token, the node's
 	// name cannot be asked for before the login is needed.
 	withheld bool
+
+	hold     func() error                // see WriteOnlyIf; it may be nil
+	verified textfile.Reloader[struct{}] // spares Mend from reading files that look the same
 }
 
 type contents struct {
@@ -323,6 +326,10 @@ func (s *Store) write() error {
 	raw, err := s.encode()
 	if err != nil || s.path == "" || bytes.Equal(raw, s.written) {
 		return err
+	}
+	if err := s.mayWrite(); err != nil {
+		s.written = nil
+		return fmt.Errorf("write %s: %w", s.path, err)
 	}
 	if err := textfile.Replace(s.path, raw, textfile.Access{}); err != nil {
 		s.written = nil // the rename may have happened

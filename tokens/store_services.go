@@ -89,6 +89,9 @@ func (s *Store) writeService(role string) error {
 		return err
 	}
 	s.writtenServices[role] = nil
+	if err := s.mayWrite(); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), textfile.Replace(path, raw, textfile.Access{})); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}

@@ -12,7 +12,7 @@ func TestDamagedFileIsSetAside(t *testing.T) {
 	for _, content := range []string{"", `{"format":1,"ro`, "{}", `{"format":1,"roles":{"a":{"retiring":[null]}}}`} {
 		dir := t.TempDir()
 		write(t, filepath.Join(dir, storeName), content)
-		write(t, filepath.Join(dir, "."+storeName+"1234567890123"), "left by a crash")
+		write(t, filepath.Join(dir, "."+storeName+".new-1234567890123"), "left by a crash")
 		store, err := OpenStore(dir, nil)
 		must(t, err)
 		files, err := os.ReadDir(dir)
