@@ -15,6 +15,7 @@ import (
 	"context"
 	"time"
 
+	"regkeep/reconcile/guard"
 	"regkeep/reconcile/internal/extension"
 	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/node"
@@ -40,6 +41,7 @@ type Reconciler struct {
 	cleaner    *orphan.Cleaner
 	extensions *extension.Tracker
 	watchdog   *ttl.Watchdog // nil if nothing is moved
+	late       *guard.Late
 
 	input  inputState
 	pace   pace
@@ -73,18 +75,22 @@ func New(o Options) *Reconciler {
 		Policy: scope.Policy{Rules: o.Rules}, GC: o.GC, DryRun: o.DryRun,
 		HasFiles: r.observer.Files() != nil, Unguarded: o.Mirror == nil && !o.DryRun,
 		Status: r.prober.Status, Rights: tokenhealth.Rights{}, Record: o.Log.Entries.Get, Retries: task.Retries{}, Writes: task.Writes{},
+		Untied: o.Log.Untied.Get,
 	}
 	r.extensions = extension.NewTracker(o.Consul, intentlog.History{Log: o.Log, Logger: o.Logger})
 	r.cleaner = orphan.NewCleaner(r.observer, o.Log, &r.facts)
 	if o.Mirror != nil && !o.DryRun {
-		r.watchdog = ttl.Start(ttl.Options{Consul: o.Consul, Mirror: o.Mirror, Log: o.Log, Logger: o.Logger, Failed: o.Wake})
+		r.watchdog = ttl.Start(ttl.Options{History: r.syncer.History, Consul: o.Consul, Files: o.Mirror, Recorded: o.Wake})
+		r.facts.Unrecorded = r.watchdog.Unrecorded
 	}
+	r.late = guard.NewLate(o.Consul.AwaitOverdue, r.settledLate)
 	return r
 }
 
 // Close ends the background work.
 func (r *Reconciler) Close() {
 	r.observer.Close()
+	r.late.Close()
 	if r.watchdog != nil {
 		r.watchdog.Stop()
 	}

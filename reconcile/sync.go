@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"regkeep/reconcile/internal/intentlog"
@@ -51,6 +52,9 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 		clear(r.fights) // an outage explains the repairs that follow it
 	}
 	if seen == nil {
+		if r.watchdog != nil && slices.ContainsFunc(result.Problems, func(p Problem) bool { return p.Code == report.CodeAgent }) {
+			r.watchdog.AgentDown()
+		}
 		r.forgetNode()
 		return nil
 	}
@@ -65,6 +69,7 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 	lost := r.syncer.Whole(seen, r.facts.Policy.Held)
 	r.units.replan(r.units.cache.Update(seen)...)
 	r.reviewExtensions()
+	r.forgetUntied()
 	for unit := range r.facts.Retries {
 		r.units.replan(unit) // forgets the retries of a unit that is gone
 	}
@@ -95,6 +100,15 @@ func (r *Reconciler) followReload(seen *node.Observation) {
 		}
 	}
 	r.synced.reloadSince = time.Time{}
+}
+
+// forgetUntied drops the record of each sidecar that is gone, or that its owner has changed.
+func (r *Reconciler) forgetUntied() {
+	for key, record := range r.Log.Untied.All() {
+		if !plan.IsUntied(record, r.units.cache.File(key)) {
+			r.Log.Untied.Delete(key)
+		}
+	}
 }
 
 func (r *Reconciler) noteOverflow() {

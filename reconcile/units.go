@@ -30,12 +30,18 @@ type units struct {
 	// evidenceTimers has the next reading of each unit that the log saw being deregistered.
 	evidenceTimers queue.Timers
 
+	// heartbeats has those that each unit's last plan was given.
+	heartbeats map[registry.Key]map[registry.Key]datedHeartbeat
+
 	nextProbe time.Time
 	rightsErr error
 }
 
 func newUnits() *units {
-	return &units{cache: node.NewCache(), totals: plan.NewTotals(), unplanned: map[registry.Key]bool{}, repairs: map[registry.Key][]plan.Step{}}
+	return &units{
+		cache: node.NewCache(), totals: plan.NewTotals(), unplanned: map[registry.Key]bool{},
+		repairs: map[registry.Key][]plan.Step{}, heartbeats: map[registry.Key]map[registry.Key]datedHeartbeat{},
+	}
 }
 
 func (u *units) replan(keys ...registry.Key) {
@@ -106,12 +112,8 @@ func (r *Reconciler) hasUntriedRepair() bool {
 // planUnit plans one unit from the cache, and puts it in the queues that the plan calls for.
 func (r *Reconciler) planUnit(ctx context.Context, key registry.Key) plan.Decision {
 	unit := r.units.cache.Unit(key)
-	heartbeats := plan.Heartbeats{}
-	for _, check := range plan.HeartbeatsNeeded(&r.facts, unit) {
-		heartbeats[check.Key] = r.DataDir.Heartbeat(check)
-	}
 	r.findWriters(ctx, unit)
-	decision := plan.Unit(time.Now(), &r.facts, unit, heartbeats)
+	decision := plan.Unit(time.Now(), &r.facts, unit, r.readHeartbeats(unit))
 	for _, token := range decision.AskAgent {
 		r.prober.AskAgent(ctx, token)
 	}

@@ -52,9 +52,20 @@ func (w *writeState) measure(began time.Time, writes int) {
 
 func (r *Reconciler) applier() apply.Applier {
 	return apply.Applier{
-		History: r.syncer.History, Consul: r.Consul, Mirror: r.Mirror, Watchdog: r.watchdog, Notices: &r.notices,
+		History: r.syncer.History, Consul: r.Consul, Mirror: r.Mirror, Watchdog: r.watchdog, Late: r.late, Notices: &r.notices,
 		Cache: r.units.cache, Facts: &r.facts, Reader: r.observer.Token(),
 	}
+}
+
+// settledLate is told of a write that the agent carried out after its time-out. It runs on
+// another goroutine than the steps, so it touches only the history and the notices.
+func (r *Reconciler) settledLate(key registry.Key, raced bool, err error) {
+	applier := apply.Applier{History: r.syncer.History, Notices: &r.notices}
+	applier.NoteRace(key, err)
+	if raced && err == nil {
+		applier.NoteYield(key)
+	}
+	r.Wake()
 }
 
 // write makes the catalog writes that seen justifies, while that reading is young, and

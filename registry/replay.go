@@ -12,9 +12,9 @@ func (e *Entry) serviceFields() object {
 }
 
 // dropDerivedPort removes the Port that some reads fill in for a service with
-// Ports. A write may not have both.
+// Ports. A write may not have both, except for a proxy, whose Port is its own.
 func dropDerivedPort(service object) {
-	if !blank(service["Ports"]) {
+	if !blank(service["Ports"]) && !sameJSON(service["Kind"], encode("connect-proxy")) {
 		service.drop("Port")
 	}
 }

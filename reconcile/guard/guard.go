@@ -73,6 +73,8 @@ type Guard struct {
 	Echoes bool
 	// Status returns the present status of a check that the agent holds.
 	Status func(ctx context.Context, checkID string) (string, error)
+	// Late, if set, takes over a write that times out.
+	Late *Late
 }
 
 // Replay registers put under the guard's token, provided that the agent's files
@@ -85,8 +87,7 @@ func (g *Guard) Replay(ctx context.Context, was, put *registry.Unit) (raced bool
 			return false, err
 		}
 	}
-	filed := slices.DeleteFunc(was.Entries(), func(e *registry.Entry) bool { return e.File == "" })
-	return g.run(ctx, put, filed, status, true)
+	return g.run(ctx, put, withFiles(was), status, true)
 }
 
 // Create registers a unit that the agent does not hold, with its checks critical.
@@ -99,31 +100,66 @@ func (g *Guard) Flash(ctx context.Context, put *registry.Unit) (raced bool, err 
 	return g.run(ctx, put, nil, registry.Critical, false)
 }
 
-func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.Entry, status string, keep bool) (bool, error) {
-	if err := ctx.Err(); err != nil {
-		return false, err
-	}
-	ctx, cancel := wait.Outlive(ctx, stopGrace)
-	defer cancel()
-
-	put = put.Map(func(e *registry.Entry) *registry.Entry { return e.WithToken(g.Token) })
-	first := g.register(put, func(*registry.Entry) string { return status })
-	first.keep = func(*registry.Entry) bool { return keep }
-
-	r := newRace(g, put)
-	some := datadir.Selection{Units: []registry.Key{registry.UnitKey(put.Head.Key, put.Head.ServiceID)}, Entries: slices.Collect(maps.Keys(r.keys))}
-	files, log, err := g.Mirror.RecordSome(some, r.concerns)
+// RemoveSidecar deregisters a sidecar, provided that its files are still those of was and
+// that its parent has none. If the owner registers the two meanwhile, that stands.
+func (g *Guard) RemoveSidecar(ctx context.Context, was *registry.Unit) (raced bool, err error) {
+	parent := &registry.Entry{Key: registry.ServiceKey(was.Head.ProxyFor)}
+	both := &registry.Unit{Head: parent, Sidecar: was}
+	r, err := g.begin(ctx, both, withFiles(was), false)
 	if err != nil {
 		return false, err
 	}
-	defer log.Close()
-	if !asExpected(files, expect, put, keep) {
-		return false, ErrChanged
+	clear(r.want)
+	return r.finish(ctx, r.remove(was.Head.Key), was.Head.Key)
+}
+
+func withFiles(u *registry.Unit) []*registry.Entry {
+	return slices.DeleteFunc(u.Entries(), func(e *registry.Entry) bool { return e.File == "" })
+}
+
+func (g *Guard) run(ctx context.Context, put *registry.Unit, expect []*registry.Entry, status string, keep bool) (bool, error) {
+	put = put.Map(func(e *registry.Entry) *registry.Entry { return e.WithToken(g.Token) })
+	first := g.register(put, func(*registry.Entry) string { return status })
+	first.keep = func(*registry.Entry) bool { return keep }
+	r, err := g.begin(ctx, put, expect, keep)
+	if err != nil {
+		return false, err
+	}
+	return r.finish(ctx, first, put.Head.Key)
+}
+
+// begin starts the log of a unit's events, if its files are as expected.
+func (g *Guard) begin(ctx context.Context, u *registry.Unit, expect []*registry.Entry, keep bool) (*race, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	r := newRace(g, u)
+	some := datadir.Selection{Units: []registry.Key{registry.UnitKey(u.Head.Key, u.Head.ServiceID)}, Entries: slices.Collect(maps.Keys(r.keys))}
+	files, log, err := g.Mirror.RecordSome(some, r.concerns)
+	if err != nil {
+		return nil, err
+	}
+	if !asExpected(files, expect, u, keep) {
+		log.Close()
+		return nil, ErrChanged
 	}
 	r.start(files, log)
-	writeErr := r.do(ctx, first)
+	return r, nil
+}
+
+// finish sends the first write, of the entry key, and settles the race.
+func (r *race) finish(ctx context.Context, first write, key registry.Key) (raced bool, err error) {
+	ctx, cancel := wait.Outlive(ctx, stopGrace)
+	defer cancel()
+	writeErr := first.send(ctx)
+	if r.Late != nil && errors.Is(writeErr, context.DeadlineExceeded) {
+		r.Late.takeOver(r, first, key)
+		return false, writeErr
+	}
+	defer r.log.Close()
+	r.readAfter(first, writeErr)
 	settleErr := r.settle(ctx)
-	return r.raced || len(r.unread) > 0, errors.Join(writeErr, settleErr)
+	return r.ownerWrote(), errors.Join(writeErr, settleErr)
 }
 
 // asExpected compares the files with what the caller planned from. A sidecar

@@ -80,11 +80,18 @@ func (r *race) start(files registry.Set, log *datadir.EventLog) {
 // do sends one write and then reads the events.
 func (r *race) do(ctx context.Context, w write) error {
 	err := w.send(ctx)
+	r.readAfter(w, err)
+	return err
+}
+
+func (r *race) ownerWrote() bool { return r.raced || len(r.unread) > 0 }
+
+// readAfter reads the events after a write that ended with err.
+func (r *race) readAfter(w write, err error) {
 	if errors.Is(err, consul.ErrDenied) || errors.Is(err, secret.ErrDead) || errors.Is(err, consul.ErrUnknownID) {
 		w = write{} // the agent refused it before it wrote anything, so no event is ours
 	}
 	r.readEvents(w)
-	return err
 }
 
 // readEvents updates have and want from the log. w is our write since the last call, if any.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -24,10 +25,16 @@ var (
 	// ErrTooMany is returned when the agent or a server is past a limit on
 	// connections or requests.
 	ErrTooMany = errors.New("too many requests")
+	// ErrNotStored is returned when the agent has carried out a request, and could not
+	// write that to its data directory.
+	ErrNotStored = errors.New("the agent cannot write to its data directory")
 
 	errACLsOff  = errors.New("ACLs are off")
 	errReadOnly = errors.New("a dry run writes nothing")
 )
+
+// fileError matches what the agent says when it cannot write a service, a check or a heartbeat.
+var fileError = regexp.MustCompile(`failed persisting|\b(open|write|sync|close|chmod|rename|mkdir) .*\b(services|checks)\b`)
 
 // answerError is an answer other than 200.
 type answerError struct {
@@ -60,6 +67,8 @@ func (e *answerError) Unwrap() error {
 		return ErrTooMany
 	case e.status == http.StatusBadRequest || strings.HasPrefix(text, "scripts are disabled"):
 		return ErrRefused
+	case e.status == http.StatusInternalServerError && fileError.MatchString(text):
+		return ErrNotStored
 	}
 	return nil
 }

@@ -18,8 +18,6 @@ import (
 	"sync"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
@@ -31,6 +29,8 @@ type Record struct {
 	Token      secret.Fingerprint `json:"token"`
 	// Lost is set from the loss of the data directory until the entry is back.
 	Lost time.Time `json:"lost,omitzero"`
+	// LostAlone is set for a check that was lost while its service kept its file.
+	LostAlone bool `json:"lost_alone,omitempty"`
 	// Moved is when the entry came to this token from another.
 	Moved time.Time `json:"moved,omitzero"`
 	// Unexplained is set if it left one of regkeep's tokens for an unknown one while
@@ -62,6 +62,15 @@ type Deadline struct {
 	Since time.Time     `json:"since"` // the owner's last heartbeat or registration
 	TTL   time.Duration `json:"ttl"`
 	Moved time.Time     `json:"moved"` // no earlier than the end of the last move
+	// Unrecorded is set if heartbeats leave no file, so that only the agent can tell a lapse.
+	Unrecorded bool `json:"unrecorded,omitempty"`
+}
+
+// Untied is a nested sidecar that was moved on its own, which the agent does not deregister with its parent.
+type Untied struct {
+	Definition json.RawMessage `json:"definition"`
+	// Certain is false if the agent does not record which sidecars are nested.
+	Certain bool `json:"certain,omitempty"`
 }
 
 // Tombstone is a deleted row whose ID the agent may still be trying to deregister.
@@ -102,6 +111,8 @@ type Log struct {
 	Departed   *Table[registry.Key, time.Time] // deregistered, and not yet confirmed gone
 	Deadlines  *Table[registry.Key, Deadline]
 	Tombstones *Table[registry.Key, Tombstone]
+	Untied     *Table[registry.Key, Untied]
+	Clock      *Table[string, ClockMark]
 	// Held has the registration tokens, and Named those of other names. A release that
 	// knows no names thus takes the latter for someone else's, and leaves their entries alone.
 	Held  *Table[secret.Fingerprint, time.Time]
@@ -119,8 +130,8 @@ type Log struct {
 	tables []bucket
 
 	// write is held for the whole of a Flush, mu only around memory.
-	write      sync.Mutex
-	db         *bolt.DB // nil for a log in memory, and while there is no open file
+	write sync.Mutex
+	disk
 	mu         sync.Mutex
 	owner      Owner
 	events     []Event // not yet written
@@ -136,6 +147,8 @@ func InMemory() *Log {
 	l.Departed = newTable[registry.Key, time.Time](l, "departed")
 	l.Deadlines = newTable[registry.Key, Deadline](l, "deadlines")
 	l.Tombstones = newTable[registry.Key, Tombstone](l, "tombstones")
+	l.Untied = newTable[registry.Key, Untied](l, "untied")
+	l.Clock = newTable[string, ClockMark](l, "clock")
 	l.Held = newTable[secret.Fingerprint, time.Time](l, "held")
 	l.Named = newTable[secret.Fingerprint, Holder](l, "named")
 	l.Slots = newTable[string, Slot](l, "slots")

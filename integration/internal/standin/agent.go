@@ -67,6 +67,13 @@ func (c *Consul) routeAgent() {
 	route(c, "PUT /v1/agent/check/register", c.lockAgent, c.registerCheck)
 	route(c, "PUT /v1/agent/service/deregister/{id}", c.lockAgent, c.deregisterService)
 	route(c, "PUT /v1/agent/check/deregister/{id}", c.lockAgent, c.deregisterCheck)
+	route(c, "PUT /v1/agent/check/update/{id}", nil, func(r call) (bool, error) {
+		update, err := decode[struct{ Status string }](r)
+		if err != nil {
+			return false, err
+		}
+		return true, c.heartbeat(r, update.Status)
+	})
 	for word, status := range map[string]string{"pass": "passing", "warn": "warning", "fail": "critical"} {
 		route(c, "PUT /v1/agent/check/"+word+"/{id}", nil, func(r call) (bool, error) { return true, c.heartbeat(r, status) })
 	}

@@ -35,6 +35,7 @@ type Applier struct {
 	Consul   *consul.Client
 	Mirror   *datadir.Mirror
 	Watchdog *ttl.Watchdog // nil without a Mirror
+	Late     *guard.Late
 	Notices  *report.Notices
 	Cache    *node.Cache
 	Facts    *plan.Facts
@@ -60,6 +61,9 @@ func (a Applier) Announce(steps []plan.Step) {
 		if s.Action == task.Move {
 			a.Watchdog.BeforeMove(s.Put)
 		}
+		if s.Unties != nil {
+			a.Log.Untied.Put(s.Key, *s.Unties)
+		}
 		if s.Declaration != nil {
 			a.recordPending(s)
 		}
@@ -84,7 +88,7 @@ func (a Applier) Move(ctx context.Context, steps []plan.Step) []Outcome {
 	m := &mover{Applier: a, steps: steps}
 	outcomes := run(ctx, steps, movesAtOnce, m.move)
 	for _, s := range steps {
-		a.Watchdog.AfterMove(s.Put, false) // for those that were never replayed
+		a.Watchdog.AfterMove(s.Put, false, nil) // for those that were never replayed
 	}
 	return outcomes
 }
@@ -141,7 +145,9 @@ func ForEach[T any](ctx context.Context, items []T, atOnce int, f func(T)) {
 
 // Guard returns a race guard that writes under a token.
 func (a Applier) Guard(token secret.Token) *guard.Guard {
-	return NewGuard(a.Consul, a.Mirror, a.Facts.Self, token, a.Reader)
+	g := NewGuard(a.Consul, a.Mirror, a.Facts.Self, token, a.Reader)
+	g.Late = a.Late
+	return g
 }
 
 // NewGuard makes a guard that writes under one token and reads under another.

@@ -39,6 +39,9 @@ type mover struct {
 func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 	defer func() { err = report.Needs(err, o.Role, m.rulesFor(o.Put)) }()
 	head := o.Put.Head
+	if o.Action == task.Deregister {
+		return m.removeSidecar(ctx, o)
+	}
 	if err := m.confirmHeld(ctx, o.Token, head); err != nil {
 		return err
 	}
@@ -48,7 +51,7 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 	}
 	m.Watchdog.BeforeMove(put) // again: a heartbeat may have come since the batch was recorded
 	o.Raced, err = m.Guard(o.Token).Replay(ctx, o.Stored, put)
-	m.Watchdog.AfterMove(put, o.Raced || errors.Is(err, guard.ErrChanged))
+	m.Watchdog.AfterMove(put, o.Raced || errors.Is(err, guard.ErrChanged), err)
 	m.NoteRace(head.Key, err)
 	if err != nil {
 		return err
@@ -57,11 +60,30 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 		o.Written = append(o.Written, e.Key)
 	}
 	if o.Raced {
-		m.Add(task.Yield, head.Key, "its owner wrote during the move, and the owner's write stands")
+		m.NoteYield(head.Key)
 	} else if head.Kind == registry.KindCheck {
 		m.mendOutput(ctx, o.Step)
 	}
 	return nil
+}
+
+// NoteYield records that an entry's owner wrote during a move.
+func (a Applier) NoteYield(key registry.Key) {
+	a.Add(task.Yield, key, "its owner wrote during the move, and the owner's write stands")
+}
+
+// removeSidecar deregisters a sidecar, on the agent's own word that its parent is gone.
+func (m *mover) removeSidecar(ctx context.Context, o *Outcome) error {
+	held, err := m.Consul.Holds(ctx, m.Reader, o.Put.Head.ProxyFor)
+	if err != nil {
+		return err
+	}
+	if held {
+		return errors.New("the agent holds its parent after all")
+	}
+	o.Raced, err = m.Guard(o.Token).RemoveSidecar(ctx, o.Put)
+	m.NoteRace(o.Key, err)
+	return err
 }
 
 // confirmHeld fails if the agent has a file for an entry but does not hold it. A replay would register it.

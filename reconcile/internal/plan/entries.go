@@ -193,7 +193,7 @@ func (p *unitPlanner) whyNotRepaired(key registry.Key) string {
 	case p.partOf(key).state == report.StateExcluded:
 		return "-exclude matches it"
 	case !p.HasFiles:
-		return "give -consul-data-dir to have it moved"
+		return "it cannot move while Consul's data directory cannot be read"
 	case e == nil && len(p.unit.Files) > 0:
 		return "it has no file in the data directory, so it cannot be moved; unless it is in Consul's configuration, " +
 			"delete any *.tmp in the directory checks, which a killed agent leaves, and have its owner register it again"

@@ -154,7 +154,7 @@ func (p *unitPlanner) planReplay(u, files *registry.Unit, role string) []Step {
 	if put.Sidecar != nil {
 		stored.Sidecar = files.Sidecar
 	}
-	return []Step{{Task: t, Token: *to, Role: role, Put: put, Stored: stored, Reason: reason}}
+	return []Step{{Task: t, Token: *to, Role: role, Put: put, Stored: stored, Unties: p.untied(u.Head), Reason: reason}}
 }
 
 func (p *unitPlanner) hasSettled(u *registry.Unit) bool {

@@ -39,9 +39,12 @@ type Facts struct {
 	Ended  []secret.Token
 	Rights tokenhealth.Rights
 
-	Record  func(registry.Key) (intent.Record, bool)
-	Retries task.Retries
-	Writes  task.Writes
+	Record func(registry.Key) (intent.Record, bool)
+	Untied func(registry.Key) (intent.Untied, bool)
+	// Unrecorded is ttl.Watchdog.Unrecorded. It is nil if nothing is moved.
+	Unrecorded func(check *registry.Entry) bool
+	Retries    task.Retries
+	Writes     task.Writes
 }
 
 // Step is a planned task with its reason.
@@ -55,6 +58,7 @@ type Step struct {
 
 	Put    *registry.Unit // to move or restore
 	Stored *registry.Unit // the files that a move was planned from
+	Unties *intent.Untied // set if the move takes a nested sidecar from its parent
 	Keys   []registry.Key // to repair
 	// Row, if set, is a check's row that a repair writes in place of the agent's view.
 	Row *registry.Check

@@ -45,6 +45,11 @@ func (p *unitPlanner) stayOf(check *registry.Entry) stay {
 		return stay{untilOwnerActs, fmt.Sprintf("check %q stays on it, since its owner's heartbeats may use that token too, and a lapsed TTL would take a healthy service out; "+
 			"it moves at the first heartbeat under another token", check.ID)}
 	}
+	if p.Unrecorded != nil && check.TTL > 0 && p.Unrecorded(check) {
+		p.Reached(p.Now.Add(heartbeatEvery))
+		return stay{untilOwnerActs, fmt.Sprintf("check %q stays on it for a TTL, since its heartbeats leave no record in the agent's "+
+			"data directory and each move restarts its timer; is that disk full or read-only?", check.ID)}
+	}
 	if check.File == "" {
 		return stay{} // the agent runs it under its sidecar's token, so it goes where that goes
 	}

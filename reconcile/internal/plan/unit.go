@@ -48,7 +48,7 @@ func Unit(now time.Time, facts *Facts, u *node.Unit, heartbeats Heartbeats) Deci
 	}
 	stored := p.files.Units(facts.Self.MarksSidecars())
 	for _, one := range stored {
-		p.decision.Moves = append(p.decision.Moves, p.planMoves(one)...)
+		p.decision.Moves = append(p.decision.Moves, p.planParentless(one, p.planMoves(one))...)
 	}
 	p.planEntries()
 	for _, one := range stored {

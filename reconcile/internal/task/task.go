@@ -22,7 +22,8 @@ const (
 
 // Events that appear in the history beside the actions.
 const (
-	Yield       Action = "yield" // the owner wrote during a move
+	Yield       Action = "yield"       // the owner wrote during a move
+	NotExpired  Action = "not-expired" // no heartbeat was seen, and none could have been
 	NotRestored Action = "not-restored"
 	DataDirLost Action = "data-dir-lost"
 )

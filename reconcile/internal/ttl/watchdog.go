@@ -3,18 +3,22 @@
 //
 // Each move leaves a deadline in the intent log. It ends with the first heartbeat or
 // registration after the move, since from then on the agent's timer is right.
+//
+// Heartbeats show only as files, and a missing file proves little. So a check is failed
+// only if the clock has been steady and the agent up for a whole TTL, and a heartbeat of
+// the watchdog's own does leave a file. In any doubt it is left to the agent's timer.
 package ttl
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
+	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/queue"
 	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
@@ -38,14 +42,21 @@ const (
 // ExpiredOutput begins the output of a TTL check that has lapsed, whether the agent or the watchdog failed it.
 const ExpiredOutput = "TTL expired"
 
+// Files is the agent's data directory, as datadir.Mirror shows it.
+type Files interface {
+	ReadSome(datadir.Selection) (datadir.Contents, error)
+	Heartbeat(check *registry.Entry) datadir.Heartbeat
+	UnfinishedHeartbeat(check *registry.Entry) time.Time
+}
+
 // Options are the parts of a Watchdog.
 type Options struct {
+	intentlog.History
 	Consul *consul.Client
-	Mirror *datadir.Mirror
-	Log    *intent.Log
-	Logger hclog.Logger
-	// Failed is called after a check has been failed. It must not block.
-	Failed func()
+	Files  Files
+	Clock  Clock // nil for the system's
+	// Recorded is called after something was added to the history. It must not block.
+	Recorded func()
 }
 
 // Watchdog has a goroutine of its own, and is safe for concurrent use.
@@ -56,12 +67,18 @@ type Watchdog struct {
 	stop   func()
 
 	timers queue.Timers // by check; only the goroutine uses them
-	mu     sync.Mutex
-	put    []registry.Key // the deadlines that were written since the last round
+
+	// mu is held while the time is read and a deadline is changed by it.
+	mu        sync.Mutex
+	put       []registry.Key // the deadlines that were written since the last round
+	agentDown time.Time      // when the agent last gave no answer
 }
 
 // Start starts a watchdog.
 func Start(o Options) *Watchdog {
+	if o.Clock == nil {
+		o.Clock = systemClock()
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	w := &Watchdog{Options: o, wake: wait.NewSignal(), stop: func() { cancel(); running.Wait() }}
@@ -70,8 +87,8 @@ func Start(o Options) *Watchdog {
 	running.Go(func() {
 		for ctx.Err() == nil {
 			var due <-chan time.Time
-			if next := w.round(ctx, time.Now()); !next.IsZero() {
-				due = time.After(max(time.Until(next), margin))
+			if pause, waits := w.look(ctx); waits {
+				due = time.After(max(pause, margin))
 			}
 			select {
 			case <-ctx.Done():
@@ -92,25 +109,61 @@ func (w *Watchdog) Look(policy scope.Policy) {
 	w.wake.Notify()
 }
 
+// AgentDown notes that the agent gave no answer, and so may have taken no heartbeat.
+func (w *Watchdog) AgentDown() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.agentDown = w.now()
+}
+
+// lastHeartbeat counts one whose record the agent could not finish.
+func (w *Watchdog) lastHeartbeat(check *registry.Entry, now time.Time) time.Time {
+	return task.Later(notFuture(w.Files.Heartbeat(check).At, now), notFuture(w.Files.UnfinishedHeartbeat(check), now))
+}
+
+// lastSign returns the latest time, from since on, at which a check's owner was or may have been heard.
+func (w *Watchdog) lastSign(check *registry.Entry, since, now time.Time) time.Time {
+	mark, _ := w.Log.Clock.Get(intent.WallClock)
+	return slices.MaxFunc([]time.Time{since, w.lastHeartbeat(check, now), mark.Stepped, w.agentDown}, time.Time.Compare)
+}
+
+// stands reports whether the agent's timer still runs from the last move.
+func (w *Watchdog) stands(check *registry.Entry, d intent.Deadline, now time.Time) bool {
+	restarted := task.Later(notFuture(check.Written, now), w.lastHeartbeat(check, now))
+	return !restarted.After(d.Moved) && !now.After(d.Moved.Add(d.TTL+margin))
+}
+
 // BeforeMove notes the true state of a unit's timers, for the log to hold before the
 // move is made.
 func (w *Watchdog) BeforeMove(u *registry.Unit) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.now()
 	for _, check := range Checks(u) {
 		// The agent starts the timer at each registration, but ours do not count.
-		since := check.Written
-		if old, ok := w.Log.Deadlines.Get(check.Key); ok && !check.Written.After(old.Moved) {
-			since = old.Since
+		since := w.lastSign(check, notFuture(check.Written, now), now)
+		old, recorded := w.Log.Deadlines.Get(check.Key)
+		switch {
+		case recorded && !old.Unrecorded && w.stands(check, old, now):
+			since = w.lastSign(check, old.Since, now)
+		case recorded && old.Unrecorded, now.After(since.Add(check.TTL)):
+			// Either the check has lapsed, or the agent has had heartbeats that left no record.
+			since = now
 		}
-		w.record(check.Key, intent.Deadline{
-			Since: task.Later(since, w.Mirror.Heartbeat(check).At), TTL: check.TTL, Moved: time.Now().Add(moveWithin),
-		})
+		w.record(check.Key, intent.Deadline{Since: since, TTL: check.TTL, Moved: now.Add(moveWithin)})
 	}
 }
 
 // AfterMove notes the end of the move, unless that is done. If the owner wrote
-// meanwhile, the TTL counts from now.
-func (w *Watchdog) AfterMove(u *registry.Unit, ownerWrote bool) {
-	now := time.Now()
+// meanwhile, the TTL counts from now. err is the move's.
+func (w *Watchdog) AfterMove(u *registry.Unit, ownerWrote bool, err error) {
+	if errors.Is(err, consul.ErrNotStored) {
+		w.markUnrecorded(Checks(u)...)
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.now()
 	end := now
 	if u.Head.Mesh || u.Sidecar != nil {
 		end = now.Add(time.Second) // the agent repeats a proxy's registration a moment later
@@ -128,21 +181,38 @@ func (w *Watchdog) AfterMove(u *registry.Unit, ownerWrote bool) {
 	}
 }
 
-func (w *Watchdog) record(check registry.Key, d intent.Deadline) {
-	w.Log.Deadlines.Put(check, d)
+func (w *Watchdog) markUnrecorded(checks ...*registry.Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	now := w.now()
+	for _, check := range checks {
+		w.record(check.Key, intent.Deadline{Since: now, TTL: check.TTL, Moved: now, Unrecorded: true})
+	}
+}
+
+// Unrecorded reports whether a check's heartbeats leave no record, and its timer was
+// restarted less than a TTL ago. Only the agent can then fail it, so it must not be moved.
+func (w *Watchdog) Unrecorded(check *registry.Entry) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.now()
+	d, _ := w.Log.Deadlines.Get(check.Key)
+	return d.Unrecorded && !now.After(d.Moved.Add(d.TTL+margin)) && !notFuture(w.Files.Heartbeat(check).At, now).After(d.Moved)
+}
+
+// record is called under w.mu.
+func (w *Watchdog) record(check registry.Key, d intent.Deadline) {
+	w.Log.Deadlines.Put(check, d)
 	w.put = append(w.put, check)
 }
 
 // takeDue returns the deadlines that have come. Its cost does not grow with the others.
-func (w *Watchdog) takeDue(now time.Time) map[registry.Key]intent.Deadline {
+func (w *Watchdog) takeDue() map[registry.Key]intent.Deadline {
 	w.mu.Lock()
-	put := w.put
-	w.put = nil
-	w.mu.Unlock()
+	defer w.mu.Unlock()
+	now := w.now()
 	due := map[registry.Key]intent.Deadline{}
-	for _, key := range append(put, w.timers.TakeDue(now)...) {
+	for _, key := range append(w.put, w.timers.TakeDue(now)...) {
 		d, ok := w.Log.Deadlines.Get(key)
 		switch at := d.Since.Add(d.TTL + margin); {
 		case !ok:
@@ -152,6 +222,7 @@ func (w *Watchdog) takeDue(now time.Time) map[registry.Key]intent.Deadline {
 			due[key] = d
 		}
 	}
+	w.put = nil
 	return due
 }
 
@@ -165,18 +236,29 @@ func Checks(u *registry.Unit) (checks []*registry.Entry) {
 	return checks
 }
 
-// round deals with the deadlines that are due, and returns when the next is.
-func (w *Watchdog) round(ctx context.Context, now time.Time) time.Time {
-	due := w.takeDue(now)
-	if len(due) == 0 {
-		return w.timers.Next()
+// look deals with the deadlines that are due, and returns how long it is until the next, if there is one.
+func (w *Watchdog) look(ctx context.Context) (pause time.Duration, waits bool) {
+	if due := w.takeDue(); len(due) > 0 {
+		w.settleAll(ctx, due)
 	}
-	contents, err := w.Mirror.ReadSome(datadir.Selection{Entries: slices.Collect(maps.Keys(due))})
-	failing := failingChecks{}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.now()
+	if len(w.put) > 0 {
+		return 0, true
+	}
+	return w.timers.Next().Sub(now), !w.timers.Next().IsZero()
+}
+
+func (w *Watchdog) settleAll(ctx context.Context, due map[registry.Key]intent.Deadline) {
+	contents, err := w.Files.ReadSome(datadir.Selection{Entries: slices.Collect(maps.Keys(due))})
+	r := &round{Watchdog: w, views: map[secret.Token]*registry.View{}}
 	for key, d := range due {
-		again := now.Add(retryEvery)
-		if err == nil {
-			again = w.settle(ctx, contents.Entries[key], d, failing)
+		var again time.Time
+		if err != nil {
+			again = w.retryAt()
+		} else if check := contents.Entries[key]; check != nil {
+			again = r.settle(ctx, check, d)
 		}
 		if again.IsZero() {
 			// A move may have renewed the deadline since it was read.
@@ -184,46 +266,4 @@ func (w *Watchdog) round(ctx context.Context, now time.Time) time.Time {
 		}
 		w.timers.Set(key, again)
 	}
-	return w.timers.Next()
-}
-
-// failingChecks has the checks that are not passing, as far as each token can see them.
-type failingChecks map[secret.Token]map[string]consul.Status
-
-// settle handles one deadline that is due. It returns when to look again, or zero if
-// the deadline has ended. failing is read when first needed, once a round.
-func (w *Watchdog) settle(ctx context.Context, check *registry.Entry, d intent.Deadline, failing failingChecks) time.Time {
-	if check == nil || check.Written.After(d.Moved) || time.Now().After(d.Moved.Add(d.TTL+margin)) {
-		return time.Time{}
-	}
-	beat := w.Mirror.Heartbeat(check).At
-	if beat.After(d.Moved) {
-		return time.Time{}
-	}
-	if due := beat.Add(d.TTL + margin); time.Now().Before(due) {
-		return due
-	}
-	token := w.policy.Load().Successor(check.Token)
-	if token == nil {
-		token = &check.Token // ours, since we moved it; the agent may still take it
-	}
-	if failing[*token] == nil {
-		listed, err := w.Consul.NotPassing(ctx, *token)
-		if err != nil {
-			return time.Now().Add(retryEvery)
-		}
-		failing[*token] = listed
-	}
-	if failing[*token][check.ID].Status == registry.Critical {
-		return time.Time{}
-	}
-	if err := w.Consul.FailTTL(ctx, *token, check.ID, ExpiredOutput); err != nil {
-		w.Logger.Debug("could not fail an expired TTL check", "id", check.ID, "error", err)
-		return time.Now().Add(retryEvery)
-	}
-	w.Log.Append(intent.Event{
-		Action: string(task.ExpireTTL), Kind: string(check.Kind), ID: check.ID, Reason: "no heartbeat within its TTL, whose timer a move had restarted",
-	})
-	w.Failed()
-	return time.Time{}
 }
