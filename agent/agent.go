@@ -120,6 +120,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer stopServing()
+	defer d.store.AwaitAnswers() // a mint that is abandoned can leave a token that never expires
 
 	d.logger.Info("started", "version", o.Version, "state_dir", settings.StateDir, "dry_run", settings.DryRun)
 	return d.supervise(ctx, s)

@@ -23,12 +23,14 @@
 //
 // # Caveats
 //
-// A lease whose reply was lost, or that was minted in the instant before a crash,
-// is not recorded and lives until it expires. While the Store cannot be written
-// work goes on from memory, and a crash then forgets what happened since. The
-// command may run twice for one token. The issuer, Consul and the sinks are called
-// from the Keeper's one goroutine, so one that hangs delays its other work by a
-// time-out.
+// A lease whose reply was lost, or that was minted in the instant before a crash, is not
+// recorded and lives until it expires. If the process dies while Vault is minting, Vault may
+// record no lease at all, so a mint's answer is waited for: see Store.AwaitAnswers.
+// While the Store cannot be written work goes on from memory, and a crash then forgets
+// what happened since. The command may run twice for one token.
+//
+// Only a mint has a goroutine of its own. Renewals, revocations, Consul and the sinks are
+// called from the Keeper's, so one that hangs delays its other work by a time-out.
 package tokens
 
 import (
