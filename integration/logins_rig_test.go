@@ -41,7 +41,7 @@ func newLoginSite(t *testing.T, withVault bool) *loginSite {
 	s.WriteFile(s.path("/etc/kubernetes/ca.crt"), s.ReadFile(s.issuer.KubernetesCA))
 	s.WriteFile(s.path("/etc/kubernetes/reviewer.jwt"), s.issuer.Sign(cluster.Machine()))
 	s.WriteFile(s.path("/etc/pki/machines-ca.pem"), s.ReadFile(s.ca.File))
-	s.WriteFile(s.path("/run/regkeep/consul-token"), "")
+	s.WriteFile(s.path("/var/lib/regkeep/consul-token"), "")
 	s.follow("permissions.md", "Policies for a fleet")
 	if withVault {
 		s.follow("permissions.md", "Roles and policy")
@@ -117,7 +117,7 @@ func (s *loginSite) wrapAnswer(command string) (wrapping string) {
 }
 
 func (s *loginSite) flags() []string {
-	return []string{"-config", s.WriteFile(s.path("/etc/regkeep/regkeep.hcl"), s.substitutions.Replace(s.settings)), "-token-sink", s.path("/run/regkeep/consul-token")}
+	return []string{"-config", s.WriteFile(s.path("/etc/regkeep/regkeep.hcl"), s.substitutions.Replace(s.settings)), "-token-sink", s.path("/var/lib/regkeep/consul-token")}
 }
 
 // launch starts the daemon without waiting for it.

@@ -23,7 +23,7 @@ func TestManualLinksLeadSomewhere(t *testing.T) {
 	s := cluster.NewSandbox(t)
 	pages, _ := filepath.Glob("../docs/*.md") // The pattern is well formed.
 	linked := map[string]bool{}
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range append(pages, "../README.md", "../CHANGELOG.md") {
 		for _, link := range submatches(`\]\(([^)]+)\)`, s.ReadFile(page)) {
 			name, anchor, _ := strings.Cut(link, "#")
 			target := page

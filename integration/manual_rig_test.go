@@ -168,7 +168,7 @@ func (r *manualReader) setUpFleet() {
 func (r *manualReader) sinkToken(d *cluster.Daemon) (token cluster.Token) {
 	r.t.Helper()
 	d.WaitStatus("the sink has the current token", func(s cluster.Status) bool {
-		token = r.ReadToken(r.path("/run/regkeep/consul-token"))
+		token = r.ReadToken(r.path("/var/lib/regkeep/consul-token"))
 		return token.Fingerprint() == s.Current("registration").Fingerprint
 	})
 	return token

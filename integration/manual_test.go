@@ -26,7 +26,7 @@ func TestManualGettingStarted(t *testing.T) {
 		t.Errorf("doctor with a read-only token: %s", doctor)
 	}
 	r.follow(page, "2. Make the two tokens")
-	r.follow("install.md", "Printing the policy again")
+	r.follow("../CHANGELOG.md", "Print the registration policy again")
 	r.setUpFleet()
 	r.follow("permissions.md", "An AppRole for each node")
 	r.followWithDaemon("3. Day one: a dry run").Stop()
@@ -55,7 +55,7 @@ func TestManualGettingStarted(t *testing.T) {
 		return nil
 	})
 	for _, block := range []string{"hcl", "ini"} {
-		if text := manualBlocks(t, "systemd.md", "Restarting Nomad for each token", block)[0]; !strings.Contains(text, "/run/regkeep/consul-token") {
+		if text := manualBlocks(t, "systemd.md", "Restarting Nomad for each token", block)[0]; !strings.Contains(text, "/var/lib/regkeep/consul-token") {
 			t.Errorf("systemd.md names another sink than the recipe:\n%s", text)
 		}
 	}
