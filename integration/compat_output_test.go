@@ -120,6 +120,7 @@ func TestCompatibleOutput(t *testing.T) {
 	rig.whileHealthy()
 	rig.whileTroubled()
 	rig.withoutDaemon()
+	rig.withNames()
 	rig.withoutAgent()
 	observeRareFields(t, rig.seen)
 	rig.seen.coversRecord(t, "output.txt")
@@ -233,7 +234,7 @@ func (o *outputRig) withoutDaemon() {
 	o.command("status", "without a daemon", o.daemon.Run("status"))
 	o.command("rotate", "without a daemon", o.daemon.Run("rotate"))
 	o.command("log", "from the file", o.daemon.Run("log", "-json"))
-	for _, name := range []string{"agent", "cleanup", "doctor", "status", "log", "rotate", "init", "completion", "version"} {
+	for _, name := range []string{"agent", "cleanup", "doctor", "status", "log", "rotate", "wait", "fleet", "evict", "undo", "init", "completion", "version"} {
 		o.command(name, "with an unknown flag", o.Regkeep(name, "-no-such-flag"))
 	}
 

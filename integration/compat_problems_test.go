@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -96,6 +97,14 @@ func problemCauses() []problemCause {
 				return os.Mkdir(leases, 0o700)
 			})
 			n.replaceToken()
+			return d
+		}},
+		{"token-shared", func(n *node) *cluster.Daemon {
+			return launchWith(n, "-config", n.WriteFile("shared.hcl", fmt.Sprintf(`token "team" { token_file = %q }`, n.WriteFile("copy", n.token.Secret))))
+		}},
+		{"consul-login", func(n *node) *cluster.Daemon {
+			d := n.Agent.NewDaemon("-consul-login-method", "machines", "-consul-bearer-token-file", n.Path("absent"))
+			d.Start()
 			return d
 		}},
 		{"race", causeLostRace},

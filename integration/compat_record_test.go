@@ -15,13 +15,16 @@ import (
 // They pass whatever has been added. A record has:
 //
 //   - state/: a state directory. Its tokens are dead, so the test puts living ones in a copy.
+//   - cleanup-undo.json and extended-token.txt: the undo file and the expired token that go with it.
+//   - printed/: what init printed. The state is opened under those policies.
 //   - commands.txt: commands, their flags, and the files of init.
 //   - settings.txt: defaults, and each setting as a flag, a key and a variable.
 //   - output.txt: exit codes, JSON fields, metrics and routes.
 //   - problems.txt: problem codes, each of which is provoked.
+//   - manual.txt: the fields, codes, alerts and metrics that the manual names.
 //
 // Only what the tests observe is recorded. So before `make record`, cover what is new in
-// settingSamples, observeInit, problemCauses, outputRig, recordState and openRecordedState.
+// settingSamples, observeInit, problemCauses, outputRig, recordPrinted, recordState and openRecordedState.
 // Never record an old release again. Change a line only if it was a wrong result.
 var recordRelease = flag.String("record", "", "have the TestCompatible tests record this build as the release `NAME` first")
 
@@ -55,6 +58,12 @@ func readRecordFile(t *testing.T, elem ...string) string {
 		t.Fatalf("the record %s is missing or empty: %v", filepath.Join(elem...), err)
 	}
 	return string(content)
+}
+
+// hasRecordFile tells the releases that have a feature from those that lack it.
+func hasRecordFile(elem ...string) bool {
+	_, err := os.Stat(filepath.Join(elem...))
+	return err == nil
 }
 
 // observed is what a test has seen this build do, one line for each thing.

@@ -1,8 +1,10 @@
 package integration
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"reflect"
@@ -81,6 +83,7 @@ func settingSamples(s *cluster.Sandbox) []settingSample {
 		{"gc", "false", "", nil},
 		{"grace", "9s", "", nil},
 		{"max-deletes", "7", "", nil},
+		{"real-time", "false", "", nil},
 		{"include-lost", "true", "", nil},
 		{"gateway", "unix:///gateway.sock", "", []string{"-gateway-key-file=/key"}},
 		{"gateway-key-file", "/key", "", nil},
@@ -102,14 +105,18 @@ func settingSamples(s *cluster.Sandbox) []settingSample {
 	return samples
 }
 
-// loadedFields loads the settings, and returns each field as Name=value.
-func loadedFields(command config.Command, args []string, env map[string]string) ([]string, error) {
+func loadSettings(command config.Command, args []string, env map[string]string) (*config.Settings, error) {
 	fs := flag.NewFlagSet(string(command), flag.ContinueOnError)
 	loader := config.Bind(fs, command)
 	if err := fs.Parse(args); err != nil {
 		return nil, err
 	}
-	settings, err := loader.Load(func(name string) string { return env[name] })
+	return loader.Load(func(name string) string { return env[name] })
+}
+
+// loadedFields loads the settings, and returns each field as Name=value.
+func loadedFields(command config.Command, args []string, env map[string]string) ([]string, error) {
+	settings, err := loadSettings(command, args, env)
 	if err != nil {
 		return nil, err
 	}
@@ -120,6 +127,8 @@ func loadedFields(command config.Command, args []string, env map[string]string) 
 func exportedFields(prefix string, v reflect.Value) (fields []string) {
 	for field, value := range v.Fields() {
 		switch {
+		case field.Anonymous:
+			fields = append(fields, exportedFields(prefix, value)...)
 		case !field.IsExported():
 		case value.Kind() == reflect.Struct:
 			fields = append(fields, exportedFields(prefix+field.Name+".", value)...)
@@ -177,8 +186,43 @@ func TestCompatibleSettings(t *testing.T) {
 			}
 		})
 	}
+	observeTokenBlocks(t, s, seen)
 	observeCredentialVariables(s, seen)
 	seen.coversRecord(t, "settings.txt")
+}
+
+// observeTokenBlocks sees which field of its token each key of a block reaches, in HCL and in JSON.
+func observeTokenBlocks(t *testing.T, s *cluster.Sandbox, seen observed) {
+	for _, keys := range []object{
+		{"token_file": "/token", "services_dir": "/services", "gateway_key_file": "/key", "adopt_services": []string{"web-*"}},
+		{"consul_login_method": "machines", "consul_bearer_token_file": "/jwt", "agent_slots": []string{"agent", "dns"}},
+		{
+			"vault_creds": "consul/creds/team", "rotate_every": "7m", "overlap": "8s",
+			"token_sink": "/sink", "token_sink_group": "100", "token_sink_template": "TOKEN={token}", "on_rotate": "true",
+		},
+		{"vault_creds": "consul/creds/svc-{service}", "adopt_services": []string{"*"}, "extend_workloads": true},
+	} {
+		names, lines, pairs := slices.Sorted(maps.Keys(keys)), "", []string{}
+		for _, name := range names {
+			value, _ := json.Marshal(keys[name]) // Strings, lists and booleans cannot fail.
+			lines, pairs = lines+fmt.Sprintf("%s = %s\n", name, value), append(pairs, fmt.Sprintf("%q: %s", name, value))
+		}
+		for file, text := range map[string]string{
+			"block.hcl":  "token \"team\" {\n" + lines + "}\n",
+			"block.json": `{"token": {"team": {` + strings.Join(pairs, ", ") + "}}}",
+		} {
+			settings, err := loadSettings(config.Agent, []string{
+				"-config=" + s.WriteFile(file, text), "-cleanup-token-file=/cleanup", "-consul-data-dir=" + s.Dir, "-gateway=127.0.0.1:8599",
+				"-gateway-key-file=/other-key", "-token-file=/other-token", "-nomad-addr=http://nomad.test", "-vault-addr=https://vault.test", "-vault-token-file=/vault-token",
+			}, nil)
+			if err != nil {
+				t.Fatalf("%s: %v", text, err)
+			}
+			for _, field := range exportedFields("", reflect.ValueOf(settings.Tokens()[0])) {
+				seen.add("%s with %s has %s", file, names[0]+" and "+names[len(names)-1], field)
+			}
+		}
+	}
 }
 
 // observeCredentialVariables sees which header carries each variable that has no flag.
@@ -231,6 +275,7 @@ func TestCompatibleCommandLine(t *testing.T) {
 		}
 	}
 	observeInit(s, seen)
+	observeInitForNames(s, seen)
 	seen.coversRecord(t, "commands.txt")
 }
 
@@ -256,6 +301,23 @@ func observeInit(s *cluster.Sandbox, seen observed) {
 			if result := s.Regkeep(args...); result.Code == 0 && result.Stdout != plain.Stdout {
 				seen.add("init %s -%s changes the file", document, name)
 			}
+		}
+	}
+}
+
+// observeInitForNames covers the files that need flags, or a configuration with token blocks.
+func observeInitForNames(s *cluster.Sandbox, seen observed) {
+	file := s.WriteFile("regkeep.hcl", printedForConfig)
+	for _, command := range []string{
+		"systemd-tokens -config FILE", "systemd-consul -bin /bin/regkeep -state-dir /state",
+		"nomad -consul-login-method machines -fleet-prefix fleet", "nomad-cleanup -consul-login-method machines",
+		"consul-login -consul-login-method machines -nomad-addr https://nomad.test -namespace team -fleet-prefix fleet",
+		"vault-roles -config FILE -name services -service web -consul-data-dir /data",
+		"policy-cleanup -agent-slots -fleet-prefix fleet", "policy-cleanup -config FILE", "policy-fleet -fleet-prefix fleet",
+		"policy-token -service web -node sample -node-checks", "policy-token -config FILE -name payments", "policy-vault -config FILE",
+	} {
+		if result := s.Regkeep(strings.Fields("init " + strings.Replace(command, "FILE", file, 1))...); result.Code == 0 && result.Stdout != "" {
+			seen.add("init %s prints a file", command)
 		}
 	}
 }

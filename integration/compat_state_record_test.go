@@ -2,12 +2,13 @@ package integration
 
 import (
 	"encoding/json"
-	"maps"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -24,30 +25,47 @@ const (
 )
 
 // stateRig is the set-up in which a state directory is recorded, and opened again.
+// Its policies in Consul and Vault are those that the release printed.
 type stateRig struct {
 	*lead
+	release          string // the directory of its record
+	named            bool   // the release has named tokens
+	gateway          string
 	roleID, secretID string
 }
 
-func newStateRig(t *testing.T) *stateRig {
+func newStateRig(t *testing.T, release string) *stateRig {
 	t.Helper()
-	r := &stateRig{lead: newLead(t, time.Hour, 24*time.Hour)}
-	cleanup := r.vault.AddRole("cleanup", cluster.CleanupPolicy(r.Agent.Node), time.Hour, 24*time.Hour)
-	r.roleID, r.secretID = r.vault.NewAppRole(time.Hour, 24*time.Hour, "web", "cleanup")
+	r := &stateRig{lead: newLead(t, time.Hour, 24*time.Hour), release: release}
+	r.named = hasRecordFile(release, "printed", "vault-roles.sh")
+	r.vault.AddRole("web", r.printed("policy-registration.hcl"), time.Hour, 24*time.Hour)
+	cleanup := r.vault.AddRole("cleanup", r.printed("policy-cleanup.hcl"), time.Hour, 24*time.Hour)
+	r.roleID, r.secretID = r.vault.NewAppRoleWith(r.printed("policy-vault.hcl"), time.Hour, 24*time.Hour, "regkeep-services")
 	r.WriteFile("services/kept.hcl", `service { name = "declared-kept" }`)
 	r.daemon.Flags = append(r.daemon.Flags, "-cleanup-vault-creds", cleanup, "-overlap", "0s", "-grace", "1h",
 		"-vault-role-id-file", r.WriteFile("role-id", r.roleID), "-vault-secret-id-file", r.WriteFile("secret-id", r.secretID),
 		"-services-dir", r.Path("services"), "-on-rotate", "touch "+r.Path("handed-on"))
+	if r.named {
+		r.addNames()
+	}
 	return r
+}
+
+// stateFiles lists the files of a state directory that a record keeps.
+func stateFiles(stateDir string) []string {
+	names := []string{"intent.db", "leases.json"}
+	services, _ := fs.Glob(os.DirFS(stateDir), "leases.d/*.json") // The pattern is well formed.
+	return append(names, services...)
 }
 
 func recordedSilentService() object {
 	return object{"Name": "silent", "Check": object{"CheckID": "silent-ttl", "TTL": recordedTTL.String(), "Status": "passing"}}
 }
 
-// recordState has the daemon fill every bucket, and stops it with two revocations pending.
+// recordState has the daemon fill every bucket, and stops it with revocations pending.
 func recordState(t *testing.T) {
-	r := newStateRig(t)
+	recordPrinted(t)
+	r := newStateRig(t, filepath.Join(releasesDir, *recordRelease))
 	d := r.daemon
 	waitListed := func(id string, listed bool) {
 		d.WaitStatus("regkeep has noticed "+id, func(s cluster.Status) bool { return (s.Entry(id).ID == id) == listed })
@@ -63,6 +81,8 @@ func recordState(t *testing.T) {
 	waitListed("deleted", true)
 	r.Agent.Deregister("deleted")
 	d.WaitEvent("delete", "deleted")
+
+	r.recordNames()
 
 	second := r.ReadToken(r.sink)
 	r.Agent.Register(second, recordedSilentService())
@@ -81,7 +101,7 @@ func recordState(t *testing.T) {
 	d.WaitProblem("vault")
 	d.Stop()
 
-	for _, name := range []string{"intent.db", "leases.json"} {
+	for _, name := range stateFiles(d.StateDir) {
 		content := r.ReadFile(filepath.Join(d.StateDir, name))
 		if strings.Contains(content, r.Dir) {
 			t.Fatalf("%s names a path of this machine", name)
@@ -135,10 +155,19 @@ type recordedLeases struct {
 		Token, Vault string
 		RoleID       string `json:"role_id"`
 	}
-	Roles map[string]struct {
-		Current  recordedLease
-		Retiring []recordedLease
-	}
+	Roles map[string]recordedRole
+	Ended []struct{ Token string }
+}
+
+type recordedRole struct {
+	Current  recordedLease
+	Retiring []recordedLease
+}
+
+// recordedService is a file of leases.d.
+type recordedService struct {
+	Role   string
+	Tokens recordedRole
 }
 
 type recordedLease struct{ Token, Source, Lease string }
@@ -147,14 +176,37 @@ type recordedLease struct{ Token, Source, Lease string }
 type revivedState struct {
 	current  map[string]cluster.Token // by role
 	retiring []cluster.Token
-	earlier  []cluster.Token // known only by their fingerprints
-	renames  []string        // pairs of recorded and new text
+	// earlierOf has, by role, a token that is known only by its fingerprint.
+	earlierOf map[string]cluster.Token
+	dead      cluster.Token // someone else's
+	renames   []string      // pairs of recorded and new text
+}
+
+// replace has token take the place of the one with a recorded fingerprint.
+func (r *stateRig) replace(buckets rawBuckets, state *revivedState, fingerprint string, token cluster.Token) {
+	state.renames = append(state.renames, fingerprint, token.Fingerprint())
+	if accessor := buckets["accessors"][strconv.Quote(fingerprint)]; accessor != "" {
+		state.renames = append(state.renames, decodeRecorded[struct{ ID string }](r.t, accessor).ID, token.Accessor)
+	}
+}
+
+// counterpart mints a token in place of a recorded one that had no lease.
+func (r *stateRig) counterpart(buckets rawBuckets, state *revivedState, fingerprint string) cluster.Token {
+	token := r.Mint(r.policy)
+	r.replace(buckets, state, fingerprint, token)
+	return token
 }
 
 // reviveTokens makes a live counterpart of each recorded login, lease and token.
 func (r *stateRig) reviveTokens(buckets rawBuckets) *revivedState {
 	leases := decodeRecorded[recordedLeases](r.t, r.ReadFile(filepath.Join(r.daemon.StateDir, "leases.json")))
-	state := &revivedState{current: map[string]cluster.Token{}}
+	for _, name := range stateFiles(r.daemon.StateDir) {
+		if strings.HasPrefix(name, "leases.d/") {
+			file := decodeRecorded[recordedService](r.t, r.ReadFile(filepath.Join(r.daemon.StateDir, name)))
+			leases.Roles[file.Role] = file.Tokens
+		}
+	}
+	state := &revivedState{current: map[string]cluster.Token{}, earlierOf: map[string]cluster.Token{}}
 	fingerprint := func(secret string) string { return cluster.Token{Secret: secret}.Fingerprint() }
 	rename := func(from, to string) { state.renames = append(state.renames, from, to) }
 
@@ -172,13 +224,14 @@ func (r *stateRig) reviveTokens(buckets rawBuckets) *revivedState {
 	mint := func(old recordedLease) cluster.Token {
 		var creds struct {
 			LeaseID string `json:"lease_id"`
-			Data    struct{ Token string }
+			Data    struct{ Token, Accessor string }
 		}
 		r.vault.As(login.Auth.Token).Get("/v1/"+strings.TrimPrefix(old.Source, "vault "), &creds)
-		rename(old.Token, r.Secret("a Consul token from Vault", creds.Data.Token))
-		rename(fingerprint(old.Token), fingerprint(creds.Data.Token))
+		token := cluster.Token{Accessor: creds.Data.Accessor, Secret: r.Secret("a Consul token from Vault", creds.Data.Token)}
+		rename(old.Token, token.Secret)
 		rename(old.Lease, creds.LeaseID)
-		return cluster.Token{Secret: creds.Data.Token}
+		r.replace(buckets, state, fingerprint(old.Token), token)
+		return token
 	}
 	for role, tokens := range leases.Roles {
 		state.current[role] = mint(tokens.Current)
@@ -186,12 +239,21 @@ func (r *stateRig) reviveTokens(buckets rawBuckets) *revivedState {
 			state.retiring = append(state.retiring, mint(old))
 		}
 	}
+	roleOf := map[string]string{} // by fingerprint
 	for key := range buckets["held"] {
-		if old := decodeRecorded[string](r.t, key); !slices.Contains(state.renames, old) {
-			token := r.Mint(r.policy)
-			rename(old, token.Fingerprint())
-			state.earlier = append(state.earlier, token)
+		roleOf[decodeRecorded[string](r.t, key)] = "registration"
+	}
+	for key, holder := range buckets["named"] {
+		roleOf[decodeRecorded[string](r.t, key)] = decodeRecorded[struct{ Role string }](r.t, holder).Role
+	}
+	for old, role := range roleOf {
+		if !slices.Contains(state.renames, old) {
+			state.earlierOf[role] = r.counterpart(buckets, state, old)
 		}
+	}
+	// A token whose lease has ended lives again, as after the restore of a snapshot.
+	for _, ended := range leases.Ended {
+		rename(ended.Token, r.Mint(r.policy).Secret)
 	}
 	return state
 }
@@ -201,16 +263,23 @@ var recordedTime = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)`
 // rewriteState puts the new tokens in the state directory, and shifts its times
 // so that the last move has just ended. The history, and all else, stays as written.
 func (r *stateRig) rewriteState(buckets rawBuckets, renames []string) {
-	deadlines := slices.Collect(maps.Values(buckets["deadlines"]))
-	shift := time.Since(decodeRecorded[struct{ Moved time.Time }](r.t, deadlines[0]).Moved)
+	var shift time.Duration
+	for key, deadline := range buckets["deadlines"] {
+		if strings.Contains(key, "silent-ttl") {
+			shift = time.Since(decodeRecorded[struct{ Moved time.Time }](r.t, deadline).Moved)
+		}
+	}
 	replacer := strings.NewReplacer(renames...)
 	rewrite := func(text string) []byte {
 		return []byte(recordedTime.ReplaceAllStringFunc(replacer.Replace(text), func(stamp string) string {
 			return decodeRecorded[time.Time](r.t, `"`+stamp+`"`).Add(shift).Format(time.RFC3339Nano)
 		}))
 	}
-	leases := filepath.Join(r.daemon.StateDir, "leases.json")
-	r.WriteFile(leases, string(rewrite(r.ReadFile(leases))))
+	for _, name := range stateFiles(r.daemon.StateDir) {
+		if path := filepath.Join(r.daemon.StateDir, name); filepath.Ext(name) == ".json" {
+			r.WriteFile(path, string(rewrite(r.ReadFile(path))))
+		}
+	}
 	inIntentLog(r.t, r.daemon.StateDir, func(tx *bolt.Tx) error {
 		for name, rows := range buckets {
 			if name == "history" {
@@ -230,11 +299,11 @@ func (r *stateRig) rewriteState(buckets rawBuckets, renames []string) {
 	})
 }
 
-func (r *stateRig) copyState(release string) {
+func (r *stateRig) copyState() {
 	if err := os.Mkdir(r.daemon.StateDir, 0o700); err != nil {
 		r.t.Fatal(err)
 	}
-	for _, name := range []string{"intent.db", "leases.json"} {
-		r.WriteFile(filepath.Join(r.daemon.StateDir, name), readRecordFile(r.t, release, "state", name))
+	for _, name := range stateFiles(filepath.Join(r.release, "state")) {
+		r.WriteFile(filepath.Join(r.daemon.StateDir, name), readRecordFile(r.t, r.release, "state", name))
 	}
 }

@@ -19,17 +19,24 @@ func TestCompatibleState(t *testing.T) {
 		t.Run("record", recordState)
 	}
 	for _, release := range recordedReleases(t) {
-		t.Run(filepath.Base(release), func(t *testing.T) { openRecordedState(t, release) })
+		t.Run(filepath.Base(release), func(t *testing.T) {
+			t.Parallel()
+			openRecordedState(t, release)
+		})
 	}
 }
 
 // openRecordedState sets the node up so that each record has a visible effect.
 func openRecordedState(t *testing.T, release string) {
-	r := newStateRig(t)
+	r := newStateRig(t, release)
 	d := r.daemon
-	r.copyState(release)
+	r.copyState()
 	recorded := readRawBuckets(t, d.StateDir)
-	for _, name := range []string{"meta", "entries", "declared", "held", "departed", "deadlines", "tombstones", "history"} {
+	buckets := []string{"meta", "entries", "declared", "held", "departed", "deadlines", "tombstones", "history"}
+	if r.named {
+		buckets = append(buckets, namedBuckets()...)
+	}
+	for _, name := range buckets {
 		if len(recorded[name]) == 0 {
 			t.Fatalf("the record has nothing in the bucket %s", name)
 		}
@@ -37,17 +44,22 @@ func openRecordedState(t *testing.T, release string) {
 	r.wantRecordedHistory(recorded)
 
 	state := r.reviveTokens(recorded)
-	if len(state.retiring) == 0 || len(state.earlier) == 0 {
+	if len(state.retiring) == 0 || state.earlierOf["registration"].Secret == "" {
 		t.Fatal("the record lacks a pending revocation, or an earlier token")
 	}
 	current := state.current["registration"]
 	r.WriteFile(r.sink, current.Secret)
 	r.Agent.Register(current, object{"Name": "declared-kept"})
 	r.Agent.Register(current, object{"Name": "declared-dropped"})
-	r.Agent.Register(state.earlier[0], object{"Name": "on-earlier-token"})
+	r.Agent.Register(state.earlierOf["registration"], object{"Name": "on-earlier-token"})
 	r.Agent.Register(current, recordedSilentService())
 	r.plantOrphan("departed")
 	r.plantOrphan("unrecorded")
+	var ofNames []string
+	if r.named {
+		ofNames = r.registerNamed(recorded, state)
+	}
+	waitServices := func(ids ...string) { r.Agent.WaitServices(slices.Sorted(slices.Values(append(ids, ofNames...)))...) }
 	r.Agent.WaitCheck("silent-ttl", "passing")
 	r.rewriteState(recorded, state.renames)
 	before := readRawBuckets(t, d.StateDir)
@@ -71,16 +83,19 @@ func openRecordedState(t *testing.T, release string) {
 		t.Errorf("the restored service is %v", row)
 	}
 	t.Log("held: an entry on an earlier token is in scope")
-	r.Agent.WaitAllOn(current)
+	r.Agent.WaitStoredOn(current, "service/on-earlier-token", "service/lost")
 	t.Log("departed: its row goes without the grace, which holds for another")
-	r.Agent.WaitServices("declared-dropped", "declared-kept", "lost", "on-earlier-token", "silent", "unrecorded")
+	waitServices("declared-dropped", "declared-kept", "lost", "on-earlier-token", "silent", "unrecorded")
 	t.Log("deadlines: the TTL ends when it was due, before the agent's own timer")
 	d.WaitEvent("expire-ttl", "silent-ttl")
 	r.Agent.WaitCheck("silent-ttl", "critical")
+	if r.named {
+		r.wantNamesResumed(state)
+	}
 
 	d.Stop()
 	after := readRawBuckets(t, d.StateDir)
-	for _, name := range []string{"meta", "entries", "declared", "held", "tombstones"} {
+	for _, name := range []string{"meta", "entries", "declared", "held", "tombstones", "named", "workloads", "deleted"} {
 		for key := range before[name] {
 			if after[name][key] == "" {
 				t.Errorf("the bucket %s has lost %s", name, key)
@@ -89,10 +104,11 @@ func openRecordedState(t *testing.T, release string) {
 	}
 
 	t.Log("declared and tombstones: after the grace, the service without a file goes and the tombstone is cleared")
+	t.Log("spared: the orphan that was put back stays")
 	d.Flags = append(d.Flags, "-grace", "100ms")
 	d.Start()
 	d.WaitReady()
-	r.Agent.WaitServices("declared-kept", "lost", "on-earlier-token", "silent")
+	waitServices("declared-kept", "lost", "on-earlier-token", "silent")
 	d.WaitEvent("clear-tombstone", "deleted")
 
 	r.wantRecordedHistory(recorded)
@@ -105,6 +121,12 @@ func openRecordedState(t *testing.T, release string) {
 	if aside, err := filepath.Glob(filepath.Join(d.StateDir, "*.*.*")); err != nil || len(aside) > 0 {
 		t.Errorf("files were set aside: %v, %v", aside, err)
 	}
+	if r.named {
+		r.wantUndoRecordsKept()
+	}
+
+	t.Log("the policies that the release printed are enough for a rotation and a renewal")
+	r.wantPrintedPoliciesEnough(state)
 }
 
 // wantRecordedHistory expects `regkeep log` to begin with every recorded event.
@@ -115,6 +137,11 @@ func (r *stateRig) wantRecordedHistory(recorded rawBuckets) {
 		want = append(want, decodeRecorded[cluster.Event](r.t, recorded["history"][key]))
 	}
 	got := decodeRecorded[struct{ Events []cluster.Event }](r.t, r.Regkeep("log", "-json", "-state-dir", r.daemon.StateDir).Stdout).Events
+	for i := range min(len(got), len(want)) {
+		if want[i].Accessor == "" {
+			got[i].Accessor = "" // The log fills in an accessor that was learned later.
+		}
+	}
 	if diff := cmp.Diff(want, got[:min(len(got), len(want))]); diff != "" {
 		r.t.Errorf("the history differs (-recorded +printed):\n%s", diff)
 	}

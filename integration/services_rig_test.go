@@ -29,13 +29,12 @@ func newServiceNode(t testing.TB, keys string) *serviceNode {
 	return n
 }
 
-// makeRoles runs the printed commands, with each old text replaced by a new one.
-func (n *serviceNode) makeRoles(flags []string, oldNew ...string) {
+// makeRoles runs the printed commands.
+func (n *serviceNode) makeRoles(flags []string) {
 	n.t.Helper()
 	n.writeConfig()
 	script := n.Init("vault-roles", append([]string{"-config", n.config}, flags...)...)
-	env := []string{"VAULT_ADDR=" + n.vault.URL, "VAULT_TOKEN=" + n.vault.Credential(), "PATH=" + strings.TrimSuffix(n.ServerPrograms()["vault"], "/vault")}
-	if result := n.StartBinary("/bin/sh", env, n.WriteFile("roles.sh", strings.NewReplacer(oldNew...).Replace(script))).Result(); result.Code != 0 {
+	if result := runVaultScript(n.Cluster, n.vault, script); result.Code != 0 {
 		n.t.Fatalf("%s\n%s", script, result)
 	}
 }

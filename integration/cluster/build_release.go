@@ -8,7 +8,7 @@ import (
 )
 
 // release is the commit of the latest release.
-const release = "62f562b"
+const release = "83f2847"
 
 var releasedBinary = sync.OnceValues(func() (string, error) {
 	root, err := moduleRoot()
