@@ -104,6 +104,9 @@ func (e *checker) checkNeed(ctx context.Context, n need, name string) {
 	if token == nil {
 		return
 	}
+	if namespace := e.settings.ConsulNamespace; !registry.SameNamespace(namespace, "") {
+		n.remedy += ", if you add -consul-namespace " + namespace
+	}
 	for _, service := range slices.Sorted(maps.Keys(n.services)) {
 		n.rights = append(n.rights, consul.Right{Resource: "service", Segment: service, Access: n.access})
 	}

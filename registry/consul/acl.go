@@ -133,7 +133,7 @@ func (c *Client) Lacks(ctx context.Context, token secret.Token, rights ...Right)
 	const mostAtOnce = 64
 	for chunk := range slices.Chunk(rights, mostAtOnce) {
 		err := call(ctx, token, "ask for the token's rights", requestTimeout, func(ctx context.Context) error {
-			body, err := json.Marshal(chunk)
+			body, err := json.Marshal(c.placed(chunk))
 			if err != nil {
 				return err
 			}

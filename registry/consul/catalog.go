@@ -31,11 +31,7 @@ func servicesPath(node string) string {
 // checksPath asks for every namespace if the client keeps to one, since serfHealth
 // is in the default namespace.
 func (c *Client) checksPath(node string) string {
-	path := "/v1/health/node/" + url.PathEscape(node) + "?"
-	if !registry.SameNamespace(c.namespace, "") {
-		path += "ns=" + allNamespaces + "&"
-	}
-	return path
+	return "/v1/health/node/" + url.PathEscape(node) + "?" + c.inAllNamespaces()
 }
 
 // newCatalog leaves out imported rows, which belong to another cluster, and the
@@ -105,13 +101,18 @@ type AgentStatus struct{ Node, Status string }
 
 // Agents lists the nodes that have an agent, as far as the token may read them.
 func (c *Client) Agents(ctx context.Context, token secret.Token) ([]AgentStatus, error) {
-	return get[[]AgentStatus](ctx, c, token, "list the nodes' agents", "/v1/health/state/any?filter="+url.QueryEscape(`CheckID == "`+registry.SerfCheckID+`"`))
+	filter := "filter=" + url.QueryEscape(`CheckID == "`+registry.SerfCheckID+`"`)
+	return get[[]AgentStatus](ctx, c, token, "list the nodes' agents", "/v1/health/state/any?"+c.inAllNamespaces()+filter)
 }
 
-// ReadsServices reports whether the token may read any service at all. There is
-// always one to read: the servers' own.
+// ReadsServices reports whether the token may read any service at all. The default
+// namespace always has one to read: the servers' own. Another may be empty, so there the rule is asked about.
 func (c *Client) ReadsServices(ctx context.Context, token secret.Token) (bool, error) {
 	names, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services"+string(Stale))
+	if err == nil && len(names) == 0 && !registry.SameNamespace(c.namespace, "") {
+		lacking, err := c.Lacks(ctx, token, Right{Resource: "service", Segment: "7f3a-no-such-service", Access: "read"})
+		return len(lacking) == 0, err
+	}
 	return len(names) > 0, err
 }
 
