@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"net/http"
 	"testing"
 	"time"
 
@@ -13,7 +12,6 @@ func TestPrintedConfigLeadsFromVault(t *testing.T) {
 	n := newNode(t)
 	vault := n.StartVault()
 	creds := vault.AddRole("web", n.policy, time.Hour, time.Hour)
-	vault.AddRole("other", n.policy, time.Hour, time.Hour)
 	login, sink := vault.NewToken(time.Hour, "web"), n.Path(`sink "${x}" %{y} \z`)
 	config := n.WriteFile("regkeep.hcl", n.Init("config", "-state-dir", n.Path("state"), "-token-sink", sink,
 		"-consul-addr", n.Agent.URL, "-consul-data-dir", n.Agent.DataDir, "-vault-addr", vault.URL, "-vault-creds", creds))
@@ -22,14 +20,4 @@ func TestPrintedConfigLeadsFromVault(t *testing.T) {
 	n.StartRegkeep(nil, "agent", "-config", config, "-vault-token-file", n.WriteFile("vault-token", login))
 
 	cluster.Eventually(t, "Nomad's entry is on the sink's token", func() error { return n.Agent.AllOn(n.ReadToken(sink)) })
-	// The printed Vault policy reaches no other role's leases.
-	foreign, lease := vault.Creds("other")
-	for _, verb := range []string{"renew", "revoke"} {
-		if err := vault.As(login).Do(http.MethodPut, "/v1/sys/leases/"+verb, object{"lease_id": lease}, nil); err == nil {
-			t.Errorf("regkeep's login may %s another role's lease", verb)
-		}
-	}
-	if !n.Alive(foreign) {
-		t.Error("another role's token was revoked")
-	}
 }

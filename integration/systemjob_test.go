@@ -40,12 +40,18 @@ func startJobSite(t *testing.T, nomadPolicy func(node string) string) *jobSite {
 	return s
 }
 
+// vaultFlags are none where Nomad has workload identities, which the default job is for.
+func (s *jobSite) vaultFlags() []string {
+	if s.nomad.HasIdentities() {
+		return nil
+	}
+	return []string{"-vault-policy", "regkeep"}
+}
+
 // job prints a job for this site. Only init's own parameters differ from its defaults.
 func (s *jobSite) job(what string, flags ...string) string {
 	s.t.Helper()
-	if s.nomad.Version.AtLeast("1.7") {
-		flags = append(flags, "-vault-role", "regkeep")
-	}
+	flags = append(flags, s.vaultFlags()...)
 	return s.Init(what, append(flags, "-bin", s.JobBinary(), "-datacenter", "dc1",
 		"-consul-addr", s.Agent.URL, "-consul-data-dir", s.Agent.DataDir, "-vault-addr", s.vault.URL)...)
 }
@@ -176,6 +182,26 @@ func TestCleanupJobRemovesOrphans(t *testing.T) {
 		t.Errorf("the run left the leases %v", leases)
 	}
 
+	t.Run("a job for the other kind of Vault login does not run", func(t *testing.T) {
+		if !s.nomad.HasIdentities() {
+			if err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": s.Init("nomad")}, nil); err == nil {
+				t.Error("Nomad takes a job with a role, which it cannot log in with")
+			}
+			return
+		}
+		var job object
+		s.nomad.Must(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": s.Init("nomad", "-vault-policy", "regkeep")}, &job)
+		var plan struct {
+			Annotations struct {
+				DesiredTGUpdates map[string]struct{ Place int }
+			}
+		}
+		s.nomad.Must(http.MethodPost, "/v1/job/regkeep/plan", object{"Job": job}, &plan)
+		if placed := plan.Annotations.DesiredTGUpdates["regkeep"].Place > 0; placed == s.nomad.Version.AtLeast("1.10") {
+			t.Errorf("Nomad %s places a job with policies: %t", s.nomad.Version, placed)
+		}
+	})
+
 	t.Run("jobs parse with default and awkward values", func(t *testing.T) {
 		const awkward = `/opt/a "b" \c %{d} $e`
 		for _, what := range []string{"nomad", "nomad-cleanup"} {
@@ -186,7 +212,7 @@ func TestCleanupJobRemovesOrphans(t *testing.T) {
 				}
 			}
 			for want, flags := range map[string][]string{"/usr/local/bin/regkeep": nil, awkward: {"-bin", awkward, "-user", "consul", "-datacenter", "a", "-datacenter", "b*"}} {
-				err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": cluster.NewSandbox(t).Init(what, flags...)}, &job)
+				err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": cluster.NewSandbox(t).Init(what, append(flags, s.vaultFlags()...)...)}, &job)
 				if err != nil || job.TaskGroups[0].Tasks[0].Config.Command != want {
 					t.Errorf("init %s %q parses as %+v: %v", what, flags, job, err)
 				}

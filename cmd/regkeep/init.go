@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"text/template"
+
+	"github.com/hashicorp/hcl/v2/hclwrite"
 )
 
 //go:embed deploy/*.tmpl
@@ -34,12 +36,12 @@ func documents() []document {
 		{"nomad", "A system job that runs the daemon on every node", formatJob, job + " state-dir http fleet-prefix"},
 		{"nomad-cleanup", "A periodic job that removes every node's orphans", formatJob, job + " cron"},
 		{"consul-login", "Commands that let those jobs log in to Consul by workload identity", formatScript, "consul-login-method nomad-addr namespace fleet-prefix"},
-		{"vault-roles", "Commands that make a Vault role for each service, and their policy", formatScript, "config name service consul-data-dir"},
+		{"vault-roles", "Commands that add a Vault role for each service, and its rules", formatScript, "config name service consul-data-dir"},
 		{"alerts", "Prometheus alert rules", formatAlerts, "prometheus-job"},
-		{"policy-registration", "The Consul policy of the registration token", formatPolicy, "node node-checks"},
-		{"policy-cleanup", "The Consul policy of the cleanup token", formatPolicy, "node agent-slots fleet-prefix config"},
-		{"policy-fleet", "The Consul policy for running regkeep fleet", formatPolicy, "fleet-prefix config"},
-		{"policy-token", "The Consul policy of a named token", formatPolicy, "node node-checks config name service"},
+		{"policy-registration", "The Consul policy of the registration token", formatPolicy, "node node-checks consul-namespace"},
+		{"policy-cleanup", "The Consul policy of the cleanup token", formatPolicy, "node agent-slots fleet-prefix config consul-namespace"},
+		{"policy-fleet", "The Consul policy for running regkeep fleet", formatPolicy, "fleet-prefix config consul-namespace"},
+		{"policy-token", "The Consul policy of a named token", formatPolicy, "node node-checks config name service consul-namespace"},
 		{"policy-vault", "The Vault policy of regkeep's login", formatPolicy, "vault-creds cleanup-vault-creds config"},
 		{"policy-nomad", "The Nomad policy for judging allocations", formatPolicy, ""},
 	}
@@ -110,6 +112,9 @@ func (doc document) render(p *parameters) ([]byte, error) {
 	var text bytes.Buffer
 	if err := t.ExecuteTemplate(&text, doc.name+".tmpl", p); err != nil {
 		return nil, err
+	}
+	if doc.format == formatPolicy && p.InNamespace() {
+		return hclwrite.Format(text.Bytes()), nil // which indents the namespace block
 	}
 	return text.Bytes(), nil
 }

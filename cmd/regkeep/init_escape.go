@@ -45,6 +45,7 @@ func templateFuncs() template.FuncMap {
 		"hcl": hclString, "hclList": hclList, "hcl1": quoted,
 		"unit": unitValue, "unitWord": unitWord,
 		"dir": path.Dir, "under": under, "trimSuffix": strings.TrimSuffix,
+		"vaultRules": vaultRules, "shellQuoted": strings.NewReplacer(`"`, `\"`).Replace,
 	}
 }
 

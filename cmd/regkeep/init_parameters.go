@@ -22,6 +22,7 @@ type parameters struct {
 	VaultPolicy, VaultRole, Namespace, Cron    string
 	Gateway, PrometheusJob, Node, Name         string
 	ConsulLoginMethod, FleetPrefix             string
+	ConsulNamespace                            string
 	Datacenters, Services                      []string
 	NodeChecks, AgentSlots                     bool
 
@@ -54,6 +55,7 @@ func (p *parameters) table() []parameter {
 		{"state-dir", &p.StateDir, "/var/lib/regkeep", checkPath, "the daemon's state `DIR`"},
 		{"consul-addr", &p.ConsulAddr, "127.0.0.1:8500", checkServer, "the local Consul agent's `ADDR`"},
 		{"consul-data-dir", &p.ConsulDataDir, "/opt/consul", checkPath, "the Consul agent's data `DIR`"},
+		{"consul-namespace", &p.ConsulNamespace, "", checkMethod, "the `NAME` of the Consul Enterprise namespace that regkeep keeps to"},
 		{"nomad-addr", &p.NomadAddr, "", checkServer, "the local Nomad agent's `ADDR`; for consul-login, the URL at which the Consul servers reach Nomad"},
 		{"consul-login-method", &p.ConsulLoginMethod, "", checkMethod, "the `NAME` of the Consul auth method at which a job logs in, in place of Vault (Nomad 1.7 and later)"},
 		{"http", &p.HTTP, "", checkListener, "serve metrics at `ADDR`, a host:port"},
@@ -63,8 +65,8 @@ func (p *parameters) table() []parameter {
 		{"vault-addr", &p.VaultAddr, "https://active.vault.service.consul:8200", checkURL, "Vault's `ADDR`"},
 		{"vault-creds", &p.VaultCreds, "", checkVaultPath, "the `PATH` in Vault of registration tokens; if neither path is given, jobs and policy use " + defaultVaultCreds},
 		{"cleanup-vault-creds", &p.CleanupVaultCreds, "", checkVaultPath, "the `PATH` in Vault of cleanup tokens; if neither path is given, jobs and policy use " + defaultCleanupVaultCreds},
-		{"vault-policy", &p.VaultPolicy, "regkeep", checkName, "the `NAME` of the Vault policy that a job asks for, where Nomad holds a Vault token"},
-		{"vault-role", &p.VaultRole, "", checkName, "the `NAME` of the role with which a job logs in to Vault by workload identity (Nomad 1.7 and later)"},
+		{"vault-policy", &p.VaultPolicy, "", checkName, "the `NAME` of the Vault policy that a job asks for in place of a role, where Nomad holds a Vault token (before Nomad 1.10)"},
+		{"vault-role", &p.VaultRole, "regkeep", checkName, "the `NAME` of the role with which a job logs in to Vault by workload identity (Nomad 1.7 and later)"},
 		{"fleet-prefix", &p.FleetPrefix, "", config.CheckKeyPrefix, "the `PREFIX` in the KV store of the nodes' summaries"},
 		{"namespace", &p.Namespace, "default", checkName, "the `NAME` of the job's Nomad namespace"},
 		{"cron", &p.Cron, "17 * * * *", checkCron, "the cron `SCHEDULE` of the cleanup job"},
@@ -184,14 +186,6 @@ func distinct(values []string) (list []string) {
 		}
 	}
 	return list
-}
-
-// LeasePatterns returns what the IDs of those paths' leases match.
-func (p *parameters) LeasePatterns() (patterns []string) {
-	for _, creds := range p.VaultPaths() {
-		patterns = append(patterns, creds+"/*")
-	}
-	return patterns
 }
 
 // GatewaySocket returns the gateway's path, or "" if it listens on TCP.

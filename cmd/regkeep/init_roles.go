@@ -16,7 +16,25 @@ import (
 )
 
 // serviceRole is the Vault role of one service.
-type serviceRole struct{ Path, Service string }
+type serviceRole struct{ Path, Creds, Service string }
+
+// vaultRules lets a login get tokens from a path that checkVaultPath admits, and renew and revoke
+// their leases. The default policy allows renewals too, unless another policy has narrowed it.
+func vaultRules(creds string) string {
+	const onLeases = `{
+  capabilities      = ["update"]
+  denied_parameters = { lease_id = [], url_lease_id = [] }
+}`
+	return fmt.Sprintf(`
+path "%[1]s" {
+  capabilities = ["read"]
+}
+path "sys/leases/renew/%[1]s/*" %[2]s
+path "sys/leases/revoke/%[1]s/*" %[2]s`, creds, onLeases)
+}
+
+// RolesPolicy names the Vault policy of a block's roles. Vault keeps such names in lower case.
+func (p *parameters) RolesPolicy() string { return strings.ToLower("regkeep-" + p.Name) }
 
 // takeRoles works out the roles of a block that has a token for each service.
 func (p *parameters) takeRoles(dataDirGiven bool) error {
@@ -64,8 +82,7 @@ func (p *parameters) addRole(template, service string) error {
 	case checkVaultPath(creds) != nil || path.Base(path.Dir(creds)) != "creds":
 		return errors.New("-config: vault_creds is not of the form consul/creds/svc-{service}")
 	}
-	p.vaultPaths = append(p.vaultPaths, creds)
-	p.Roles = append(p.Roles, serviceRole{path.Join(creds, "../../roles", path.Base(creds)), service})
+	p.Roles = append(p.Roles, serviceRole{path.Join(creds, "../../roles", path.Base(creds)), creds, service})
 	return nil
 }
 

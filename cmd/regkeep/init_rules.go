@@ -18,6 +18,7 @@ import (
 type rule struct {
 	Resource, Segment, Access string
 	Whole                     bool
+	ForSlot                   bool // the Consul agent needs it, and keeps to no namespace
 	Reason                    string
 }
 
@@ -30,6 +31,23 @@ func (p *parameters) allow(reason, resource, segment, access string) {
 	} else if access == "write" {
 		p.Rules[i] = next
 	}
+}
+
+// InNamespace reports whether the policy is for a namespace of Consul Enterprise other than the default one.
+func (p *parameters) InNamespace() bool { return !registry.SameNamespace(p.ConsulNamespace, "") }
+
+func (p *parameters) isOfNamespace(r rule) bool {
+	return p.InNamespace() && consul.IsNamespaced(strings.TrimSuffix(r.Resource, "_prefix"))
+}
+
+// NamespaceRules returns the rules that go in the policy's namespace block.
+func (p *parameters) NamespaceRules() []rule {
+	return slices.DeleteFunc(slices.Clone(p.Rules), func(r rule) bool { return !p.isOfNamespace(r) })
+}
+
+// OuterRules returns the rules that go outside that block.
+func (p *parameters) OuterRules() []rule {
+	return slices.DeleteFunc(slices.Clone(p.Rules), func(r rule) bool { return p.isOfNamespace(r) && !r.ForSlot })
 }
 
 // allowOnNode covers the node of -node, or else all.
@@ -66,8 +84,12 @@ func (p *parameters) takeRules(t config.Token, servesAsCleanup bool) error {
 	if p.NodeChecks {
 		p.allowOnNode("Register node-level checks.", "node", "write")
 	}
+	beforeSlots := len(p.Rules)
 	for _, slot := range t.AgentSlots {
 		p.allowSlot(slot)
+	}
+	for i := beforeSlots; i < len(p.Rules); i++ {
+		p.Rules[i].ForSlot = true
 	}
 	if servesAsCleanup {
 		const reason = "Serve as regkeep's cleanup token."

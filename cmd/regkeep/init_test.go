@@ -90,7 +90,7 @@ func TestVaultRolesTakeOnlyPlainNames(t *testing.T) {
 		t.Fatal(err)
 	}
 	for service, want := range map[string]string{
-		"web": "vault write dc1/consul/roles/svc-web service_identities=web ", "Web": "no capitals", "a;b": "cannot be part", "../sys": "cannot be part", "*": "cannot be part",
+		"web": "make_role dc1/consul/roles/svc-web web\n", "Web": "no capitals", "a;b": "cannot be part", "../sys": "cannot be part", "*": "cannot be part",
 	} {
 		if code, stdout, stderr := runPrinting(t, "init", "vault-roles", "-config", "c", "-service", service); !strings.Contains(stdout+stderr, want) || (code == 0) != (service == "web") {
 			t.Errorf("%s: exit code %d: %s%s", service, code, stdout, stderr)
@@ -117,12 +117,15 @@ token "odd" {
 	if err != nil {
 		t.Fatal(err)
 	}
+	vaultRulesOf := func(role string) string {
+		return strings.ReplaceAll(`path "P" read, path "sys/leases/renew/P/*" update, path "sys/leases/revoke/P/*" update`, "P", "consul/creds/"+role)
+	}
 	for args, want := range map[string]string{
 		"policy-token -name pay":              `service_prefix "pay-" write, service "db" write, service "db-sidecar-proxy" write, node_prefix "" read`,
 		"policy-token -name node -node n":     `node "n" write, service_prefix "" read`,
 		"policy-token -name odd -service a-*": `service_prefix "a-" write, node_prefix "" read`,
 		"policy-cleanup -node n":              `service_prefix "" read, node "n" write, agent "n" write`,
-		"policy-vault":                        `path "consul/creds/node" read, path "consul/creds/admin" read, path "sys/leases/renew" update, path "sys/leases/revoke" update`,
+		"policy-vault":                        vaultRulesOf("node") + ", " + vaultRulesOf("admin"),
 		"policy-token -name odd":              `cannot match "*-api"`,
 		"policy-token":                        "give one of the tokens in c: node, pay, odd, cleanup",
 	} {

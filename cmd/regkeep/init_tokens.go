@@ -26,6 +26,10 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 	tokens := settings.Tokens()
 	p.AgentSlots = p.AgentSlots || len(settings.SlotNames()) > 0
 	p.FleetPrefix = cmp.Or(p.FleetPrefix, settings.FleetPrefix)
+	p.ConsulNamespace = cmp.Or(p.ConsulNamespace, settings.ConsulNamespace)
+	if err := checkMethod(p.ConsulNamespace); p.ConsulNamespace != "" && err != nil {
+		return fmt.Errorf("%s: consul_namespace: %w", p.Config, err)
+	}
 	switch doc.name {
 	case "policy-vault":
 		return p.takeVaultPaths(tokens)

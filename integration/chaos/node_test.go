@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -173,8 +172,12 @@ func (w *world) setLifetimes(n *node, lifetime time.Duration) {
 	for role, rules := range n.roles {
 		w.vault.AddRole(role, rules, lifetime, lifetime)
 	}
+	// The printed commands leave a role that exists as it is.
+	for _, service := range soloServices {
+		role := object{"service_identities": service, "ttl": lifetime.String(), "max_ttl": lifetime.String()}
+		w.vault.Put("/v1/consul/roles/"+n.Node+"-svc-"+service, role)
+	}
 	script := w.Init("vault-roles", "-config", n.settings, "-service", soloServices[0], "-service", soloServices[1])
-	script = strings.ReplaceAll(script, "ttl=1h max_ttl=24h", fmt.Sprintf("ttl=%s max_ttl=%[1]s", lifetime))
 	env := []string{"VAULT_ADDR=" + w.vault.URL, "VAULT_TOKEN=" + w.vault.Credential(), "PATH=" + filepath.Dir(w.ServerPrograms()["vault"])}
 	if result := w.StartBinary("/bin/sh", env, w.WriteFile("roles.sh", script)).Result(); result.Code != 0 {
 		w.t.Fatalf("%s\n%s", script, result)

@@ -47,8 +47,8 @@ func TestVaultTokenMayRevokeOnlyItsOwnRole(t *testing.T) {
 	roleID, secretID := v.NewAppRole(time.Hour, time.Hour, "mine")
 	v.As("").Put("/v1/auth/approle/login", JSON{"role_id": roleID, "secret_id": secretID})
 	limited := v.As(v.NewToken(time.Hour, "mine"))
-	limited.Put("/v1/sys/leases/revoke", JSON{"lease_id": myLease})
-	err := limited.Do(http.MethodPut, "/v1/sys/leases/revoke", JSON{"lease_id": theirLease}, nil)
+	limited.Put("/v1/sys/leases/revoke/"+myLease, nil)
+	err := limited.Do(http.MethodPut, "/v1/sys/leases/revoke/"+theirLease, nil, nil)
 	if err == nil || c.Alive(mine) || !c.Alive(theirs) || len(v.Leases("mine")) != 0 || len(v.Leases("theirs")) != 1 {
 		t.Errorf("leases are %v and %v; revoking another role's gave %v", v.Leases("mine"), v.Leases("theirs"), err)
 	}
