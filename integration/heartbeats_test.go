@@ -28,7 +28,9 @@ func TestLapseOfALockedOutOwnersCheckIsNotPublished(t *testing.T) {
 	identity, id := n.MintForService("own", 10*time.Minute), "_nomad-task-"+cluster.UUID()+"-app-own-"
 	n.Agent.Register(identity, object{"ID": id, "Name": "own", "Checks": []object{
 		{"CheckID": "script", "TTL": "6s", "Status": "passing"}, {"CheckID": "follows", "AliasService": "backend"},
-	}})
+	}, "Port": 80, "Address": n.ClaimHost(), "Connect": object{"SidecarService": object{"Checks": []object{
+		{"CheckID": "listening", "TCP": n.Agent.Host + ":18500", "Interval": "1s"}, {"CheckID": "aliasing", "AliasService": id},
+	}}}})
 	n.Agent.RegisterPassing(n.token, "backend")
 	heartbeat := func(token cluster.Token) error {
 		return n.Agent.As(token.Secret).Do(http.MethodPut, "/v1/agent/check/pass/script", nil, nil)
@@ -44,6 +46,7 @@ func TestLapseOfALockedOutOwnersCheckIsNotPublished(t *testing.T) {
 		t.Fatal(err)
 	}
 	n.Agent.WaitCheck("script", "passing")
+	n.Agent.WaitCheck("aliasing", "passing")
 
 	t.Log("the other check is followed, and the lapse is not")
 	n.Revoke(identity)
@@ -52,6 +55,9 @@ func TestLapseOfALockedOutOwnersCheckIsNotPublished(t *testing.T) {
 	cluster.Eventually(t, "the TTL has lapsed", func() error { return n.agentCheckIs("script", "critical") })
 	d.WaitStatus("the check is reported", func(s cluster.Status) bool { return s.Code == 3 && strings.Contains(s.Entry(id).Detail, "heartbeats") })
 	cluster.Holds(t, 3*time.Second, "the service stays in service", func() error {
+		if n.Agent.CheckIs("aliasing", "critical") == nil {
+			return errors.New("its sidecar has published the lapse")
+		}
 		return errors.Join(n.Agent.CheckIs("script", "passing"), n.Agent.StoredOn(identity, "check/script"))
 	})
 

@@ -90,7 +90,8 @@ type Entry struct {
 	TTL         time.Duration
 	Script      bool
 	Probe       Probe
-	Maintenance bool // has no definition that could be replayed
+	AliasOf     string // the ID of the service that an alias check follows
+	Maintenance bool   // has no definition that could be replayed
 	// SentCritical is set if the registration itself asked for "critical", as
 	// every replay of an embedded check does.
 	SentCritical bool
@@ -163,7 +164,7 @@ type storedFile struct {
 	}
 	Check   *struct{ CheckID, Name, ServiceID, Status, Notes, Namespace string }
 	ChkType *struct {
-		Status, AliasNode, HTTP, H2PING               string
+		Status, AliasNode, AliasService, HTTP, H2PING string
 		TTL, Interval, DeregisterCriticalServiceAfter time.Duration
 		SuccessBeforePassing, FailuresBeforeCritical  int
 		ScriptArgs                                    []string
@@ -195,6 +196,7 @@ func ParseEntry(kind Kind, content []byte) (*Entry, error) {
 		e.ServiceID, e.Status, e.Notes = c.ServiceID, c.Status, c.Notes
 		if t := file.ChkType; t != nil {
 			e.TTL, e.Script, e.SentCritical = t.TTL, len(t.ScriptArgs) > 0, t.Status == Critical
+			e.AliasOf = t.AliasService
 			e.Probe = Probe{
 				Interval: t.Interval, ReapAfter: t.DeregisterCriticalServiceAfter, AliasNode: t.AliasNode, Blocks: t.HTTP != "" || t.H2PING != "",
 				SuccessBeforePassing: t.SuccessBeforePassing, FailuresBeforeCritical: t.FailuresBeforeCritical,

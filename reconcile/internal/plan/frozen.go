@@ -10,7 +10,6 @@ import (
 	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
-	"regkeep/reconcile/internal/ttl"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
@@ -146,7 +145,7 @@ func (p *unitPlanner) believesAlias(check *registry.Check, e *registry.Entry) bo
 	if e != nil && e.Probe.AliasNode != "" || strings.HasPrefix(output, unreadableAlias) {
 		return false
 	}
-	if output != "" && !strings.HasSuffix(output, "failing: ") && !strings.Contains(output, "failing: "+ttl.ExpiredOutput) {
+	if output != "" && !strings.HasSuffix(output, "failing: ") && !strings.Contains(output, aliasedLapse) {
 		return true
 	}
 	// A sidecar follows its parent as far as that is published.

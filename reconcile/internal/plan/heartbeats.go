@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,9 @@ const heartbeatEvery = 3 * time.Second
 
 // unreadableAlias begins the output of an alias check that cannot read its target.
 const unreadableAlias = "Failure checking aliased"
+
+// aliasedLapse is in the output of an alias check whose target has lapsed.
+const aliasedLapse = "failing: " + ttl.ExpiredOutput
 
 // Heartbeats has the last heartbeat of some TTL checks.
 type Heartbeats map[registry.Key]datadir.Heartbeat
@@ -61,6 +65,18 @@ func (p *unitPlanner) failedByOwner(check *registry.Entry) bool {
 	return row != nil && row.Status == registry.Critical && !lapsed(row) && nomad.AllocationOf(check.ServiceID) == ""
 }
 
+// awaitsHeartbeat reports whether a TTL check stays on its token, since its owner may be locked out.
+func (p *unitPlanner) awaitsHeartbeat(check *registry.Entry) bool {
+	return p.mayBeLockedOut(check) && p.tokenEnding(check) && !p.failedByOwner(check)
+}
+
+// followsLockedOut reports whether an alias check, such as a sidecar's, would repeat the lapse of such a check.
+func (p *unitPlanner) followsLockedOut(alias *registry.Entry) bool {
+	return alias.AliasOf != "" && slices.ContainsFunc(p.unit.Files, func(e *registry.Entry) bool {
+		return e.ServiceID == alias.AliasOf && p.awaitsHeartbeat(e) && !p.extended(e)
+	})
+}
+
 // lapsed reports whether a TTL check is critical because no heartbeat came.
 func lapsed(check *registry.Check) bool {
 	return check != nil && check.Status == registry.Critical && strings.HasPrefix(check.Output(), ttl.ExpiredOutput)
@@ -74,6 +90,8 @@ func (p *unitPlanner) whyNotPublished(key registry.Key) string {
 	case e == nil || check == nil || key.Kind != registry.KindCheck:
 	case lapsed(check) && p.mayBeLockedOut(e):
 		return "its owner may be locked out, so the lapse is not published"
+	case p.followsLockedOut(e) && strings.Contains(check.Output(), aliasedLapse):
+		return "it repeats the lapse of a check whose owner may be locked out, which is not published"
 	case e.Probe.AliasNode != "" && strings.HasPrefix(check.Output(), unreadableAlias):
 		return "it cannot read its target, so its failure is not published"
 	}

@@ -38,12 +38,15 @@ type stay struct {
 
 // stayOf decides on one check that is not on the current token.
 func (p *unitPlanner) stayOf(check *registry.Entry) stay {
-	if p.mayBeLockedOut(check) && p.tokenEnding(check) && !p.failedByOwner(check) {
+	if p.awaitsHeartbeat(check) {
 		if p.extended(check) && !lapsed(p.agent.Check(check.ID)) {
 			return stay{untilProbed, fmt.Sprintf("check %q moves at its first heartbeat through the gateway", check.ID)}
 		}
 		return stay{untilOwnerActs, fmt.Sprintf("check %q stays on it, since its owner's heartbeats may use that token too, and a lapsed TTL would take a healthy service out; "+
 			"it moves at the first heartbeat under another token", check.ID)}
+	}
+	if p.followsLockedOut(check) {
+		return stay{untilOwnerActs, fmt.Sprintf("check %q stays on it, since it follows a check whose owner may be locked out", check.ID)}
 	}
 	if p.Unrecorded != nil && check.TTL > 0 && p.Unrecorded(check) {
 		p.Reached(p.Now.Add(heartbeatEvery))
