@@ -1,20 +1,18 @@
 package intent
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"syscall"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 const (
@@ -32,29 +30,44 @@ var (
 	// ErrNewerFormat is returned for a log that a later release wrote.
 	ErrNewerFormat = errors.New("written by a newer regkeep")
 
-	errDamaged = errors.New("the file is damaged")
+	errDamaged  = errors.New("the file is damaged")
+	errCutShort = fmt.Errorf("%w: it is cut short", errDamaged)
 )
 
 // Open reads the log in a state directory whose Lock the caller holds. A missing
 // file is an empty log; the file is made by the first Flush.
+//
+// A file that the system does not let it read is left alone. The log is then empty, and each
+// Flush fails with the cause.
 func Open(stateDir string) (*Log, error) {
 	l := InMemory()
 	l.path = filepath.Join(stateDir, fileName)
 	err := inspect(l.path, l.load)
 	if err == nil {
-		err = l.connect()
+		l.written, err = os.Stat(l.path)
 	}
+	if err == nil {
+		// On a disk that is full or read-only, Flush tries again and reports.
+		if err = l.connect(); !errors.Is(err, errDamaged) {
+			return l, nil
+		}
+	}
+	for _, t := range l.tables {
+		t.reset()
+	}
+	l.owner = Owner{}
+	_, fromSystem := errors.AsType[syscall.Errno](err)
 	switch {
 	case errors.Is(err, errDamaged):
-		for _, t := range l.tables {
-			t.reset()
-		}
-		l.owner = Owner{}
-		return l, l.setAside("damaged", err.Error())
+		_ = l.setAside("damaged", err.Error()) // Flush tries again, and reports
 	case errors.Is(err, fs.ErrNotExist):
-		return l, nil
+	case fromSystem:
+		l.unread = fmt.Errorf("it could not be read at the start, and is left as it is: %w; "+
+			"check its owner and the disk, and restart regkeep", err)
+	default:
+		return l, err
 	}
-	return l, err
+	return l, nil
 }
 
 // Close writes what is pending and releases the file.
@@ -63,32 +76,10 @@ func (l *Log) Close() error {
 	l.write.Lock()
 	defer l.write.Unlock()
 	if l.db != nil {
-		err = errors.Join(err, l.db.Close())
+		err = errors.Join(err, l.db.close())
 	}
 	l.db, l.path = nil, ""
 	return err
-}
-
-// guarded returns errDamaged if f panics, as bbolt does on a damaged file, or faults
-// on a mapping that is longer than the file.
-func guarded(f func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: %v", errDamaged, p)
-		}
-	}()
-	return f()
-}
-
-// openBolt returns errDamaged for an error of bbolt's own. A time-out, or an error from
-// the operating system, may be temporary and is returned as it is.
-func openBolt(path string, readOnly bool) (*bolt.DB, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: readOnly, Timeout: time.Second})
-	if _, fromSystem := errors.AsType[syscall.Errno](err); err != nil && !fromSystem && !errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("%w: %w", errDamaged, err)
-	}
-	return db, err
 }
 
 // inspect reads the file without changing a byte of it.
@@ -102,28 +93,27 @@ func inspect(path string, read func(*bolt.Tx) error) error {
 	case info.Size() == 0:
 		return nil
 	}
-	return guarded(func() error {
-		db, err := openBolt(path, true)
-		if err != nil {
-			return err
+	db, err := openBolt(path, true)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = db.close() }()
+	return db.view(func(tx *bolt.Tx) error {
+		if tx.Size() > info.Size() {
+			return errCutShort
 		}
-		defer func() { _ = db.Close() }()
-		return db.View(func(tx *bolt.Tx) error {
-			if tx.Size() > info.Size() {
-				return fmt.Errorf("%w: it is cut short", errDamaged)
-			}
-			meta := tx.Bucket(metaBucket)
-			if meta == nil {
-				return nil // made, and killed before its first transaction
-			}
-			switch version, err := strconv.Atoi(string(meta.Get(formatKey))); {
-			case err != nil:
-				return fmt.Errorf("%w: it has no format version", errDamaged)
-			case version > format:
-				return fmt.Errorf("%s has format %d, %w; upgrade regkeep, or move the file away to start afresh", path, version, ErrNewerFormat)
-			}
-			return read(tx)
-		})
+		meta := tx.Bucket(metaBucket)
+		if meta == nil {
+			return nil // made, and killed before its first transaction
+		}
+		switch version, err := strconv.Atoi(string(meta.Get(formatKey))); {
+		case err != nil:
+			return fmt.Errorf("%w: it has no format version", errDamaged)
+		case version > format:
+			return fmt.Errorf("%s has format %d, %w; upgrade regkeep, or move the file away to start afresh",
+				path, version, ErrNewerFormat)
+		}
+		return read(tx)
 	})
 }
 
@@ -141,44 +131,20 @@ func (l *Log) load(tx *bolt.Tx) error {
 	return err
 }
 
-func (l *Log) connect() error {
-	return guarded(func() (err error) { l.db, err = openBolt(l.path, false); return err })
-}
-
-// setAside renames the file, so that the next Flush starts a new one.
-func (l *Log) setAside(suffix, why string) error {
-	if l.path == "" {
-		return nil
-	}
-	if l.db != nil {
-		_ = guarded(l.db.Close)
-		l.db = nil
-	}
-	aside := l.path + "." + suffix + "-" + time.Now().UTC().Format("20060102T150405.000")
-	if err := os.Rename(l.path, aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	note := fmt.Sprintf("the intent log was moved to %s and is rebuilt from the agent: %s", aside, why)
-	l.Append(Event{Action: "set-aside", Reason: note})
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.notes = append(l.notes, note)
-	for _, t := range l.tables {
-		t.markAll()
-	}
-	return nil
-}
-
-// Flush writes the changes in one transaction.
+// Flush writes the changes in one transaction. If the file is no longer as the log left it,
+// that is set aside and the whole log is written anew.
 func (l *Log) Flush() error {
 	l.write.Lock()
 	defer l.write.Unlock()
 	if l.path == "" {
 		return nil
 	}
-	err := l.commit()
+	err := l.checkFile()
+	if err == nil {
+		err = l.commit()
+	}
 	if errors.Is(err, errDamaged) {
-		err = l.setAside("damaged", err.Error())
+		err = l.startAgain(err)
 		if err == nil {
 			err = l.commit()
 		}
@@ -195,14 +161,11 @@ func (l *Log) commit() error {
 		return err
 	}
 	if err == nil && l.db == nil {
-		// On a full disk bbolt leaves half a file, which must not be taken for damage.
 		err = l.connect()
-		if err != nil && !errors.Is(err, errDamaged) {
-			_ = os.Remove(l.path)
-		}
 	}
 	if err == nil {
-		err = guarded(func() error { return l.db.Update(b.write) })
+		err = l.db.update(b.write)
+		err = cmp.Or(l.noteWritten(), err)
 	}
 	if err != nil {
 		l.mu.Lock()

@@ -62,10 +62,8 @@ func last(events []Event, n int) []Event { return events[max(0, len(events)-n):]
 func (l *Log) History(n int) (events []Event, err error) {
 	l.write.Lock()
 	defer l.write.Unlock()
-	if l.db != nil {
-		err = guarded(func() error {
-			return l.db.View(func(tx *bolt.Tx) (err error) { events, err = readEvents(tx, n); return err })
-		})
+	if l.db != nil && l.db.isAsLeft(l.written) {
+		err = l.db.view(func(tx *bolt.Tx) (err error) { events, err = readEvents(tx, n); return err })
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -3,12 +3,12 @@ package intent
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 )
 
@@ -17,35 +17,100 @@ var ErrLocked = errors.New("another regkeep agent is using it")
 
 const lockName = "lock"
 
+// DirLock keeps other daemons out of a state directory. It is safe for concurrent use.
+type DirLock struct {
+	dir string
+
+	mu sync.Mutex
+	// The directory itself is locked, so that deleting the file lets nobody in. The file is
+	// what earlier releases lock.
+	folder, file *os.File
+}
+
 // Lock makes the state directory, private to its owner, and keeps other daemons
-// out until the result is closed or the process ends. The lock has a file of its
-// own because the log may be set aside.
+// out until the result is closed or the process ends.
 //
 // A directory that holds anything but regkeep's state never has its mode changed.
 // It is refused, unless it is private already or regkeep has used it before.
-func Lock(stateDir string) (io.Closer, error) {
-	if err := os.MkdirAll(stateDir, 0o700); err != nil {
-		return nil, err
+func Lock(stateDir string) (*DirLock, error) {
+	l := &DirLock{dir: stateDir}
+	if err := l.Hold(); err != nil {
+		return nil, errors.Join(err, l.Close())
 	}
-	if err := makePrivate(stateDir); err != nil {
-		return nil, err
+	return l, nil
+}
+
+// Hold makes and locks the directory again if it, or its lock, has been removed or replaced.
+// After an error nothing may be written there, since it may be another daemon's.
+func (l *DirLock) Hold() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	path := filepath.Join(l.dir, lockName)
+	if isAt(l.folder, l.dir) && isAt(l.file, path) {
+		return nil
 	}
-	path := filepath.Join(stateDir, lockName)
+	if err := os.MkdirAll(l.dir, 0o700); err != nil {
+		return err
+	}
+	if err := makePrivate(l.dir); err != nil {
+		return err
+	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
+		return fmt.Errorf("%s is not a regular file", path)
 	}
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	// A network file system may be unable to lock a directory. The file is enough there.
+	if err := l.relock(&l.folder, l.dir, os.O_RDONLY); errors.Is(err, ErrLocked) {
+		return err
+	}
+	err := l.relock(&l.file, path, os.O_RDWR|os.O_CREATE)
+	if errors.Is(err, syscall.EROFS) && l.relock(&l.file, path, os.O_RDONLY) == nil {
+		return nil // the stored leases can still be renewed
+	}
+	return err
+}
+
+// relock replaces a locked file by the one that is at its path, if that is another.
+func (l *DirLock) relock(held **os.File, path string, flags int) error {
+	if isAt(*held, path) {
+		return nil
+	}
+	f, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		_ = f.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
 			err = ErrLocked
 		}
-		return nil, fmt.Errorf("%s: %w", stateDir, err)
+		return fmt.Errorf("%s: %w", l.dir, err)
 	}
-	return f, nil
+	_ = (*held).Close() // it may be nil
+	*held = f
+	return nil
+}
+
+// isAt reports whether an open file, which may be nil, is the one at a path.
+func isAt(f *os.File, path string) bool {
+	open, err := f.Stat()
+	if err != nil {
+		return false
+	}
+	there, err := os.Stat(path)
+	return err == nil && os.SameFile(open, there)
+}
+
+// Close lets other daemons in.
+func (l *DirLock) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var err error
+	for _, f := range []*os.File{l.file, l.folder} {
+		if f != nil {
+			err = errors.Join(err, f.Close())
+		}
+	}
+	return err
 }
 
 func makePrivate(dir string) error {
@@ -89,6 +154,8 @@ func isState(entry fs.DirEntry) bool {
 	case "leases.d":
 		return entry.IsDir()
 	}
-	prefixes := []string{fileName, "leases.json", "refused-login-", "regkeep-undo-", "unwrapped-secret-id.json"}
+	prefixes := []string{
+		fileName, "last-good-settings.json", "leases.json", "refused-login-", "regkeep-undo-", "unwrapped-secret-id.json",
+	}
 	return entry.Type().IsRegular() && (name == lockName || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }))
 }

@@ -2,10 +2,12 @@ package intent
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -110,10 +112,88 @@ func TestDamageIsSurvived(t *testing.T) {
 func TestAFailureToReadIsNotDamage(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.Symlink(fileName, filepath.Join(dir, fileName)))
-	if _, err := Open(dir); err == nil {
-		t.Error("want the system's error")
+	l, err := Open(dir)
+	must(t, err)
+	l.Append(Event{Action: "after"})
+	if err := l.Close(); !errors.Is(err, syscall.ELOOP) {
+		t.Errorf("want the system's error, got %v", err)
 	}
 	if files, _ := os.ReadDir(dir); len(files) != 1 || files[0].Name() != fileName {
 		t.Errorf("the file was moved: %v", files)
 	}
+}
+
+func TestAFileThatChangesUnderAnOpenLogIsWrittenAnew(t *testing.T) {
+	other := filepath.Join(filled(t, 1), fileName)
+	for name, c := range map[string]struct {
+		damage func(path string) error
+		// unseen has the damage happen after the log has looked at the file, and before it writes.
+		unseen, keepsHistory bool
+	}{
+		"emptied":           {damage: func(path string) error { return os.Truncate(path, 0) }},
+		"emptied unseen":    {damage: func(path string) error { return os.Truncate(path, 0) }, unseen: true},
+		"cut short unseen":  {damage: func(path string) error { return os.Truncate(path, 8192) }, unseen: true},
+		"overwritten":       {damage: func(path string) error { return os.WriteFile(path, []byte("text"), 0o600) }},
+		"deleted":           {damage: os.Remove, keepsHistory: true},
+		"replaced":          {damage: func(path string) error { return os.Rename(other, path) }, keepsHistory: true},
+		"directory removed": {damage: func(path string) error { return os.RemoveAll(filepath.Dir(path)) }, keepsHistory: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := filled(t, 300)
+			lock, err := Lock(dir)
+			must(t, err)
+			defer lock.Close()
+			l := open(t, dir)
+			l.WriteOnlyIf(lock.Hold)
+			must(t, l.Mend())
+			if !l.LastRewrite().At.IsZero() {
+				t.Fatal("a whole file was written anew")
+			}
+
+			must(t, c.damage(l.path))
+			if c.unseen {
+				l.written, err = os.Stat(l.path)
+				must(t, err)
+				l.Append(Event{Action: "after"})
+				must(t, l.Flush())
+			}
+			_, err = l.History(1)
+			must(t, errors.Join(err, l.Mend()))
+
+			// A copy is what a kill would leave.
+			killed := t.TempDir()
+			must(t, os.WriteFile(filepath.Join(killed, fileName), read(t, dir), 0o600))
+			next := open(t, killed)
+			if len(next.Entries.All()) != 50 || next.Owner() != l.Owner() || l.LastRewrite().At.IsZero() {
+				t.Errorf("%d entries of %+v are left, after %+v", len(next.Entries.All()), next.Owner(), l.LastRewrite())
+			}
+			if events, err := next.History(maxEvents); err != nil || len(events) > 300 != c.keepsHistory {
+				t.Errorf("%d events are left: %v", len(events), err)
+			}
+		})
+	}
+}
+
+func TestALogLeavesAnotherDaemonsDirectoryAlone(t *testing.T) {
+	dir := filled(t, 3)
+	lock, err := Lock(dir)
+	must(t, err)
+	defer lock.Close()
+	l := open(t, dir)
+	l.WriteOnlyIf(lock.Hold)
+
+	must(t, os.Remove(filepath.Join(dir, lockName)))
+	if _, err := Lock(dir); !errors.Is(err, ErrLocked) {
+		t.Errorf("without the lock's file: %v", err)
+	}
+
+	must(t, os.RemoveAll(dir))
+	second, err := Lock(dir)
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, fileName), []byte("theirs"), 0o600))
+	if err := l.Mend(); !errors.Is(err, ErrLocked) || string(read(t, dir)) != "theirs" {
+		t.Errorf("beside a second daemon: %v", err)
+	}
+	must(t, second.Close())
+	must(t, l.Mend())
 }
