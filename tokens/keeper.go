@@ -75,6 +75,9 @@ func NewKeeper(opts Options) *Keeper {
 		released: map[secret.Fingerprint]time.Time{},
 	}
 	k.notify, k.tokens = k.wake.Notify, k.store.role(k.role)
+	for _, rec := range k.tokens.all() {
+		rec.rebase(time.Now())
+	}
 	if pending := k.tokens.Pending; pending != nil && (pending.Source != k.source.name() || !pending.leased()) {
 		k.abandonPending("the source changed before it was used")
 	}
@@ -120,7 +123,10 @@ func (k *Keeper) step(ctx context.Context) {
 	k.followDemand()
 	k.followLogins()
 	k.followReleases()
-	for _, job := range []func(context.Context){k.checkCurrent, k.renewLeases, k.retire, k.obtain, k.checkPending, k.announce} {
+	jobs := []func(context.Context){
+		k.checkCurrent, k.confirmTerms, k.renewLeases, k.retire, k.obtain, k.checkPending, k.announce,
+	}
+	for _, job := range jobs {
 		if ctx.Err() != nil {
 			return
 		}

@@ -9,16 +9,28 @@ import (
 // verified when the time has come.
 func (k *Keeper) reportExpiry() {
 	current := k.tokens.Current
-	if current == nil || current.Dead || current.Life.Expires.IsZero() || !k.nextWake.Reached(current.Life.WarnAt()) {
+	if current == nil || current.Dead || current.Life.Expires.IsZero() {
 		k.problems.Clear(jobExpiry)
 		return
 	}
-	if k.source.issuer() == nil { // else it is replaced in time, or the failure is reported
-		k.problems.Put(jobExpiry, codeExpiring, fmt.Sprintf("the %s token %s expires at %s, and Consul never extends a token; supply a new one in %s",
-			k.role, current.fingerprint(), current.Life.Expires.UTC().Format(time.RFC3339), k.source.name()))
+	// A source with an issuer replaces the token in time, or reports why it cannot.
+	if k.source.issuer() == nil && k.nextWake.Reached(current.Life.WarnAt()) {
+		k.problems.Put(jobExpiry, codeExpiring, k.expiryMessage(current))
+	} else {
+		k.problems.Clear(jobExpiry)
 	}
-	if k.nextWake.Reached(current.Life.Expires) && !k.checks.askedAtExpiry {
+	if expires := current.expires(); !expires.IsZero() && k.nextWake.Reached(expires) && !k.checks.askedAtExpiry {
 		k.checks.askedAtExpiry = true
 		k.Suspect()
 	}
+}
+
+func (k *Keeper) expiryMessage(current *tokenRecord) string {
+	at := current.Life.Expires.UTC().Format(time.RFC3339)
+	if current.outlivedLife {
+		return fmt.Sprintf("the %s token %s expires at %s and still works, so this machine's clock is ahead of the "+
+			"Consul servers' and cannot tell how long is left; set the clock", k.role, current.fingerprint(), at)
+	}
+	return fmt.Sprintf("the %s token %s expires at %s, and Consul never extends a token; supply a new one in %s",
+		k.role, current.fingerprint(), at, k.source.name())
 }

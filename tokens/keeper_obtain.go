@@ -212,6 +212,8 @@ func (k *Keeper) nextRotation() (at time.Time, reason string) {
 		reason = "new " + k.source.issuer().Status().Name + " login"
 	case lease.RunningOut:
 		reason = "the lease is running out"
+	case lease.ClockMoved:
+		reason = "its end is not known after a reboot or a step of the clock"
 	case lease.Interval:
 		reason = "-rotate-every"
 	}

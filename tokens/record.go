@@ -20,7 +20,9 @@ type tokenRecord struct {
 	Lease  string            `json:"lease,omitzero"`
 	Issuer string            `json:"issuer,omitzero"` // see issuerName
 	Term   lease.Term        `json:"term"`
-	Life   secret.Lifetime   `json:"life,omitzero"` // as Consul sees it
+	Life   secret.Lifetime   `json:"life,omitzero"` // as Consul sees it, by the servers' clock
+	// Clock is the timing.ClockSetting under which the Term was last reported.
+	Clock time.Time `json:"clock,omitzero"`
 
 	// A lease dies with the login that made it.
 	Parent     secret.Fingerprint `json:"parent,omitzero"`
@@ -32,12 +34,10 @@ type tokenRecord struct {
 	Forced    bool   `json:"forced,omitzero"` // to be revoked even while in use
 	// Unconfirmed is set for a token that became current while Consul could not be asked, until it has been.
 	Unconfirmed bool `json:"unconfirmed,omitzero"`
-	// WasReleased outlasts a restart, after which every token counts as in use.
-	// It only decides which token is given up when too many are retiring.
-	WasReleased bool `json:"was_released,omitzero"`
 
 	renewal, revocation timing.Retry
-	released            bool // as this Keeper last saw it
+	// outlivedLife says that Consul knew the token after Life.Expires, so this machine's clock is ahead.
+	outlivedLife bool
 }
 
 func (rec *tokenRecord) fingerprint() secret.Fingerprint { return rec.Token.Fingerprint() }
@@ -53,18 +53,27 @@ func (rec *tokenRecord) issuerName() string { return cmp.Or(rec.Issuer, unnamedI
 
 // renew updates the term, or after a failure puts off the next attempt.
 func (rec *tokenRecord) renew(ctx context.Context, from issuer) error {
-	term, err := from.Renew(ctx, rec.lease())
+	asked, moved := rec.lease(), rec.clockMoved()
+	asked.Term.Unsure = asked.Term.Unsure || moved
+	term, err := from.Renew(ctx, asked)
 	if err != nil {
 		rec.renewal.FailedWith(err, timing.IssuerPace())
 		return err
 	}
-	rec.Term, rec.renewal = term, timing.Retry{}
+	if moved && term.Unsure { // the issuer has not said how long is left
+		term = term.Unknown(time.Now())
+	}
+	rec.Term, rec.Clock, rec.renewal = term.Rebased(time.Now()), timing.ClockSetting(), timing.Retry{}
 	return nil
 }
 
-// expires is the first of the known ends, or zero.
+// expires is the first of the known ends, or zero. A lease's Term is by this machine's clock,
+// so the servers' time is used only for a token that has no lease.
 func (rec *tokenRecord) expires() time.Time {
-	return lease.Earliest(rec.Term.Ends, rec.ParentEnds, rec.Life.Expires)
+	if rec.leased() || rec.outlivedLife {
+		return lease.Earliest(rec.Term.Ends, rec.ParentEnds)
+	}
+	return rec.Life.Expires
 }
 
 func (rec *tokenRecord) renewable(now time.Time) bool {
@@ -115,7 +124,7 @@ func (r *roleTokens) clone() roleTokens {
 			return nil
 		}
 		c := *rec
-		c.renewal, c.revocation, c.released = timing.Retry{}, timing.Retry{}, false
+		c.renewal, c.revocation = timing.Retry{}, timing.Retry{}
 		return &c
 	}
 	c := roleTokens{Current: one(r.Current), Pending: one(r.Pending), CutOff: slices.Clone(r.CutOff), Announced: r.Announced, rotations: r.rotations}

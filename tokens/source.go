@@ -83,5 +83,6 @@ func obtainRecord(ctx context.Context, source Source) (*tokenRecord, error) {
 	return &tokenRecord{
 		Token: privatefile.Token{Token: l.Token}, Source: source.name(),
 		Lease: l.ID, Issuer: l.Issuer, Term: l.Term, Parent: l.Parent, ParentEnds: l.ParentEnds,
+		Clock: timing.ClockSetting(),
 	}, nil
 }

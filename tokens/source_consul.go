@@ -108,7 +108,7 @@ func (s *consulSource) obtain(ctx context.Context) (lease.Lease, error) {
 		return lease.Lease{}, errors.Join(err, ctx.Err())
 	}
 	id := secret.New(strings.Join([]string{s.role, s.method, jwt.Reveal()}, " ")).Fingerprint()
-	if earlier := s.refusals.Find(id); earlier.Holds() {
+	if earlier := s.refusals.Find(id, refusal.Short()); earlier.Holds() {
 		return lease.Lease{}, fmt.Errorf("cannot log in at the auth method %q: Consul has refused this JWT; %s; %s",
 			s.method, cmp.Or(earlier.Cause, "regkeep doctor says why"), earlier.Outlook())
 	}

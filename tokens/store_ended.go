@@ -35,6 +35,13 @@ type endedToken struct {
 
 func (e endedToken) revived() bool { return e.Accessor != "" }
 
+// mayLinger reports whether the issuer may be yet to delete the token. A time further ahead than
+// expiryLag is from before a step of the clock.
+func (e endedToken) mayLinger() bool {
+	left := time.Until(e.Gone)
+	return left > 0 && left <= expiryLag
+}
+
 func (e endedToken) problem() Problem {
 	return Problem{Code: codeRevived, Message: fmt.Sprintf("the token %s works although its lease is over, as after the restore of a Consul snapshot, and nothing will end it; delete it: consul acl token delete -id %s",
 		e.Token.Fingerprint(), e.Accessor)}
@@ -113,7 +120,7 @@ func (s *Store) WatchEnded(ctx context.Context, consul Inspector) {
 // a current token. On either sign it asks about all.
 func (s *Store) askEnded(ctx context.Context, consul Inspector) error {
 	list, askAll := s.ended()
-	list = slices.DeleteFunc(list, func(e endedToken) bool { return time.Now().Before(e.Gone) })
+	list = slices.DeleteFunc(list, endedToken.mayLinger)
 	slices.Reverse(list)
 	for i, e := range list {
 		if i > 0 && !askAll && !e.revived() {

@@ -8,18 +8,34 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
 	"regkeep/tokens/secret"
 )
 
+// loginTimeout is long because the servers make the token even if the caller has gone, and
+// nobody can log out a token whose answer was abandoned.
+const loginTimeout = 5 * time.Minute
+
 // Login implements tokens.LoginClient. The token's description names regkeep, the
 // token and this machine, so that one whose answer was lost can be found.
-func (c *Client) Login(ctx context.Context, method string, bearer secret.Token, name string) (login secret.Login, err error) {
+//
+// To Consul Enterprise, a login's namespace is where the auth method is, not where the services
+// are. The configured namespace is tried only if the default one has no such method.
+func (c *Client) Login(ctx context.Context, method string, bearer secret.Token, name string) (secret.Login, error) {
+	login, err := c.login(context.WithValue(ctx, noNamespaceKey{}, true), method, bearer, name)
+	if errors.Is(err, secret.ErrNoMethod) && c.namespace != "" {
+		return c.login(ctx, method, bearer, name)
+	}
+	return login, err
+}
+
+func (c *Client) login(ctx context.Context, method string, bearer secret.Token, name string) (login secret.Login, err error) {
 	host, _ := os.Hostname()
 	params := &api.ACLLoginParams{AuthMethod: method, BearerToken: bearer.Reveal(), Meta: map[string]string{"requested_by": "regkeep", "token": name, "host": host}}
-	err = call(ctx, secret.Token{}, fmt.Sprintf("log in at the auth method %q", method), requestTimeout, func(ctx context.Context) error {
+	err = call(ctx, secret.Token{}, fmt.Sprintf("log in at the auth method %q", method), loginTimeout, func(ctx context.Context) error {
 		made, _, err := c.api.ACL().Login(params, (&api.WriteOptions{}).WithContext(ctx))
 		if status, ok := errors.AsType[api.StatusError](err); ok {
 			return api.StatusError{Code: status.Code, Body: bearer.Scrub(status.Body)}

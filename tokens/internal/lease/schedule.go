@@ -15,6 +15,7 @@ const (
 	NewLogin            // it belongs to an earlier login
 	RunningOut          // it is near its end
 	Interval            // it has been current for Schedule.Every
+	ClockMoved          // nobody can say how long it has left
 )
 
 // Schedule holds what decides when a living, current token is replaced.
@@ -33,6 +34,8 @@ func (s Schedule) Next() (time.Time, Cause) {
 	switch {
 	case s.SourceChanged:
 		return term.Start, SourceChanged
+	case term.Unsure:
+		return term.Renewed, ClockMoved
 	case s.Parent.ID != "" && s.Parent.ID != s.Current.Parent:
 		at := Latest(term.Start, parent.Start)
 		// Only a login that regkeep replaced itself is sure to live on.

@@ -11,6 +11,8 @@ type Term struct {
 	Grant   time.Duration `json:"grant,omitzero"`  // what a full renewal gives
 	Final   bool          `json:"final,omitzero"`  // renewal no longer extends it
 	Jitter  float64       `json:"jitter,omitzero"` // below 1; kept so that a restart keeps the schedule
+	// Unsure says that the clock has moved since the issuer last said how long is left.
+	Unsure bool `json:"unsure,omitzero"`
 }
 
 // NewTerm returns a term without end if ttl is zero. Jitter is a random number in [0, 1).
@@ -32,7 +34,7 @@ func (t Term) Widened() Term {
 // Extended returns the term after a renewal. Less than a full grant means that
 // the maximum TTL is near.
 func (t Term) Extended(at time.Time, ttl time.Duration, renewable bool) Term {
-	t.Renewed, t.Ends = at, at.Add(ttl)
+	t.Renewed, t.Ends, t.Unsure = at, at.Add(ttl), false
 	t.Final = !renewable || ttl <= 0 || ttl < t.Grant
 	return t
 }
@@ -41,8 +43,28 @@ func (t Term) Extended(at time.Time, ttl time.Duration, renewable bool) Term {
 // left. The cache renews with more than a fifth of a grant left, so less means
 // that the maximum TTL is near.
 func (t Term) Observed(at time.Time, left time.Duration) Term {
-	t.Renewed, t.Ends = at, at.Add(left)
+	t.Renewed, t.Ends, t.Unsure = at, at.Add(left), false
 	t.Final = left <= t.Grant/5
+	return t
+}
+
+// Rebased returns the term with its times counted from now, so that they have its monotonic reading
+// and later steps of the clock leave them alone. A term that was renewed after now is moved back.
+func (t Term) Rebased(now time.Time) Term {
+	back := max(t.Renewed.Sub(now), 0)
+	for _, at := range []*time.Time{&t.Start, &t.Renewed, &t.Ends} {
+		if !at.IsZero() {
+			*at = now.Add(at.Sub(now) - back)
+		}
+	}
+	t.Start = Earliest(t.Start, t.Renewed)
+	return t
+}
+
+// Unknown returns the term when nobody can say how much of it is left. It is to be replaced
+// at once, and counts as alive for as long as it could be.
+func (t Term) Unknown(now time.Time) Term {
+	t.Renewed, t.Ends, t.Final, t.Unsure = now, now.Add(t.Grant), true, true
 	return t
 }
 
@@ -61,6 +83,9 @@ func (t Term) RenewAt() time.Time { return between(t.Renewed, t.Ends, 0.40+0.10*
 func (t Term) ReplaceAt() time.Time {
 	if t.Ends.IsZero() {
 		return time.Time{}
+	}
+	if t.Unsure {
+		return t.Renewed
 	}
 	from := t.Renewed
 	if t.Final {

@@ -62,8 +62,9 @@ func pathOf(dir string, id secret.Fingerprint) string {
 	return filepath.Join(dir, "refused-login-"+string(id))
 }
 
-// Find returns the last refusal of a login.
-func (l *Log) Find(id secret.Fingerprint) (last Refusal) {
+// Find returns the last refusal of a login. A wait that ends later than any could is from before a
+// step of the clock, and is over.
+func (l *Log) Find(id secret.Fingerprint, waits Waits) (last Refusal) {
 	if id == l.unsavedID {
 		last = l.unsaved
 	}
@@ -74,13 +75,16 @@ func (l *Log) Find(id secret.Fingerprint) (last Refusal) {
 			last = Refusal{Cause: problems.OneLine(string(cause)), until: info.ModTime(), path: path}
 		}
 	}
+	if time.Until(last.until) > 2*waits.later {
+		last.until = time.Now()
+	}
 	return last
 }
 
 // Add records a refusal.
 func (l *Log) Add(id secret.Fingerprint, waits Waits, cause string) Refusal {
 	pause := waits.first
-	if !l.Find(id).until.IsZero() {
+	if !l.Find(id, waits).until.IsZero() {
 		pause = waits.later
 	}
 	r := Refusal{Cause: cause, until: time.Now().Add(pause + rand.N(pause))}

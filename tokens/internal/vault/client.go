@@ -236,10 +236,15 @@ func retryAt(header http.Header) time.Time {
 	if n, err := strconv.ParseUint(value, 10, 31); err == nil {
 		return lease.Earliest(time.Now().Add(seconds(int(n))), limit)
 	}
-	if at, err := http.ParseTime(value); err == nil {
-		return lease.Earliest(at, limit)
+	at, err := http.ParseTime(value)
+	if err != nil {
+		return time.Time{}
 	}
-	return time.Time{}
+	serversNow, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		serversNow = time.Now()
+	}
+	return lease.Earliest(time.Now().Add(at.Sub(serversNow)), limit)
 }
 
 // version counts a sealed Vault as an error.

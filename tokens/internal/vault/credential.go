@@ -43,7 +43,7 @@ func (s *Session) logInWith(ctx context.Context, c credential) (*login, error) {
 		return nil, err
 	}
 	id := s.idOf(c)
-	if earlier := s.refusals.Find(id); earlier.Holds() {
+	if earlier := s.refusals.Find(id, s.refusalWaits()); earlier.Holds() {
 		return nil, fmt.Errorf("cannot log in at %s: Vault has refused %s; %s; %s", s.loginPath(), c.name, cmp.Or(earlier.Cause, c.ifRefused), earlier.Outlook())
 	}
 	start := time.Now()
@@ -69,11 +69,15 @@ func (s *Session) afterFailure(ctx context.Context, c credential, err error) err
 	if !refused {
 		return explain(err, "log in at "+s.loginPath(), next)
 	}
-	waits := refusal.Short()
+	outlook := s.refusals.Add(s.idOf(c), s.refusalWaits(), next).Outlook()
+	return fmt.Errorf("cannot log in at %s: %w; %s; %s", s.loginPath(), err, next, outlook)
+}
+
+func (s *Session) refusalWaits() refusal.Waits {
 	if s.traits.locksOut {
-		waits = refusal.Long()
+		return refusal.Long()
 	}
-	return fmt.Errorf("cannot log in at %s: %w; %s; %s", s.loginPath(), err, next, s.refusals.Add(s.idOf(c), waits, next).Outlook())
+	return refusal.Short()
 }
 
 // nothingMounted reads the login path, which sends no credential. An auth method

@@ -21,7 +21,8 @@ const (
 	longestLag = 30 * time.Second
 )
 
-var errLagging = fmt.Errorf("%w: this Vault node does not know the token of the new login yet, as when a standby lags; "+
+// errLagging matches lease.ErrBusy.
+var errLagging = fmt.Errorf("this Vault node does not know the token of the new login yet, as when a standby lags (%w); "+
 	"if this lasts, give the address of the active node", lease.ErrBusy)
 
 // standing is what Vault shows of a token.

@@ -36,6 +36,8 @@ type login struct {
 	Vault string             `json:"vault"`            // address, namespace and mount
 	Role  secret.Fingerprint `json:"role_id,omitzero"` // the role that it logged in as
 	Term  lease.Term         `json:"term"`
+	// Clock is the timing.ClockSetting under which the Term was last reported.
+	Clock time.Time `json:"clock,omitzero"`
 
 	// Credential is the fingerprint of what it logged in with: see idOf.
 	Credential secret.Fingerprint `json:"credential,omitzero"`
@@ -79,6 +81,7 @@ func (s *Session) resumeFrom(store Store) *login {
 		return nil
 	}
 	stored.Token.Token = token
+	stored.rebase(time.Now())
 	return &stored
 }
 
@@ -112,6 +115,7 @@ func (s *Session) maintain(ctx context.Context, next *timing.NextWake) {
 		s.received, s.receipts = false, timing.Retry{}
 		s.client.outages.tryNow()
 	}
+	s.confirmTerm(ctx, next)
 	_ = s.renewIfDue(ctx, next) // Status shows the failure
 	if s.needsLogin(next) {
 		s.logInIfDue(ctx, next)
@@ -138,7 +142,10 @@ func (s *Session) needsLogin(next *timing.NextWake) bool {
 		return true
 	}
 	if f, ok := s.config.Method.(follower); ok {
-		return next.Reached(f.lookAgainAt(*s.login))
+		return s.login.clockMoved() || next.Reached(f.lookAgainAt(*s.login))
+	}
+	if s.login.clockMoved() {
+		return false // a login may use up a secret ID, so confirmTerm comes first
 	}
 	replaceAt := s.login.Term.ReplaceAt()
 	return s.traits.makesTokens && !replaceAt.IsZero() && next.Reached(replaceAt)
@@ -172,7 +179,7 @@ func (s *Session) receiveIfDue(ctx context.Context, next *timing.NextWake) {
 // file normally replaces the token before that.
 func (s *Session) reportEnd(next *timing.NextWake) {
 	l := s.login
-	if l == nil || s.traits.makesTokens || l.Term.WarnAt().IsZero() || !next.Reached(l.Term.WarnAt()) {
+	if l == nil || s.traits.makesTokens || l.clockMoved() || l.Term.WarnAt().IsZero() || !next.Reached(l.Term.WarnAt()) {
 		s.problems.Clear(jobLoginEnds)
 		return
 	}
@@ -201,7 +208,7 @@ func (s *Session) logInIfDue(ctx context.Context, next *timing.NextWake) {
 	if l == s.login {
 		return
 	}
-	l.Vault = s.identity()
+	l.Vault, l.Clock = s.identity(), timing.ClockSetting()
 	if s.login != nil && s.login.ID == l.ID {
 		renewed := !l.Term.Ends.Equal(s.login.Term.Ends)
 		s.login = l

@@ -135,7 +135,7 @@ func (w *Wrapped) unwrap(ctx context.Context, s *Session, wrapping secret.Token)
 // here can wrap it again, but not at the role's path.
 func (w *Wrapped) checkOrigin(ctx context.Context, s *Session, wrapping secret.Token) error {
 	id := s.idOf(credential{text: wrapping})
-	if earlier := w.refusals.Find(id); earlier.Holds() {
+	if earlier := w.refusals.Find(id, refusal.Short()); earlier.Holds() {
 		return errors.New(earlier.Cause)
 	}
 	answer, err := s.client.do(ctx, request{path: "sys/wrapping/lookup", body: wrappingBody{bodySecret{wrapping}}})

@@ -194,6 +194,9 @@ func (s *Session) publish() {
 	var parent lease.Parent
 	if l := s.login; l != nil {
 		parent = lease.Parent{ID: l.ID, Token: l.Token.Token, Term: l.Term, Replaced: s.traits.makesTokens}
+		if l.clockMoved() {
+			parent.Term.Ends = time.Time{}
+		}
 	}
 	open := s.problems.AppendTo(nil)
 
