@@ -99,7 +99,8 @@ func TestPrintedVaultRulesTakeNothingFromTheirNeighbours(t *testing.T) {
 			t.Error(result)
 		}
 		var role struct{ Data struct{ TTL int } }
-		if vault.Get("/v1/consul/roles/svc-web", &role); role.Data.TTL != 7*60 {
+		vault.Get("/v1/consul/roles/svc-web", &role)
+		if role.Data.TTL != 7*60 {
 			t.Errorf("the role's ttl is %d s", role.Data.TTL)
 		}
 		if _, err := mintLease(loginWith(c, vault, "regkeep-services"), "svc-wide"); err == nil {
