@@ -114,7 +114,7 @@ func TestPromise3NoLiveEntryIsDeletedOnADoubtfulNomad(t *testing.T) {
 	leavesIt(0, "-include-lost")
 	r.Agent.Register(r.token, object{"ID": "_nomad-client-other", "Name": "nomad-client", "Address": r.ClaimHost(), "Port": 4646})
 	r.nomadProxy.Answer(lookup, http.StatusNotFound, "alloc not found")
-	leavesIt(0, "another Nomad cluster")
+	leavesIt(1, "may be a client of another Nomad cluster")
 
 	// The same command does delete, given a reason.
 	says("lost")

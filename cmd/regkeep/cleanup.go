@@ -26,7 +26,8 @@ func cleanupCommand() command {
 Needs no daemon, only a token with node:write, service:read and
 agent:read. Without -apply it changes nothing, and exits 3 if it finds orphans.
 With NOMAD_ADDR or -nomad-addr it also finds the services of dead allocations.
-It records what it removes in a file, which regkeep undo -from takes.
+It first records what it removes in a file, which regkeep undo -from takes.
+If it can write no such file, it removes nothing.
 
 Examples:
   regkeep cleanup

@@ -47,6 +47,42 @@ type DeletedFile struct {
 	Definition json.RawMessage `json:"definition"`
 }
 
+// FilesOf returns the definitions that the agent drops when it deregisters an entry, out of
+// some files that include them. marksSidecars is as for registry.Set.Units.
+func FilesOf(key registry.Key, files registry.Set, marksSidecars bool) (dropped []DeletedFile) {
+	if files[key] == nil {
+		return nil
+	}
+	near := registry.Set{key: files[key]}
+	for other, e := range files {
+		belongs := e.Owner() == key.ID || e.Owner() == registry.SidecarID(key.ID)
+		if key.Kind == registry.KindService && belongs {
+			near[other] = e
+		}
+	}
+	for _, u := range near.Units(marksSidecars) {
+		if u.Head.Key != key {
+			continue
+		}
+		for _, e := range u.Entries() {
+			dropped = append(dropped, DeletedFile{Kind: e.Kind, Definition: e.Definition})
+		}
+	}
+	return dropped
+}
+
+// AddSidecarChecks adds the rows of the checks of a sidecar that is among the Files, so that
+// they can get their status back too.
+func (d *Deleted) AddSidecarChecks(agent *registry.View) {
+	isService := func(file DeletedFile) bool { return file.Kind == registry.KindService }
+	if len(d.Files) == 0 || !slices.ContainsFunc(d.Files[1:], isService) {
+		return
+	}
+	for _, check := range agent.ChecksOf(registry.SidecarID(d.ServiceID)) {
+		d.Checks = append(d.Checks, check.Raw)
+	}
+}
+
 // Key is zero for a whole node.
 func (d Deleted) Key() registry.Key {
 	switch {

@@ -12,6 +12,7 @@ import (
 	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 )
@@ -29,6 +30,8 @@ type Cleaner struct {
 	departed   map[registry.Key]bool
 	// nomadMatters is set if the last whole reading had more from Nomad than running allocations.
 	nomadMatters bool
+	// sight is from the last whole reading whose evidence called for it.
+	sight sight
 }
 
 // NewCleaner returns a Cleaner. The caller keeps the facts current.
@@ -110,16 +113,28 @@ func (c *Cleaner) Whole(ctx context.Context, seen *node.Observation, departures 
 		c.confirmWithNomad(ctx, seen)
 	}
 	evidence, unchecked := Find(seen, c.facts.Policy.Rules, c.departed)
+	c.updateSight(ctx, seen, evidence)
+	evidence, withheld := withhold(seen, c.facts.Policy.Rules, evidence, c.sight)
 	c.tracker.note(seen, evidence)
 
 	p := &cleanupPlanner{Cleaner: c, Clock: task.Clock{Now: seen.Now}, needed: map[task.Task]bool{}}
 	p.plan = Plan{seen: seen, ReadAgain: map[registry.Key]time.Time{}}
-	p.reportUnchecked(unchecked)
+	p.reportUnchecked(slices.Concat(unchecked, withheld))
 	p.planDeletes(evidence)
 	p.planTombstones()
 	c.retries.Keep(registry.Key{}, func(t task.Task) bool { return p.needed[t] })
 	p.plan.Next = p.Next
 	return p.plan
+}
+
+// updateSight asks what ACLs hide, if any evidence depends on that. A good answer is kept
+// through the grace. It is asked for again with the consistent reading that every delete needs.
+func (c *Cleaner) updateSight(ctx context.Context, seen *node.Observation, evidence []Evidence) {
+	rules := c.facts.Policy.Rules
+	outdated := seen.Consistent || c.sight.level == consul.SeesPart
+	if outdated && anyNeedsWholeList(seen, rules, evidence) {
+		c.sight = askSight(ctx, c.observer.Consul, c.observer.Token(), c.facts.Self, seen, rules, evidence)
+	}
 }
 
 // confirmWithNomad asks afresh about each allocation that is about to cause a delete.

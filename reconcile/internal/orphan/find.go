@@ -27,6 +27,7 @@ type findings struct {
 	*node.Observation
 	rules    scope.Rules
 	departed map[registry.Key]bool
+	clients  strangeClients
 	evidence []Evidence
 	gaps     gaps
 }
@@ -55,6 +56,11 @@ func Find(seen *node.Observation, rules scope.Rules, departed map[registry.Key]b
 	case seen.Local != nil && seen.Catalog.Node.ID != "" && !strings.EqualFold(seen.Catalog.Node.ID, seen.Local.NodeID):
 		f.unknown("", "the catalog has this node's name under another node ID", true)
 	default:
+		f.clients = findStrangeClients(seen)
+		for _, id := range f.clients.gone {
+			f.unknown(id, "it is left over from a Nomad client that is gone or has another address; "+
+				"remove it with regkeep cleanup -force", false)
+		}
 		for _, service := range seen.Services() {
 			f.findService(service)
 		}

@@ -1,11 +1,13 @@
 package orphan
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 
 	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/scope"
 	"regkeep/registry"
 	"regkeep/registry/nomad"
 )
@@ -43,12 +45,23 @@ func (f *findings) findUnknownAllocation(e Evidence, id string) {
 		f.unknown(e.key.ID, f.Nomad.NodeErr.Error(), true)
 	case len(nodes) == 0:
 		f.unknown(e.key.ID, "Nomad knows neither its allocation nor this node; is it the right cluster and region?", f.Local != nil)
-	case f.hasOtherNomad():
-		f.unknown(e.key.ID, "Nomad does not know its allocation, but a client of another Nomad cluster runs on this node", false)
+	case scope.Protects(f.rules, e.key, f.Views()...):
+	case f.clients.other != "":
+		f.unknown(e.key.ID, fmt.Sprintf("Nomad does not know its allocation, but a client of another Nomad cluster runs on this node, as %q",
+			f.clients.other), false)
+	case f.clients.doubtful != "":
+		f.unknown(e.key.ID, fmt.Sprintf("Nomad does not know its allocation, and %q may be a client of another Nomad cluster; "+
+			"if that client is gone, remove its service with regkeep cleanup -force", f.clients.doubtful), true)
+	case f.answersProbe(e.key.ID):
+		f.unknown(e.key.ID, "Nomad does not know its allocation, but the service answers the agent's probe, "+
+			"so another Nomad cluster may run it; if not, remove it with regkeep cleanup -force", true)
 	case unsure:
 		f.unknown(e.key.ID, "Nomad does not know its allocation, and is not in touch with the node", false)
 	case ready:
 		e.reason = fmt.Sprintf("Nomad lists this node as ready and does not know allocation %.8s", id)
+		if len(f.clients.gone) > 0 {
+			e.reason += fmt.Sprintf(", and %q is left over from a Nomad client that is gone", f.clients.gone[0])
+		}
 		f.gone(e)
 	case f.rules.IncludeLost:
 		e.reason = fmt.Sprintf("Nomad lists this node as down and does not know allocation %.8s", id)
@@ -58,11 +71,16 @@ func (f *findings) findUnknownAllocation(e Evidence, id string) {
 	}
 }
 
-// hasOtherNomad looks for a Nomad client that advertises itself on this node and
-// is none of those that our Nomad lists. It may be missing from one of the views.
-func (f *findings) hasOtherNomad() bool {
-	other := func(s *registry.Service) bool {
-		return nomad.IsClient(s.ID) && !slices.ContainsFunc(f.Nomad.Nodes, func(n nomad.Node) bool { return n.ListensOn(s.Address, s.Port) })
-	}
-	return slices.ContainsFunc(f.Views(), func(view *registry.View) bool { return slices.ContainsFunc(view.Services, other) })
+// answersProbe reports whether the local agent reaches a service over the network. A status in the
+// catalog may be frozen, and a TTL check passes for a while after its owner has gone, so neither counts.
+func (f *findings) answersProbe(serviceID string) bool {
+	answers := func(check *registry.Check) bool { return check.Status != registry.Critical && isProbe(check) }
+	return f.Local != nil && slices.ContainsFunc(f.Local.Agent.ChecksOf(serviceID), answers)
+}
+
+// isProbe reports whether a check connects to its service.
+func isProbe(check *registry.Check) bool {
+	var row struct{ Type string }
+	_ = json.Unmarshal(check.Raw, &row) // a row without a type is no probe
+	return slices.Contains([]string{"http", "tcp", "grpc", "h2ping"}, row.Type)
 }

@@ -2,6 +2,7 @@ package orphan
 
 import (
 	"flag"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -12,16 +13,20 @@ var worlds = flag.Uint64("worlds", 2000, "seeds that the planner's property test
 
 // deletes runs the planner through a whole grace, and returns the kinds by lower-case ID.
 //
-// It leaves out -max-deletes, which by nature is not monotone: hiding one suspect
-// can bring the count under the limit. TestCapHoldsBackEveryAbsenceOrNone covers it.
-func (w *world) deletes(v view) map[string]Kind {
+// It leaves out -max-deletes: a lagging catalog or a failed lookup can bring the count under the limit.
+func (w *world) deletes(v view) map[string]Kind { return w.deletesUpTo(math.MaxInt, v) }
+
+func (w *world) deletesUpTo(limit int, v view) map[string]Kind {
 	var l tracker
 	due := map[string]Kind{}
 	for reading := range readings {
 		s := w.observe(v, reading)
 		evidence, _ := Find(s, w.rules, nil)
+		evidence, _ = withhold(s, w.rules, evidence, v.sight())
 		l.note(s, evidence)
-		for _, o := range planned(toOrphans(s, evidence, &l, w.rules)) {
+		orphans := toOrphans(s, evidence, &l, w.rules)
+		capDeletes(orphans, limit)
+		for _, o := range planned(orphans) {
 			due[strings.ToLower(o.ServiceID+o.CheckID)] = o.Kind
 		}
 	}
@@ -94,6 +99,27 @@ func TestHidingInformationNeverAddsADelete(t *testing.T) {
 	}
 	if fewer < *worlds/20 {
 		t.Errorf("hiding took some deletes and left others in only %d worlds", fewer)
+	}
+}
+
+func TestHidingServicesFromTheTokenNeverGetsADeletePastTheCap(t *testing.T) {
+	t.Parallel()
+	var capped uint64
+	for seed := range *worlds {
+		r := rand.New(rand.NewPCG(seed, 4))
+		w, place := newWorld(r), pick(r, 0, remote)
+		whole := w.deletesUpTo(1, place)
+		for id := range w.deletesUpTo(1, place|pick(r, deniesWeb, deniesProxy)) {
+			if whole[id] == "" {
+				t.Fatalf("seed %d: %s is deleted only when others are hidden", seed, id)
+			}
+		}
+		if len(whole) < len(w.deletes(place)) {
+			capped++
+		}
+	}
+	if capped < *worlds/100 {
+		t.Errorf("the cap held deletes back in only %d worlds", capped)
 	}
 }
 

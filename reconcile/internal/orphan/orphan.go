@@ -3,9 +3,10 @@
 // An entry is alive, gone or unknown, and only gone is deleted. An error, a
 // filtered list and a failing check all leave it unknown or alive.
 //
-// Find is pure: it returns the Evidence in one observation. A tracker requires that
-// evidence to hold through a grace. A deleter reads again before each batch of deletes
-// and after it. The daemon's Cleaner and the one-shot Sweep both use those three.
+// Find is pure: it returns the Evidence in one observation. withhold, which is pure too,
+// drops the evidence that rows hidden by ACLs could overturn. A tracker requires the rest
+// to hold through a grace. A deleter reads again before each batch of deletes and after
+// it. The daemon's Cleaner and the one-shot Sweep both use those four.
 package orphan
 
 import (
@@ -63,6 +64,8 @@ type Orphan struct {
 	checks    []*registry.Check // its own row if it is a check, else those that go with it
 	atAgent   bool              // the local agent holds it
 	onAbsence bool              // the only evidence is that something was not found
+	// sharesRow is set if the agent also holds its ID in another letter case. The catalog has one row for both.
+	sharesRow bool
 }
 
 func (o *Orphan) fail(err error) { o.Result, o.Detail, o.err = Failed, err.Error(), err }

@@ -21,22 +21,9 @@ func record(o *Orphan, local *node.Local, marksSidecars bool) intent.Deleted {
 			d.Checks = append(d.Checks, check.Raw)
 		}
 	}
-	if local == nil || local.Files[o.key] == nil {
-		return d
-	}
-	near := registry.Set{o.key: local.Files[o.key]}
-	for key, e := range local.Files {
-		if service := e.Owner(); o.key.Kind == registry.KindService && (service == o.key.ID || service == registry.SidecarID(o.key.ID)) {
-			near[key] = e
-		}
-	}
-	for _, u := range near.Units(marksSidecars) {
-		if u.Head.Key != o.key {
-			continue
-		}
-		for _, e := range u.Entries() {
-			d.Files = append(d.Files, intent.DeletedFile{Kind: e.Kind, Definition: e.Definition})
-		}
+	if local != nil {
+		d.Files = intent.FilesOf(o.key, local.Files, marksSidecars)
+		d.AddSidecarChecks(local.Agent)
 	}
 	return d
 }

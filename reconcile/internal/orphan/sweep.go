@@ -37,7 +37,7 @@ type Sweep struct {
 	// Progress may be nil. It is called from many goroutines.
 	Progress func(phase string, done, total int)
 	// Record, if set, is given all that is about to be deleted, and returns where it has kept that.
-	// An error becomes a note.
+	// If it fails, nothing is deleted.
 	Record func([]intent.Deleted) (path string, err error)
 }
 
@@ -98,10 +98,10 @@ func (s Sweep) Run(ctx context.Context) (Findings, error) {
 	capDeletes(found.Orphans, s.Rules.MaxDeletes)
 	if s.Apply {
 		found.UndoFile, err = w.record(suspects)
-		found.Notes = w.remove(ctx, suspects)
 		if err != nil {
-			found.Notes = append(found.Notes, "only this run's -json output can undo it: "+err.Error())
+			return Findings{}, err
 		}
+		found.Notes = w.remove(ctx, suspects)
 	}
 	slices.SortFunc(w.gaps, func(a, b Unchecked) int { return cmp.Compare(a.Reason, b.Reason) })
 	found.Unchecked = append([]Unchecked{}, w.gaps...)

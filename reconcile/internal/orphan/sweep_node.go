@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/wait"
@@ -22,6 +21,8 @@ type sweptNode struct {
 	since   time.Time         // when evidence was first seen; zero if there was none
 	last    *node.Observation // kept for the local node only
 	orphans []*Orphan
+	// sight is from the last reading of the catalog whose evidence called for it.
+	sight sight
 }
 
 func (n *sweptNode) failed(err error) {
@@ -47,6 +48,11 @@ func (n *sweptNode) read(ctx context.Context, freshness consul.Freshness) (*node
 		seen.Nomad = n.Nomad.Ask(ctx, n.name, catalog.Node.Datacenter, allocations)
 	}
 	evidence, unchecked := n.find(seen)
+	if anyNeedsWholeList(seen, n.Rules, evidence) {
+		n.sight = askSight(ctx, n.Consul, n.Cleanup, n.self, seen, n.Rules, evidence)
+	}
+	evidence, withheld := withhold(seen, n.Rules, evidence, n.sight)
+	unchecked.add(withheld...)
 	return seen, evidence, unchecked, nil
 }
 
@@ -69,34 +75,6 @@ func (n *sweptNode) find(seen *node.Observation) (evidence []Evidence, unchecked
 	return slices.DeleteFunc(evidence, unselected), unchecked
 }
 
-// findForced counts one ID as gone without evidence. If a service and a check have it, the service is taken.
-func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidence, gaps) {
-	f := &findings{Observation: seen, rules: rules}
-	for _, key := range []registry.Key{registry.ServiceKey(id), registry.CheckKey(id)} {
-		if !slices.ContainsFunc(seen.Views(), func(view *registry.View) bool { return view.Has(key) }) {
-			continue
-		}
-		if strings.EqualFold(id, registry.ServerServiceID) || strings.EqualFold(id, registry.SerfCheckID) {
-			f.unknown(id, "it belongs to the Consul servers, and is never removed", true)
-			return nil, f.gaps
-		}
-		if seen.Local != nil { // the agent, unlike the catalog, minds letter case
-			if service := seen.Local.Agent.Service(id); key.Kind == registry.KindService && service != nil {
-				key.ID = service.ID
-			} else if check := seen.Local.Agent.Check(id); key.Kind == registry.KindCheck && check != nil {
-				key.ID = check.ID
-			}
-		}
-		f.gone(Evidence{kind: Forced, key: key, reason: "none: -force names it"})
-		if len(f.evidence) == 0 {
-			f.unknown(id, "-exclude matches it, which beats -force", true)
-		}
-		return f.evidence, f.gaps
-	}
-	f.unknown(id, "the node has no such entry that the token may read", false)
-	return nil, f.gaps
-}
-
 // again reads only the agent for the local node, since that is what an owner
 // would write to, and everything for any other.
 func (n *sweptNode) again(ctx context.Context) (*node.Observation, []Evidence, error) {
@@ -110,6 +88,7 @@ func (n *sweptNode) again(ctx context.Context) (*node.Observation, []Evidence, e
 	}
 	n.last = &seen
 	evidence, _ := n.find(&seen)
+	evidence, _ = withhold(&seen, n.Rules, evidence, n.sight)
 	return &seen, evidence, nil
 }
 

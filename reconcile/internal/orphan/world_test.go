@@ -10,6 +10,7 @@ import (
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/scope"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
 )
 
@@ -33,6 +34,8 @@ type thing struct {
 	shouted   bool // the catalog has its ID in capitals
 	status    string
 	excluded  bool
+	port      int    // of a Nomad client's own service
+	output    string // of its check
 }
 
 type alloc struct {
@@ -71,12 +74,35 @@ func newWorld(r *rand.Rand) *world {
 			add(thing{id: fmt.Sprint("check-", i), name: service.name, check: true, parent: service, excluded: service.excluded})
 		}
 		if oneIn(r, 3) {
-			add(thing{id: service.id + "-sidecar-proxy", name: "proxy", parent: service, alloc: service.alloc, excluded: service.excluded})
+			sidecar := add(thing{id: service.id + "-sidecar-proxy", name: "proxy", parent: service, alloc: service.alloc, excluded: service.excluded})
+			if oneIn(r, 5) { // an excluded sidecar protects its service
+				w.rules.Exclude = append(w.rules.Exclude, sidecar.id)
+				sidecar.inCatalog, sidecar.excluded, service.excluded = true, true, true
+			}
 		}
+	}
+	w.addNomadClient("ours", ourPort, "passing", "ours answers")
+	if w.rival {
+		w.addNomadClient("rival", 2, "passing", "the rival answers")
+	}
+	if oneIn(r, 4) {
+		w.addNomadClient("moved", 3, "critical", "nobody answers")
+	}
+	if oneIn(r, 4) {
+		w.addNomadClient("moved-on-every-address", 4, "passing", "ours answers")
 	}
 	add(thing{id: "disk", check: true})
 	w.things = append(w.things, &thing{id: "consul", name: "consul", inCatalog: true, excluded: true})
 	return w
+}
+
+const ourPort = 1
+
+func (w *world) addNomadClient(id string, port int, status, output string) {
+	service := &thing{id: "_nomad-client-" + id, name: "nomad-client", held: true, inCatalog: true, port: port}
+	w.things = append(w.things, service, &thing{
+		id: "check-of-" + id, name: service.name, check: true, parent: service, held: true, inCatalog: true, status: status, output: output,
+	})
 }
 
 // mustStay says, from the truth alone, whether deleting a thing would be wrong.
@@ -102,10 +128,6 @@ func (w *world) mustStay(t *thing) bool {
 }
 
 // view is a set of ways in which the truth is hidden.
-//
-// Two things are never hidden, because their absence cannot be noticed: a second
-// Nomad client's own service, and an -exclude match on anything but the entry or
-// its parent. The manual names both as limits.
 type view uint
 
 const (
@@ -117,6 +139,7 @@ const (
 	lookupsFail
 	deniesWeb
 	deniesProxy
+	deniesNomadClients
 	deniesNodeChecks
 	deniesNode
 	catalogLags // it lacks the database's rows
@@ -131,7 +154,17 @@ const (
 func (v view) has(hiding view) bool { return v&hiding != 0 }
 
 func (v view) denies(t *thing) bool {
-	return t.name == "web" && v.has(deniesWeb) || t.name == "proxy" && v.has(deniesProxy)
+	return v.has(map[string]view{"web": deniesWeb, "proxy": deniesProxy, "nomad-client": deniesNomadClients}[t.name])
+}
+
+// deniesServices has the hidings that Consul owns up to when it is asked.
+const deniesServices = listsNoServices | deniesWeb | deniesProxy | deniesNomadClients
+
+func (v view) sight() sight {
+	if v.has(deniesServices) {
+		return sight{level: consul.SeesPart}
+	}
+	return sight{level: consul.SeesAll}
 }
 
 const readings = 4
@@ -147,9 +180,11 @@ func (w *world) rows(keep func(*thing) bool, spell func(*thing) string) (service
 		switch {
 		case !keep(t):
 		case t.check:
-			checks = append(checks, &registry.Check{ID: spell(t), Status: t.status, ServiceID: parent, ServiceName: t.name})
+			checks = append(checks, &registry.Check{
+				ID: spell(t), Status: t.status, ServiceID: parent, ServiceName: t.name, Raw: fmt.Appendf(nil, `{"Output":%q}`, t.output),
+			})
 		default:
-			service := &registry.Service{ID: spell(t), Name: t.name}
+			service := &registry.Service{ID: spell(t), Name: t.name, Address: "127.0.0.1", Port: t.port}
 			service.Proxy.DestinationServiceID = parent
 			services = append(services, service)
 		}
@@ -168,9 +203,6 @@ func (w *world) observe(v view, reading int) *node.Observation {
 		})
 	if !w.external {
 		checks = append(checks, &registry.Check{ID: "serfHealth", Status: "passing"})
-	}
-	if w.rival {
-		services = append(services, &registry.Service{ID: "_nomad-client-rival", Name: "nomad-client", Address: "127.0.0.1", Port: 2})
 	}
 	s := &node.Observation{Now: time.Unix(int64(1+reading), 0), Node: "n", Catalog: &registry.Catalog{View: registry.NewView(services, checks)}}
 	if !v.has(deniesNode) {
@@ -215,7 +247,7 @@ func (w *world) nomadReport(v view) *nomad.NodeReport {
 	if v.has(nomadFails | nomadDeniesNodes) {
 		said.NodeErr = errHidden
 	} else if !v.has(wrongNomad) {
-		said.Nodes = []nomad.Node{{Status: w.nomadStatus, HTTPAddr: "127.0.0.1:1"}}
+		said.Nodes = []nomad.Node{{Status: w.nomadStatus, HTTPAddr: fmt.Sprint("127.0.0.1:", ourPort)}}
 	}
 	for _, t := range w.things {
 		switch a := t.alloc; {

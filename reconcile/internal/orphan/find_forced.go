@@ -1,0 +1,72 @@
+package orphan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/scope"
+	"regkeep/registry"
+)
+
+// findForced counts one ID as gone without evidence. If a service and a check have it, the service is taken.
+// The ID must match in letter case too, since the agent holds two spellings as two entries.
+func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidence, gaps) {
+	f := &findings{Observation: seen, rules: rules}
+	keys := []registry.Key{registry.ServiceKey(id), registry.CheckKey(id)}
+	i := slices.IndexFunc(keys, func(key registry.Key) bool {
+		return slices.Contains(spellings(key, seen.Views()...), id)
+	})
+	if i < 0 {
+		reason := "the node has no such entry that the token may read"
+		if near := slices.Concat(spellings(keys[0], seen.Views()...), spellings(keys[1], seen.Views()...)); len(near) > 0 {
+			reason += fmt.Sprintf("; it has %q, and -force minds letter case", near[0])
+		}
+		f.unknown(id, reason, false)
+		return nil, f.gaps
+	}
+	var held []string
+	if seen.Local != nil {
+		held = spellings(keys[i], seen.Local.Agent)
+	}
+	switch {
+	case strings.EqualFold(id, registry.ServerServiceID) || strings.EqualFold(id, registry.SerfCheckID):
+		f.unknown(id, "it belongs to the Consul servers, and is never removed", true)
+	case len(held) > 0 && !slices.Contains(held, id):
+		f.unknown(id, fmt.Sprintf("the catalog ignores letter case, so this is the row of %q, which the agent holds", held[0]), true)
+	case scope.Protects(rules, keys[i], seen.Views()...):
+		f.unknown(id, "-exclude matches it, which beats -force", true)
+	default:
+		f.gone(Evidence{kind: Forced, key: keys[i], reason: "none: -force names it"})
+	}
+	return f.evidence, f.gaps
+}
+
+// spellings lists the IDs in the views that are the key's, if letter case is ignored.
+func spellings(key registry.Key, views ...*registry.View) (ids []string) {
+	for _, view := range views {
+		for _, service := range view.Services {
+			if key.Kind == registry.KindService && strings.EqualFold(service.ID, key.ID) {
+				ids = append(ids, service.ID)
+			}
+		}
+		for _, check := range view.Checks {
+			if key.Kind == registry.KindCheck && strings.EqualFold(check.ID, key.ID) {
+				ids = append(ids, check.ID)
+			}
+		}
+	}
+	return ids
+}
+
+// spelledAs returns the part of a view that has the key's ID in the same letter case.
+func spelledAs(key registry.Key, view *registry.View) *registry.View {
+	services := slices.DeleteFunc(slices.Clone(view.Services), func(s *registry.Service) bool {
+		return registry.ServiceKey(s.ID) != key
+	})
+	checks := slices.DeleteFunc(slices.Clone(view.Checks), func(c *registry.Check) bool {
+		return registry.CheckKey(c.ID) != key && registry.ServiceKey(c.ServiceID) != key
+	})
+	return registry.NewView(services, checks)
+}
