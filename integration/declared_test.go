@@ -42,13 +42,21 @@ type declaring struct {
 
 func startDeclaring(t *testing.T, flags ...string) *declaring {
 	t.Helper()
+	n := newDeclaring(t, flags...)
+	n.daemon.Start()
+	n.waitAllDeclared()
+	n.daemon.WaitHealthy()
+	return n
+}
+
+// newDeclaring does not start the daemon.
+func newDeclaring(t *testing.T, flags ...string) *declaring {
+	t.Helper()
 	n := &declaring{node: startNode(t, cluster.Options{}, cluster.NodeChecksPolicy)}
 	n.dir = n.Path("services")
 	n.declare("web.hcl", declaredWeb)
 	n.declare("db.json", declaredDB)
-	n.daemon = n.startDaemon(append(flags, "-services-dir", n.dir, "-grace", "1s")...)
-	n.waitAllDeclared()
-	n.daemon.WaitHealthy()
+	n.daemon = n.Agent.NewDaemon(n.flags(append(flags, "-services-dir", n.dir, "-grace", "1s")...)...)
 	return n
 }
 
@@ -179,10 +187,21 @@ func TestDeclaredServicesOutlastFaultsInTheDirectory(t *testing.T) {
 
 func TestDeclaredServicesFollowRotationsComeBackAndRest(t *testing.T) {
 	t.Parallel()
-	for name, flags := range map[string][]string{"with the data directory": nil, "without it": {"-consul-data-dir="}} {
+	for name, hidden := range map[string]bool{"with the data directory": false, "without it": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			n := startDeclaring(t, flags...)
+			n := newDeclaring(t)
+			if hidden {
+				n.daemon.HideDataDir()
+			}
+			waitWell := func() {
+				n.daemon.WaitStatus("nothing else is wrong", func(s cluster.Status) bool {
+					return s.Ready && (s.Code == 0 || hidden && len(s.Problems) == 1 && s.Problems[0].Code == "data-dir")
+				})
+			}
+			n.daemon.Start()
+			n.waitAllDeclared()
+			waitWell()
 			n.Agent.SetCheck("disk", "warning")
 
 			n.rotate()
@@ -198,13 +217,13 @@ func TestDeclaredServicesFollowRotationsComeBackAndRest(t *testing.T) {
 			n.waitAllDeclared()
 			n.Agent.WaitAllOn(n.token)
 
-			n.daemon.WaitHealthy()
+			waitWell()
 			n.daemon.WaitPass()
 			writes := len(n.daemon.Consul.Writes())
 			n.declare("web.hcl", "# The same, in other words.\n"+strings.ReplaceAll(declaredWeb, `"1h"`, `"60m"`))
 			n.daemon.Stop()
 			n.daemon.Start()
-			n.daemon.WaitHealthy()
+			waitWell()
 			n.holdNoWrites(writes)
 		})
 	}
@@ -236,9 +255,7 @@ func TestDeclaredServiceLeavesAfterARefusedEditWithACLsOff(t *testing.T) {
 	c.WriteFile(file, `service { name = "a", check { args = ["true"], interval = "1s" } }`)
 	d.WaitProblem("services-dir")
 
-	if err := os.Remove(file); err != nil {
-		t.Fatal(err)
-	}
+	c.WriteFile(file, "services = []")
 
 	cluster.Eventually(t, "the service is deregistered", func() error {
 		if _, kept := c.Agent.Stored()["service/a"]; kept {

@@ -39,6 +39,7 @@ func (r *rig) rotateName(token string) {
 
 func (r *rig) declareFor(role string, port int, ids ...string) {
 	dir := r.t.TempDir()
+	writeFile(r.t, dir, "none.hcl", "services = []") // an empty directory counts as missing
 	for _, id := range ids {
 		writeFile(r.t, dir, id+".hcl", fmt.Sprintf("service { name = %q, port = %d }", id, port))
 	}
@@ -132,7 +133,7 @@ func TestTheEntriesOfAFormerNameAreNotAdopted(t *testing.T) {
 		r.put("owner", "/v1/agent/check/fail/service:api", "")
 		time.Sleep(5 * time.Minute)
 
-		if entry := r.last().Entries[0]; entry.State != reconcile.StateStranded || entry.Role != "red" || len(r.wrong("red-0")) != 1 {
+		if entry := r.last().Entries[0]; entry.State != reconcile.StateStranded || entry.Role != "red" || len(r.wrong("red-0")) != 0 {
 			t.Errorf("got %+v and %v", entry, r.Entries())
 		}
 	})

@@ -17,6 +17,9 @@ type Declaration struct {
 	Parts []Key `json:"parts,omitempty"`
 }
 
+// Keys lists its own key and those of its parts.
+func (d Declaration) Keys() []Key { return append([]Key{d.Key}, d.Parts...) }
+
 // Proxy describes the proxy that the request registers, as its service or as that
 // service's sidecar. It is the zero Proxy if there is none.
 func (d Declaration) Proxy() Proxy {
@@ -45,6 +48,9 @@ func (d Declaration) names() (names declaredNames) {
 // ServiceName is the name of a declared service.
 func (d Declaration) ServiceName() string { return d.names().Name }
 
+// CheckName is the name of a declared check.
+func (d Declaration) CheckName() string { return d.names().Name }
+
 // IsNodeCheck reports whether it is a check that belongs to no service.
 func (d Declaration) IsNodeCheck() bool { return d.Kind == KindCheck && d.names().ServiceID == "" }
 
@@ -56,29 +62,23 @@ type Declarations struct {
 	Broken map[string]string
 	// Unreadable is set if the directory itself could not be listed.
 	Unreadable bool
+	// Empty is set if the directory has no definition file, as when a mount is lost.
+	Empty bool
 	// Problems name the file, the line, the cause and the next step.
 	Problems []string
 }
 
-// MayStillDeclare reports whether a declaration that is missing from Items could
-// be hidden by a fault: its file is broken, or its ID appears in a broken file.
+// MayStillDeclare reports whether a declaration that is missing from Items could be hidden
+// by a fault: the directory shows no file, its own file is broken, or it may have moved
+// to a broken file. That is one that has its ID, or whose text is not there to search.
 func (d *Declarations) MayStillDeclare(old Declaration) bool {
-	if _, broken := d.Broken[old.File]; broken || d.Unreadable {
+	if _, broken := d.Broken[old.File]; broken || d.Unreadable || d.Empty {
 		return true
 	}
 	for _, text := range d.Broken {
-		if strings.Contains(text, old.ID) {
+		if text == "" || strings.Contains(text, old.ID) {
 			return true
 		}
 	}
 	return false
-}
-
-// BodyWithStatus is Body for a check that the agent holds already, and that
-// would otherwise turn critical for a moment.
-func (d Declaration) BodyWithStatus(status string) json.RawMessage {
-	fields := parseObject(d.Body)
-	fields.drop("Status")
-	fields["Status"] = encode(status)
-	return encode(fields)
 }

@@ -20,7 +20,7 @@ func (d Declaration) Checks() (checks []DeclaredCheck) {
 	if d.Kind == KindCheck {
 		return []DeclaredCheck{declaredCheck(d.ID, parseObject(d.Body))}
 	}
-	filterChecks(parseObject(d.Body), d.ID, func(check DeclaredCheck) bool {
+	filterChecks(parseObject(d.Body), d.ID, nil, func(check DeclaredCheck) bool {
 		checks = append(checks, check)
 		return true
 	})
@@ -35,32 +35,45 @@ func (d Declaration) RemoteAliases() []DeclaredCheck {
 	return slices.DeleteFunc(d.Checks(), func(check DeclaredCheck) bool { return check.Probe.AliasNode == "" })
 }
 
-// BodyWithout is the request of a service less some of its checks, which the agent
-// then leaves as they are. A sidecar keeps one check, or it would get the default ones.
-func (d Declaration) BodyWithout(checkIDs []string) json.RawMessage {
-	if len(checkIDs) == 0 {
+// Request is Body with changes to its checks. A service leaves out those in without, which the
+// agent then leaves as they are; a sidecar keeps one, or it would get the default ones.
+// The checks in statuses, by ID, start in that status instead of the declared one.
+func (d Declaration) Request(without []string, statuses map[string]string) json.RawMessage {
+	if len(without)+len(statuses) == 0 {
 		return d.Body
 	}
-	service := parseObject(d.Body)
-	filterChecks(service, d.ID, func(check DeclaredCheck) bool { return !slices.Contains(checkIDs, check.ID) })
-	return encode(service)
+	fields := parseObject(d.Body)
+	if d.Kind == KindCheck {
+		setStatus(fields, statuses[d.ID])
+	} else {
+		filterChecks(fields, d.ID, statuses, func(check DeclaredCheck) bool { return !slices.Contains(without, check.ID) })
+	}
+	return encode(fields)
+}
+
+func setStatus(check object, status string) {
+	if status != "" {
+		check.drop("Status")
+		check["Status"] = encode(status)
+	}
 }
 
 // filterChecks keeps some checks of a service and of its sidecar. Each is given its
 // ID, since the agent numbers those without one by their place in the list.
-func filterChecks(service object, serviceID string, keep func(DeclaredCheck) bool) (left int) {
+func filterChecks(service object, serviceID string, statuses map[string]string, keep func(DeclaredCheck) bool) (left int) {
 	var all, kept []object
 	_ = json.Unmarshal(service["Checks"], &all) // a service need not have any
 	for i, fields := range all {
 		if check := declaredCheck(NumberedCheckID(serviceID, i, len(all)), fields); keep(check) {
 			fields["CheckID"] = encode(check.ID)
+			setStatus(fields, statuses[check.ID])
 			kept = append(kept, fields)
 		}
 	}
 	service["Checks"] = encode(kept)
 	if connect := parseObject(service["Connect"]); connect["SidecarService"] != nil {
 		sidecar := parseObject(connect["SidecarService"])
-		if filterChecks(sidecar, SidecarID(serviceID), keep) > 0 {
+		if filterChecks(sidecar, SidecarID(serviceID), statuses, keep) > 0 {
 			connect["SidecarService"] = encode(sidecar)
 			service["Connect"] = encode(connect)
 		}

@@ -3,6 +3,7 @@ package definitions
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"regkeep/registry"
 )
@@ -45,8 +46,12 @@ func (s *service) sidecar() *service {
 // loader. It returns the IDs of the service and of its checks.
 func (f *file) prepareService(s *service, id string) []declaredID {
 	kinds := []string{"connect-proxy", "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"}
-	if !slices.Contains(kinds, s.Kind) { // such as "typical", which the API would store
+	switch {
+	case s.Kind == "" || s.Kind == "typical": // the API would store that word
 		s.Kind = ""
+	case !slices.Contains(kinds, s.Kind):
+		f.fail(s.line, "this service's kind is none of %s; correct it, or remove the key for a plain service",
+			strings.Join(kinds, ", "))
 	}
 	// Consul loads these from a file, but neither its API nor its catalog takes them.
 	// Without an address a service has the node's, and a sidecar its service's.

@@ -3,6 +3,7 @@ package definitions
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -14,7 +15,10 @@ import (
 // file is one definition file and what came of reading it.
 type file struct {
 	name, text string
+	info       fs.FileInfo // nil if it could not be examined
 
+	// blocks has the first line of each top-level block. It is nil for JSON, where no cut goes unnoticed.
+	blocks []int
 	items  []registry.Declaration
 	ids    []declaredID
 	faults []fault
@@ -48,13 +52,19 @@ func (f *file) fail(line int, format string, args ...any) {
 func (f *file) parse() {
 	parse := parseHCL
 	// Consul takes JSON in a file named .hcl, too.
-	if strings.HasSuffix(strings.ToLower(f.name), ".json") || strings.HasPrefix(strings.TrimSpace(f.text), "{") {
+	isJSON := strings.HasSuffix(strings.ToLower(f.name), ".json") || strings.HasPrefix(strings.TrimSpace(f.text), "{")
+	if isJSON {
 		parse = parseJSON
 	}
 	root, bad := parse(f.text)
 	if bad != nil {
 		f.faults = append(f.faults, *bad)
 		return
+	}
+	if !isJSON {
+		for _, m := range root.members {
+			f.blocks = append(f.blocks, m.line)
+		}
 	}
 	var doc document
 	f.decode(root, reflect.ValueOf(&doc).Elem(), "the file")
@@ -122,3 +132,12 @@ func (c declaredID) String() string { return string(c.key.Kind) + " " + quote(c.
 
 // quote makes a key or an ID safe to print.
 func quote(name string) string { return fmt.Sprintf("%.120q", name) }
+
+// IDInConsul returns the ID that Consul's own loader gives to a declared check. It differs
+// from the declaration's if the check has no id, and a name that cannot serve as one.
+func IDInConsul(check registry.Declaration) string {
+	if name := check.CheckName(); addressable(name) == check.ID {
+		return name
+	}
+	return check.ID
+}

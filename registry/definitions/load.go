@@ -41,15 +41,19 @@ const (
 )
 
 // Load reads the definition files in dir. Whatever is wrong is in the result.
-func Load(dir string) *registry.Declarations {
+func Load(dir string) *registry.Declarations { return loadAfter(dir, outlines{}) }
+
+// loadAfter is Load for one of a series of readings. It brings the outlines up to date.
+func loadAfter(dir string, earlier outlines) *registry.Declarations {
 	files, err := readAll(dir)
 	if err != nil {
 		return &registry.Declarations{Unreadable: true, Problems: []string{
 			fmt.Sprintf("cannot read the services directory %s: %v; declared services stay as they were", dir, reason(err)),
 		}}
 	}
+	earlier.markCutOff(files)
 	markDuplicates(files)
-	result := &registry.Declarations{}
+	result := &registry.Declarations{Empty: len(files) == 0}
 	for _, f := range files {
 		if len(f.faults) == 0 {
 			result.Items = append(result.Items, f.items...)
@@ -76,11 +80,12 @@ func readAll(dir string) ([]*file, error) {
 	total := 0
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
+		info, err := os.Stat(path)
+		if err == nil && info.IsDir() {
 			continue
 		}
 		text, err := textfile.Read(path, maxFileSize)
-		f := &file{name: entry.Name(), text: string(text)}
+		f := &file{name: entry.Name(), text: string(text), info: info}
 		if err != nil {
 			f.fail(0, "cannot be read: %s", strings.TrimPrefix(reason(err).Error(), path+" is "))
 		}

@@ -126,6 +126,8 @@ var broken = []struct{ file, text, problem string }{
 	{"a.hcl", "service { name = \"a\" }\nacl { tokens { agent = \"SECRET\" } }", `:2: "acl" is not service`},
 	{"a.json", `{"Name": "a"}`, "outside a definition"},
 	{"a.hcl", "\nservice { port = 1 }", ":2: this service has no name"},
+	{"a.hcl", `service { name = "a", kind = "connect_proxy" }`, ":1: this service's kind is none of connect-proxy"},
+	{"a.json", `{"service": {"name": "a", "kind": "inference-gateway"}}`, ":1: this service's kind is none of"},
 	{"a.hcl", `check { ttl = "1s" }`, "neither name nor id"},
 	{"a.hcl", `check { name = "c", http = "SECRET" }`, "needs an interval"},
 	{"a.hcl", `check { name = "c" }`, "nothing to check"},

@@ -26,13 +26,15 @@ const (
 )
 
 // Watch calls changed with the result of Load, once at the start and then
-// whenever it is another. It returns when ctx ends. A result must not be modified.
+// whenever it is another. Unlike Load, it can tell that a file has lost its end.
+// It returns when ctx ends. A result must not be modified.
 func Watch(ctx context.Context, dir string, changed func(*registry.Declarations)) {
 	var last *registry.Declarations
+	earlier := outlines{}
 	textfile.Watch(ctx, textfile.Timing{Quiet: quiet, MaxDelay: maxDelay, Poll: poll, SlowPoll: slowPoll},
 		func() textfile.Targets { return targets(dir) },
 		func() (again bool) {
-			if next := Load(dir); !reflect.DeepEqual(next, last) {
+			if next := loadAfter(dir, earlier); !reflect.DeepEqual(next, last) {
 				last = next
 				changed(next)
 			}

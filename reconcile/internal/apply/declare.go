@@ -29,6 +29,7 @@ const maxEarlier = 4
 // worked, the record lists the parts of both the old and the new definition.
 func (a Applier) recordPending(s plan.Step) {
 	pending := intent.Applied{Declaration: *s.Declaration, Role: storedRole(s), Pending: true, Creates: !a.Cache.Knows(s.Key)}
+	var accepted []registry.Key
 	if old := s.Applied; old != nil {
 		if old.Pending && old.Role == pending.Role && bytes.Equal(old.Body, pending.Body) {
 			return
@@ -42,7 +43,11 @@ func (a Applier) recordPending(s plan.Step) {
 			pending.Earlier = append(slices.Clone(old.Earlier[:min(len(old.Earlier), maxEarlier-1)]), old.Body)
 		}
 		pending.Parts = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(pending.Parts, old.Parts)), registry.Key.Compare))
+		if old.Role == pending.Role {
+			accepted = old.Accepted()
+		}
 	}
+	pending.Unaccepted = slices.DeleteFunc(pending.Keys(), func(key registry.Key) bool { return slices.Contains(accepted, key) })
 	a.Log.Declared.Put(s.Key, pending)
 }
 
@@ -58,29 +63,17 @@ func needsWrite(err error, s plan.Step) error {
 	return report.Needs(err, s.Role, "write access to "+s.Key.String()+" (service_prefix, or node for a node-level check)")
 }
 
-// undeclare removes what a declaration that is gone had registered.
-func (a Applier) undeclare(ctx context.Context, s plan.Step) error {
-	// A definition that was never accepted does not own what holds its ID, unless
-	// the ID was free and a crash hid the agent's answer.
-	if old := s.Applied; old.Token != "" || !old.Pending || old.Creates {
-		if err := a.deregister(ctx, s, s.Key); err != nil {
-			return needsWrite(err, s)
-		}
-	}
-	a.Log.Declared.Delete(s.Key)
-	return nil
-}
-
 func (a Applier) register(ctx context.Context, o *Outcome) error {
 	d := *o.Declaration
 	pending, _ := a.Log.Declared.Get(d.Key)
-	running := a.runningAliases(pending.Earlier, d)
+	running, retyped := a.runningAliases(pending.Earlier, d), a.retyped(pending.Earlier, d)
+	statuses, err := a.statusesToKeep(ctx, o.Token, d, retyped)
+	if err != nil {
+		return err
+	}
+	body := d.Request(running, statuses)
 	if d.Kind == registry.KindService || len(running) == 0 {
-		body, err := a.bodyOf(ctx, o.Token, d, running)
-		if err != nil {
-			return err
-		}
-		err = a.Consul.Register(ctx, o.Token, d.Kind, body)
+		err := a.Consul.Register(ctx, o.Token, d.Kind, body)
 		if task.Lasting(err) && pending.Creates {
 			pending.Creates = false
 			a.Log.Declared.Put(d.Key, pending)
@@ -89,42 +82,43 @@ func (a Applier) register(ctx context.Context, o *Outcome) error {
 			return needsWrite(err, o.Step)
 		}
 	}
-	if err := a.renewRetyped(ctx, o.Token, pending.Earlier, d, d.BodyWithout(running)); err != nil {
+	if err := a.renewRetyped(ctx, o.Token, retyped, d.Kind, body); err != nil {
 		return needsWrite(err, o.Step)
 	}
 	if err := a.removeOldParts(ctx, o.Step); err != nil {
 		return needsWrite(err, o.Step)
 	}
 	a.Log.Declared.Put(d.Key, intent.Applied{Declaration: d, Role: storedRole(o.Step), Token: o.Token.Fingerprint(), Moved: time.Now()})
-	o.Written = append([]registry.Key{d.Key}, d.Parts...)
+	o.Written = d.Keys()
 	return nil
 }
 
-// bodyOf leaves the running aliases out of a service, and gives a lone check its present status.
-func (a Applier) bodyOf(ctx context.Context, token secret.Token, d registry.Declaration, running []string) (json.RawMessage, error) {
-	switch {
-	case d.Kind == registry.KindService:
-		return d.BodyWithout(running), nil
-	case !a.Cache.Lists(d.Key):
-		return d.Body, nil
+// statusesToKeep returns the present status of the checks that a registration would make
+// start anew, by ID. They would start critical, which takes their service out until the
+// first probe, or for a node-level check every service of the node.
+func (a Applier) statusesToKeep(ctx context.Context, token secret.Token, d registry.Declaration, retyped []registry.Key) (map[string]string, error) {
+	from := map[string]string{} // the ID of the check whose status each one takes
+	for _, key := range retyped {
+		from[key.ID] = key.ID
 	}
-	status, err := a.Guard(token).Status(ctx, d.ID)
-	return d.BodyWithStatus(status), err
-}
-
-// removeOldParts takes them one by one: replace-existing-checks would end maintenance mode too.
-func (a Applier) removeOldParts(ctx context.Context, s plan.Step) error {
-	if s.Applied == nil {
-		return nil
-	}
-	for _, part := range s.Applied.Parts {
-		if a.Cache.Knows(part) && !a.Facts.Policy.Exclude.Match(part.ID) {
-			if err := a.deregister(ctx, s, part); err != nil {
-				return err
-			}
+	if d.Kind == registry.KindCheck {
+		from[d.ID] = d.ID
+		if !a.Cache.Lists(d.Key) {
+			from[d.ID] = definitions.IDInConsul(d)
 		}
 	}
-	return nil
+	statuses := map[string]string{}
+	for id, running := range from {
+		if !a.Cache.Lists(registry.CheckKey(running)) {
+			continue
+		}
+		status, err := a.Guard(token).Status(ctx, running)
+		if err != nil {
+			return nil, err
+		}
+		statuses[id] = status
+	}
+	return statuses, nil
 }
 
 // runningAliases lists the checks with alias_node that the agent runs already, just
@@ -144,16 +138,19 @@ func (a Applier) runningAliases(earlier []json.RawMessage, d registry.Declaratio
 	return ids
 }
 
-// renewRetyped ends the old probes of checks that changed type, which only their
-// removal does. It runs once the agent has accepted the new definition, so that
-// a refused edit cannot leave a service without its check.
-func (a Applier) renewRetyped(ctx context.Context, token secret.Token, earlier []json.RawMessage, next registry.Declaration, body json.RawMessage) error {
-	var keys []registry.Key
+// retyped lists the checks that have another type than in a version that the agent may be running.
+func (a Applier) retyped(earlier []json.RawMessage, next registry.Declaration) (keys []registry.Key) {
 	for _, old := range earlier {
 		keys = append(keys, definitions.Retyped(registry.Declaration{Key: next.Key, Body: old}, next)...)
 	}
 	slices.SortFunc(keys, registry.Key.Compare)
-	keys = slices.DeleteFunc(slices.Compact(keys), func(key registry.Key) bool { return a.Facts.Policy.Exclude.Match(key.ID) })
+	return slices.DeleteFunc(slices.Compact(keys), func(key registry.Key) bool { return a.Facts.Policy.Exclude.Match(key.ID) })
+}
+
+// renewRetyped ends the old probes of checks that changed type, which only their
+// removal does. It runs once the agent has accepted the new definition, so that
+// a refused edit cannot leave a service without its check.
+func (a Applier) renewRetyped(ctx context.Context, token secret.Token, keys []registry.Key, kind registry.Kind, body json.RawMessage) error {
 	if len(keys) == 0 {
 		return nil
 	}
@@ -163,19 +160,5 @@ func (a Applier) renewRetyped(ctx context.Context, token secret.Token, earlier [
 			failures = append(failures, err)
 		}
 	}
-	return errors.Join(append(failures, a.Consul.Register(ctx, token, next.Kind, body))...)
-}
-
-// deregister leaves alone what is still declared, and what is no longer regkeep's
-// registration: the file went back to Consul's configuration, or another owner took the ID.
-func (a Applier) deregister(ctx context.Context, s plan.Step, key registry.Key) error {
-	file := a.Cache.File(key)
-	takenOver := a.Facts.HasFiles && (file == nil || !a.Facts.Policy.Registered(file, s.Role, plan.RoleOf(*s.Applied)))
-	if a.Facts.Declared.Wanted[key] || takenOver {
-		return nil
-	}
-	if err := a.Consul.Deregister(ctx, s.Token, key); !errors.Is(err, consul.ErrUnknownID) {
-		return err
-	}
-	return nil
+	return errors.Join(append(failures, a.Consul.Register(ctx, token, kind, body))...)
 }

@@ -214,7 +214,8 @@ func (c *Cache) Allocations() []string {
 	return allocationsOf(services)
 }
 
-func (c *Cache) unitWith(key registry.Key) *Unit {
+// UnitWith returns the unit that has an entry, or an empty one.
+func (c *Cache) UnitWith(key registry.Key) *Unit {
 	if key.Kind == registry.KindService {
 		return c.Unit(UnitOfService(key.ID))
 	}
@@ -222,11 +223,11 @@ func (c *Cache) unitWith(key registry.Key) *Unit {
 }
 
 // File returns nil for an entry without a file.
-func (c *Cache) File(key registry.Key) *registry.Entry { return c.unitWith(key).File(key) }
+func (c *Cache) File(key registry.Key) *registry.Entry { return c.UnitWith(key).File(key) }
 
 // Service returns nil for a service that the agent does not list.
 func (c *Cache) Service(id string) *registry.Service {
-	return c.unitWith(registry.ServiceKey(id)).service(id)
+	return c.UnitWith(registry.ServiceKey(id)).service(id)
 }
 
 // Lists reports whether the agent lists an entry.
@@ -234,12 +235,12 @@ func (c *Cache) Lists(key registry.Key) bool {
 	if key.Kind == registry.KindService {
 		return c.Service(key.ID) != nil
 	}
-	return c.unitWith(key).check(key.ID) != nil
+	return c.UnitWith(key).check(key.ID) != nil
 }
 
 // Knows reports whether the agent lists an entry or has a file for it.
 func (c *Cache) Knows(key registry.Key) bool {
-	return c.Lists(key) || slices.ContainsFunc(c.unitWith(key).Files, func(e *registry.Entry) bool {
+	return c.Lists(key) || slices.ContainsFunc(c.UnitWith(key).Files, func(e *registry.Entry) bool {
 		return e.Kind == key.Kind && strings.EqualFold(e.ID, key.ID)
 	})
 }

@@ -12,22 +12,35 @@ import (
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
 	"regkeep/registry"
+	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
 )
 
 // Declared is what the plans of units and their writes need to know of the services directory.
 type Declared struct {
-	// Wanted has the declared entries and their parts. Managed has those of them
-	// whose declaration -exclude does not match, with the name of each.
+	// Wanted has the declared entries and their parts. Managed has those of them that the agent
+	// has accepted and whose declaration -exclude does not match, with the name of each.
 	Wanted  map[registry.Key]bool
 	Managed map[registry.Key]string
 
+	wantedBy map[nameAndKey]bool
 	// registering has the declarations that are about to be sent, which takes the new
 	// token along. One that the agent refuses does not, and the running version has to move.
 	registering map[registry.Key]bool
 	// Without a data directory, these say how each declared entry stands, and on which token.
 	parts  map[registry.Key]part
 	tokens map[registry.Key]secret.Fingerprint
+}
+
+type nameAndKey struct {
+	role string
+	key  registry.Key
+}
+
+// Keeps reports whether an entry that one of a name's declarations has dropped lives on in another
+// declaration. That of another name counts only once the agent has accepted it.
+func (d Declared) Keeps(key registry.Key, role string) bool {
+	return d.wantedBy[nameAndKey{role, key}] || d.Managed[key] != ""
 }
 
 // noteConditions times the conditions that must last before they are acted on: a
@@ -53,7 +66,7 @@ func (p *nodePlanner) noteConditions(wanted map[registry.Key]declaration) {
 func (p *nodePlanner) planDeclared() {
 	declared := Declared{
 		Wanted: map[registry.Key]bool{}, Managed: map[registry.Key]string{}, registering: map[registry.Key]bool{},
-		parts: p.parts, tokens: map[registry.Key]secret.Fingerprint{},
+		wantedBy: map[nameAndKey]bool{}, parts: p.parts, tokens: map[registry.Key]secret.Fingerprint{},
 	}
 	p.decision.Declared = declared
 	for key, applied := range p.Applied {
@@ -66,8 +79,9 @@ func (p *nodePlanner) planDeclared() {
 			p.problemOf(dir.Role, report.CodeDeclared, "%s", message)
 		}
 	}
-	wanted, conflicts := p.wanted()
-	p.decision.Problems = append(p.decision.Problems, conflicts...)
+	force := p.inForce(p.Facts)
+	wanted := force.wanted
+	p.decision.Problems = append(p.decision.Problems, force.problems...)
 	p.noteConditions(wanted)
 	// Those sent longest ago go first, so that none waits for ever under frequent rotation.
 	oldestFirst := func(a, b registry.Key) int {
@@ -75,9 +89,13 @@ func (p *nodePlanner) planDeclared() {
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(wanted), oldestFirst) {
 		d, excluded := wanted[key], p.Policy.Exclude.Match(key.ID)
-		for _, part := range d.keys() {
-			declared.Wanted[part] = true
-			if !excluded {
+		var accepted []registry.Key
+		if applied, known := p.Applied[key]; known && RoleOf(applied) == d.role {
+			accepted = applied.Accepted()
+		}
+		for _, part := range d.Keys() {
+			declared.Wanted[part], declared.wantedBy[nameAndKey{d.role, part}] = true, true
+			if !excluded && slices.Contains(accepted, part) {
 				declared.Managed[part] = d.role
 			}
 		}
@@ -111,7 +129,8 @@ func (p *nodePlanner) planDeregister(key registry.Key) {
 	t := task.Task{Action: task.Deregister, Key: key}
 	since, gone := p.decision.since[t]
 	switch {
-	case !gone || scope.Protects(p.Policy.Rules, key, p.agent) || !p.Reached(since.Add(scope.ShortGrace(p.Policy.Rules))):
+	case !gone || isExcluded(p.Facts, p.Applied[key]) || scope.Protects(p.Policy.Rules, key, p.agent):
+	case !p.Reached(since.Add(scope.ShortGrace(p.Policy.Rules))):
 	case !p.GC:
 		p.problem(report.CodeDeclared, "%s is no longer declared, and stays registered because of -gc=false", key)
 	default:
@@ -182,13 +201,21 @@ func (p *nodePlanner) planDeclaration(s Step) {
 	if known {
 		s.Applied = &applied
 	}
-	// A definition that has been edited since it was refused gets a try at once.
-	edited := s.Declaration != nil && retry.Attempts > 0 && !bytes.Equal(applied.Body, s.Declaration.Body)
-	if (p.attempt(s.Task) || edited) && token != nil {
+	isNew := s.Declaration != nil && retry.Attempts > 0 && isNewAttempt(applied, *s.Declaration, s.Role)
+	if (p.attempt(s.Task) || isNew) && token != nil {
 		s.Token = *token
 		p.decision.Steps = append(p.decision.Steps, s)
 		if !retry.Stuck() {
 			p.setBusy()
 		}
 	}
+}
+
+// isNewAttempt reports whether a definition gets a try at once although the last one under its
+// ID failed: it has been edited since, or it is another name's and has not been sent before.
+func isNewAttempt(applied intent.Applied, d registry.Declaration, role string) bool {
+	if RoleOf(applied) == role {
+		return !bytes.Equal(applied.Body, d.Body)
+	}
+	return !wasSentEarlier(applied, d)
 }

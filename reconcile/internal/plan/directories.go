@@ -22,8 +22,6 @@ type declaration struct {
 	role string
 }
 
-func (d declaration) keys() []registry.Key { return append([]registry.Key{d.Key}, d.Parts...) }
-
 // RoleOf returns the name under which a declaration was applied.
 func RoleOf(applied intent.Applied) string { return cmp.Or(applied.Role, registry.RegistrationRole) }
 
@@ -31,52 +29,72 @@ func (in NodeInput) hasDirectory(role string) bool {
 	return slices.ContainsFunc(in.Directories, func(dir Directory) bool { return dir.Role == role })
 }
 
-// wanted returns the declarations in force: those in the files, and those that a fault in
-// the files may be hiding, as they were last applied.
-//
-// An ID belongs to one name. The name that has it registered keeps it, so that one team's
-// file cannot displace another's service. Else the first in the settings gets it.
-func (in NodeInput) wanted() (wanted map[registry.Key]declaration, conflicts []report.Problem) {
-	wanted = map[registry.Key]declaration{}
-	owners := map[registry.Key]declaration{}
-	take := func(d declaration) {
-		wanted[d.Key] = d
-		for _, key := range d.keys() {
-			owners[key.Folded()] = d
-		}
-	}
-	for _, d := range in.stillDeclared() {
-		take(d)
-	}
-	for _, dir := range in.Directories {
-		for _, item := range dir.Items {
-			d := declaration{item, dir.Role}
-			keys := d.keys()
-			i := slices.IndexFunc(keys, func(key registry.Key) bool { return cmp.Or(owners[key.Folded()].role, d.role) != d.role })
-			if i < 0 {
-				take(d)
-				continue
-			}
-			other := owners[keys[i].Folded()]
-			conflicts = append(conflicts, report.Problem{Code: report.CodeDeclared, Role: d.role, Message: fmt.Sprintf(
-				"%s in %s is not applied, since %s is declared for the %s token too, in %s; give it another ID", d.Key, d.File, keys[i], other.role, other.File)})
-		}
-	}
-	return wanted, conflicts
+// inForce is what the services directories call for.
+type inForce struct {
+	// wanted has the declarations in the files, and those that a fault may be hiding, as they were last applied.
+	wanted   map[registry.Key]declaration
+	problems []report.Problem
 }
 
-// stillDeclared lists what was applied, and its directory still has or may have.
-func (in NodeInput) stillDeclared() (list []declaration) {
+func (f *inForce) problem(role, code, format string, args ...any) {
+	f.problems = append(f.problems, report.Problem{Code: code, Role: role, Message: fmt.Sprintf(format, args...)})
+}
+
+func (in NodeInput) inForce(facts *Facts) inForce {
+	f := inForce{wanted: map[registry.Key]declaration{}}
 	for _, dir := range in.Directories {
-		listed := make(map[registry.Key]bool, len(dir.Items))
-		for _, item := range dir.Items {
-			listed[item.Key] = true
+		f.keepStillDeclared(dir, in.Applied)
+	}
+	f.settleClaims(in, facts)
+	f.capRemovals(in, facts)
+	return f
+}
+
+// keepStillDeclared adds what was applied, and its directory still has or may have.
+func (f *inForce) keepStillDeclared(dir Directory, all map[registry.Key]intent.Applied) {
+	listed := make(map[registry.Key]bool, len(dir.Items))
+	for _, item := range dir.Items {
+		listed[item.Key] = true
+	}
+	kept := 0
+	for key, applied := range all {
+		if RoleOf(applied) != dir.Role || !applied.MayBeRegistered() {
+			continue
 		}
-		for key, applied := range in.Applied {
-			if RoleOf(applied) == dir.Role && (listed[key] || dir.MayStillDeclare(applied.Declaration)) {
-				list = append(list, declaration{applied.Declaration, dir.Role})
-			}
+		if listed[key] || dir.MayStillDeclare(applied.Declaration) {
+			f.wanted[key] = declaration{applied.Declaration, dir.Role}
+			kept++
 		}
 	}
-	return list
+	if dir.Empty && kept > 0 {
+		f.problem(dir.Role, report.CodeDeclared, "the services directory has no definition file, as if a mount were lost, "+
+			"so what it declared stays (%d in all); put the files back, or to deregister it all add a file with services = []", kept)
+	}
+}
+
+// capRemovals keeps every declaration that is gone if there are more than -max-deletes. Those
+// that are still in their grace count too, or many could pass the limit a few at a time.
+func (f *inForce) capRemovals(in NodeInput, facts *Facts) {
+	var gone []intent.Applied
+	for key, applied := range in.Applied {
+		_, wanted := f.wanted[key]
+		if !wanted && in.hasDirectory(RoleOf(applied)) && applied.MayBeRegistered() && !isExcluded(facts, applied) {
+			gone = append(gone, applied)
+		}
+	}
+	if !facts.GC || len(gone) <= facts.Policy.MaxDeletes {
+		return
+	}
+	for _, applied := range gone {
+		f.wanted[applied.Key] = declaration{applied.Declaration, RoleOf(applied)}
+	}
+	first := slices.MinFunc(gone, func(a, b intent.Applied) int { return a.Compare(b.Key) })
+	f.problem("", report.CodeCapped, "%d definitions have left the services directory, such as %s in %s; that is more than "+
+		"-max-deletes %d, so none of them is deregistered; put the files back, or raise the limit",
+		len(gone), first.Key, first.File, facts.Policy.MaxDeletes)
+}
+
+// isExcluded reports whether -exclude matches a declaration or anything that would go with it.
+func isExcluded(facts *Facts, applied intent.Applied) bool {
+	return slices.ContainsFunc(applied.Keys(), func(key registry.Key) bool { return facts.Policy.Exclude.Match(key.ID) })
 }

@@ -82,8 +82,14 @@ func (in NodeInput) Needs(facts *Facts) Needs {
 		role := facts.assignLost(u).Role
 		needs[role] = append(needs[role], readsOf(facts.Self, u.Entries())...)
 	}
-	wanted, _ := in.wanted()
-	for _, d := range wanted {
+	for _, dir := range in.Directories {
+		for _, item := range dir.Items {
+			needs[dir.Role] = append(needs[dir.Role], in.rightsToTakeOver(declaration{item, dir.Role})...)
+			// Those rights decide whether it is in force, so this does not wait for the answer.
+			needs[dir.Role] = append(needs[dir.Role], tokenhealth.ReadsOfDeclaration(item)...)
+		}
+	}
+	for _, d := range in.inForce(facts).wanted {
 		needs[d.role] = append(needs[d.role], tokenhealth.ReadsOfDeclaration(d.Declaration)...)
 		if !facts.HasFiles {
 			needs[d.role] = append(needs[d.role], tokenhealth.ReadsOfProxy(d.Proxy(), facts.Self)...)
