@@ -61,7 +61,7 @@ func (k *Keeper) confirm(ctx context.Context, rec *tokenRecord, atAgent bool) er
 		return err
 	}
 	if !life.Expires.IsZero() {
-		rec.Life = life
+		rec.noteLife(life)
 	}
 	if !atAgent {
 		return nil
