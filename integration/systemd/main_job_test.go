@@ -64,7 +64,7 @@ func (n *node) comeAndGo(round int) {
 	}
 	switch round % (2 * lifeInRounds) {
 	case 1:
-		n.nomad.RunJob(n.job("visitor"))
+		n.nomad.RunJob(job("visitor"))
 		n.changeHealth(n.healthy.Load(), []string{"visitor"})
 	case 1 + lifeInRounds:
 		n.nomad.StopJob("visitor")

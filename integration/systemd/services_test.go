@@ -29,12 +29,20 @@ func (n *node) startBackend() {
 	n.backend = backend.URL
 }
 
+// checkScript is for Nomad's checks. Nomad sends each result to Consul, and so needs a living token.
+const checkScript = `exec 3<>/dev/tcp/%s/%s
+printf 'GET / HTTP/1.0\r\n\r\n' >&3
+read -r _ code _ <&3
+[ "$code" = 200 ] || exit 2`
+
 func (n *node) addServices() {
 	n.t.Helper()
 	n.write("/etc/consul.d/web.hcl", fmt.Sprintf(`service { name = "web", check { http = %q, interval = "1s" } }`, n.backend))
 	n.run("systemctl reload consul.service")
 	n.registerAsTeam("payments")
-	n.nomad.RunJob(n.job("job"))
+	host, port, _ := strings.Cut(strings.TrimPrefix(n.backend, "http://"), ":")
+	n.write("/etc/check-backend", fmt.Sprintf(checkScript, host, port))
+	n.nomad.RunJob(job("job"))
 }
 
 // registerAsTeam registers a service under the token in the team's sink.
@@ -46,8 +54,7 @@ func (n *node) registerAsTeam(name string) {
 }
 
 // job returns a job with one service. Nomad starts its task again soon after a reboot.
-func (n *node) job(name string) string {
-	host, port, _ := strings.Cut(strings.TrimPrefix(n.backend, "http://"), ":")
+func job(name string) string {
 	return fmt.Sprintf(`
 job %[1]q {
   datacenters = ["dc1"]
@@ -67,20 +74,19 @@ job %[1]q {
         memory = 32
       }
       service {
-        name    = %[1]q
-        address = %[2]q
-        port    = %[3]q
+        name = %[1]q
         check {
-          type     = "http"
-          path     = "/"
-          interval = "1s"
+          type     = "script"
+          command  = "/bin/bash"
+          args     = ["/etc/check-backend"]
+          interval = "2s"
           timeout  = "30s"
         }
       }
     }
   }
 }
-`, name, host, port)
+`, name)
 }
 
 // waitServed waits until the catalog has the services as passing, and shows that their
