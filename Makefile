@@ -136,7 +136,7 @@ REGKEEP_DEB  ?= $(CURDIR)/bin/regkeep.deb
 test-systemd: $(SYSTEMD_ROOT) $(RELEASED_DEB) $(REGKEEP_DEB)
 	sh integration/systemd/root.sh tools
 	SYSTEMD_ROOT='$(SYSTEMD_ROOT)' RELEASED_DEB='$(RELEASED_DEB)' REGKEEP_DEB='$(abspath $(REGKEEP_DEB))' \
-		go test -tags systemd -count=1 -v -timeout 30m -run '$(RUN)' ./integration/systemd
+		go test -tags systemd -count=1 -v -timeout 30m -run '$(value RUN)' ./integration/systemd
 
 $(SYSTEMD_ROOT):
 	sh integration/systemd/root.sh build '$@'

@@ -32,7 +32,7 @@ Examples:
 				case fs.NFlag() == 0:
 					return usagef("there is nothing to check; give -config with the settings file")
 				case !wasGiven(fs, "daemon"):
-					settings, err = loader.Load(getenvAssumingSecrets)
+					settings, err = loader.LoadAnywhere(getenvAssumingSecrets)
 				case fs.NFlag() > 1:
 					return usagef("-daemon takes that daemon's flags; give no others")
 				default:

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
-	"net/http"
+	"net"
+	"strings"
 	"syscall"
 	"time"
 
@@ -27,7 +29,7 @@ Examples:
 			file := fs.String("config", "/etc/regkeep/regkeep.hcl", "the daemon's settings `FILE`")
 			unit := fs.String("unit", "consul.service", "the `NAME` of the Consul agent's systemd unit")
 			return func(ctx context.Context, c console) error {
-				settings, err := config.Describe(*file)
+				settings, err := settingsInForce(*file)
 				if err != nil {
 					return usageError{err}
 				}
@@ -48,18 +50,34 @@ Examples:
 	}
 }
 
-// refusal returns a test of whether nothing listens at the agent's address.
+// settingsInForce falls back on the last good settings if the file is bad, as the daemon does.
+func settingsInForce(file string) (*config.Settings, error) {
+	settings, refused := config.Describe(file)
+	if refused == nil {
+		return settings, nil
+	}
+	fs := flag.NewFlagSet("", flag.ContinueOnError)
+	loader := config.Bind(fs, config.Agent)
+	if err := fs.Set("config", file); err != nil {
+		return nil, err
+	}
+	if kept, _ := loader.Resume(getenvAssumingSecrets); kept != nil {
+		return kept, nil
+	}
+	return nil, refused
+}
+
+// refusal returns a test of whether nothing listens at the agent's address. The test sends nothing.
 func refusal(consul config.Endpoint) func(context.Context) bool {
+	network, address := "tcp", net.JoinHostPort(consul.URL.Hostname(), cmp.Or(consul.URL.Port(), consul.URL.Scheme))
+	if socket, ok := strings.CutPrefix(consul.Address, "unix://"); ok {
+		network, address = "unix", socket
+	}
 	return func(ctx context.Context) bool {
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		req, err := http.NewRequestWithContext(ctx, http.MethodHead, consul.URL.String(), nil)
-		if err != nil {
-			return false
-		}
-		resp, err := consul.Transport.RoundTrip(req)
+		dialer := net.Dialer{Timeout: 5 * time.Second}
+		conn, err := dialer.DialContext(ctx, network, address)
 		if err == nil {
-			_ = resp.Body.Close()
+			_ = conn.Close()
 		}
 		return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT)
 	}

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -27,8 +27,8 @@ type container struct {
 	systemd *os.Process
 }
 
-// inNamespace begins a script that runs in a mount namespace of its own, so that no mount
-// reaches this machine. systemd needs the unified hierarchy, and a cgroup to itself.
+// inNamespace begins a script that runs in namespaces of its own, so that no mount reaches this
+// machine and no process outlives the test binary. systemd needs a cgroup of the unified hierarchy.
 const inNamespace = `
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs /sys/fs/cgroup
@@ -40,8 +40,9 @@ const bootScript = inNamespace + `
 mkdir -p "$cgroup" upper work root
 echo $$ >"$cgroup/cgroup.procs"
 mount -t overlay overlay -o "lowerdir=$SYSTEMD_ROOT,upperdir=$PWD/upper,workdir=$PWD/work" root
-SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0 exec systemd-nspawn --boot --directory=root --machine=node \
+SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 SYSTEMD_NSPAWN_LOCK=0 systemd-nspawn --boot --directory=root --machine=node \
 	--register=no --keep-unit --resolv-conf=off --link-journal=no --console=read-only "$@"
+exit
 `
 
 const removeCgroupScript = inNamespace + `
@@ -56,8 +57,9 @@ func newContainer(t *testing.T, sandbox *cluster.Sandbox, binds map[string]strin
 
 func (c *container) startInNamespace(script string, args ...string) *cluster.Command {
 	c.t.Helper()
+	namespaces := []string{"--mount", "--propagation", "private", "--pid", "--kill-child", "--mount-proc"}
 	return c.sandbox.StartBinary("unshare", []string{"SYSTEMD_ROOT=" + os.Getenv("SYSTEMD_ROOT")},
-		append([]string{"--mount", "--propagation", "private", "sh", "-euc", script, "sh"}, args...)...)
+		slices.Concat(namespaces, []string{"sh", "-euc", script, "sh"}, args)...)
 }
 
 func (c *container) removeCgroup() {
@@ -90,18 +92,20 @@ func (c *container) boot() {
 	c.waitUntil("systemctl is-active basic.target")
 }
 
-func findSystemd(nspawn int) (*os.Process, error) {
-	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", nspawn))
-	if err != nil {
-		return nil, err
+// findSystemd looks among a process and its descendants.
+func findSystemd(pid int) (*os.Process, error) {
+	// A process that has just ended has no name and no children.
+	if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); string(name) == "systemd\n" {
+		return os.FindProcess(pid)
 	}
-	for child := range strings.FieldsSeq(string(children)) {
-		name, _ := os.ReadFile(filepath.Join("/proc", child, "comm")) // It may just have ended.
-		if pid, err := strconv.Atoi(child); err == nil && string(name) == "systemd\n" {
-			return os.FindProcess(pid)
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	for field := range strings.FieldsSeq(string(children)) {
+		child, _ := strconv.Atoi(field)
+		if systemd, err := findSystemd(child); err == nil {
+			return systemd, nil
 		}
 	}
-	return nil, errors.New("systemd-nspawn has no such child")
+	return nil, errors.New("there is no such process")
 }
 
 // powerOff shuts down in good order.

@@ -106,7 +106,6 @@ func (n *node) configuredSlot() string {
 
 const settingsTemplate = `
 consul_addr          = %q
-consul_data_dir      = "/opt/consul"
 vault_addr           = %q
 vault_role_id_file   = "/etc/regkeep/role-id"
 vault_secret_id_file = "/etc/regkeep/secret-id"
@@ -137,11 +136,15 @@ token "payments" {
 func (n *node) installRegkeep() {
 	n.t.Helper()
 	deb := currentPackage
+	settings := fmt.Sprintf(settingsTemplate, n.Agent.URL, n.vault.URL, n.configuredSlot())
 	if n.opts.released {
 		deb = releasedPackage
 	}
+	if n.opts.released || os.Getenv("REGKEEP_DEB") == os.Getenv("RELEASED_DEB") {
+		settings += "consul_data_dir = \"/opt/consul\"\n" // The release does not ask the agent for it.
+	}
 	n.run("useradd --system --user-group payments; dpkg -i " + deb)
-	n.write(settingsFile, fmt.Sprintf(settingsTemplate, n.Agent.URL, n.vault.URL, n.configuredSlot())+n.setUpNomadsToken())
+	n.write(settingsFile, settings+n.setUpNomadsToken())
 	n.addRoles()
 	n.run(`
 regkeep init systemd-tokens | install -D -m 644 /dev/stdin /etc/systemd/system/regkeep.service.d/tokens.conf

@@ -26,7 +26,7 @@ func (n *node) wantRefused(script string) cluster.Result {
 	return result
 }
 
-// The node begins on the latest release, with the drop-in that it printed.
+// The node begins on the latest release, with the drop-in that it printed, and keeps that drop-in.
 func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, nodeOptions{released: true})
@@ -50,6 +50,13 @@ func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
 		t.Errorf("the upgrade is not finished: %s", audit)
 	}
 	n.waitWell()
+
+	t.Log("a reboot with a bad file")
+	n.run("echo 'overlpa = \"1m\"' >>" + settingsFile)
+	n.powerOff()
+	n.boot()
+	n.waitServed(allServices...)
+	n.run("systemctl is-active regkeep.service; ! systemctl is-failed regkeep-consul-start.service")
 
 	t.Log("the package is removed, and the release's drop-in stays")
 	n.run("apt-get remove -y regkeep; systemctl restart consul.service")
