@@ -63,7 +63,7 @@ func (r *Reconciler) problems() []Problem {
 	if err := r.writes.flushErr; err != nil {
 		problems = append(problems, report.Problemf(report.CodeState, "%v; moves go on, deletes wait until the state directory can be written", err))
 	}
-	return append(problems, r.notices.List()...)
+	return slices.Concat(problems, r.syncer.Problems(), r.notices.List())
 }
 
 // nextEvent is when something other than a write is due.

@@ -1,6 +1,10 @@
 package datadir
 
 import (
+	"crypto/md5" //nolint:gosec // It only finds a file.
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -58,10 +62,33 @@ func (d Dir) Identity() Identity {
 }
 
 // Replaces reports whether nothing is left of the directory that old described.
-// Removing only serf/, or only services/, is something operators do on purpose.
 func (i Identity) Replaces(old Identity) bool {
 	gone := func(was, is string) bool { return was == "" || was != is }
 	return old.Serf != "" && i.Serf != "" && old.Serf != i.Serf && gone(old.Services, i.Services) && gone(old.Checks, i.Checks)
+}
+
+func (i Identity) of(kind registry.Kind) string {
+	if kind == registry.KindService {
+		return i.Services
+	}
+	return i.Checks
+}
+
+// LostFolder reports whether the folder for one kind of entry is gone, or was made anew, since the
+// directory's identity was old. No deregistration does that. A folder that was moved or restored
+// from a backup is not lost: it, or one of its files, was last written before it was made.
+func (d Dir) LostFolder(kind registry.Kind, old, now Identity, entries registry.Set) bool {
+	if now.Serf == "" || old.of(kind) == "" || old.of(kind) == now.of(kind) {
+		return false
+	}
+	born := folderBirth(d.folder(kind))
+	for _, e := range entries {
+		if e.Kind == kind && e.Written.Before(born) {
+			return false
+		}
+	}
+	info, err := os.Stat(d.folder(kind))
+	return err != nil || !info.ModTime().Before(born)
 }
 
 // Copied reports whether some entries are older than the directory itself: it
@@ -70,6 +97,20 @@ func (d Dir) Copied(entries registry.Set) bool {
 	born := folderBirth(filepath.Join(d.Path, "serf"))
 	for _, e := range entries {
 		if e.Written.Before(born) {
+			return true
+		}
+	}
+	return false
+}
+
+// Ruined reports whether an entry's file is still there but holds no JSON, as after a power cut.
+// The agent passes over such a file when it starts, and a deregistration would have deleted it.
+func (d Dir) Ruined(key registry.Key) bool {
+	// The agent names a file after a hash of the ID. Which hash depends on its version.
+	older, newer := md5.Sum([]byte(key.ID)), sha256.Sum256([]byte(key.ID)) //nolint:gosec // It only finds a file.
+	for _, name := range [][]byte{older[:], newer[:]} {
+		content, _, err := readPath(filepath.Join(d.folder(key.Kind), hex.EncodeToString(name)))
+		if err == nil && !json.Valid(content) {
 			return true
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/internal/report"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
@@ -30,6 +30,10 @@ type Syncer struct {
 	// withoutFile has since when each recorded entry has been listed without its file.
 	withoutFile map[registry.Key]time.Time
 	departures  map[registry.Key]departure
+
+	// endangered has the lost entries that the agent still holds in its memory.
+	endangered map[registry.Key]bool
+	notices    report.Notices
 }
 
 // NewSyncer returns a Syncer for the log of history.
@@ -50,7 +54,7 @@ func (s *Syncer) Some(o *node.Observation, before []*registry.Entry) {
 		s.record(e, false)
 	}
 	for _, e := range before {
-		if o.Local.Files[e.Key] == nil && !o.Local.Agent.Has(e.Key) {
+		if o.Local.Files[e.Key] == nil && !o.Local.Agent.Has(e.Key) && !s.dir.Ruined(e.Key) {
 			s.depart(e.Key, node.UnitOfFile(e), o.Now)
 		}
 	}
@@ -71,31 +75,28 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 		return nil
 	}
 	records := s.Log.Entries.All()
-	// The identity is read after the files: a wipe that emptied them shows here.
-	identity := s.dir.Identity()
-	wiped := identity.Replaces(s.Log.Owner().DataDir) && !s.dir.Copied(files)
-	if identity.Serf != "" {
-		s.Log.SetDataDir(identity)
-	}
-	if wiped && len(records) > 0 {
-		s.Add(task.DataDirLost, registry.Key{}, "the Consul agent's data directory was made anew")
-	}
+	identity, wiped := s.markLosses(o, records)
 	unexplained := s.unexplainedTokens(files, records, held)
 	for _, e := range files {
 		s.record(e, unexplained[e.Token])
 	}
 
 	lost = registry.Set{}
-	withoutFile := map[registry.Key]time.Time{}
+	withoutFile, endangered := map[registry.Key]time.Time{}, s.endangered
+	s.endangered = map[registry.Key]bool{}
 	for key, record := range records {
 		if files[key] != nil {
 			continue
 		}
-		if wiped {
-			record.Lost = o.Now
-			s.Log.Entries.Put(key, record)
-		}
+		// An agent that has started anew, and holds an entry without a file, has it from its configuration.
+		sameAgent := s.withoutFile != nil && !wiped
+		wasEndangered := endangered[key] && !wiped
+		inMemoryOnly := o.Local.Agent.Has(key) && (sameAgent || wasEndangered)
 		switch since, seenBefore := s.withoutFile[key]; {
+		case !record.Lost.IsZero() && inMemoryOnly:
+			s.endangered[key] = true
+		case !record.Lost.IsZero() && sameAgent && wasEndangered:
+			s.giveUpEndangered(key, o.Now)
 		case !record.Lost.IsZero():
 			if e, err := registry.ParseEntry(key.Kind, record.Definition); err == nil && o.Now.Sub(record.Lost) < restoreFor {
 				lost[key] = e

@@ -62,6 +62,9 @@ func (p *nodePlanner) ownerRestores(head *registry.Entry) bool {
 	case head.NestsUnder(head.ProxyFor, p.Self.MarksSidecars()):
 		return p.local.Files[registry.ServiceKey(head.ProxyFor)] != nil // registered anew, without this sidecar
 	case head.Kind == registry.KindCheck && head.ServiceID != "":
+		if record, _ := p.Record(head.Key); record.LostAlone {
+			return !p.agent.Has(service)
+		}
 		// Only a service from Consul's configuration is there to attach to. One with a
 		// file was registered anew, without this check.
 		return p.local.Files[service] != nil || !p.agent.Has(service)
@@ -86,6 +89,6 @@ func (p *nodePlanner) planRestore(u *registry.Unit) {
 	case missing != "":
 		p.problem(report.CodeRestore, "%s is not restored yet, since it reads the catalog with its token and %s", t.Key, missing)
 	case !p.Unguarded && p.attempt(t):
-		p.decision.Steps = append(p.decision.Steps, Step{Task: t, Token: *token, Role: role, Put: u, Reason: "the agent lost its data directory"})
+		p.decision.Steps = append(p.decision.Steps, Step{Task: t, Token: *token, Role: role, Put: u, Reason: "the agent lost its file"})
 	}
 }
