@@ -1,12 +1,14 @@
 package agent
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/activation"
 
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
+	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/tokens"
@@ -91,7 +93,21 @@ func (d *daemon) namedKeyFiles(settings *config.Settings) (list []gateway.Named)
 type tokenProvider func() *tokens.Keeper
 
 func (d *daemon) provide(name string) tokenProvider {
-	return func() *tokens.Keeper { return d.session.Load().verifiedKeepers().Get(name) }
+	return func() *tokens.Keeper { return d.session.Load().lendingKeepers().Get(name) }
+}
+
+// lendingKeepers are the verified ones, since the stored leases may be those of the machine that
+// this one was cloned from. But if no token has the right to ask the agent its name, that may
+// last, and the gateway's callers get the tokens that there are.
+func (s *session) lendingKeepers() *tokenset.Set {
+	if keepers := s.verifiedKeepers(); keepers != nil {
+		return keepers
+	}
+	noReader := func(p reconcile.Problem) bool { return p.Message == errNoReader.Error() }
+	if slices.ContainsFunc(s.reports.read().Problems, noReader) {
+		return s.keepers.Load()
+	}
+	return nil
 }
 
 func (p tokenProvider) Current() (secret.Token, bool) {

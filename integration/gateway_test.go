@@ -246,17 +246,45 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 	n.WriteFile(config, "dry_run = true")
 	d.Signal(syscall.SIGHUP)
 	d.WaitStatus("regkeep is in a dry run", func(s cluster.Status) bool { return s.DryRun })
-	if reply := g.ask(http.MethodPut, "/v1/kv/a", "3"); reply.status != http.StatusForbidden || g.must(http.MethodGet, "/v1/kv/a?raw", "").body != "2" {
-		t.Errorf("a write in a dry run: %v", reply)
-	}
+	g.must(http.MethodPut, "/v1/agent/service/register", `{"Name": "dry", "Check": {"TTL": "10m"}}`)
+	g.must(http.MethodPut, "/v1/agent/check/pass/service:dry", "")
+	n.Agent.WaitCheck("service:dry", "passing")
+}
 
-	d.Stop()
-	for _, content := range []string{"", "too-short\n"} {
-		n.WriteFile(g.keyFile, content)
-		d.Start()
-		if d.Wait() != 2 || !strings.Contains(d.Stderr(), "-gateway-key-file") {
-			t.Errorf("starting with the key %q: %s", content, d.Result())
+func TestTheGatewayWaitsForItsKeyAndItsAddress(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, cluster.Options{}, gatewayPolicy)
+	g := newGate(t, n.Sandbox)
+	squatter, err := net.Listen("tcp", g.address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer squatter.Close()
+	n.WriteFile(g.keyFile, "too-short\n")
+	n.Agent.RegisterPassing(n.token, "web-1")
+
+	d := n.startDaemon(g.flags()...)
+	d.WaitProblem("gateway-key")
+	d.WaitProblem("gateway-closed")
+	n.rotate()
+
+	_ = squatter.Close()
+	n.doctor(n.flags(g.flags()...)...).want(t, "problem", "gateway-key", "shorter")
+	n.WriteFile(g.keyFile, g.key)
+	d.WaitHealthy()
+	g.must(http.MethodPut, "/v1/kv/a", "1")
+}
+
+// Only Consul 1.17.3 and later have these, and Nomad's templates ask for them.
+func TestTheGatewayLendsTheTokenToListSharedServices(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, cluster.Options{}, gatewayPolicy)
+	g := newGate(t, n.Sandbox)
+	d := n.startDaemon(g.flags()...)
+	for _, path := range []string{"/v1/exported-services", "/v1/imported-services"} {
+		reply, got := g.ask(http.MethodGet, path, ""), d.Consul.Requests(path)
+		if len(got) != 1 || got[0].Header.Get("X-Consul-Token") != n.token.Secret {
+			t.Errorf("%s did not reach Consul with the token: %v", path, reply)
 		}
 	}
-	n.doctor(n.flags(g.flags()...)...).want(t, "problem", "gateway-key", "shorter")
 }

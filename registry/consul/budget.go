@@ -52,11 +52,17 @@ func (b *Budget) Size() (size int) {
 	return size
 }
 
+// newTokenKey marks a request under a token that the agent may not have seen yet. Whatever
+// the request is for, the agent must then ask the servers.
+type newTokenKey struct{}
+
 // laneOf returns nil for a request that is not counted.
 func (b *Budget) laneOf(req *http.Request) *lane {
 	_, path, _ := strings.Cut(req.URL.Path, "/v1/") // the address may have a prefix
 	index := req.URL.Query().Get("index")
 	switch {
+	case req.Context().Value(newTokenKey{}) != nil:
+		return b.tokens
 	case strings.HasPrefix(path, "agent/token/"), strings.HasPrefix(path, "agent/") && req.Method == http.MethodGet:
 		return b.local
 	case strings.HasPrefix(path, "agent/"):
