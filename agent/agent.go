@@ -31,6 +31,7 @@ import (
 	"regkeep/agent/internal/health"
 	"regkeep/agent/internal/metrics"
 	"regkeep/reconcile"
+	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
 )
@@ -60,6 +61,9 @@ type daemon struct {
 	logger hclog.Logger
 	log    *intent.Log
 	store  *tokens.Store
+	state  stateDir
+	// budget counts the requests at the Consul agent, across reloads.
+	budget *consul.Budget
 	// ownerVerified is set once the stored leases are known to be this node's. Sessions
 	// use it in turn.
 	ownerVerified bool
@@ -83,7 +87,7 @@ func Run(ctx context.Context, o Options) error {
 	if settings == nil {
 		return setupError{refused}
 	}
-	d := &daemon{Options: o, logger: settings.Logger(o.Logs)}
+	d := &daemon{Options: o, logger: settings.Logger(o.Logs), budget: consul.NewBudget()}
 	if edited {
 		d.refuseSettings("the settings were refused at the start, and the last good ones are in force", refused)
 	} else if refused != nil {
@@ -107,6 +111,9 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return fmt.Errorf("open the leases: %w", err)
 	}
+	d.state.path, d.state.lock = settings.StateDir, lock
+	d.log.WriteOnlyIf(lock.Hold)
+	d.store.WriteOnlyIf(lock.Hold)
 	d.health = d.newHealth()
 
 	s, err := d.newSession(settings)
@@ -137,6 +144,7 @@ func (d *daemon) supervise(ctx context.Context, s *session) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { d.feedWatchdog(ctx) })
+	background.Go(func() { d.keepState(ctx) })
 	background.Go(func() { d.publisher.Run(ctx) })
 	defer d.notify(stopping)
 

@@ -20,6 +20,7 @@ func (d *daemon) newHealth() *health.Set {
 		always(func() []reconcile.Problem { return d.lastReport().stalled(time.Now()) }),
 		health.Source{Read: d.nodeProblems},
 		health.Source{Read: d.entryProblems, LogOnly: true},
+		always(d.stateProblems),
 		always(d.settingsProblems),
 		always(d.gatewayProblems),
 		always(d.fleetProblems),

@@ -34,20 +34,20 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
+	d.state.socket = control.NewSocket(settings.StateDir, d.newServer(d.controlHandler()))
 	stop = func() {
 		stopGateway()
 		cancel()
 		running.Wait()
-		control.Remove(settings.StateDir)
+		d.state.socket.Close()
 	}
 
-	socket, err := control.Listen(settings.StateDir)
-	if err != nil {
+	// With leases to renew the daemon goes on without its socket, and keepState tries again.
+	if err := d.state.socket.Mend(); err != nil && !d.holdsTokens() {
 		stopGateway()
 		cancel()
 		return nil, badSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
-	running.Go(func() { serveUntil(ctx, d.newServer(d.controlHandler()), socket) })
 	if settings.HTTP != "" {
 		listener, err := d.listenHTTP(settings.HTTP)
 		if err != nil && !d.holdsTokens() {

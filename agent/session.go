@@ -48,6 +48,7 @@ func (d *daemon) newSession(settings *config.Settings) (*session, error) {
 	s := &session{daemon: d, settings: settings, wake: wait.NewSignal()}
 	s.beat.Store(new(time.Now()))
 	var err error
+	settings.ConsulBudget = d.budget
 	s.consul, s.nomad, err = Clients(settings, settings.DryRun)
 	if err != nil {
 		return nil, setupError{err}
@@ -60,7 +61,10 @@ func (d *daemon) newSession(settings *config.Settings) (*session, error) {
 	return s, nil
 }
 
-func (s *session) close() { s.dataDir.close() }
+func (s *session) close() {
+	s.dataDir.close()
+	s.consul.CloseIdle()
+}
 
 // run works until ctx ends. With strict, a data directory in the settings that turns
 // out to be another agent's is an error.

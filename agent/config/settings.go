@@ -21,6 +21,7 @@ package config
 import (
 	"time"
 
+	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
 )
 
@@ -83,6 +84,9 @@ type Settings struct {
 	FleetTTL                time.Duration
 	LogLevel                string
 	LogJSON                 bool
+
+	// ConsulBudget is no setting. The daemon sets it, so that all its clients share one.
+	ConsulBudget *consul.Budget
 
 	// These have no flag or key, since a command line is public.
 	consulToken, vaultToken, nomadToken secret.Token

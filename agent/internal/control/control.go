@@ -39,8 +39,8 @@ func atSocket(stateDir string, f func(address string) error) error {
 	return f(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName))
 }
 
-// Listen replaces any old socket: the caller holds the directory's lock.
-func Listen(stateDir string) (listener net.Listener, err error) {
+// listen replaces any old socket: the caller holds the directory's lock.
+func listen(stateDir string) (listener net.Listener, err error) {
 	err = atSocket(stateDir, func(address string) error {
 		_ = os.Remove(address)
 		unix, err := net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
@@ -53,9 +53,6 @@ func Listen(stateDir string) (listener net.Listener, err error) {
 	})
 	return listener, err
 }
-
-// Remove removes the socket, once its listener is closed.
-func Remove(stateDir string) { _ = os.Remove(Path(stateDir)) }
 
 // Answer sends a value, or the error.
 func Answer[T any](w http.ResponseWriter, value T, err error) {

@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"regkeep/agent/internal/control"
+	"regkeep/reconcile"
+	"regkeep/registry/intent"
+	"regkeep/tokens/textfile"
+	"regkeep/tokens/wait"
+)
+
+const (
+	mendStateEvery = 2 * time.Second
+	// stateNoticeFor is how long status shows that the state had to be written anew.
+	stateNoticeFor = time.Hour
+)
+
+// stateDir keeps the state directory right while the daemon runs. Everything in it is also in
+// memory, so what is deleted or damaged there is written anew.
+type stateDir struct {
+	path      string
+	lock      *intent.DirLock
+	socket    *control.Socket
+	unwrapped []byte // as last seen whole
+
+	mu     sync.Mutex
+	err    error          // of the last mending
+	leases intent.Rewrite // the last time that a file of leases was written anew
+}
+
+// keepState mends the state directory until ctx ends.
+func (d *daemon) keepState(ctx context.Context) {
+	for wait.Sleep(ctx, mendStateEvery) {
+		d.mendState()
+	}
+}
+
+func (d *daemon) mendState() {
+	s := &d.state
+	var rewritten []string
+	err := s.lock.Hold()
+	if err == nil {
+		var leasesErr error
+		rewritten, leasesErr = d.store.Mend()
+		settingsErr := d.session.Load().settings.Remember()
+		err = cmp.Or(leasesErr, s.mendUnwrapped(), settingsErr, d.log.Mend(), s.socket.Mend())
+	}
+	s.mu.Lock()
+	changed := len(rewritten) > 0 || (err == nil) != (s.err == nil)
+	s.err = err
+	if len(rewritten) > 0 {
+		s.leases = intent.Rewrite{At: time.Now(), Why: rewritten[0] + " was deleted or changed"}
+	}
+	s.mu.Unlock()
+	if changed {
+		d.health.Check() // logs it, which may be the only way to tell
+	}
+}
+
+// mendUnwrapped keeps the file of a secret ID that came wrapped, and so cannot be had again.
+func (s *stateDir) mendUnwrapped() error {
+	const maxSize = 64 << 10
+	path := filepath.Join(s.path, "unwrapped-secret-id.json")
+	if text, err := textfile.Read(path, maxSize); err == nil && json.Valid(text) {
+		s.unwrapped = text
+	} else if s.unwrapped != nil {
+		if err := textfile.Replace(path, s.unwrapped, textfile.Access{}); err != nil {
+			return fmt.Errorf("write %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+func (d *daemon) stateProblems() (problems []reconcile.Problem) {
+	s := &d.state
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	add := func(format string, args ...any) {
+		problems = append(problems, reconcile.Problem{Code: "state", Message: fmt.Sprintf(format, args...)})
+	}
+	if errors.Is(s.err, intent.ErrLocked) {
+		add("the state directory was made anew, and %v; leases are renewed but not recorded: stop that one", s.err)
+	} else if s.err != nil {
+		add("the state directory cannot be kept up to date: %v; leases are renewed, but a restart may forget them", s.err)
+	}
+	const advice = "find what else writes to the state directory"
+	if log := d.log.LastRewrite(); time.Since(log.At) < stateNoticeFor {
+		add("the intent log was set aside and is written anew from memory (%s); %s", log.Why, advice)
+	}
+	if time.Since(s.leases.At) < stateNoticeFor {
+		add("the leases are written anew from memory, since %s; %s", s.leases.Why, advice)
+	}
+	return problems
+}
