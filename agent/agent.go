@@ -19,7 +19,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -179,7 +178,7 @@ func (d *daemon) supervise(ctx context.Context, s *session) error {
 func (d *daemon) reload(old *config.Settings) *session {
 	settings, err := d.Load()
 	if err == nil {
-		err = needsRestart(old, settings)
+		err = fixedSettingsOf(old).checkReload(settings)
 	}
 	var s *session
 	if err == nil {
@@ -206,11 +205,18 @@ func (d *daemon) refuseSettings(outcome string, err error) {
 	d.reloaded.Store(&reconcile.Problem{Code: "config", Message: outcome + ": " + err.Error()})
 }
 
-func needsRestart(old, settings *config.Settings) error {
-	fixed := func(s *config.Settings) []string {
-		return []string{s.StateDir, s.HTTP, s.Gateway, fmt.Sprint(s.LogJSON)}
-	}
-	if !slices.Equal(fixed(old), fixed(settings)) {
+// fixedSettings are those that a reload cannot change.
+type fixedSettings struct {
+	StateDir, HTTP, Gateway string
+	LogJSON                 bool
+}
+
+func fixedSettingsOf(s *config.Settings) fixedSettings {
+	return fixedSettings{s.StateDir, s.HTTP, s.Gateway, s.LogJSON}
+}
+
+func (f fixedSettings) checkReload(next *config.Settings) error {
+	if f != fixedSettingsOf(next) {
 		return errors.New("state_dir, http, gateway and log_json change only with a restart")
 	}
 	return nil

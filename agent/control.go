@@ -16,6 +16,9 @@ import (
 func (d *daemon) controlHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) { control.Answer(w, d.status(), nil) })
+	mux.HandleFunc("GET /fixed-settings", func(w http.ResponseWriter, _ *http.Request) {
+		control.Answer(w, fixedSettingsOf(d.session.Load().settings), nil)
+	})
 	mux.HandleFunc("GET /log", func(w http.ResponseWriter, r *http.Request) {
 		n, _ := strconv.Atoi(r.FormValue("n"))
 		events, err := d.log.History(max(n, 0))

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"regkeep/agent/config"
 	"regkeep/agent/internal/control"
 	"regkeep/reconcile"
 	"regkeep/registry"
@@ -27,6 +28,16 @@ type Control struct{ StateDir string }
 // Status returns the daemon's status.
 func (c Control) Status(ctx context.Context) (*Status, error) {
 	return control.Ask[*Status](ctx, c.StateDir, http.MethodGet, "/status", 0)
+}
+
+// CheckReload returns an error if the daemon would need a restart for these settings.
+// A daemon that cannot be asked is no error.
+func (c Control) CheckReload(ctx context.Context, next *config.Settings) error {
+	fixed, err := control.Ask[fixedSettings](ctx, c.StateDir, http.MethodGet, "/fixed-settings", 0)
+	if err != nil {
+		return nil
+	}
+	return fixed.checkReload(next)
 }
 
 // History returns the latest n events, from the file if no daemon is running.

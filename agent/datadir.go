@@ -98,7 +98,8 @@ func (d *dataDirectory) search(ctx context.Context, client *consul.Client, reade
 func (d *dataDirectory) choose(self consul.Self) error {
 	var wrongSetting error
 	if d.given.Path != "" {
-		if wrongSetting = d.use(d.given.Path, self); wrongSetting == nil {
+		wrongSetting = d.use(d.given.Path, self)
+		if wrongSetting == nil {
 			return nil
 		}
 	}

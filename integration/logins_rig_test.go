@@ -73,7 +73,7 @@ func (s *loginSite) followConsulRecipe() {
 	if s.Version.AtLeast("1.8") {
 		s.followRecipe("Consul with a JWT")
 	} else {
-		s.followRecipe("Consul on Kubernetes")
+		s.followRecipe("Consul on Kubernetes", "-max-token-ttl 1h", "")
 	}
 }
 
