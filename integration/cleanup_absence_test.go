@@ -108,18 +108,11 @@ func TestForceRemovesOnlyTheIDAsItIsSpelled(t *testing.T) {
 	}
 
 	force(0).want(nil).wantUnchecked(`it has "web-b"`)
-	s.wantNoWrites()
 
 	t.Log("the agent holds both spellings, and the catalog has one row for them")
 	s.Agent.Register(s.token, object{"ID": "WEB-B", "Name": "twin"})
-	if removed := force(0).want(outcomes{"WEB-B": "forced removed"}).Orphans[0]; removed.Row["Service"] != "twin" {
-		t.Errorf("the record has %v", removed.Row)
-	}
-	s.wantServices("web-b")
-	s.Agent.WaitCheck(cluster.CheckID("web-b"), "passing")
-	if stored := s.Agent.Stored(); stored["service/web-b"].Content == nil || stored["service/WEB-B"].Content != nil {
-		t.Errorf("the agent holds %v", stored)
-	}
+	force(1).want(nil).wantUnchecked(`also the row of "web-b"`)
+	s.wantNoWrites()
 }
 
 func TestAnOldServiceOfTheNomadClientIsNotTakenForAnotherCluster(t *testing.T) {

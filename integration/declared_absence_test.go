@@ -13,27 +13,26 @@ import (
 func TestDeclaredServicesAreNotRemovedOnAbsenceAlone(t *testing.T) {
 	t.Parallel()
 	n := startDeclaring(t, "-max-deletes", "2")
-	staysWhile := func(t *testing.T, code, mention string) {
+	staysWhile := func(code, mention string) {
 		t.Helper()
-		n.daemon.WaitStatus("a problem mentions "+mention, func(s cluster.Status) bool { return hasProblem(s, code, mention) })
 		cluster.Holds(t, aWhile, "every service stays", func() error { return n.Agent.ServicesAre("db", "web", "web-sidecar-proxy") })
+		n.daemon.WaitStatus("a problem mentions "+mention, func(s cluster.Status) bool { return hasProblem(s, code, mention) })
 	}
 
 	t.Log("the directory is empty, as when a mount is lost")
 	n.must(os.Rename(n.dir, n.dir+".away"))
 	n.must(os.Mkdir(n.dir, 0o700))
-	staysWhile(t, "services-dir", "no definition file")
+	staysWhile("services-dir", "no definition file")
 
 	t.Log("more definitions are gone than -max-deletes allows")
 	n.declare("none.hcl", "services = []")
-	staysWhile(t, "max-deletes", "4 definitions")
+	staysWhile("max-deletes", "4 definitions")
 	n.rotate()
 
 	t.Log("what is deregistered can be put back")
 	n.Agent.SetCheck("web-a", "warning")
 	n.Agent.WaitCheck("web-a", "warning")
 	n.daemon.WaitPass()
-	before := n.rows()
 	n.declare("db.json", declaredDB)
 	n.Agent.WaitServices("db")
 	if results, details := undoResults(t, n.daemon.Run("undo", "-json", "web")); results != "agent" {
@@ -42,7 +41,8 @@ func TestDeclaredServicesAreNotRemovedOnAbsenceAlone(t *testing.T) {
 	n.Agent.WaitCheck("web-a", "warning")
 	n.Agent.WaitCheck("web-b", "passing")
 	n.Agent.WaitCheck("web-proxy", "passing")
-	n.wantRows(before)
+	n.waitAllDeclared()
+	n.Agent.WaitAllOn(n.token)
 }
 
 func TestDeclaredFileThatIsCutOffOrOfAnUnknownKindChangesNothing(t *testing.T) {

@@ -91,6 +91,7 @@ type NodeReport struct {
 	Nodes       []Node // the Nomad clients that name this Consul node as theirs
 	NodeErr     error  // why Nodes may be incomplete
 	Allocations map[string]Answer
+	Now         time.Time // by Nomad's clock; zero unless the caller has set it
 }
 
 // Ended reports whether Nomad says that an allocation has ended. It believes "not found"

@@ -171,13 +171,9 @@ func (d *deleter) putBack(ctx context.Context, seen *node.Observation, batch []*
 		if o.Result != Removed || seen.Local == nil || !seen.Local.Agent.Has(o.key) {
 			continue
 		}
-		switch held := spellings(o.key, seen.Local.Agent); {
-		case o.sharesRow && !slices.Contains(held, o.key.ID):
-			o.Detail = fmt.Sprintf("the catalog keeps the row for %q", held[0])
-		case o.atAgent:
+		o.Result, o.Detail = Kept, ownerIsBack
+		if o.atAgent {
 			o.Result, o.Detail = CameBack, "something registered it at the agent again"
-		default:
-			o.Result, o.Detail = Kept, ownerIsBack
 		}
 		keys := []registry.Key{o.key}
 		if o.key.Kind == registry.KindService {
@@ -205,7 +201,7 @@ func (d *deleter) readBack(ctx context.Context, src source, orphans []*Orphan) {
 	}
 	for _, o := range orphans {
 		switch {
-		case o.Kind == DeadNode && catalog.Node == nil, o.Kind != DeadNode && !catalog.Has(o.key), o.sharesRow:
+		case o.Kind == DeadNode && catalog.Node == nil, o.Kind != DeadNode && !catalog.Has(o.key):
 		case o.Result == Removed:
 			o.Result, o.Detail = CameBack, "it was deleted and is in the catalog again; find what registers it"
 		case errors.Is(o.err, errNotPutBack) && !o.atAgent: // the agent's own write came after the delete

@@ -41,9 +41,6 @@ func describe(seen *node.Observation, e Evidence) *Orphan {
 	if o.atAgent && !view.Has(e.key) {
 		view = seen.Local.Agent
 	}
-	if o.atAgent && e.kind == Forced && len(spellings(e.key, seen.Local.Agent)) > 1 {
-		view, o.sharesRow = spelledAs(e.key, seen.Local.Agent), true
-	}
 	var checks []*registry.Check
 	switch e.key.Kind {
 	case registry.KindService:

@@ -26,15 +26,16 @@ func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidenc
 		f.unknown(id, reason, false)
 		return nil, f.gaps
 	}
-	var held []string
+	var twins []string
 	if seen.Local != nil {
-		held = spellings(keys[i], seen.Local.Agent)
+		twins = slices.DeleteFunc(spellings(keys[i], seen.Local.Agent), func(held string) bool { return held == id })
 	}
 	switch {
 	case strings.EqualFold(id, registry.ServerServiceID) || strings.EqualFold(id, registry.SerfCheckID):
 		f.unknown(id, "it belongs to the Consul servers, and is never removed", true)
-	case len(held) > 0 && !slices.Contains(held, id):
-		f.unknown(id, fmt.Sprintf("the catalog ignores letter case, so this is the row of %q, which the agent holds", held[0]), true)
+	case len(twins) > 0:
+		f.unknown(id, fmt.Sprintf("the catalog ignores letter case, so this is also the row of %q, which the agent holds; "+
+			"give that one another ID first", twins[0]), true)
 	case scope.Protects(rules, keys[i], seen.Views()...):
 		f.unknown(id, "-exclude matches it, which beats -force", true)
 	default:
@@ -58,15 +59,4 @@ func spellings(key registry.Key, views ...*registry.View) (ids []string) {
 		}
 	}
 	return ids
-}
-
-// spelledAs returns the part of a view that has the key's ID in the same letter case.
-func spelledAs(key registry.Key, view *registry.View) *registry.View {
-	services := slices.DeleteFunc(slices.Clone(view.Services), func(s *registry.Service) bool {
-		return registry.ServiceKey(s.ID) != key
-	})
-	checks := slices.DeleteFunc(slices.Clone(view.Checks), func(c *registry.Check) bool {
-		return registry.CheckKey(c.ID) != key && registry.ServiceKey(c.ServiceID) != key
-	})
-	return registry.NewView(services, checks)
 }

@@ -6,6 +6,7 @@ import (
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
@@ -22,7 +23,9 @@ func findDeadNode(seen *node.Observation, rules scope.Rules, member consul.Membe
 		return nil, nil
 	}
 	longDown := func(n nomad.Node) bool {
-		return n.Status == nomad.Down && n.StatusUpdatedAt > 0 && seen.Now.Sub(time.Unix(n.StatusUpdatedAt, 0)) >= downFor
+		// Either clock may run ahead, so the hour must have passed by both.
+		now := task.Earliest(seen.Now, seen.Nomad.Now)
+		return n.Status == nomad.Down && n.StatusUpdatedAt > 0 && now.Sub(time.Unix(n.StatusUpdatedAt, 0)) >= downFor
 	}
 	switch {
 	case member.Server || seen.Catalog.Service(registry.ServerServiceID) != nil:

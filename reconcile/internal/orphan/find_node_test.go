@@ -2,17 +2,40 @@ package orphan
 
 import (
 	"testing"
+	"time"
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/registry/nomad"
 )
+
+func failedNode() *node.Observation {
+	failed := registry.NewView(nil, []*registry.Check{{ID: registry.SerfCheckID, Status: registry.Critical}})
+	return &node.Observation{Node: "n", Catalog: &registry.Catalog{Node: &registry.Node{Name: "n"}, View: failed}}
+}
+
+func TestAClockThatRunsAheadMakesNoNodeDead(t *testing.T) {
+	t.Parallel()
+	down := time.Unix(1e9, 0)
+	soon, later := down.Add(time.Minute), down.Add(2*time.Hour)
+	for _, tc := range []struct {
+		here, atNomad time.Time
+		dead          int
+	}{{later, later, 1}, {later, time.Time{}, 1}, {later, soon, 0}, {soon, later, 0}} {
+		seen := failedNode()
+		seen.Now = tc.here
+		seen.Nomad = &nomad.NodeReport{Now: tc.atNomad, Nodes: []nomad.Node{{Status: nomad.Down, StatusUpdatedAt: down.Unix()}}}
+		if evidence, _ := findDeadNode(seen, scope.Rules{}, consul.Member{}, false); len(evidence) != tc.dead {
+			t.Errorf("%+v gives %+v", tc, evidence)
+		}
+	}
+}
 
 func TestANodeIsDeletedOnlyIfAllItsRowsWereSeen(t *testing.T) {
 	t.Parallel()
-	failed := registry.NewView(nil, []*registry.Check{{ID: registry.SerfCheckID, Status: registry.Critical}})
-	seen := &node.Observation{Node: "n", Catalog: &registry.Catalog{Node: &registry.Node{Name: "n"}, View: failed}}
+	seen := failedNode()
 	for name, tc := range map[string]struct {
 		sight   sight
 		exclude scope.Globs

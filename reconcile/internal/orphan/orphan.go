@@ -64,8 +64,6 @@ type Orphan struct {
 	checks    []*registry.Check // its own row if it is a check, else those that go with it
 	atAgent   bool              // the local agent holds it
 	onAbsence bool              // the only evidence is that something was not found
-	// sharesRow is set if the agent also holds its ID in another letter case. The catalog has one row for both.
-	sharesRow bool
 }
 
 func (o *Orphan) fail(err error) { o.Result, o.Detail, o.err = Failed, err.Error(), err }

@@ -46,6 +46,9 @@ func (n *sweptNode) read(ctx context.Context, freshness consul.Freshness) (*node
 	failedNode := n.Select.DeadNodes && catalog.Serf() == registry.Critical
 	if n.Nomad != nil && !n.Select.Force && catalog.Node != nil && (len(allocations) > 0 || failedNode) {
 		seen.Nomad = n.Nomad.Ask(ctx, n.name, catalog.Node.Datacenter, allocations)
+		if failedNode && seen.Nomad.NodeErr == nil {
+			seen.Nomad.Now = n.Nomad.Now(ctx)
+		}
 	}
 	evidence, unchecked := n.find(seen)
 	if anyNeedsWholeList(seen, n.Rules, evidence) {
