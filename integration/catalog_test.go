@@ -193,8 +193,10 @@ func TestTokenThatDiesDuringDriftIsNoticed(t *testing.T) {
 	d := n.startDaemon()
 	foreign := n.Mint(n.policy)
 	n.Agent.RegisterPassing(foreign, "web-1")
-	n.Agent.Put("/v1/acl/token/"+foreign.Accessor, object{"Description": "no policy left"})
 	n.Agent.SetCheck("web-1-ttl", "critical")
+	n.Agent.WaitCheck("web-1-ttl", "critical")
+	n.Agent.Put("/v1/acl/token/"+foreign.Accessor, object{"Description": "no policy left"})
+	n.Agent.SetCheck("web-1-ttl", "passing") // A row that froze as critical is never made better.
 	d.WaitStatus("the entry drifts", func(s cluster.Status) bool { return s.Entry("web-1").State == "drift" })
 	// Drift has our own token asked about too, on a schedule of its own. Routine probes do
 	// that at most once a minute.

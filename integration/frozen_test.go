@@ -19,7 +19,9 @@ import (
 func startApp(t *testing.T) (url string, code *atomic.Int32) {
 	code = new(atomic.Int32)
 	code.Store(http.StatusOK)
-	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(code.Load())) }))
+	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(int(code.Load()))
+	}))
 	t.Cleanup(app.Close)
 	return app.URL, code
 }
@@ -40,14 +42,17 @@ func TestDeadInstanceOnSomeoneElsesDeadTokenLeavesServiceAndReturns(t *testing.T
 	url, code := startApp(t)
 	theirs := n.Mint(cluster.NodeChecksPolicy(n.Agent.Node))
 	probed := func(id, address string) object {
-		return object{"Name": id, "Address": address, "Tags": []string{"v1"}, "Check": object{"CheckID": id, "HTTP": url, "Interval": "1s"}}
+		return object{"Name": id, "Address": address, "Tags": []string{"v1"},
+			"Check": object{"CheckID": id, "HTTP": url, "Interval": "1s"}}
 	}
 	n.Agent.Register(theirs, probed("web", "10.0.0.1"))
 	n.Agent.Register(theirs, probed("excluded", "10.0.0.1"))
 	n.Agent.As(theirs.Secret).Put("/v1/agent/check/register", object{"Name": "node", "HTTP": url, "Interval": "1s"})
-	n.Agent.Register(theirs, object{"Name": "warned", "Check": object{"CheckID": "warned", "TTL": "1h", "Status": "warning"}})
+	n.Agent.Register(theirs, object{"Name": "warned", "Check": object{"CheckID": "warned",
+		"TTL": "1h", "Status": "warning"}})
 	n.WriteFile(n.Agent.ConfigDir()+"/configured.json", fmt.Sprintf(
-		`{"service": {"name": "configured", "token": %q, "check": {"id": "configured", "http": %q, "interval": "1s"}}}`, theirs.Secret, url))
+		`{"service": {"name": "configured", "token": %q,
+		  "check": {"id": "configured", "http": %q, "interval": "1s"}}}`, theirs.Secret, url))
 	n.Agent.Reload()
 	for _, id := range []string{"web", "excluded", "node", "configured"} {
 		n.Agent.WaitCheck(id, "passing")
@@ -65,14 +70,17 @@ func TestDeadInstanceOnSomeoneElsesDeadTokenLeavesServiceAndReturns(t *testing.T
 	n.Agent.WaitCheck("web", "critical")
 	n.Agent.WaitCheck("configured", "critical")
 	d.WaitStatus("what is published and what is not is said", func(s cluster.Status) bool {
-		return s.Code == 3 && strings.Contains(s.Entry("web").Detail, "has published") && strings.Contains(s.Entry("node").Detail, "every service")
+		return s.Code == 3 && strings.Contains(s.Entry("web").Detail, "has published") &&
+			strings.Contains(s.Entry("node").Detail, "every service")
 	})
 	now := n.Agent.Catalog()
 	if !reflect.DeepEqual(now.Services, frozen.Services) || len(now.Checks) != len(frozen.Checks) ||
-		rowsDiffer(now.Checks["web"], frozen.Checks["web"], "Status", "Output") || strings.Contains(fmt.Sprint(now.Checks), "Unavailable") {
+		rowsDiffer(now.Checks["web"], frozen.Checks["web"], "Status", "Output") ||
+		strings.Contains(fmt.Sprint(now.Checks), "Unavailable") {
 		t.Errorf("more than a status was published: the catalog had %v, and has %v", frozen, now)
 	}
-	if err := errors.Join(n.Agent.CheckIs("excluded", "passing"), n.Agent.CheckIs("node", "passing"), n.Agent.AllOn(theirs)); err != nil {
+	err := errors.Join(n.Agent.CheckIs("excluded", "passing"), n.Agent.CheckIs("node", "passing"), n.Agent.AllOn(theirs))
+	if err != nil {
 		t.Error(err)
 	}
 
@@ -99,13 +107,17 @@ func TestDeadInstanceOnSomeoneElsesDeadTokenLeavesServiceAndReturns(t *testing.T
 func TestLapseOfAFrozenCheckIsPublishedOnlyIfItsOwnerHasAnotherToken(t *testing.T) {
 	t.Parallel()
 	// With a short cache, the agent soon refuses the revoked token as the servers do.
-	n := startNode(t, cluster.Options{Config: map[string]string{"client-1": `acl { token_ttl = "1s" }`}}, cluster.RegistrationPolicy)
-	n.setToken(n.Mint(`service_prefix "" { policy = "read" } service_prefix "dies" { policy = "write" } service_prefix "locked" { policy = "write" }
+	shortCache := cluster.Options{Config: map[string]string{"client-1": `acl { token_ttl = "1s" }`}}
+	n := startNode(t, shortCache, cluster.RegistrationPolicy)
+	n.setToken(n.Mint(`service_prefix "" { policy = "read" }
+		service_prefix "dies" { policy = "write" } service_prefix "locked" { policy = "write" }
 		node_prefix "" { policy = "read" } agent_prefix "" { policy = "read" }`))
 	theirs := n.Mint(n.policy)
 	for _, id := range []string{"dies", "locked"} {
-		n.Agent.Register(theirs, object{"Name": id, "Port": 80, "Check": object{"CheckID": id, "TTL": "5s", "Status": "passing"},
-			"Connect": object{"SidecarService": object{"Check": object{"CheckID": id + "-alias", "AliasService": id, "Status": "passing"}}}})
+		n.Agent.Register(theirs, object{"Name": id, "Port": 80, "Check": object{"CheckID": id, "TTL": "5s",
+			"Status": "passing"},
+			"Connect": object{"SidecarService": object{"Check": object{"CheckID": id + "-alias",
+				"AliasService": id, "Status": "passing"}}}})
 	}
 	n.Agent.RegisterPassing(theirs, "unwritable")
 	beat := func(ids ...string) {

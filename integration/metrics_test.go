@@ -106,7 +106,8 @@ func TestMetricsCountAndAreThoseOfAlertsAndManual(t *testing.T) {
 
 	l.daemon.Stop() // A new daemon probes every token at once.
 	l.strand("web-frozen")
-	l.Agent.SetCheck(cluster.CheckID("web-frozen"), "critical")
+	// The row is worse than the agent's view, which is drift that regkeep leaves.
+	l.Agent.WriteCatalog("Check", object{"CheckID": cluster.CheckID("web-frozen"), "ServiceID": "web-frozen", "Status": "critical"})
 	l.daemon.Start()
 	l.daemon.WaitReady()
 	l.WriteFile(l.cleanupFile, "")

@@ -13,7 +13,8 @@ func TestSidecarThatMovedOnItsOwnGoesWithItsParent(t *testing.T) {
 	n := newNode(t)
 	// A nested replay would give the sidecar the tags that its parent has since gained.
 	for _, id := range []string{"web", "kept"} {
-		n.Agent.Register(n.token, object{"Name": id, "Port": 80, "Connect": object{"SidecarService": object{"Check": object{"TTL": "1h"}}}})
+		n.Agent.Register(n.token, object{"Name": id, "Port": 80,
+			"Connect": object{"SidecarService": object{"Check": object{"TTL": "1h"}}}})
 		n.Agent.Register(n.token, object{"Name": id, "Port": 80, "Tags": []string{"v2"}})
 	}
 	n.Agent.Register(n.token, object{"Name": "db", "Port": 80})

@@ -16,7 +16,8 @@ func (r *Reconciler) findWriters(ctx context.Context, unit *node.Unit) {
 		if row.ServiceName == "" || !lasts && !row.Worsened() {
 			continue
 		}
-		if e := unit.File(key); e != nil && r.facts.Policy.Holds(e.Token.Fingerprint()) && r.facts.Policy.Successor(e.Token) != nil {
+		e, policy := unit.File(key), r.facts.Policy
+		if e != nil && policy.Holds(e.Token.Fingerprint()) && policy.Successor(e.Token) != nil {
 			continue // it is moved or repaired under its own name
 		}
 		for _, writer := range r.facts.Writers(row.ServiceName) {

@@ -130,6 +130,14 @@ type Probe struct {
 	SuccessBeforePassing, FailuresBeforeCritical int
 }
 
+// Heartbeat is the agent's record of the last update of a TTL check.
+type Heartbeat struct {
+	// At is zero if there is no record. That does not show that no heartbeat came: the
+	// agent takes one even if it cannot write the record.
+	At     time.Time
+	Status string
+}
+
 // SameNamespace compares two Consul Enterprise namespaces; "" is the default one.
 func SameNamespace(a, b string) bool {
 	return strings.EqualFold(cmp.Or(a, "default"), cmp.Or(b, "default"))

@@ -10,9 +10,11 @@ import (
 // row's output then begins with a note of the status that froze. So the catalog itself
 // remembers what the row may return to, whatever becomes of regkeep's state, and the
 // note ends with the agent's next write.
-const frozenNote = "regkeep: this check is %s at its agent, which cannot update this row. The row froze as %s, with this output: "
+const frozenNote = "regkeep: this check is %s at its agent, which cannot update this row. " +
+	"The row froze as %s, with this output: "
 
-var frozenNotePattern = regexp.MustCompile("^" + fmt.Sprintf(regexp.QuoteMeta(frozenNote), "(warning|critical)", "(passing|warning)"))
+var frozenNotePattern = regexp.MustCompile(
+	"^" + fmt.Sprintf(regexp.QuoteMeta(frozenNote), "(warning|critical)", "(passing|warning)"))
 
 // Worse returns the worse of two statuses. One that is unknown counts as the best.
 func Worse(a, b string) string {

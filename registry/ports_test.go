@@ -9,7 +9,8 @@ import (
 // A write may have Port beside Ports only for a proxy, which listens on its Port.
 func TestOnlyAProxyKeepsItsPortBesidePorts(t *testing.T) {
 	for kind, want := range map[string]int{"": 0, "connect-proxy": 21000} {
-		stored := fmt.Sprintf(`{"ID":"a","Service":"a","Kind":%q,"Port":21000,"Ports":[{"Name":"http","Port":80,"Default":true}]}`, kind)
+		stored := fmt.Sprintf(`{"ID":"a","Service":"a","Kind":%q,"Port":21000,
+			"Ports":[{"Name":"http","Port":80,"Default":true}]}`, kind)
 		e, err := ParseEntry(KindService, []byte(`{"Service":`+stored+`}`))
 		if err != nil {
 			t.Fatal(err)

@@ -9,26 +9,18 @@ import (
 	"regkeep/registry"
 )
 
-// Heartbeat is the agent's record of the last update of a TTL check.
-type Heartbeat struct {
-	// At is zero if there is no record. That does not show that no heartbeat came: the
-	// agent takes one even if it cannot write the record.
-	At     time.Time
-	Status string
-}
-
 func (d Dir) heartbeatFile(check *registry.Entry) string {
 	return filepath.Join(d.folder(registry.KindCheck), "state", check.File)
 }
 
 // Heartbeat takes the time from the file, whose content has only whole seconds.
-func (d Dir) Heartbeat(check *registry.Entry) Heartbeat {
+func (d Dir) Heartbeat(check *registry.Entry) registry.Heartbeat {
 	content, written, err := readPath(d.heartbeatFile(check))
 	var state struct{ CheckID, Status string }
 	if err != nil || json.Unmarshal(content, &state) != nil || state.CheckID != check.ID {
-		return Heartbeat{}
+		return registry.Heartbeat{}
 	}
-	return Heartbeat{At: written, Status: state.Status}
+	return registry.Heartbeat{At: written, Status: state.Status}
 }
 
 // UnfinishedHeartbeat returns when the agent began a record that it did not finish, as on

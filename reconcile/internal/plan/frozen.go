@@ -104,6 +104,7 @@ func (p *unitPlanner) isFrozen(key registry.Key, row *registry.Check) bool {
 // agent's is in doubt, it says why.
 func (p *unitPlanner) believedStatus(check, row *registry.Check) (status, doubt string) {
 	e, output := p.files[registry.CheckKey(check.ID)], check.Output()
+	mayBeSilent := slices.Contains([]string{"alias", "script", "docker"}, check.Type)
 	switch {
 	case check.Status == registry.Passing:
 	case check.ServiceID == "":
@@ -113,7 +114,7 @@ func (p *unitPlanner) believedStatus(check, row *registry.Check) (status, doubt 
 	case check.Type == "alias" && !p.believesAlias(check, e):
 		return row.Status, "it may only repeat the failure of a check that is in doubt, or be unable to read its target"
 	// A check starts as critical when the agent does. Only a script can fail without a word.
-	case output == "" && !p.Self.DiscardsCheckOutput && !slices.Contains([]string{"alias", "script", "docker"}, check.Type):
+	case output == "" && !p.Self.DiscardsCheckOutput && !mayBeSilent:
 		return row.Status, "it has not been probed yet"
 	}
 	return check.Status, ""
@@ -171,7 +172,8 @@ func (p *unitPlanner) planRow(check, row, next *registry.Check) string {
 		if !p.partOf(key).inScope { // else its name's missing token is the problem
 			p.summary.cases = append(p.summary.cases, oneCase{noWriter, cmp.Or(p.files[key], &registry.Entry{Key: key}), rule})
 		}
-		return fmt.Sprintf("check %q cannot be published as %s, since none of regkeep's tokens has %s", check.ID, next.Status, rule)
+		return fmt.Sprintf("check %q cannot be published as %s, since none of regkeep's tokens has %s",
+			check.ID, next.Status, rule)
 	}
 	step.Role, step.Token = writers[i].Role, writers[i].Token
 	return step.Reason + p.planWrite(step)

@@ -68,14 +68,18 @@ func TestWhatIsPublishedOfAFrozenCheck(t *testing.T) {
 		{"a heartbeat that says critical", "dead", []change{lastBeat("critical")}, "critical"},
 		{"a TTL check since the agent started", "dead", nil, ""},
 		{"a lapse without a recorded heartbeat", "dead", []change{lapse}, ""},
-		{"a lapse of a locked-out owner", "dead", []change{lapse, lastBeat("passing"), agentWith(time.Second, time.Hour)}, ""},
-		{"a lapse of an owner with another token", "dead", []change{lapse, lastBeat("passing"), agentWith(time.Hour, time.Hour)}, "critical"},
+		{"a lapse of a locked-out owner", "dead",
+			[]change{lapse, lastBeat("passing"), agentWith(time.Second, time.Hour)}, ""},
+		{"a lapse of an owner with another token", "dead",
+			[]change{lapse, lastBeat("passing"), agentWith(time.Hour, time.Hour)}, "critical"},
 		{"such a lapse after a restart", "dead", []change{lapse, lastBeat("passing"), published}, ""},
 		{"an owner that was locked out after it said critical", "dead",
 			[]change{lapse, lastBeat("critical"), published, agentWith(0, time.Second)}, "passing"},
-		{"an alias of a failing probe", "dead", []change{atAgent("alias", "critical", `Aliased check "a" failing: refused`)}, "critical"},
+		{"an alias of a failing probe", "dead",
+			[]change{atAgent("alias", "critical", `Aliased check "a" failing: refused`)}, "critical"},
 		{"an alias of a lapse", "dead", []change{atAgent("alias", "critical", `Aliased check "a" failing: TTL expired`)}, ""},
-		{"an alias that cannot read", "dead", []change{atAgent("alias", "critical", "Failure checking aliased node or service")}, ""},
+		{"an alias that cannot read", "dead",
+			[]change{atAgent("alias", "critical", "Failure checking aliased node or service")}, ""},
 	} {
 		f := newFrozen(t, tc.token)
 		for _, change := range tc.changes {

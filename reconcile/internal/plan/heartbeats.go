@@ -8,7 +8,6 @@ import (
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/ttl"
 	"regkeep/registry"
-	"regkeep/registry/datadir"
 	"regkeep/registry/nomad"
 )
 
@@ -28,7 +27,7 @@ const unreadableAlias = "Failure checking aliased"
 const aliasedLapse = "failing: " + ttl.ExpiredOutput
 
 // Heartbeats has the last heartbeat of some TTL checks.
-type Heartbeats map[registry.Key]datadir.Heartbeat
+type Heartbeats map[registry.Key]registry.Heartbeat
 
 // HeartbeatsNeeded lists the TTL checks whose token is dead or expires, or whose row is in question.
 func HeartbeatsNeeded(facts *Facts, u *node.Unit) (checks []*registry.Entry) {

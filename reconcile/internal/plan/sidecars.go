@@ -39,7 +39,9 @@ func (p *unitPlanner) planParentless(u *registry.Unit, moves []Step) []Step {
 		return moves
 	}
 	record, recorded := p.Untied(head.Key)
-	excluded := slices.ContainsFunc(u.Entries(), func(e *registry.Entry) bool { return p.Policy.Exclude.Match(e.ID, parent.ID) })
+	excluded := slices.ContainsFunc(u.Entries(), func(e *registry.Entry) bool {
+		return p.Policy.Exclude.Match(e.ID, parent.ID)
+	})
 	if !recorded || excluded || !IsUntied(record, head) {
 		return moves
 	}

@@ -46,12 +46,14 @@ func (p *unitPlanner) stayOf(check *registry.Entry) stay {
 			"it moves at the first heartbeat under another token", check.ID)}
 	}
 	if p.followsLockedOut(check) {
-		return stay{untilOwnerActs, fmt.Sprintf("check %q stays on it, since it follows a check whose owner may be locked out", check.ID)}
+		return stay{untilOwnerActs, fmt.Sprintf(
+			"check %q stays on it, since it follows a check whose owner may be locked out", check.ID)}
 	}
 	if p.Unrecorded != nil && check.TTL > 0 && p.Unrecorded(check) {
 		p.Reached(p.Now.Add(heartbeatEvery))
-		return stay{untilOwnerActs, fmt.Sprintf("check %q stays on it for a TTL, since its heartbeats leave no record in the agent's "+
-			"data directory and each move restarts its timer; is that disk full or read-only?", check.ID)}
+		return stay{untilOwnerActs, fmt.Sprintf(
+			"check %q stays on it for a TTL, since its heartbeats leave no record in the agent's "+
+				"data directory and each move restarts its timer; is that disk full or read-only?", check.ID)}
 	}
 	if check.File == "" {
 		return stay{} // the agent runs it under its sidecar's token, so it goes where that goes

@@ -92,7 +92,9 @@ func (r *round) read(ctx context.Context, token secret.Token, id string) *regist
 // heartbeatIsRecorded sends a heartbeat that changes nothing, and looks for its record. The
 // agent takes heartbeats that it cannot record, so only this shows that a missing record
 // means a missing heartbeat.
-func (r *round) heartbeatIsRecorded(ctx context.Context, token secret.Token, check *registry.Entry, atAgent *registry.Check) (bool, error) {
+func (r *round) heartbeatIsRecorded(
+	ctx context.Context, token secret.Token, check *registry.Entry, atAgent *registry.Check,
+) (bool, error) {
 	if r.unrecorded {
 		return false, nil
 	}

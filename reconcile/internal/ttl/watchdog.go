@@ -45,7 +45,7 @@ const ExpiredOutput = "TTL expired"
 // Files is the agent's data directory, as datadir.Mirror shows it.
 type Files interface {
 	ReadSome(datadir.Selection) (datadir.Contents, error)
-	Heartbeat(check *registry.Entry) datadir.Heartbeat
+	Heartbeat(check *registry.Entry) registry.Heartbeat
 	UnfinishedHeartbeat(check *registry.Entry) time.Time
 }
 
@@ -197,7 +197,8 @@ func (w *Watchdog) Unrecorded(check *registry.Entry) bool {
 	defer w.mu.Unlock()
 	now := w.now()
 	d, _ := w.Log.Deadlines.Get(check.Key)
-	return d.Unrecorded && !now.After(d.Moved.Add(d.TTL+margin)) && !notFuture(w.Files.Heartbeat(check).At, now).After(d.Moved)
+	return d.Unrecorded && !now.After(d.Moved.Add(d.TTL+margin)) &&
+		!notFuture(w.Files.Heartbeat(check).At, now).After(d.Moved)
 }
 
 // record is called under w.mu.

@@ -65,7 +65,7 @@ func (m *machine) ReadSome(datadir.Selection) (datadir.Contents, error) {
 	return datadir.Contents{Entries: registry.Set{e.Key: e}}, nil
 }
 
-func (m *machine) Heartbeat(*registry.Entry) (beat datadir.Heartbeat) {
+func (m *machine) Heartbeat(*registry.Entry) (beat registry.Heartbeat) {
 	m.with(func() {
 		if !m.hidden {
 			beat.At = m.record
