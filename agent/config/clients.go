@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -18,7 +19,7 @@ func (s *Settings) Consul() (Endpoint, error) { return s.consulEndpoint(false) }
 
 // ConsulClient returns a client for the local agent.
 func (s *Settings) ConsulClient(readOnly bool) (*consul.Client, error) {
-	budget := consul.NewCommandBudget()
+	budget := cmp.Or(s.ConsulBudget, consul.NewCommandBudget())
 	t, err := s.consul().connect(false, budget.Size())
 	if err != nil {
 		return nil, err
