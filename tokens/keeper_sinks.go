@@ -70,7 +70,9 @@ func (k *Keeper) announce(ctx context.Context) {
 		k.mendSinks(ctx, current.Token.Token)
 		return
 	}
-	if !k.nextWake.Due(state.retry.At) {
+	// The command would run twice in a row if the next token is about to come.
+	nextIsComing := k.mints.call != nil && !k.mints.retry.HasFailed()
+	if nextIsComing || !k.nextWake.Due(state.retry.At) {
 		return
 	}
 
