@@ -93,7 +93,8 @@ func (s *Store) isWritten(raw []byte) bool {
 	data := emptyContents()
 	if raw != nil {
 		var err error
-		if data, err = decodeContents(raw); err != nil {
+		data, err = decodeContents(raw)
+		if err != nil {
 			return false
 		}
 	}

@@ -91,20 +91,27 @@ func (s *Session) isDead(ctx context.Context, refusal error) (bool, error) {
 		_, err := s.lookUp(ctx, l.Token.Token)
 		return answered(err, http.StatusForbidden), nil
 	}
-	isNew := s.traits.makesTokens && time.Since(l.Term.Start) < longestLag && !l.Term.Over(time.Now())
 	switch found, _, _ := s.standingOf(ctx, l.Token.Token); {
 	case found == inspectable:
 		// It could not look itself up before, so the refusal may have come from a standby that lagged.
 		l.Inspectable = true
 		s.setLogin(&l)
 		return false, errLagging
-	case found == unknown && isNew:
+	case found == unknown && s.mayLag(l):
 		return false, errLagging
 	case found == unclear:
 		return l.Term.Over(time.Now()), nil
 	default:
 		return found == unknown, nil
 	}
+}
+
+// mayLag reports whether a standby may be yet to hear of the login.
+func (s *Session) mayLag(l login) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	isNew := time.Since(l.Term.Start) < longestLag && !l.Term.Over(time.Now())
+	return s.traits.makesTokens && isNew && s.workedWith != l.ID
 }
 
 func invalidToken(err error) bool { return answered(err, http.StatusForbidden, "invalid token") }

@@ -101,6 +101,7 @@ type Session struct {
 	mu            sync.Mutex
 	shownLogin    *login
 	shownParent   lease.Parent
+	workedWith    secret.Fingerprint // the last login with which a request succeeded
 	deadParent    secret.Fingerprint
 	shownProblems []secret.Problem
 	subscribers   []*func()

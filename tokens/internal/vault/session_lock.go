@@ -94,6 +94,11 @@ func (s *Session) withLogin(ctx context.Context, f func(login) error) error {
 func (s *Session) withThisLogin(ctx context.Context, first login, f func(login) error) error {
 	for start := time.Now(); ; {
 		denial := f(first)
+		if denial == nil {
+			s.mu.Lock()
+			s.workedWith = first.ID
+			s.mu.Unlock()
+		}
 		if !answered(denial, http.StatusForbidden) {
 			return denial
 		}
