@@ -15,7 +15,7 @@ const loginPath, logoutPath = "/v1/acl/login", "/v1/acl/logout"
 func TestConsulLoginRotatesAndLogsOut(t *testing.T) {
 	t.Parallel()
 	s := newLoginSite(t, false)
-	s.followRecipe("Consul on Kubernetes")
+	s.followRecipe("Consul on Kubernetes", "-max-token-ttl 1h", "")
 	s.doctor().want(t, "warning", "consul-login", "without an expiry")
 	s.waitLogins(0)
 	d := s.startWithService("-rotate-every", "2s")

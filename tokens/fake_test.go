@@ -61,11 +61,13 @@ type servers struct {
 	notVault    bool          // answer as a TLS listener does to plain HTTP
 	vaultHangs  bool          // answer none
 	denied      string        // refuse this path and all below it
-	oldVault    bool          // never say "invalid token"
+	oldVault    bool          // never say "invalid token", as OpenBao does not
 	consulDown  bool          // give no answer
 	lag         time.Duration // a new token is unknown for this long
 	denials     int           // deny this many times, whatever the token
 	mintTakes   time.Duration
+	stalled     map[string]time.Duration // how long a request takes, by the start of its path
+	loginLag    time.Duration            // a new login is unknown for this long
 	retryAfter  string
 
 	revokesByParameter bool // the policy allows that form, and not the lease in the path
@@ -77,7 +79,7 @@ type servers struct {
 	life              secret.Lifetime // of every token, as Consul sees it
 	agentRefusesUntil time.Time
 
-	requests, mints, appRoleLogins, revocations, verifications, mostAlive, forbidden int
+	requests, mints, appRoleLogins, revocations, verifications, mostAlive, forbidden, hangUps int
 }
 
 func (s *servers) with(f func()) {
@@ -161,9 +163,15 @@ func (s *servers) RoundTrip(req *http.Request) (*http.Response, error) {
 	} else if path == credsPath {
 		takes = s.mintTakes
 	}
+	for prefix, stall := range s.stalled {
+		if strings.HasPrefix(req.URL.Path, "/v1/"+prefix) {
+			takes = stall
+		}
+	}
 	s.mu.Unlock()
 	select {
 	case <-req.Context().Done():
+		s.with(func() { s.hangUps++ })
 		return nil, req.Context().Err()
 	case <-time.After(takes):
 	}
@@ -178,6 +186,9 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 	fail := func(status int, text string) (int, string) { return status, fmt.Sprintf(`{"errors":[%q]}`, text) }
 	s.requests++
 	caller := s.logins[token]
+	if caller != nil && time.Since(caller.start) < s.loginLag {
+		caller = nil
+	}
 	switch {
 	case s.vaultHangs:
 		return 0, ""
@@ -190,6 +201,8 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 		g := newGrant(fmt.Sprint("SECRET-vault-", s.appRoleLogins), s.loginTTL, s.loginMax)
 		s.logins[g.token] = g
 		return 200, fmt.Sprintf(`{"auth":{"client_token":%q,"lease_duration":%d,"renewable":true}}`, g.token, g.renew())
+	case path == "sys/internal/ui/mounts" && (token == "" || caller.alive()):
+		return 200, `{"data":{}}`
 	case !caller.alive() && !s.oldVault:
 		return fail(403, "permission denied; invalid token")
 	case !caller.alive(), s.denied != "" && strings.HasPrefix(path, s.denied):

@@ -66,14 +66,21 @@ func TestARefusalThatCannotBeSavedIsKeptInMemory(t *testing.T) {
 }
 
 func TestAWrappedSecretIDIsNotSent(t *testing.T) {
-	rigged(t, func(r *rig) {
-		r.useAppRole()
-		write(r.t, r.login.SecretIDFile, "hvs.SECRET-wrapper")
-		r.start()
-		r.pass(time.Hour)
-		r.wantProblems(vault.ProblemCode)
-		r.wantCount("requests", &r.servers.requests, 0, 0)
-	})
+	const random = "SECRET0123456789abcdefgh"
+	for content, isToken := range map[string]bool{
+		"hvs.SECRET-wrapper": true, "hvb." + random: true, "s." + random: true, "s." + random + ".ns123": true, "b." + random: true,
+		"s.SECRET-custom": false,
+	} {
+		rigged(t, func(r *rig) {
+			r.useAppRole()
+			write(r.t, r.login.SecretIDFile, content)
+			r.start()
+			r.pass(time.Minute)
+			if sent := r.count(&r.servers.requests) > 0; sent == isToken || r.State().Ready == isToken {
+				r.t.Errorf("%s: sent = %t, and the problems are %v", content, sent, r.State().Problems)
+			}
+		})
+	}
 }
 
 func TestLoginsThatDieAtOnceSlowDown(t *testing.T) {

@@ -31,14 +31,15 @@ const year = 365 * 24 * time.Hour
 type rig struct {
 	*servers
 	*Keeper
-	t     *testing.T
-	dir   string
-	opts  Options // a nil Source means Vault
-	login VaultLogin
-	creds string
-	store *Store
-	stop  func()
-	file  manualFile
+	t        *testing.T
+	dir      string
+	opts     Options // a nil Source means Vault
+	login    VaultLogin
+	creds    string
+	store    *Store
+	stop     func()
+	inMemory bool // spares the disk in a test of many services
+	file     manualFile
 	// loginFileChanged stands in for the watch of the Vault login's files.
 	loginFileChanged wait.Signal
 
@@ -102,6 +103,10 @@ func (r *rig) reopen() {
 	r.stop()
 	if r.store != nil {
 		r.store.AwaitAnswers()
+	}
+	if r.inMemory {
+		r.store = memoryStore()
+		return
 	}
 	var err error
 	r.store, err = OpenStore(r.path("state"), hclog.New(&hclog.LoggerOptions{Output: r}))
