@@ -47,7 +47,7 @@ func (r *round) settle(ctx context.Context, check *registry.Entry, d intent.Dead
 		r.Logger.Debug("could not try a heartbeat for an expired TTL check", "id", check.ID, "error", err)
 		return r.retryAt()
 	case !recorded:
-		r.History.Add(task.NotExpired, check.Key, "its heartbeats leave no record in the agent's data directory, "+
+		r.Add(task.NotExpired, check.Key, "its heartbeats leave no record in the agent's data directory, "+
 			"so it is left to the agent's own timer; is that disk full or read-only?")
 		r.markUnrecorded(check)
 	default:
@@ -111,8 +111,8 @@ func (r *round) heartbeatIsRecorded(
 // fail is recorded first, since the agent may fail the check and answer with an error.
 func (r *round) fail(ctx context.Context, token secret.Token, check *registry.Entry) {
 	t := task.Task{Action: task.ExpireTTL, Key: check.Key}
-	r.History.Add(t.Action, t.Key, "no heartbeat within its TTL, whose timer a move had restarted")
+	r.Add(t.Action, t.Key, "no heartbeat within its TTL, whose timer a move had restarted")
 	if err := r.Consul.FailTTL(ctx, token, check.ID, ExpiredOutput); err != nil {
-		r.History.Failed(t, "", err)
+		r.Failed(t, "", err)
 	}
 }
