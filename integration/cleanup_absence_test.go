@@ -39,7 +39,8 @@ func TestNoNodeIsDeletedOnAFilteredList(t *testing.T) {
 		s.WriteFile(s.cleanupFile, token)
 		return s.cleanup(code, append(flags, "-dead-nodes", "-node", dead.Node, "-apply")...)
 	}
-	const onlyWeb = `node_prefix "" { policy = "write" } agent_prefix "" { policy = "read" } service "web" { policy = "read" }`
+	const onlyWeb = `node_prefix "" { policy = "write" } agent_prefix "" { policy = "read" }
+service "web" { policy = "read" }`
 
 	run(1, s.Mint(onlyWeb).Secret, "-exclude", "keep-*").want(nil).wantUnchecked("ACLs may hide")
 	run(1, s.Mint(onlyWeb).Secret).want(nil).wantUnchecked("ACLs may hide")
@@ -59,13 +60,15 @@ func TestATokenThatCannotReadEverythingCausesNoMoreDeletes(t *testing.T) {
 	s.standInNomad()
 	shown, hidden := workloadID("web"), workloadID("db")
 	s.Agent.Register(s.token, object{"ID": hidden, "Name": "db"})
-	s.Agent.Register(s.token, object{"Name": "api", "Connect": object{"SidecarService": object{"Check": object{"CheckID": "keep", "TTL": "1h"}}}})
+	s.Agent.Register(s.token, object{"Name": "api",
+		"Connect": object{"SidecarService": object{"Check": object{"CheckID": "keep", "TTL": "1h"}}}})
 	s.Agent.RegisterPassing(s.token, shown)
 	apply := []string{"-apply", "-token-file", s.tokenFile}
 
 	t.Log("a hidden sidecar goes with its service, and has an excluded check")
 	s.WriteFile(s.cleanupFile, s.Mint(denying("api-sidecar-proxy")).Secret)
-	s.cleanup(1, append(apply, "-exclude", "keep", "-force", "-node", s.Agent.Node, "-id", "api")...).want(nil).wantUnchecked("ACLs may hide")
+	s.cleanup(1, append(apply, "-exclude", "keep", "-force", "-node", s.Agent.Node, "-id", "api")...).
+		want(nil).wantUnchecked("ACLs may hide")
 
 	t.Log("a hidden orphan would have passed the limit")
 	s.WriteFile(s.cleanupFile, s.Mint(denying("db")).Secret)
@@ -73,11 +76,14 @@ func TestATokenThatCannotReadEverythingCausesNoMoreDeletes(t *testing.T) {
 	s.wantNoWrites()
 
 	t.Log("the daemon holds back too, until its token reads everything")
-	d := s.Agent.NewDaemon("-cleanup-token-file", s.cleanupFile, "-token-file", s.WriteFile("narrow", s.Mint(`service "web" { policy = "write" }`).Secret),
+	d := s.Agent.NewDaemon("-cleanup-token-file", s.cleanupFile,
+		"-token-file", s.WriteFile("narrow", s.Mint(`service "web" { policy = "write" }`).Secret),
 		"-grace", "100ms", "-exclude", hidden)
 	d.Env = s.env
 	d.Start()
-	d.WaitStatus("the delete is held back", func(status cluster.Status) bool { return hasProblem(status, "orphan", "ACLs may hide") })
+	d.WaitStatus("the delete is held back", func(status cluster.Status) bool {
+		return hasProblem(status, "orphan", "ACLs may hide")
+	})
 	s.wantServices(shown, hidden, "api", "api-sidecar-proxy")
 	s.WriteFile(s.cleanupFile, s.Mint(datacenterCleanupPolicy).Secret)
 	s.Agent.WaitServices(hidden, "api", "api-sidecar-proxy")
@@ -89,7 +95,8 @@ func TestCleanupDeletesNothingThatItCannotRecord(t *testing.T) {
 	s.plantOrphan("orphan")
 	noDirectory := s.WriteFile("a file", "")
 
-	result := s.StartRegkeep([]string{"HOME=" + noDirectory, "TMPDIR=" + noDirectory}, s.args("-apply", "-state-dir", s.Path("no state"))...).Result()
+	result := s.StartRegkeep([]string{"HOME=" + noDirectory, "TMPDIR=" + noDirectory},
+		s.args("-apply", "-state-dir", s.Path("no state"))...).Result()
 
 	if result.Code != 1 {
 		t.Errorf("got %s", result)
@@ -145,7 +152,8 @@ func TestAnOldServiceOfTheNomadClientIsNotTakenForAnotherCluster(t *testing.T) {
 	wantMentions(t, fmt.Sprint(found.Unchecked), "left over", "_nomad-client-old ", "_nomad-client-older")
 
 	t.Log("a second cluster shows by a service that answers, even if its client is not registered")
-	s.Agent.Register(s.token, object{"ID": collected, "Name": "web", "Check": object{"CheckID": "probe", "TCP": theirs.addr, "Interval": "1s"}})
+	s.Agent.Register(s.token, object{"ID": collected, "Name": "web",
+		"Check": object{"CheckID": "probe", "TCP": theirs.addr, "Interval": "1s"}})
 	s.Agent.WaitCheck("probe", "passing")
 	s.cleanup(1, apply...).want(nil).wantUnchecked("answers the agent's probe")
 

@@ -15,8 +15,12 @@ func TestDeclaredServicesAreNotRemovedOnAbsenceAlone(t *testing.T) {
 	n := startDeclaring(t, "-max-deletes", "2")
 	staysWhile := func(code, mention string) {
 		t.Helper()
-		cluster.Holds(t, aWhile, "every service stays", func() error { return n.Agent.ServicesAre("db", "web", "web-sidecar-proxy") })
-		n.daemon.WaitStatus("a problem mentions "+mention, func(s cluster.Status) bool { return hasProblem(s, code, mention) })
+		cluster.Holds(t, aWhile, "every service stays", func() error {
+			return n.Agent.ServicesAre("db", "web", "web-sidecar-proxy")
+		})
+		n.daemon.WaitStatus("a problem mentions "+mention, func(s cluster.Status) bool {
+			return hasProblem(s, code, mention)
+		})
 	}
 
 	t.Log("the directory is empty, as when a mount is lost")
@@ -63,8 +67,13 @@ func TestDeclaredFileThatIsCutOffOrOfAnUnknownKindChangesNothing(t *testing.T) {
 		return hasProblem(s, "services-dir", "cut off") && hasProblem(s, "services-dir", "kind is none of")
 	})
 
+	t.Log("a removal that is meant waits only until it can be recorded")
+	d.FillDisk()
 	n.WriteFile("services/proxy.hcl", "services = []")
 	n.WriteFile(file, first)
+	d.WaitStatus("the removal waits", func(s cluster.Status) bool { return hasProblem(s, "services-dir", "recorded") })
+	n.Agent.WaitServices("a", "b")
+	d.FreeDisk()
 	n.Agent.WaitServices("a")
 }
 
@@ -73,7 +82,8 @@ func TestDeclaredCheckKeepsItsStatusUnderANewIDOrType(t *testing.T) {
 	n := startNode(t, cluster.Options{}, cluster.NodeChecksPolicy)
 	const check = `check { name = "is http://db up", %s }`
 	n.Agent.Register(n.token, object{"Name": "bystander"})
-	n.Agent.As(n.token.Secret).Put("/v1/agent/check/register", object{"Name": "is http://db up", "TTL": "1h", "Status": "passing"})
+	n.Agent.As(n.token.Secret).Put("/v1/agent/check/register",
+		object{"Name": "is http://db up", "TTL": "1h", "Status": "passing"})
 	declare := func(kind string) {
 		n.WriteFile("services/a.hcl", fmt.Sprintf(check+`service { name = "web", check { id = "own", %[1]s } }`, kind))
 	}
@@ -108,7 +118,8 @@ func TestOnlyAnAcceptedDeclarationOwnsAnID(t *testing.T) {
 	declare := func(team, text string) { c.WriteFile(team+".d/all.hcl", text) }
 	const declared = `service { name = "b-declared", check { id = "b-ttl", ttl = "1h" } }`
 	var settings strings.Builder
-	fmt.Fprintf(&settings, "token \"cleanup\" { token_file = %q }\n", c.WriteFile("cleanup", c.Mint(cluster.CleanupPolicy(c.Agent.Node)).Secret))
+	fmt.Fprintf(&settings, "token \"cleanup\" { token_file = %q }\n",
+		c.WriteFile("cleanup", c.Mint(cluster.CleanupPolicy(c.Agent.Node)).Secret))
 	for _, team := range []string{"a", "b"} {
 		fmt.Fprintf(&settings, "token %q {\ntoken_file = %q\nservices_dir = %q\nadopt_services = [%q]\n}\n",
 			team, c.Path(team+".token"), c.Path(team+".d"), team+"-*")

@@ -60,7 +60,9 @@ func setStatus(check object, status string) {
 
 // filterChecks keeps some checks of a service and of its sidecar. Each is given its
 // ID, since the agent numbers those without one by their place in the list.
-func filterChecks(service object, serviceID string, statuses map[string]string, keep func(DeclaredCheck) bool) (left int) {
+func filterChecks(service object, serviceID string, statuses map[string]string,
+	keep func(DeclaredCheck) bool,
+) (left int) {
 	var all, kept []object
 	_ = json.Unmarshal(service["Checks"], &all) // a service need not have any
 	for i, fields := range all {

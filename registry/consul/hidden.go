@@ -74,7 +74,9 @@ func (c *Client) SightOf(ctx context.Context, token secret.Token, self Self, nod
 
 // HasServicesElsewhere reports whether a node has services outside the client's namespace, or may
 // have. Only Consul Enterprise has namespaces, and it gives serfHealth one.
-func (c *Client) HasServicesElsewhere(ctx context.Context, token secret.Token, reading *registry.Catalog) (bool, error) {
+func (c *Client) HasServicesElsewhere(ctx context.Context, token secret.Token,
+	reading *registry.Catalog,
+) (bool, error) {
 	if serf := reading.Check(registry.SerfCheckID); serf == nil || serf.Namespace == "" {
 		return false, nil
 	}
@@ -86,7 +88,9 @@ func (c *Client) HasServicesElsewhere(ctx context.Context, token secret.Token, r
 }
 
 // servicesAt reads a list of a node's services, and reports whether Consul says that ACLs have hidden some.
-func (c *Client) servicesAt(ctx context.Context, token secret.Token, path string) (rows nodeServices, filtered bool, err error) {
+func (c *Client) servicesAt(ctx context.Context, token secret.Token,
+	path string,
+) (rows nodeServices, filtered bool, err error) {
 	err = call(ctx, token, "read the node's services from the catalog", requestTimeout, func(ctx context.Context) error {
 		body, header, err := c.send(ctx, http.MethodGet, path+Consistent.query(), nil)
 		if err == nil && (json.Unmarshal(body, &rows) != nil || slices.Contains(rows.Services, nil)) {

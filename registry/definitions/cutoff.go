@@ -52,7 +52,8 @@ func (earlier outlines) markCutOff(files []*file) {
 		}
 		before, now := earlier[f.name], f.outline()
 		endsEarly := slices.ContainsFunc(now.last, func(key registry.Key) bool { return before.rest[key] })
-		lostItsEnd := len(before.last) > 0 && !slices.ContainsFunc(before.last, func(key registry.Key) bool { return declared[key] })
+		isDeclared := func(key registry.Key) bool { return declared[key] }
+		lostItsEnd := len(before.last) > 0 && !slices.ContainsFunc(before.last, isDeclared)
 		if !os.SameFile(before.info, now.info) || !endsEarly || !lostItsEnd {
 			earlier[f.name] = now
 			continue

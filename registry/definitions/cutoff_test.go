@@ -68,7 +68,8 @@ func TestEditsThatNoCutExplainsTakeEffect(t *testing.T) {
 
 func TestADefinitionMayHaveMovedToAFileThatCannotBeSearched(t *testing.T) {
 	old := load(t, "a.hcl", `service { name = "web" }`).Items[0]
-	if !load(t).MayStillDeclare(old) || !load(t, "README", "x").MayStillDeclare(old) || !load(t, "b.hcl", "").MayStillDeclare(old) {
+	if !load(t).MayStillDeclare(old) || !load(t, "README", "x").MayStillDeclare(old) ||
+		!load(t, "b.hcl", "").MayStillDeclare(old) {
 		t.Error("a directory without files, or with an empty one, removes it")
 	}
 	if load(t, "b.hcl", "services = []").MayStillDeclare(old) || load(t, "b.hcl", "check {").MayStillDeclare(old) {

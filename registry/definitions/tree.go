@@ -88,7 +88,8 @@ func (t *tally) add(line int, isBlock bool) *fault {
 }
 
 func empty() *fault {
-	return &fault{1, "the file is empty, as if still being written; to deregister what it declared, write services = [] in it"}
+	return &fault{1, "the file is empty, as if still being written; " +
+		"to deregister what it declared, write services = [] in it"}
 }
 
 func cutShort(source string) *fault {

@@ -11,7 +11,8 @@ import (
 func (c *Client) Now(ctx context.Context) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSuffix(c.api.Address(), "/")+"/v1/status/leader", nil)
+	url := strings.TrimSuffix(c.api.Address(), "/") + "/v1/status/leader"
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return time.Time{}
 	}

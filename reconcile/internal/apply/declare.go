@@ -47,7 +47,9 @@ func (a Applier) recordPending(s plan.Step) {
 			accepted = old.Accepted()
 		}
 	}
-	pending.Unaccepted = slices.DeleteFunc(pending.Keys(), func(key registry.Key) bool { return slices.Contains(accepted, key) })
+	pending.Unaccepted = slices.DeleteFunc(pending.Keys(), func(key registry.Key) bool {
+		return slices.Contains(accepted, key)
+	})
 	a.Log.Declared.Put(s.Key, pending)
 }
 
@@ -96,7 +98,9 @@ func (a Applier) register(ctx context.Context, o *Outcome) error {
 // statusesToKeep returns the present status of the checks that a registration would make
 // start anew, by ID. They would start critical, which takes their service out until the
 // first probe, or for a node-level check every service of the node.
-func (a Applier) statusesToKeep(ctx context.Context, token secret.Token, d registry.Declaration, retyped []registry.Key) (map[string]string, error) {
+func (a Applier) statusesToKeep(ctx context.Context, token secret.Token, d registry.Declaration,
+	retyped []registry.Key,
+) (map[string]string, error) {
 	from := map[string]string{} // the ID of the check whose status each one takes
 	for _, key := range retyped {
 		from[key.ID] = key.ID
@@ -144,13 +148,17 @@ func (a Applier) retyped(earlier []json.RawMessage, next registry.Declaration) (
 		keys = append(keys, definitions.Retyped(registry.Declaration{Key: next.Key, Body: old}, next)...)
 	}
 	slices.SortFunc(keys, registry.Key.Compare)
-	return slices.DeleteFunc(slices.Compact(keys), func(key registry.Key) bool { return a.Facts.Policy.Exclude.Match(key.ID) })
+	return slices.DeleteFunc(slices.Compact(keys), func(key registry.Key) bool {
+		return a.Facts.Policy.Exclude.Match(key.ID)
+	})
 }
 
 // renewRetyped ends the old probes of checks that changed type, which only their
 // removal does. It runs once the agent has accepted the new definition, so that
 // a refused edit cannot leave a service without its check.
-func (a Applier) renewRetyped(ctx context.Context, token secret.Token, keys []registry.Key, kind registry.Kind, body json.RawMessage) error {
+func (a Applier) renewRetyped(ctx context.Context, token secret.Token, keys []registry.Key,
+	kind registry.Kind, body json.RawMessage,
+) error {
 	if len(keys) == 0 {
 		return nil
 	}

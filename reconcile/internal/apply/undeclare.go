@@ -55,16 +55,30 @@ func (a Applier) deregister(ctx context.Context, s plan.Step, key registry.Key) 
 	record := a.recordOf(key, s)
 	// On an older token the row may stay behind. The record of its delete then takes over these files.
 	record.Finished = file == nil || a.Facts.Policy.InPlace(file)
-	a.Log.Deleted.Put(key.Folded(), record)
-	a.Log.ForgetDeleted()
-	if err := a.Log.Flush(); err != nil {
-		a.Log.Deleted.Delete(key.Folded())
+	if err := a.record(record); err != nil {
 		return fmt.Errorf("%s stays until its delete can be recorded: %w", key, err)
 	}
 	if err := a.Consul.Deregister(ctx, s.Token, key); !errors.Is(err, consul.ErrUnknownID) {
 		return err
 	}
 	return nil
+}
+
+// record writes a delete to disk. If that fails, the record of deletes stays as it was.
+func (a Applier) record(d intent.Deleted) error {
+	key := d.Key().Folded()
+	earlier, known := a.Log.Deleted.Get(key)
+	a.Log.Deleted.Put(key, d)
+	err := a.Log.Flush()
+	switch {
+	case err == nil:
+		a.Log.ForgetDeleted()
+	case known:
+		a.Log.Deleted.Put(key, earlier)
+	default:
+		a.Log.Deleted.Delete(key)
+	}
+	return err
 }
 
 // recordOf returns all that deregistering a declared entry removes.

@@ -47,10 +47,11 @@ func (f *findings) findUnknownAllocation(e Evidence, id string) {
 		f.unknown(e.key.ID, "Nomad knows neither its allocation nor this node; is it the right cluster and region?", f.Local != nil)
 	case scope.Protects(f.rules, e.key, f.Views()...):
 	case f.clients.other != "":
-		f.unknown(e.key.ID, fmt.Sprintf("Nomad does not know its allocation, but a client of another Nomad cluster runs on this node, as %q",
-			f.clients.other), false)
+		f.unknown(e.key.ID, fmt.Sprintf("Nomad does not know its allocation, "+
+			"but a client of another Nomad cluster runs on this node, as %q", f.clients.other), false)
 	case f.clients.doubtful != "":
-		f.unknown(e.key.ID, fmt.Sprintf("Nomad does not know its allocation, and %q may be a client of another Nomad cluster; "+
+		f.unknown(e.key.ID, fmt.Sprintf("Nomad does not know its allocation, "+
+			"and %q may be a client of another Nomad cluster; "+
 			"if that client is gone, remove its service with regkeep cleanup -force", f.clients.doubtful), true)
 	case f.answersProbe(e.key.ID):
 		f.unknown(e.key.ID, "Nomad does not know its allocation, but the service answers the agent's probe, "+

@@ -26,7 +26,8 @@ func TestAClockThatRunsAheadMakesNoNodeDead(t *testing.T) {
 	}{{later, later, 1}, {later, time.Time{}, 1}, {later, soon, 0}, {soon, later, 0}} {
 		seen := failedNode()
 		seen.Now = tc.here
-		seen.Nomad = &nomad.NodeReport{Now: tc.atNomad, Nodes: []nomad.Node{{Status: nomad.Down, StatusUpdatedAt: down.Unix()}}}
+		seen.Nomad = &nomad.NodeReport{Now: tc.atNomad,
+			Nodes: []nomad.Node{{Status: nomad.Down, StatusUpdatedAt: down.Unix()}}}
 		if evidence, _ := findDeadNode(seen, scope.Rules{}, consul.Member{}, false); len(evidence) != tc.dead {
 			t.Errorf("%+v gives %+v", tc, evidence)
 		}

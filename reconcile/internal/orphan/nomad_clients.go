@@ -45,7 +45,8 @@ func findStrangeClients(seen *node.Observation) (found strangeClients) {
 	// A client that binds every address is probed on the same one after a move, and answers its old
 	// check too. The output of a check begins with the URL that was probed.
 	answeredByOther := func(check *registry.Check) bool {
-		return check.Status != registry.Critical && (check.Output() == "" || !slices.ContainsFunc(ourChecks, check.SameOutput))
+		reachesOurs := check.Output() != "" && slices.ContainsFunc(ourChecks, check.SameOutput)
+		return check.Status != registry.Critical && !reachesOurs
 	}
 	awaitsFirstProbe := func(check *registry.Check) bool { return isProbe(check) && check.Output() == "" }
 	for _, service := range strangers {

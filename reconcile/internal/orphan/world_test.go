@@ -74,7 +74,8 @@ func newWorld(r *rand.Rand) *world {
 			add(thing{id: fmt.Sprint("check-", i), name: service.name, check: true, parent: service, excluded: service.excluded})
 		}
 		if oneIn(r, 3) {
-			sidecar := add(thing{id: service.id + "-sidecar-proxy", name: "proxy", parent: service, alloc: service.alloc, excluded: service.excluded})
+			sidecar := add(thing{id: service.id + "-sidecar-proxy", name: "proxy", parent: service,
+				alloc: service.alloc, excluded: service.excluded})
 			if oneIn(r, 5) { // an excluded sidecar protects its service
 				w.rules.Exclude = append(w.rules.Exclude, sidecar.id)
 				sidecar.inCatalog, sidecar.excluded, service.excluded = true, true, true
@@ -101,7 +102,8 @@ const ourPort = 1
 func (w *world) addNomadClient(id string, port int, status, output string) {
 	service := &thing{id: "_nomad-client-" + id, name: "nomad-client", held: true, inCatalog: true, port: port}
 	w.things = append(w.things, service, &thing{
-		id: "check-of-" + id, name: service.name, check: true, parent: service, held: true, inCatalog: true, status: status, output: output,
+		id: "check-of-" + id, name: service.name, check: true, parent: service, held: true, inCatalog: true,
+		status: status, output: output,
 	})
 }
 
@@ -181,7 +183,8 @@ func (w *world) rows(keep func(*thing) bool, spell func(*thing) string) (service
 		case !keep(t):
 		case t.check:
 			checks = append(checks, &registry.Check{
-				ID: spell(t), Status: t.status, ServiceID: parent, ServiceName: t.name, Raw: fmt.Appendf(nil, `{"Output":%q}`, t.output),
+				ID: spell(t), Status: t.status, ServiceID: parent, ServiceName: t.name,
+				Raw: fmt.Appendf(nil, `{"Output":%q}`, t.output),
 			})
 		default:
 			service := &registry.Service{ID: spell(t), Name: t.name, Address: "127.0.0.1", Port: t.port}

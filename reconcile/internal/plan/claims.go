@@ -74,7 +74,8 @@ func (f *inForce) settleClaims(in NodeInput, facts *Facts) {
 			taken = taken && (c.turn == untried || rival.Key == c.Key)
 		}
 		if taken {
-			f.problem(c.role, report.CodeDeclared, "%s in %s is not applied, since %s is declared for the %s token too, in %s; give it another ID",
+			f.problem(c.role, report.CodeDeclared,
+				"%s in %s is not applied, since %s is declared for the %s token too, in %s; give it another ID",
 				c.Key, c.File, key, rival.role, rival.File)
 			continue
 		}

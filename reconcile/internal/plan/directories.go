@@ -68,7 +68,8 @@ func (f *inForce) keepStillDeclared(dir Directory, all map[registry.Key]intent.A
 	}
 	if dir.Empty && kept > 0 {
 		f.problem(dir.Role, report.CodeDeclared, "the services directory has no definition file, as if a mount were lost, "+
-			"so what it declared stays (%d in all); put the files back, or to deregister it all add a file with services = []", kept)
+			"so what it declared stays (%d in all); put the files back, "+
+			"or to deregister it all add a file with services = []", kept)
 	}
 }
 
@@ -89,8 +90,8 @@ func (f *inForce) capRemovals(in NodeInput, facts *Facts) {
 		f.wanted[applied.Key] = declaration{applied.Declaration, RoleOf(applied)}
 	}
 	first := slices.MinFunc(gone, func(a, b intent.Applied) int { return a.Compare(b.Key) })
-	f.problem("", report.CodeCapped, "%d definitions have left the services directory, such as %s in %s; that is more than "+
-		"-max-deletes %d, so none of them is deregistered; put the files back, or raise the limit",
+	f.problem("", report.CodeCapped, "%d definitions have left the services directory, such as %s in %s; "+
+		"that is more than -max-deletes %d, so none of them is deregistered; put the files back, or raise the limit",
 		len(gone), first.Key, first.File, facts.Policy.MaxDeletes)
 }
 

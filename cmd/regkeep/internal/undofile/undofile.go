@@ -46,8 +46,8 @@ func Record(stateDir string, deletes []intent.Deleted) (path string, err error) 
 		return "", err
 	}
 	if len(text) > maxSize {
-		return "", fmt.Errorf("the record of %d deletes is over the %d MiB that undo reads; narrow the run with -node or -service",
-			len(deletes), maxSize>>20)
+		return "", fmt.Errorf("the record of %d deletes is over the %d MiB that undo reads; "+
+			"narrow the run with -node or -service", len(deletes), maxSize>>20)
 	}
 	name := "regkeep-undo-" + time.Now().UTC().Format("20060102T150405.000000000Z") + ".json"
 	for _, dir := range directories(stateDir) {
