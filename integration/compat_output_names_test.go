@@ -34,8 +34,10 @@ token "team" {
 token "services" {
   vault_creds    = "consul/creds/svc-{service}"
   adopt_services = ["web"]
-}`, o.vault.URL, o.WriteFile("names-login", o.vault.NewToken(time.Hour, "team", "svc-web")), o.Path("tokens.json"), fleetPrefix,
-		o.WriteFile("names-cleanup", cleanup.Secret), o.WriteFile("names-node", agentToken.Secret), o.Path("team.sink")))
+}`, o.vault.URL, o.WriteFile("names-login", o.vault.NewToken(time.Hour, "team", "svc-web")), o.Path("tokens.json"),
+		fleetPrefix,
+		o.WriteFile("names-cleanup", cleanup.Secret), o.WriteFile("names-node", agentToken.Secret),
+		o.Path("team.sink")))
 
 	for _, id := range []string{"api", "frozen", "legacy", "web-1"} {
 		o.Agent.Deregister(id)
@@ -48,7 +50,8 @@ token "services" {
 	o.Agent.Register(leaked, withCheck("leaked", "other"))
 	d.WaitEvent("delete", "removed")
 	d.WaitStatus("the names are at work", func(s cluster.Status) bool {
-		return len(s.Slots) == 1 && s.Entry("rescued").Token == s.Current("services/web").Fingerprint && s.Entry("leaked").Accessor != ""
+		return len(s.Slots) == 1 && s.Entry("rescued").Token == s.Current("services/web").Fingerprint &&
+			s.Entry("leaked").Accessor != ""
 	})
 	o.fieldsOf("status", d.Run("status", "-json"))
 	o.pages("with named tokens")
@@ -65,13 +68,15 @@ token "services" {
 	o.fieldsOf("log", d.Run("log", "-json"))
 
 	for _, route := range []string{
-		"POST /rotate-one?name=team&timeout=1m", "POST /wait?timeout=1m", "GET /deletes", "POST /undo?id=removed&timeout=1m", "POST /spare?service=removed",
+		"POST /rotate-one?name=team&timeout=1m", "POST /wait?timeout=1m", "GET /deletes",
+		"POST /undo?id=removed&timeout=1m", "POST /spare?service=removed",
 	} {
 		method, path, _ := strings.Cut(route, " ")
 		code, _ := askControlSocket(o.t, d.StateDir, method, path)
 		o.seen.add("route control %s answers %d", route, code)
 	}
-	if code, _ := askControlSocket(o.t, d.StateDir, http.MethodPost, "/evict?timeout=1m&accessor="+leaked.Accessor); code != http.StatusNotFound {
+	code, _ := askControlSocket(o.t, d.StateDir, http.MethodPost, "/evict?timeout=1m&accessor="+leaked.Accessor)
+	if code != http.StatusNotFound {
 		o.seen.add("route control POST /evict exists")
 	}
 	d.Stop()

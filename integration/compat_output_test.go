@@ -234,7 +234,8 @@ func (o *outputRig) withoutDaemon() {
 	o.command("status", "without a daemon", o.daemon.Run("status"))
 	o.command("rotate", "without a daemon", o.daemon.Run("rotate"))
 	o.command("log", "from the file", o.daemon.Run("log", "-json"))
-	for _, name := range []string{"agent", "cleanup", "doctor", "status", "log", "rotate", "wait", "fleet", "evict", "undo", "init", "completion", "version"} {
+	for _, name := range []string{"agent", "cleanup", "doctor", "status", "log", "rotate", "wait", "fleet", "evict",
+		"undo", "init", "completion", "version"} {
 		o.command(name, "with an unknown flag", o.Regkeep(name, "-no-such-flag"))
 	}
 

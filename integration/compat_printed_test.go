@@ -54,7 +54,8 @@ func recordPrinted(t *testing.T) {
 		"vault-roles.sh":            "vault-roles -config FILE -service api",
 	} {
 		args := strings.Fields(strings.Replace(command, "FILE", config, 1))
-		writeRecordFile(t, "printed/"+name, strings.ReplaceAll(s.Init(args[0], args[1:]...), config, "/etc/regkeep/regkeep.hcl"))
+		writeRecordFile(t, "printed/"+name,
+			strings.ReplaceAll(s.Init(args[0], args[1:]...), config, "/etc/regkeep/regkeep.hcl"))
 	}
 }
 

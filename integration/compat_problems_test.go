@@ -100,7 +100,9 @@ func problemCauses() []problemCause {
 			return d
 		}},
 		{"token-shared", func(n *node) *cluster.Daemon {
-			return launchWith(n, "-config", n.WriteFile("shared.hcl", fmt.Sprintf(`token "team" { token_file = %q }`, n.WriteFile("copy", n.token.Secret))))
+			return launchWith(n, "-config",
+				n.WriteFile("shared.hcl",
+					fmt.Sprintf(`token "team" { token_file = %q }`, n.WriteFile("copy", n.token.Secret))))
 		}},
 		{"consul-login", func(n *node) *cluster.Daemon {
 			d := n.Agent.NewDaemon("-consul-login-method", "machines", "-consul-bearer-token-file", n.Path("absent"))

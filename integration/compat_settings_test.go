@@ -194,26 +194,32 @@ func TestCompatibleSettings(t *testing.T) {
 // observeTokenBlocks sees which field of its token each key of a block reaches, in HCL and in JSON.
 func observeTokenBlocks(t *testing.T, s *cluster.Sandbox, seen observed) {
 	for _, keys := range []object{
-		{"token_file": "/token", "services_dir": "/services", "gateway_key_file": "/key", "adopt_services": []string{"web-*"}},
-		{"consul_login_method": "machines", "consul_bearer_token_file": "/jwt", "agent_slots": []string{"agent", "dns"}},
+		{"token_file": "/token", "services_dir": "/services", "gateway_key_file": "/key",
+			"adopt_services": []string{"web-*"}},
+		{"consul_login_method": "machines", "consul_bearer_token_file": "/jwt",
+			"agent_slots": []string{"agent", "dns"}},
 		{
 			"vault_creds": "consul/creds/team", "rotate_every": "7m", "overlap": "8s",
-			"token_sink": "/sink", "token_sink_group": "100", "token_sink_template": "TOKEN={token}", "on_rotate": "true",
+			"token_sink": "/sink", "token_sink_group": "100", "token_sink_template": "TOKEN={token}",
+			"on_rotate": "true",
 		},
 		{"vault_creds": "consul/creds/svc-{service}", "adopt_services": []string{"*"}, "extend_workloads": true},
 	} {
 		names, lines, pairs := slices.Sorted(maps.Keys(keys)), "", []string{}
 		for _, name := range names {
 			value, _ := json.Marshal(keys[name]) // Strings, lists and booleans cannot fail.
-			lines, pairs = lines+fmt.Sprintf("%s = %s\n", name, value), append(pairs, fmt.Sprintf("%q: %s", name, value))
+			lines, pairs = lines+fmt.Sprintf("%s = %s\n", name, value),
+				append(pairs, fmt.Sprintf("%q: %s", name, value))
 		}
 		for file, text := range map[string]string{
 			"block.hcl":  "token \"team\" {\n" + lines + "}\n",
 			"block.json": `{"token": {"team": {` + strings.Join(pairs, ", ") + "}}}",
 		} {
 			settings, err := loadSettings(config.Agent, []string{
-				"-config=" + s.WriteFile(file, text), "-cleanup-token-file=/cleanup", "-consul-data-dir=" + s.Dir, "-gateway=127.0.0.1:8599",
-				"-gateway-key-file=/other-key", "-token-file=/other-token", "-nomad-addr=http://nomad.test", "-vault-addr=https://vault.test", "-vault-token-file=/vault-token",
+				"-config=" + s.WriteFile(file, text), "-cleanup-token-file=/cleanup", "-consul-data-dir=" + s.Dir,
+				"-gateway=127.0.0.1:8599",
+				"-gateway-key-file=/other-key", "-token-file=/other-token", "-nomad-addr=http://nomad.test",
+				"-vault-addr=https://vault.test", "-vault-token-file=/vault-token",
 			}, nil)
 			if err != nil {
 				t.Fatalf("%s: %v", text, err)
@@ -313,10 +319,13 @@ func observeInitForNames(s *cluster.Sandbox, seen observed) {
 		"nomad -consul-login-method machines -fleet-prefix fleet", "nomad-cleanup -consul-login-method machines",
 		"consul-login -consul-login-method machines -nomad-addr https://nomad.test -namespace team -fleet-prefix fleet",
 		"vault-roles -config FILE -name services -service web -consul-data-dir /data",
-		"policy-cleanup -agent-slots -fleet-prefix fleet", "policy-cleanup -config FILE", "policy-fleet -fleet-prefix fleet",
-		"policy-token -service web -node sample -node-checks", "policy-token -config FILE -name payments", "policy-vault -config FILE",
+		"policy-cleanup -agent-slots -fleet-prefix fleet", "policy-cleanup -config FILE",
+		"policy-fleet -fleet-prefix fleet",
+		"policy-token -service web -node sample -node-checks", "policy-token -config FILE -name payments",
+		"policy-vault -config FILE",
 	} {
-		if result := s.Regkeep(strings.Fields("init " + strings.Replace(command, "FILE", file, 1))...); result.Code == 0 && result.Stdout != "" {
+		result := s.Regkeep(strings.Fields("init " + strings.Replace(command, "FILE", file, 1))...)
+		if result.Code == 0 && result.Stdout != "" {
 			seen.add("init %s prints a file", command)
 		}
 	}

@@ -62,7 +62,9 @@ func (r *stateRig) recordNames() {
 
 	leaked := r.Mint(r.policy)
 	r.Agent.Register(leaked, object{"Name": "payments-evicted"})
-	d.WaitStatus("the accessor is known", func(s cluster.Status) bool { return s.Entry("payments-evicted").Accessor != "" })
+	d.WaitStatus("the accessor is known", func(s cluster.Status) bool {
+		return s.Entry("payments-evicted").Accessor != ""
+	})
 	if result := d.Run("evict", "-accessor", leaked.Accessor, "-to", "payments"); result.Code != 0 {
 		r.t.Fatalf("regkeep evict: %s", result)
 	}
@@ -78,13 +80,16 @@ func (r *stateRig) recordNames() {
 	var cleanup struct {
 		File string `json:"undo_file"`
 	}
-	result := d.Run("cleanup", r.flags("-consul-addr", r.Agent.URL, "-json", "-force", "-node", r.Agent.Node, "-id", "forced", "-apply")...)
+	result := d.Run("cleanup",
+		r.flags("-consul-addr", r.Agent.URL, "-json", "-force", "-node", r.Agent.Node, "-id", "forced", "-apply")...)
 	if json.Unmarshal([]byte(result.Stdout), &cleanup) != nil || result.Code != 0 {
 		r.t.Fatalf("regkeep cleanup: %s", result)
 	}
 	writeRecordFile(r.t, "cleanup-undo.json", r.ReadFile(cleanup.File))
 
-	waitLong(r.t, "the token has expired", func() bool { return refusedAsExpired(api.tryBeat(r.Agent.As(api.token.Secret), "passing")) })
+	waitLong(r.t, "the token has expired", func() bool {
+		return refusedAsExpired(api.tryBeat(r.Agent.As(api.token.Secret), "passing"))
+	})
 	d.WaitStatus("the workload is on its lease", func(s cluster.Status) bool {
 		err := api.tryBeat(r.viaGateway(api.token), "passing")
 		return err == nil && s.Entry(api.id).Token == s.Current("services/api").Fingerprint
@@ -103,11 +108,13 @@ func (r *stateRig) registerNamed(recorded rawBuckets, state *revivedState) []str
 	r.plantOrphan("spared")
 
 	for _, value := range recorded["evictions"] {
-		r.Agent.Register(r.counterpart(recorded, state, decodeRecorded[struct{ Token string }](r.t, value).Token), object{"Name": "payments-evicted"})
+		r.Agent.Register(r.counterpart(recorded, state, decodeRecorded[struct{ Token string }](r.t, value).Token),
+			object{"Name": "payments-evicted"})
 	}
 	// Consul cannot tell the accessor of a dead token, so status can have it only from the record.
 	for key := range recorded["accessors"] {
-		if old := decodeRecorded[string](r.t, key); state.dead.Secret == "" && !slices.Contains(state.renames, old) && recorded["workloads"][key] == "" {
+		old := decodeRecorded[string](r.t, key)
+		if state.dead.Secret == "" && !slices.Contains(state.renames, old) && recorded["workloads"][key] == "" {
 			state.dead = r.counterpart(recorded, state, old)
 			r.Agent.Register(state.dead, object{"Name": "on-dead-token"})
 			r.Revoke(state.dead)
@@ -124,13 +131,15 @@ func (r *stateRig) wantNamesResumed(state *revivedState) {
 	r.Agent.WaitStoredOn(state.current["payments"], "service/payments-earlier", "service/payments-evicted")
 
 	r.t.Log("workloads and leases.d: the expired token is swapped for its service's stored lease")
-	api := workload{recordedWorkload, cluster.Token{Secret: r.Secret("an expired token", readRecordFile(r.t, r.release, "extended-token.txt"))}}
+	api := workload{recordedWorkload,
+		cluster.Token{Secret: r.Secret("an expired token", readRecordFile(r.t, r.release, "extended-token.txt"))}}
 	api.beat(r.viaGateway(api.token), "critical")
 	r.Agent.WaitCheck(cluster.CheckID(api.id), "critical")
 
 	r.t.Log("accessors, slots and ended tokens: status reports what only the record knows")
 	r.daemon.WaitStatus("all three are reported", func(s cluster.Status) bool {
-		return s.Entry("on-dead-token").Accessor == state.dead.Accessor && hasProblem(s, "agent-slot") && hasProblem(s, "token-revived")
+		return s.Entry("on-dead-token").Accessor == state.dead.Accessor && hasProblem(s, "agent-slot") &&
+			hasProblem(s, "token-revived")
 	})
 	r.writeBlocks(`agent_slots = ["agent"]`)
 }
@@ -145,7 +154,9 @@ func (r *stateRig) wantUndoRecordsKept() {
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	if results, details := undoResults(r.t, r.daemon.Run("undo", r.flags("-consul-addr", r.Agent.URL, "-json", "-from", file)...)); results != "agent" {
+	results, details := undoResults(r.t,
+		r.daemon.Run("undo", r.flags("-consul-addr", r.Agent.URL, "-json", "-from", file)...))
+	if results != "agent" {
 		r.t.Errorf("the undo file gave %s: %s", results, details)
 	}
 	r.Agent.WaitCheck(cluster.CheckID("forced"), "passing")

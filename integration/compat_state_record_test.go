@@ -40,7 +40,8 @@ func newStateRig(t *testing.T, release string) *stateRig {
 	r.named = hasRecordFile(release, "printed", "vault-roles.sh")
 	r.vault.AddRole("web", r.printed("policy-registration.hcl"), time.Hour, 24*time.Hour)
 	cleanup := r.vault.AddRole("cleanup", r.printed("policy-cleanup.hcl"), time.Hour, 24*time.Hour)
-	r.roleID, r.secretID = r.vault.NewAppRoleWith(r.printed("policy-vault.hcl"), time.Hour, 24*time.Hour, "regkeep-services")
+	login := r.printed("policy-vault.hcl")
+	r.roleID, r.secretID = r.vault.NewAppRoleWith(login, time.Hour, 24*time.Hour, "regkeep-services")
 	r.WriteFile("services/kept.hcl", `service { name = "declared-kept" }`)
 	r.daemon.Flags = append(r.daemon.Flags, "-cleanup-vault-creds", cleanup, "-overlap", "0s", "-grace", "1h",
 		"-vault-role-id-file", r.WriteFile("role-id", r.roleID), "-vault-secret-id-file", r.WriteFile("secret-id", r.secretID),
@@ -227,7 +228,8 @@ func (r *stateRig) reviveTokens(buckets rawBuckets) *revivedState {
 			Data    struct{ Token, Accessor string }
 		}
 		r.vault.As(login.Auth.Token).Get("/v1/"+strings.TrimPrefix(old.Source, "vault "), &creds)
-		token := cluster.Token{Accessor: creds.Data.Accessor, Secret: r.Secret("a Consul token from Vault", creds.Data.Token)}
+		token := cluster.Token{Accessor: creds.Data.Accessor,
+			Secret: r.Secret("a Consul token from Vault", creds.Data.Token)}
 		rename(old.Token, token.Secret)
 		rename(old.Lease, creds.LeaseID)
 		r.replace(buckets, state, fingerprint(old.Token), token)

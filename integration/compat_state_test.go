@@ -59,7 +59,9 @@ func openRecordedState(t *testing.T, release string) {
 	if r.named {
 		ofNames = r.registerNamed(recorded, state)
 	}
-	waitServices := func(ids ...string) { r.Agent.WaitServices(slices.Sorted(slices.Values(append(ids, ofNames...)))...) }
+	waitServices := func(ids ...string) {
+		r.Agent.WaitServices(slices.Sorted(slices.Values(append(ids, ofNames...)))...)
+	}
 	r.Agent.WaitCheck("silent-ttl", "passing")
 	r.rewriteState(recorded, state.renames)
 	before := readRawBuckets(t, d.StateDir)
@@ -95,7 +97,8 @@ func openRecordedState(t *testing.T, release string) {
 
 	d.Stop()
 	after := readRawBuckets(t, d.StateDir)
-	for _, name := range []string{"meta", "entries", "declared", "held", "tombstones", "named", "workloads", "deleted"} {
+	for _, name := range []string{"meta", "entries", "declared", "held", "tombstones", "named", "workloads",
+		"deleted"} {
 		for key := range before[name] {
 			if after[name][key] == "" {
 				t.Errorf("the bucket %s has lost %s", name, key)

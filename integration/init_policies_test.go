@@ -52,10 +52,12 @@ func TestPrintedVaultRulesTakeNothingFromTheirNeighbours(t *testing.T) {
 			t.Fatal(err)
 		}
 		// Vault Agent, like every user of the Go client, sends an increment.
-		if err := shared.Do(http.MethodPut, "/v1/sys/leases/renew", object{"lease_id": lease, "increment": 0}, nil); err != nil {
+		renewal := object{"lease_id": lease, "increment": 0}
+		if err := shared.Do(http.MethodPut, "/v1/sys/leases/renew", renewal, nil); err != nil {
 			t.Error(err)
 		}
-		if err := shared.Do(http.MethodPut, "/v1/sys/leases/revoke", object{"lease_id": lease, "sync": true}, nil); err != nil {
+		revocation := object{"lease_id": lease, "sync": true}
+		if err := shared.Do(http.MethodPut, "/v1/sys/leases/revoke", revocation, nil); err != nil {
 			t.Error(err)
 		}
 	})
@@ -95,7 +97,8 @@ func TestPrintedVaultRulesTakeNothingFromTheirNeighbours(t *testing.T) {
 
 	t.Run("a changed role stays, and someone else's is neither replaced nor lent", func(t *testing.T) {
 		vault.Put("/v1/consul/roles/svc-web", object{"service_identities": "web", "ttl": "7m"})
-		if result := addRoles("web", "wide"); result.Code == 0 || !strings.Contains(result.Stderr, "consul/roles/svc-wide") {
+		result := addRoles("web", "wide")
+		if result.Code == 0 || !strings.Contains(result.Stderr, "consul/roles/svc-wide") {
 			t.Error(result)
 		}
 		var role struct{ Data struct{ TTL int } }
@@ -113,7 +116,8 @@ func TestPrintedVaultRulesTakeNothingFromTheirNeighbours(t *testing.T) {
 		vault.Put("/v1/sys/policies/acl/old", object{"policy": old})
 		creds := vault.AddRole("regkeep", cluster.NodeChecksPolicy(c.Agent.Node), 6*time.Second, time.Hour)
 		login := c.WriteFile("login", loginWith(c, vault, "regkeep", "old").Credential())
-		d := c.Agent.StartDaemon("-vault-addr", vault.URL, "-vault-token-file", login, "-vault-creds", creds, "-token-sink", c.Path("sink"))
+		d := c.Agent.StartDaemon("-vault-addr", vault.URL, "-vault-token-file", login, "-vault-creds", creds,
+			"-token-sink", c.Path("sink"))
 		waitRenewed(t, vault, "regkeep")
 		first := c.ReadToken(c.Path("sink"))
 		d.Rotate("-revoke-now")

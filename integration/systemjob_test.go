@@ -184,13 +184,15 @@ func TestCleanupJobRemovesOrphans(t *testing.T) {
 
 	t.Run("a job for the other kind of Vault login does not run", func(t *testing.T) {
 		if !s.nomad.HasIdentities() {
-			if err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": s.Init("nomad")}, nil); err == nil {
+			request := object{"JobHCL": s.Init("nomad")}
+			if err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", request, nil); err == nil {
 				t.Error("Nomad takes a job with a role, which it cannot log in with")
 			}
 			return
 		}
 		var job object
-		s.nomad.Must(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": s.Init("nomad", "-vault-policy", "regkeep")}, &job)
+		s.nomad.Must(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": s.Init("nomad", "-vault-policy", "regkeep")},
+			&job)
 		var plan struct {
 			Annotations struct {
 				DesiredTGUpdates map[string]struct{ Place int }
@@ -212,7 +214,8 @@ func TestCleanupJobRemovesOrphans(t *testing.T) {
 				}
 			}
 			for want, flags := range map[string][]string{"/usr/local/bin/regkeep": nil, awkward: {"-bin", awkward, "-user", "consul", "-datacenter", "a", "-datacenter", "b*"}} {
-				err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse", object{"JobHCL": cluster.NewSandbox(t).Init(what, append(flags, s.vaultFlags()...)...)}, &job)
+				err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse",
+					object{"JobHCL": cluster.NewSandbox(t).Init(what, append(flags, s.vaultFlags()...)...)}, &job)
 				if err != nil || job.TaskGroups[0].Tasks[0].Config.Command != want {
 					t.Errorf("init %s %q parses as %+v: %v", what, flags, job, err)
 				}

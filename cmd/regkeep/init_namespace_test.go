@@ -39,12 +39,15 @@ cleanup_token_file = "/cleanup"`
 	}
 	const block = `namespace "team" {node_prefix "" read, `
 	for args, want := range map[string]string{
-		"policy-registration -consul-namespace team -node n": block + `service_prefix "" write}, node_prefix "" read, agent "n" read`,
-		"policy-registration -consul-namespace default":      `service_prefix "" write, node_prefix "" read, agent_prefix "" read`,
+		"policy-registration -consul-namespace team -node n": block +
+			`service_prefix "" write}, node_prefix "" read, agent "n" read`,
+		"policy-registration -consul-namespace default": `service_prefix "" write, node_prefix "" read, agent_prefix "" read`,
 		"policy-cleanup -config c -node n -fleet-prefix f": block +
 			`service_prefix "" read, key "f/n" write, session "n" write}, node "n" write, agent "n" write`,
-		"policy-fleet -consul-namespace team -fleet-prefix f": `node_prefix "" read, ` + block + `key_prefix "f/" read}`,
-		"policy-token -config c -name node -node n": `node_prefix "" read, node "n" write, service_prefix "" read, ` + block +
+		"policy-fleet -consul-namespace team -fleet-prefix f": `node_prefix "" read, ` + block +
+			`key_prefix "f/" read}`,
+		"policy-token -config c -name node -node n": `node_prefix "" read, node "n" write, service_prefix "" read, ` +
+			block +
 			`service_prefix "web-" write, service_prefix "" read}`,
 	} {
 		_, stdout, stderr := runPrinting(t, strings.Fields("init "+args)...)

@@ -90,7 +90,8 @@ func TestVaultRolesTakeOnlyPlainNames(t *testing.T) {
 		t.Fatal(err)
 	}
 	for service, want := range map[string]string{
-		"web": "make_role dc1/consul/roles/svc-web web\n", "Web": "no capitals", "a;b": "cannot be part", "../sys": "cannot be part", "*": "cannot be part",
+		"web": "make_role dc1/consul/roles/svc-web web\n", "Web": "no capitals", "a;b": "cannot be part",
+		"../sys": "cannot be part", "*": "cannot be part",
 	} {
 		if code, stdout, stderr := runPrinting(t, "init", "vault-roles", "-config", "c", "-service", service); !strings.Contains(stdout+stderr, want) || (code == 0) != (service == "web") {
 			t.Errorf("%s: exit code %d: %s%s", service, code, stdout, stderr)
@@ -118,7 +119,8 @@ token "odd" {
 		t.Fatal(err)
 	}
 	vaultRulesOf := func(role string) string {
-		return strings.ReplaceAll(`path "P" read, path "sys/leases/renew/P/*" update, path "sys/leases/revoke/P/*" update`, "P", "consul/creds/"+role)
+		const rules = `path "P" read, path "sys/leases/renew/P/*" update, path "sys/leases/revoke/P/*" update`
+		return strings.ReplaceAll(rules, "P", "consul/creds/"+role)
 	}
 	for args, want := range map[string]string{
 		"policy-token -name pay":              `service_prefix "pay-" write, service "db" write, service "db-sidecar-proxy" write, node_prefix "" read`,

@@ -102,7 +102,8 @@ type AgentStatus struct{ Node, Status string }
 // Agents lists the nodes that have an agent, as far as the token may read them.
 func (c *Client) Agents(ctx context.Context, token secret.Token) ([]AgentStatus, error) {
 	filter := "filter=" + url.QueryEscape(`CheckID == "`+registry.SerfCheckID+`"`)
-	return get[[]AgentStatus](ctx, c, token, "list the nodes' agents", "/v1/health/state/any?"+c.inAllNamespaces()+filter)
+	return get[[]AgentStatus](ctx, c, token, "list the nodes' agents",
+		"/v1/health/state/any?"+c.inAllNamespaces()+filter)
 }
 
 // ReadsServices reports whether the token may read any service at all. The default

@@ -38,11 +38,14 @@ func enterprise(t *testing.T, namespace string) *Client {
 			_, _ = fmt.Fprint(w, `[]`)
 		}
 	})
-	mux.HandleFunc("GET /v1/catalog/services", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, `{}`) })
+	mux.HandleFunc("GET /v1/catalog/services", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprint(w, `{}`)
+	})
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	address, _ := url.Parse(server.URL)
-	client, err := New(Options{URL: address, Transport: server.Client().Transport, Namespace: namespace, Partition: "west"})
+	client, err := New(Options{URL: address, Transport: server.Client().Transport, Namespace: namespace,
+		Partition: "west"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,7 +70,8 @@ func TestAgentsAreFoundFromANamespace(t *testing.T) {
 
 func TestAnEmptyNamespaceIsToldFromAnUnreadableOne(t *testing.T) {
 	for namespace, want := range map[string]bool{"team": true, "other": false} {
-		if reads, err := enterprise(t, namespace).ReadsServices(t.Context(), secret.Token{}); err != nil || reads != want {
+		reads, err := enterprise(t, namespace).ReadsServices(t.Context(), secret.Token{})
+		if err != nil || reads != want {
 			t.Errorf("in %s: got %t, %v", namespace, reads, err)
 		}
 	}
