@@ -15,7 +15,7 @@ import (
 const shortTTL = 15 * time.Second
 
 func TestServedAfterARebootAndAfterTheAgentsTokenIsDeleted(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{})
 	if result := n.try("runuser -u payments -- test -r /run/regkeep/payments"); result.Code != 0 {
 		t.Errorf("the team cannot read its sink: %s", result)
@@ -36,7 +36,7 @@ func TestServedAfterARebootAndAfterTheAgentsTokenIsDeleted(t *testing.T) {
 }
 
 func TestServedAfterARebootWithVaultSealedPastTheTTL(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{ttl: shortTTL})
 	n.vault.Seal()
 	token := n.agentToken()
@@ -55,7 +55,7 @@ func TestServedAfterARebootWithVaultSealedPastTheTTL(t *testing.T) {
 }
 
 func TestOnlyItsServiceSuffersWhenARoleIsDeleted(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{ttl: shortTTL})
 	n.powerOff()
 	n.waitNoLease("web")
@@ -69,7 +69,7 @@ func TestOnlyItsServiceSuffersWhenARoleIsDeleted(t *testing.T) {
 	n.waitWell()
 }
 
-// Consul starts on a dead token, and never reads another. In neither of these
+// Consul starts on a dead token, and never reads another. In none of these
 // units would systemd start it again by itself.
 func TestServedWhenVaultReturnsAfterABootOnADeadToken(t *testing.T) {
 	t.Parallel()
@@ -79,7 +79,7 @@ func TestServedWhenVaultReturnsAfterABootOnADeadToken(t *testing.T) {
 		"still starting": "TimeoutStartSec=infinity",
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			takeTurn(t)
 			n := startNode(t, nodeOptions{consulUnit: lines})
 			token := n.agentToken()
 			n.powerOff()
@@ -92,7 +92,7 @@ func TestServedWhenVaultReturnsAfterABootOnADeadToken(t *testing.T) {
 			}
 
 			n.vault.Unseal()
-			n.waitUntil("grep -qv " + token.Secret + " <(tr -d '\\n' <" + tokensFile + ")")
+			n.waitUntil("! grep -q " + token.Secret + " " + tokensFile)
 			n.waitServed(allServices...)
 			n.waitUntil("! systemctl is-active regkeep-consul-start.service")
 		})
@@ -101,7 +101,7 @@ func TestServedWhenVaultReturnsAfterABootOnADeadToken(t *testing.T) {
 
 // With a wrong address, regkeep takes a working agent for one that is down.
 func TestAWorkingConsulIsNotRestartedForNewTokens(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{consulUnit: "Type=simple"})
 	n.run(fmt.Sprintf("sed -i 's/%s/%s/' %s; systemctl restart regkeep.service", n.Agent.Host, n.ClaimHost(), settingsFile))
 	n.run("systemctl restart consul.service")

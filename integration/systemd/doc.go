@@ -7,6 +7,7 @@
 //
 // # Writing a scenario
 //
+//	takeTurn(t)
 //	n := startNode(t, nodeOptions{}) // it has no static token, and serves its services
 //	n.powerOff()
 //	n.vault.Seal()

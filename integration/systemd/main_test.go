@@ -27,11 +27,21 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	// The tests mostly wait. A -parallel on the command line is parsed later, and wins.
-	if err := flag.Set("test.parallel", "5"); err != nil {
+	// takeTurn is the limit. A -parallel on the command line is parsed later, and wins.
+	if err := flag.Set("test.parallel", "100"); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()
+}
+
+// turns limits the scenarios that run side by side. They mostly wait, so more fit than there are cores.
+var turns = make(chan struct{}, 2*runtime.NumCPU())
+
+// takeTurn is a scenario's t.Parallel. The main job takes no turn, so that the longest test starts first.
+func takeTurn(t *testing.T) {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
 }
 
 // runIsolated runs this test binary again, in a network namespace of its own.

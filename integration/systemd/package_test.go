@@ -28,7 +28,7 @@ func (n *node) wantRefused(script string) cluster.Result {
 
 // The node begins on the latest release, with the drop-in that it printed, and keeps that drop-in.
 func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{released: true})
 	n.run("cp " + settingsFile + " /root/good.hcl; echo 'overlpa = \"1m\"' >>" + settingsFile)
 
@@ -64,7 +64,7 @@ func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
 }
 
 func TestServedWithRegkeepMaskedAndThenRemoved(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{})
 
 	t.Log("regkeep is masked")
@@ -98,7 +98,7 @@ func (n *node) callGateway() error {
 }
 
 func TestTheGatewaysCallersWaitOnlyForARegkeepThatStarts(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	n := startNode(t, nodeOptions{gateway: true})
 	wantTurnedAway := func() {
 		t.Helper()
