@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -58,12 +59,19 @@ func TestValidateChecksWhatARunningDaemonWouldRead(t *testing.T) {
 	daemon := s.StartRegkeep([]string{"VAULT_ADDR=http://" + s.ClaimHost() + ":18200"},
 		"agent", "-config", "regkeep.hcl", "-state-dir", s.Path("state"), "-consul-addr", s.ClaimHost()+":18500")
 	cluster.Eventually(t, "the daemon has started", func() error {
-		_, err := os.Stat(s.Path("state", "lock"))
-		return err
+		if result := s.Regkeep("status", "-state-dir", s.Path("state")); result.Code != 3 {
+			return errors.New(result.String())
+		}
+		return nil
 	})
 	pid := strconv.Itoa(daemon.PID())
 
 	wantValidate(t, s, 0, "valid", "-daemon", pid)
+	wantValidate(t, s, 0, "valid", "-daemon", pid, "-reload")
+	s.WriteFile(file, login+creds+"log_json = true")
+	wantValidate(t, s, 0, "valid", "-daemon", pid)
+	wantValidate(t, s, 2, "restart", "-daemon", pid, "-reload")
+	wantValidate(t, s, 2, "needs -daemon", "-config", file, "-reload")
 	s.WriteFile(file, creds)
 	wantValidate(t, s, 2, "no Vault login", "-daemon", pid)
 	wantValidate(t, s, 2, "no others", "-daemon", pid, "-config", file)

@@ -5,7 +5,9 @@ import (
 	"flag"
 	"io"
 	"os"
+	"slices"
 
+	"regkeep/agent"
 	"regkeep/agent/config"
 	"regkeep/cmd/regkeep/internal/process"
 )
@@ -25,18 +27,25 @@ Examples:
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Agent)
 			pid := fs.Int("daemon", 0, "take the flags, environment and user of the daemon with this `PID` (Linux)")
-			return func(_ context.Context, c console) error {
+			reload := fs.Bool("reload", false, "with -daemon, also refuse a change that needs a restart")
+			return func(ctx context.Context, c console) error {
 				var settings *config.Settings
 				var err error
+				given := givenFlags(fs)
 				switch {
-				case fs.NFlag() == 0:
+				case len(given) == 0:
 					return usagef("there is nothing to check; give -config with the settings file")
-				case !wasGiven(fs, "daemon"):
+				case *reload && !slices.Contains(given, "daemon"):
+					return usagef("-reload needs -daemon, with the ID of the daemon that is to reload")
+				case !slices.Contains(given, "daemon"):
 					settings, err = loader.LoadAnywhere(getenvAssumingSecrets)
-				case fs.NFlag() > 1:
+				case slices.ContainsFunc(given, func(name string) bool { return name != "daemon" && name != "reload" }):
 					return usagef("-daemon takes that daemon's flags; give no others")
 				default:
 					settings, err = loadAsDaemon(*pid)
+				}
+				if err == nil && *reload {
+					err = agent.Control{StateDir: settings.StateDir}.CheckReload(ctx, settings)
 				}
 				if err != nil {
 					return usageError{err}
@@ -53,9 +62,9 @@ Examples:
 	}
 }
 
-func wasGiven(fs *flag.FlagSet, name string) (given bool) {
-	fs.Visit(func(f *flag.Flag) { given = given || f.Name == name })
-	return given
+func givenFlags(fs *flag.FlagSet) (names []string) {
+	fs.Visit(func(f *flag.Flag) { names = append(names, f.Name) })
+	return names
 }
 
 // getenvAssumingSecrets answers as if the daemon will be given VAULT_TOKEN, the only

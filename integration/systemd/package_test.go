@@ -51,6 +51,10 @@ func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
 	}
 	n.waitWell()
 
+	t.Log("a change that needs a restart")
+	n.run("echo 'log_json = true' >>" + settingsFile)
+	n.wantRefused("systemctl reload regkeep.service")
+
 	t.Log("a reboot with a bad file")
 	n.run("echo 'overlpa = \"1m\"' >>" + settingsFile)
 	n.powerOff()
