@@ -132,7 +132,9 @@ func (g *Gateway) LimitsReached() []string {
 		reached = append(reached, fmt.Sprintf("%d connections, or %d without the key", maxConnections, maxKeylessConnections))
 	}
 	b := g.budget
-	for _, l := range []*limit{b.all, b.remote, b.shared, b.blocking, b.keyless, b.keylessBlocking, b.holderBodies, b.keylessBodies} {
+	for _, l := range []*limit{
+		b.all, b.remote, b.shared, b.blocking, b.keyless, b.keylessBlocking, b.holderBodies, b.keylessBodies,
+	} {
 		if at := l.refused.Load(); at != nil && time.Since(*at) < fullFor {
 			reached = append(reached, l.what)
 		}

@@ -47,7 +47,8 @@ func lendable(escaped string) bool {
 		"agent/check", "agent/checks", "agent/connect", "agent/health", "agent/maintenance", "agent/members",
 		"agent/metrics", "agent/self", "agent/service", "agent/services", "agent/version",
 		"catalog", "config", "connect/ca/roots", "connect/intentions", "coordinate", "discovery-chain", "event/list",
-		"exported-services", "health", "imported-services", "kv", "namespaces", "partitions", "peerings", "session", "status", "txn",
+		"exported-services", "health", "imported-services", "kv", "namespaces", "partitions", "peerings",
+		"session", "status", "txn",
 	}, func(root string) bool { return under(rest, root) })
 }
 

@@ -116,7 +116,8 @@ type notSent struct{ error }
 func (notSent) Timeout() bool   { return true }
 func (e notSent) Unwrap() error { return e.error }
 
-var errStalled = errors.New("the agent has not answered an earlier write yet, and no other is sent until it has; see the agent's log")
+var errStalled = errors.New("the agent has not answered an earlier write yet, and no other is sent until it has; " +
+	"see the agent's log")
 
 // enter takes a place in the lane.
 func (l *lane) enter(ctx context.Context) error {
@@ -155,7 +156,7 @@ func (l *lane) roundTrip(agent http.RoundTripper, req *http.Request) (*http.Resp
 	answers := make(chan answer, 1)
 	go func() {
 		ctx, finish := l.abandoned.Keep(caller)
-		resp, err := readWhole(agent, req.WithContext(ctx))
+		resp, err := readWhole(agent, req.WithContext(ctx)) //nolint:bodyclose // The body is in memory.
 		finish(err == nil)
 		<-l.places
 		answers <- answer{resp, err}

@@ -130,13 +130,15 @@ func TestAFileThatChangesUnderAnOpenLogIsWrittenAnew(t *testing.T) {
 		// unseen has the damage happen after the log has looked at the file, and before it writes.
 		unseen, keepsHistory bool
 	}{
-		"emptied":           {damage: func(path string) error { return os.Truncate(path, 0) }},
-		"emptied unseen":    {damage: func(path string) error { return os.Truncate(path, 0) }, unseen: true},
-		"cut short unseen":  {damage: func(path string) error { return os.Truncate(path, 8192) }, unseen: true},
-		"overwritten":       {damage: func(path string) error { return os.WriteFile(path, []byte("text"), 0o600) }},
-		"deleted":           {damage: os.Remove, keepsHistory: true},
-		"replaced":          {damage: func(path string) error { return os.Rename(other, path) }, keepsHistory: true},
-		"directory removed": {damage: func(path string) error { return os.RemoveAll(filepath.Dir(path)) }, keepsHistory: true},
+		"emptied":          {damage: func(path string) error { return os.Truncate(path, 0) }},
+		"emptied unseen":   {damage: func(path string) error { return os.Truncate(path, 0) }, unseen: true},
+		"cut short unseen": {damage: func(path string) error { return os.Truncate(path, 8192) }, unseen: true},
+		"overwritten":      {damage: func(path string) error { return os.WriteFile(path, []byte("text"), 0o600) }},
+		"deleted":          {damage: os.Remove, keepsHistory: true},
+		"replaced":         {damage: func(path string) error { return os.Rename(other, path) }, keepsHistory: true},
+		"directory removed": {
+			damage: func(path string) error { return os.RemoveAll(filepath.Dir(path)) }, keepsHistory: true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := filled(t, 300)
