@@ -48,7 +48,8 @@ func Open(stateDir string) (*Log, error) {
 	}
 	if err == nil {
 		// On a disk that is full or read-only, Flush tries again and reports.
-		if err = l.connect(); !errors.Is(err, errDamaged) {
+		err = l.connect()
+		if !errors.Is(err, errDamaged) {
 			return l, nil
 		}
 	}
