@@ -10,12 +10,12 @@ import (
 )
 
 // BenchmarkVaultOutage seals Vault under 100 service tokens until their leases and the login have
-// ended, and every backoff is at its longest. Vault revokes them all when it is unsealed, and then
+// ended, and the backoffs are long. Vault revokes them all when it is unsealed, and then
 // every check fails. The baseline is a loop that mints a token for each service and registers it again.
 func BenchmarkVaultOutage(b *testing.B) {
 	const (
 		count  = 100
-		ttl    = 40 * time.Second
+		ttl    = 2 * time.Minute
 		outage = 4 * time.Minute
 	)
 	n := newServiceNode(b, "")
@@ -31,6 +31,7 @@ func BenchmarkVaultOutage(b *testing.B) {
 	}
 	n.vault.Put("/v1/sys/policies/acl/regkeep-services", object{"policy": `
 path "consul/creds/svc-*" { capabilities = ["read"] }
+path "sys/leases/renew/consul/creds/svc-*" { capabilities = ["update"] }
 path "sys/leases/revoke/consul/creds/svc-*" { capabilities = ["update"] }
 `})
 	n.Revoke(owner)
@@ -46,6 +47,7 @@ path "sys/leases/revoke/consul/creds/svc-*" { capabilities = ["update"] }
 	<-time.After(outage)
 	whileSealed, _ := spreadOf(vault.Requests(""), time.Now().Add(-time.Minute))
 	doomed, onDoomed := vaultTokens(n.Cluster), n.Agent.Stored()
+	before := d.Usage(b)
 	n.vault.Unseal()
 	back := time.Now()
 	secondsUntil := func(what string, reached func() bool) float64 {
@@ -58,7 +60,8 @@ path "sys/leases/revoke/consul/creds/svc-*" { capabilities = ["update"] }
 		return time.Since(back).Seconds()
 	}
 	revoked := secondsUntil("Vault has revoked the tokens", func() bool {
-		return !slices.ContainsFunc(vaultTokens(n.Cluster), func(accessor string) bool { return slices.Contains(doomed, accessor) })
+		isDoomed := func(accessor string) bool { return slices.Contains(doomed, accessor) }
+		return !slices.ContainsFunc(vaultTokens(n.Cluster), isDoomed)
 	})
 	for _, name := range names {
 		n.Agent.SetCheck(cluster.CheckID(name), "critical")
@@ -78,6 +81,7 @@ path "sys/leases/revoke/consul/creds/svc-*" { capabilities = ["update"] }
 		return true
 	})
 	afterwards, busiest := spreadOf(vault.Requests(""), back)
+	cpu := d.Usage(b).CPU - before.CPU
 	d.Stop()
 
 	start := time.Now()
@@ -88,8 +92,9 @@ path "sys/leases/revoke/consul/creds/svc-*" { capabilities = ["update"] }
 	bare := time.Since(start).Seconds()
 	for unit, value := range map[string]float64{
 		"ns/op": 0, "revoked-s": revoked, "checks-failed-s": changed, "health-true-s": healthTrue, "all-moved-s": moved,
-		"bare-loop-s": bare, "all-moved/bare": moved / bare,
-		"requests-a-minute-while-sealed": whileSealed, "requests-after-return": afterwards, "most-requests-in-a-second": busiest,
+		"bare-loop-s": bare, "all-moved/bare": moved / bare, "regkeep-cpu-s": cpu.Seconds(),
+		"requests-a-minute-while-sealed": whileSealed, "requests-after-return": afterwards,
+		"most-requests-in-a-second": busiest,
 	} {
 		b.ReportMetric(value, unit)
 	}

@@ -20,7 +20,8 @@ func TestALeaseSurvivesARestartWithTheClockAnHourBehind(t *testing.T) {
 	first := l.start(l.appRoleLogin(l.vault.NewAppRole(ttl, time.Hour, "web"))...)
 	l.daemon.Stop()
 	path := filepath.Join(l.daemon.StateDir, "leases.json")
-	l.WriteFile(path, regexp.MustCompile(`\d{4}-\d\d-\d\dT[^"]+`).ReplaceAllStringFunc(l.ReadFile(path), func(text string) string {
+	storedTime := regexp.MustCompile(`\d{4}-\d\d-\d\dT[^"]+`)
+	l.WriteFile(path, storedTime.ReplaceAllStringFunc(l.ReadFile(path), func(text string) string {
 		at, err := time.Parse(time.RFC3339Nano, text)
 		if err != nil {
 			t.Fatal(err)

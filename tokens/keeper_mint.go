@@ -87,5 +87,6 @@ func (k *Keeper) reportOverdue() {
 	k.mints.retry.Failed(k.mintPace) // so that nobody waits for this token
 	k.problems.Put(jobMint, from.Status().ProblemCode, fmt.Sprintf(
 		"the request for a token from %s has had no answer for over %s, and is still waited for; "+
-			"check that Consul has a leader that answers, and see the log of %s", k.source.name(), overdueAfter, from.Status().Name))
+			"check that Consul has a leader that answers, and see the log of %s",
+		k.source.name(), overdueAfter, from.Status().Name))
 }

@@ -54,9 +54,13 @@ func TestAMintOutlastsItsKeeper(t *testing.T) {
 		interrupt func(*rig)
 		used      bool
 	}{
-		"a reload":     {(*rig).reload, true},
-		"a restart":    {(*rig).start, true},
-		"a new source": {func(r *rig) { r.setFile("SECRET-file", true); r.opts.Vault = r.newVault(r.store); r.reload() }, false},
+		"a reload":  {(*rig).reload, true},
+		"a restart": {(*rig).start, true},
+		"a new source": {func(r *rig) {
+			r.setFile("SECRET-file", true)
+			r.opts.Vault = r.newVault(r.store)
+			r.reload()
+		}, false},
 		"a removed name": {func(r *rig) {
 			r.opts.Source, r.opts.Vault = Static("none", secret.Token{}), r.newVault(r.store)
 			r.reload()

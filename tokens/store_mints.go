@@ -82,7 +82,8 @@ func (s *Store) AwaitAnswers() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopPatience)
 	defer cancel()
 	defer time.AfterFunc(time.Second, func() {
-		s.log.Info("waiting for the answers to requests for tokens, so that none is left behind", "at_most", stopPatience.String())
+		s.log.Info("waiting for the answers to requests for tokens, so that none is left behind",
+			"at_most", stopPatience.String())
 	}).Stop()
 
 	s.mu.Lock()

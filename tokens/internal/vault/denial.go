@@ -22,8 +22,8 @@ const (
 )
 
 // errLagging matches lease.ErrBusy.
-var errLagging = fmt.Errorf("this Vault node does not know the token of the new login yet, as when a standby lags (%w); "+
-	"if this lasts, give the address of the active node", lease.ErrBusy)
+var errLagging = fmt.Errorf("this Vault node does not know the token of the new login yet, "+
+	"as when a standby lags (%w); if this lasts, give the address of the active node", lease.ErrBusy)
 
 // standing is what Vault shows of a token.
 type standing int

@@ -38,8 +38,8 @@ func (g GivenToken) logIn(ctx context.Context, s *Session) (*login, error) {
 	}
 	found, term, err := s.standingOf(ctx, token)
 	if found == unknown {
-		return nil, fmt.Errorf("cannot use the Vault token: %w; Vault does not know it, so it has expired or was revoked; %s",
-			err, g.traits().supplyAnother)
+		return nil, fmt.Errorf("cannot use the Vault token: %w; Vault does not know it, "+
+			"so it has expired or was revoked; %s", err, g.traits().supplyAnother)
 	}
 	// A token without the default policy works, though its lifetime is unknown.
 	// It does not replace one that is known to be good.
