@@ -105,11 +105,11 @@ func TestAWorkingConsulIsNotRestartedForNewTokens(t *testing.T) {
 	n := startNode(t, nodeOptions{consulUnit: "Type=simple"})
 	n.run(fmt.Sprintf("sed -i 's/%s/%s/' %s; systemctl restart regkeep.service", n.Agent.Host, n.ClaimHost(), settingsFile))
 	n.run("systemctl restart consul.service")
-	pid := n.property("consul.service", "MainPID")
+	before := n.property("consul.service", "MainPID,ActiveState")
 	n.run("touch " + tokensFile)
 	cluster.Holds(t, 16*time.Second, "Consul goes on running", func() error {
-		if now := n.property("consul.service", "MainPID"); now != pid {
-			return fmt.Errorf("its process was %s, and is %s", pid, now)
+		if now := n.property("consul.service", "MainPID,ActiveState"); now != before {
+			return fmt.Errorf("it was %q, and is %q", before, now)
 		}
 		return nil
 	})
