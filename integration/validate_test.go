@@ -41,7 +41,8 @@ gateway_key_file = "ABSENT/gateway-key"
 		t.Error("validate has written something")
 	}
 	for mention, line := range map[string]string{
-		"overlpa": `overlpa = "1m"`, "soon": `overlap = "soon"`, "no source": `token "a" {}`, "loud": `log_level = "loud"`,
+		"overlpa": `overlpa = "1m"`, "soon": `overlap = "soon"`,
+		"no source": `token "a" {}`, "loud": `log_level = "loud"`,
 	} {
 		wantValidate(t, s, 2, mention, "-config", s.WriteFile("bad.hcl", good+line))
 	}

@@ -35,14 +35,16 @@ Examples:
 				}
 				logger := settings.Logger(c.err)
 				if settings.AgentTokensFile == "" {
-					logger.Info("there is nothing to watch, since the settings have no agent_tokens_file", "file", *file)
+					logger.Info("there is nothing to watch without agent_tokens_file", "file", *file)
 					return nil
 				}
 				consul, err := settings.Consul()
 				if err != nil {
 					return usageError{err}
 				}
-				agent := consulunit.Agent{Unit: *unit, TokensFile: settings.AgentTokensFile, APIRefuses: refusal(consul)}
+				agent := consulunit.Agent{
+					Unit: *unit, TokensFile: settings.AgentTokensFile, APIRefuses: refusal(consul),
+				}
 				consulunit.WatchStart(ctx, agent, logger)
 				return nil
 			}

@@ -103,8 +103,8 @@ func TestServedWhenVaultReturnsAfterABootOnADeadToken(t *testing.T) {
 func TestAWorkingConsulIsNotRestartedForNewTokens(t *testing.T) {
 	takeTurn(t)
 	n := startNode(t, nodeOptions{consulUnit: "Type=simple"})
-	n.run(fmt.Sprintf("sed -i 's/%s/%s/' %s; systemctl restart regkeep.service", n.Agent.Host, n.ClaimHost(), settingsFile))
-	n.run("systemctl restart consul.service")
+	n.run(fmt.Sprintf("sed -i 's/%s/%s/' %s", n.Agent.Host, n.ClaimHost(), settingsFile))
+	n.run("systemctl restart regkeep.service; systemctl restart consul.service")
 	before := n.property("consul.service", "MainPID,ActiveState")
 	n.run("touch " + tokensFile)
 	cluster.Holds(t, 16*time.Second, "Consul goes on running", func() error {

@@ -151,7 +151,8 @@ func (c *container) try(script string) cluster.Result {
 	c.t.Helper()
 	env := []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "TMPDIR=/tmp"}
 	return c.sandbox.StartBinary("nsenter", env,
-		"--all", "--target", strconv.Itoa(c.systemd.Pid), "bash", "-euo", "pipefail", "-c", "umask 022\n"+script).Result()
+		"--all", "--target", strconv.Itoa(c.systemd.Pid),
+		"bash", "-euo", "pipefail", "-c", "umask 022\n"+script).Result()
 }
 
 // run is try for a script that has to succeed. It returns what that printed.

@@ -100,8 +100,10 @@ func (n *node) wantNoLeakedToken(elapsed time.Duration) {
 	n.t.Helper()
 	cluster.Eventually(n.t, "regkeep holds every token that Vault has made", func() error {
 		made, status := n.vaultTokens(), n.try("regkeep status -json").Stdout
-		if i := slices.IndexFunc(made, func(accessor string) bool { return !strings.Contains(status, accessor) }); i >= 0 {
-			return fmt.Errorf("it does not know of %s", made[i])
+		for _, accessor := range made {
+			if !strings.Contains(status, accessor) {
+				return fmt.Errorf("it does not know of %s", accessor)
+			}
 		}
 		return nil
 	})

@@ -59,10 +59,11 @@ func startNode(t *testing.T, opts nodeOptions) *node {
 	c := cluster.Start(t, cluster.Options{})
 	c.AutoEncrypt()
 	programs := c.ServerPrograms()
-	n := &node{Cluster: c, t: t, opts: opts, vault: c.StartVault(), container: newContainer(t, c.Sandbox, map[string]string{
+	n := &node{Cluster: c, t: t, opts: opts, vault: c.StartVault()}
+	n.container = newContainer(t, c.Sandbox, map[string]string{
 		"/usr/bin/consul": programs["consul"], "/usr/bin/nomad": programs["nomad"],
 		currentPackage: os.Getenv("REGKEEP_DEB"), releasedPackage: os.Getenv("RELEASED_DEB"),
-	})}
+	})
 	n.startBackend()
 	n.boot()
 	n.installConsul()
@@ -188,7 +189,8 @@ func (n *node) addRoles() {
 	for _, name := range tokenNames {
 		n.addRole(name)
 	}
-	roleID, secretID := n.vault.NewAppRoleWith(n.run("regkeep init policy-vault -config "+settingsFile), time.Hour, 24*time.Hour)
+	policy := n.run("regkeep init policy-vault -config " + settingsFile)
+	roleID, secretID := n.vault.NewAppRoleWith(policy, time.Hour, 24*time.Hour)
 	n.writeSecret("/etc/regkeep/role-id", roleID)
 	n.writeSecret("/etc/regkeep/secret-id", secretID)
 }
@@ -211,7 +213,8 @@ func (n *node) addRole(name string) {
 func (n *node) installNomad() {
 	n.t.Helper()
 	var config string
-	n.nomad, config = n.DescribeNomad(cluster.NomadOptions{ConsulAddr: n.gatewayAddr, ConsulToken: n.gatewayKey}, "/opt/nomad")
+	opts := cluster.NomadOptions{ConsulAddr: n.gatewayAddr, ConsulToken: n.gatewayKey}
+	n.nomad, config = n.DescribeNomad(opts, "/opt/nomad")
 	n.write("/etc/nomad.d/nomad.hcl", config)
 	n.write("/usr/lib/systemd/system/nomad.service", n.readSource("testdata/nomad.service"))
 	n.run("systemctl daemon-reload; systemctl enable --now nomad.service")

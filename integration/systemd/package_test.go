@@ -86,7 +86,9 @@ func TestServedWithRegkeepMaskedAndThenRemoved(t *testing.T) {
 
 	t.Log("Nomad starts without its sink too")
 	n.run("rm -r /var/lib/regkeep; systemctl restart nomad.service")
-	cluster.Eventually(t, "Nomad answers", func() error { return n.nomad.Do(http.MethodGet, "/v1/agent/self", nil, nil) })
+	cluster.Eventually(t, "Nomad answers", func() error {
+		return n.nomad.Do(http.MethodGet, "/v1/agent/self", nil, nil)
+	})
 }
 
 // callGateway fails the test if the call gets neither an answer nor a refusal.

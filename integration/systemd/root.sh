@@ -11,7 +11,8 @@ fail() {
 [ "$(id -u)" = 0 ] || fail "make test-systemd boots containers, so run it as root."
 
 if ! command -v debootstrap >/dev/null || ! command -v systemd-nspawn >/dev/null || ! command -v ip >/dev/null; then
-	command -v apt-get >/dev/null || fail "make test-systemd needs Debian, with debootstrap, systemd-container and iproute2."
+	command -v apt-get >/dev/null ||
+		fail "make test-systemd needs Debian, with debootstrap, systemd-container and iproute2."
 	apt-get update -q
 	DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends debootstrap systemd-container iproute2
 fi
@@ -20,10 +21,12 @@ fi
 root=$2
 suite=$(. /etc/os-release && echo "${VERSION_CODENAME:-}")
 # This reads apt's sources, and needs no list to have been downloaded.
-mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $suite" "Component: main" | head -n 1)}
+mirrors=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $suite" "Component: main")
+mirror=${DEBIAN_MIRROR:-$(echo "$mirrors" | head -n 1)}
 [ -n "$mirror" ] || fail "apt has no source for \"$suite\"; set DEBIAN_MIRROR to the URL of a Debian mirror."
 
 rm -rf "$root.partial"
 mkdir -p "$root.partial"
-debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,libpam-systemd,polkitd "$suite" "$root.partial" "$mirror"
+debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,libpam-systemd,polkitd \
+	"$suite" "$root.partial" "$mirror"
 mv "$root.partial" "$root"

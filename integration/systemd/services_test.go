@@ -37,7 +37,8 @@ read -r _ code _ <&3
 
 func (n *node) addServices() {
 	n.t.Helper()
-	n.write("/etc/consul.d/web.hcl", fmt.Sprintf(`service { name = "web", check { http = %q, interval = "1s" } }`, n.backend))
+	web := fmt.Sprintf(`service { name = "web", check { http = %q, interval = "1s" } }`, n.backend)
+	n.write("/etc/consul.d/web.hcl", web)
 	n.run("systemctl reload consul.service")
 	n.registerAsTeam("payments")
 	host, port, _ := strings.Cut(strings.TrimPrefix(n.backend, "http://"), ":")
@@ -50,7 +51,8 @@ func (n *node) registerAsTeam(name string) {
 	n.t.Helper()
 	n.waitUntil("test -e /run/regkeep/payments")
 	token := n.Secret("the team's token", strings.TrimSpace(n.read("/run/regkeep/payments")))
-	n.Agent.Register(cluster.Token{Secret: token}, cluster.JSON{"Name": name, "Check": cluster.JSON{"HTTP": n.backend, "Interval": "1s"}})
+	check := cluster.JSON{"HTTP": n.backend, "Interval": "1s"}
+	n.Agent.Register(cluster.Token{Secret: token}, cluster.JSON{"Name": name, "Check": check})
 }
 
 // job returns a job with one service. Nomad starts its task again soon after a reboot.

@@ -85,7 +85,8 @@ func (a Agent) isClosed(ctx context.Context, pid int) (bool, error) {
 }
 
 func (a Agent) readUnit(ctx context.Context) (u unitState, err error) {
-	out, err := systemctl(ctx, "show", "-p", "ActiveState,SubState,Result,Job,MainPID,ExecMainStartTimestampMonotonic", "--", a.Unit)
+	const properties = "ActiveState,SubState,Result,Job,MainPID,ExecMainStartTimestampMonotonic"
+	out, err := systemctl(ctx, "show", "-p", properties, "--", a.Unit)
 	for line := range strings.Lines(out) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		number, _ := strconv.ParseInt(value, 10, 64) // It is zero for what is not set.
@@ -113,7 +114,8 @@ func (a Agent) restart(ctx context.Context) error {
 }
 
 func systemctl(ctx context.Context, args ...string) (string, error) {
-	out, err := exec.CommandContext(ctx, "systemctl", append([]string{"--no-ask-password"}, args...)...).CombinedOutput()
+	cmd := exec.CommandContext(ctx, "systemctl", append([]string{"--no-ask-password"}, args...)...)
+	out, err := cmd.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("systemctl %s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(string(out)))
 	}

@@ -80,7 +80,7 @@ func WatchStart(ctx context.Context, agent Agent, logger hclog.Logger) {
 			return
 		}
 		if err == nil && w.stuck(s) {
-			logger.Warn("restarting Consul, which has not opened its API and has not read its new tokens", "unit", agent.Unit)
+			logger.Warn("restarting Consul, whose API is closed and whose tokens are old", "unit", agent.Unit)
 			err = agent.restart(ctx)
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != lastFailure {

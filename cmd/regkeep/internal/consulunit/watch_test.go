@@ -16,15 +16,19 @@ func TestOnlyAnAgentThatWaitsOnReplacedTokensIsRestarted(t *testing.T) {
 		clockError time.Duration
 		want       int
 	}{
-		"the file stays":                   {phase: closed, started: 101, want: never},
-		"replaced before the start":        {phase: closed, started: 120, replaced: []int{105}, want: never},
-		"replaced just before the start":   {phase: closed, started: 120, replaced: []int{119}, want: never},
-		"replaced after the start":         {phase: closed, started: 101, replaced: []int{150}, want: 160},
-		"replaced again and again":         {phase: closed, started: 101, replaced: []int{150, 155, 159, 164}, want: 160},
-		"systemd has given up":             {phase: timedOut, started: 101, replaced: []int{150}, want: 160},
-		"stopped, or open and not joined":  {phase: idle, started: 101, replaced: []int{150}, want: never},
-		"the clock has stepped forwards":   {phase: closed, started: 101, replaced: []int{150}, clockError: time.Hour, want: 158},
-		"the clock has stepped backwards":  {phase: closed, started: 101, replaced: []int{150}, clockError: -time.Hour, want: 160},
+		"the file stays":                  {phase: closed, started: 101, want: never},
+		"replaced before the start":       {phase: closed, started: 120, replaced: []int{105}, want: never},
+		"replaced just before the start":  {phase: closed, started: 120, replaced: []int{119}, want: never},
+		"replaced after the start":        {phase: closed, started: 101, replaced: []int{150}, want: 160},
+		"replaced again and again":        {phase: closed, started: 101, replaced: []int{150, 155, 159}, want: 160},
+		"systemd has given up":            {phase: timedOut, started: 101, replaced: []int{150}, want: 160},
+		"stopped, or open and not joined": {phase: idle, started: 101, replaced: []int{150}, want: never},
+		"the clock has stepped forwards": {
+			phase: closed, started: 101, replaced: []int{150}, clockError: time.Hour, want: 158,
+		},
+		"the clock has stepped backwards": {
+			phase: closed, started: 101, replaced: []int{150}, clockError: -time.Hour, want: 160,
+		},
 		"an old file is from the future":   {phase: closed, started: 101, clockError: -time.Hour, want: never},
 		"replaced before, and again after": {phase: closed, started: 120, replaced: []int{105, 170}, want: 180},
 	} {
@@ -32,8 +36,10 @@ func TestOnlyAnAgentThatWaitsOnReplacedTokensIsRestarted(t *testing.T) {
 		var w watch
 		got := never
 		for now := 100; now <= 200 && got == never; now += 2 {
-			written := slices.Max(slices.DeleteFunc(append([]int{1}, tc.replaced...), func(at int) bool { return at > now }))
-			s := sighting{at: seconds(now), written: time.Unix(int64(written), 0), age: seconds(now-written) + tc.clockError}
+			writes := slices.DeleteFunc(append([]int{1}, tc.replaced...), func(at int) bool { return at > now })
+			written := slices.Max(writes)
+			s := sighting{at: seconds(now), written: time.Unix(int64(written), 0)}
+			s.age = seconds(now-written) + tc.clockError
 			if now >= tc.started {
 				s.phase, s.startedAt = tc.phase, seconds(tc.started)
 			}

@@ -40,7 +40,8 @@ func ReadInvocation(pid int) (*Invocation, error) {
 	}
 	const effective = 1
 	return &Invocation{
-		Args: args, env: env, dir: dir, uid: int(status.UIDs[effective]), gid: int(status.GIDs[effective]), groups: groups,
+		Args: args, env: env, dir: dir,
+		uid: int(status.UIDs[effective]), gid: int(status.GIDs[effective]), groups: groups,
 	}, nil
 }
 
