@@ -46,7 +46,7 @@ func (c *Client) Lifetime(ctx context.Context, token secret.Token) (secret.Lifet
 
 // Accepts implements tokens.Inspector, with a read that the agent answers itself.
 func (c *Client) Accepts(ctx context.Context, token secret.Token) error {
-	_, err := c.NotPassing(ctx, token)
+	_, err := c.NotPassing(context.WithValue(ctx, newTokenKey{}, true), token)
 	if errors.Is(err, ErrDenied) {
 		return nil // the agent knows the token
 	}
