@@ -94,7 +94,8 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 	write(t, "ca", "")
 	late, err := s.Consul()
 	must(t, err)
-	if _, err := httpClient(late.Transport).Get(late.URL.String()); !strings.Contains(fmt.Sprint(err), "TLS for Consul") {
+	_, err = httpClient(late.Transport).Get(late.URL.String()) //nolint:bodyclose // There is no answer.
+	if !strings.Contains(fmt.Sprint(err), "TLS for Consul") {
 		t.Errorf("without a CA: %v", err)
 	}
 	write(t, "ca", serverCert)
