@@ -21,7 +21,7 @@ var importOrder = strings.Fields(`
 	reconcile/internal/extension reconcile/internal/intentlog reconcile/internal/observe reconcile/internal/tokenhealth reconcile/internal/queue
 	reconcile/internal/scope reconcile/internal/node reconcile/internal/task reconcile/internal/report reconcile/guard
 
-	registry/intent registry/definitions registry/nomad registry/consul
+	registry/intent registry/definitions registry/nomad registry/rights registry/consul
 	registry/datadir registry/datadir/internal/capture registry/datadir/internal/inotify registry
 
 	tokens tokens/internal/vault tokens/internal/bearer tokens/internal/refusal
@@ -40,6 +40,7 @@ var forbidden = map[string][]string{
 	"reconcile/internal/scope": {"context", "os", "net/http"},
 	"reconcile/internal/node":  {"context", "os", "net/http"},
 	"tokens/internal/lease":    {"os", "net/http"},
+	"registry/rights":          {"context", "os", "net/http", "time"},
 }
 
 func TestImportsPointDown(t *testing.T) {
