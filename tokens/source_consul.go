@@ -71,7 +71,7 @@ func (consulIssuer) Renew(_ context.Context, l lease.Lease) (lease.Term, error) 
 
 func (i consulIssuer) Revoke(ctx context.Context, l lease.Lease) error {
 	if err := i.client.Logout(ctx, l.Token); err != nil {
-		return fmt.Errorf("cannot %s; %s", problems.OneLine(err.Error()), reachConsul)
+		return errors.New(secret.Advise("cannot "+problems.OneLine(err.Error()), err, reachConsul))
 	}
 	return nil
 }
@@ -120,7 +120,7 @@ func (s *consulSource) obtain(ctx context.Context) (lease.Lease, error) {
 		if cause := s.whyRefused(jwt, err); cause != "" {
 			next = cause + "; " + s.refusals.Add(id, refusal.Short(), cause).Outlook()
 		}
-		return lease.Lease{}, fmt.Errorf("cannot %s; %s", problems.OneLine(err.Error()), next)
+		return lease.Lease{}, errors.New(secret.Advise("cannot "+problems.OneLine(err.Error()), err, next))
 	}
 	s.refusals.Remove(id)
 	var ttl time.Duration // by the servers' clock alone

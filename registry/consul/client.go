@@ -120,7 +120,11 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		query.Del("ns")
 	}
 	req.URL.RawQuery = query.Encode()
-	return t.Budget.roundTrip(t.Transport, req)
+	resp, err := t.Budget.roundTrip(t.Transport, req)
+	if err != nil {
+		return nil, err
+	}
+	return checkBlocked(req, resp)
 }
 
 // call runs one request of the library's or ours, under a token and a time limit.

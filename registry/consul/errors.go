@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -28,10 +29,16 @@ var (
 	// ErrNotStored is returned when the agent has carried out a request, and could not
 	// write that to its data directory.
 	ErrNotStored = errors.New("the agent cannot write to its data directory")
+	// ErrBlocked is returned when the agent's http_config.block_endpoints covers the request.
+	// The error's text names the path and the remedy.
+	ErrBlocked = errors.New("the Consul agent blocks an endpoint that regkeep needs")
 
 	errACLsOff  = errors.New("ACLs are off")
 	errReadOnly = errors.New("a dry run writes nothing")
 )
+
+// reachPrimary is the next step when a secondary datacenter is cut off.
+const reachPrimary = "check consul members -wan on a server, and that the primary has a leader"
 
 // fileError matches what the agent says when it cannot write a service, a check or a heartbeat.
 var fileError = regexp.MustCompile(`failed persisting|\b(open|write|sync|close|chmod|rename|mkdir) .*\b(services|checks)\b`)
@@ -45,6 +52,10 @@ type answerError struct {
 
 func (e *answerError) Error() string {
 	return fmt.Sprintf("%s: Consul answered %d: %s", e.op, e.status, e.text)
+}
+
+func (e *answerError) says(phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(e.text, phrase) })
 }
 
 // Unwrap classifies the answer. Old versions use 500 for nearly everything, so
@@ -84,11 +95,16 @@ func explain(op string, token secret.Token, err error) error {
 		return nil
 	}
 	if status, ok := errors.AsType[api.StatusError](err); ok {
-		return &answerError{op, status.Code, fmt.Sprintf("%.300s", token.Scrub(strings.TrimSpace(status.Body)))}
+		answer := &answerError{op, status.Code, fmt.Sprintf("%.300s", token.Scrub(strings.TrimSpace(status.Body)))}
+		if answer.says("No path to datacenter", "Remote DC has no server", "primary-dc-down") {
+			return secret.Explained(fmt.Errorf("%w; the primary datacenter cannot be reached; %s", answer, reachPrimary))
+		}
+		return answer
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
-		if !request.Timeout() && !errors.Is(err, errReadOnly) && !errors.Is(err, context.Canceled) {
+		refused := errors.Is(err, errReadOnly) || errors.Is(err, ErrBlocked)
+		if !request.Timeout() && !refused && !errors.Is(err, context.Canceled) {
 			err = noAnswer{err}
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -49,9 +47,28 @@ func (c *Client) login(ctx context.Context, method string, bearer secret.Token, 
 		return nil
 	})
 	if answer, ok := errors.AsType[*answerError](err); ok {
-		return login, loginError{answer}
+		return login, explainLogin(answer, err)
 	}
 	return login, err
+}
+
+// explainLogin tells a fault of the auth method from one of the bearer token. Consul begins both
+// with the same words. The cause comes first, since Consul's text is long and may be cut short.
+func explainLogin(answer *answerError, err error) error {
+	var cause string
+	switch {
+	case secret.IsExplained(err):
+		return err
+	case answer.says("fetching keys", "error creating provider"):
+		cause = "the Consul servers cannot fetch the issuer's keys, so the JWT was not judged; " +
+			"check that they reach the auth method's JWKSURL or OIDCDiscoveryURL, and trust its certificate"
+	case answer.says("tokenreviews"):
+		cause = "the Consul servers cannot have Kubernetes review the JWT; " +
+			"check that they reach the auth method's Host, and its CACert and ServiceAccountJWT"
+	default:
+		return loginError{answer}
+	}
+	return secret.Explained(fmt.Errorf("%s: %s; Consul answered %d: %s", answer.op, cause, answer.status, answer.text))
 }
 
 // loginError is an answer to a login. There, "ACL not found" is about the auth method.
@@ -59,16 +76,15 @@ type loginError struct{ *answerError }
 
 // Unwrap goes by the text, since a bad bearer token gets a 500, as an outage does.
 func (e loginError) Unwrap() error {
-	says := func(phrase string) bool { return strings.Contains(e.text, phrase) }
 	switch kind := e.answerError.Unwrap(); {
 	case errors.Is(kind, secret.ErrDead):
 		return secret.ErrNoMethod
 	case errors.Is(kind, ErrDenied):
 		return secret.ErrNoBinding
-	case e.status == http.StatusInternalServerError && slices.ContainsFunc([]string{
+	case e.status == http.StatusInternalServerError && e.says(
 		"error validating claims", "error verifying token", "error parsing token", "error validating signature", "token signature",
 		"failed to parse and validate JWT", "lookup failed",
-	}, says):
+	):
 		return secret.ErrBadBearer
 	}
 	return nil

@@ -41,5 +41,5 @@ func AgentDown(err error) Problem {
 	if errors.Is(err, consul.ErrTooMany) {
 		return Problemf(CodeAgent, "%v; the agent is up but past a limit: find what holds connections to it, or raise limits.http_max_conns_per_client or limits.rpc_rate", err)
 	}
-	return Problemf(CodeAgent, "%v; is the agent running at -consul-addr?", err)
+	return Problem{Code: CodeAgent, Message: secret.Advise(err.Error(), err, "is the agent running at -consul-addr?")}
 }

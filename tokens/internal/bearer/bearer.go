@@ -39,6 +39,9 @@ func (j JWT) Diagnose(answer string) string {
 	switch {
 	case err != nil:
 		return j.path + " does not hold a signed JWT; name the file that has this machine's identity"
+	case says("fetching keys"):
+		return "the server cannot fetch the issuer's keys, so the JWT was not judged; " +
+			"check that it reaches the auth method's JWKS or discovery URL, and trusts its certificate"
 	case says("audience"):
 		return fmt.Sprintf("the JWT in %s has the wrong audience, %.200q; ask its issuer for one that the server is bound to, or bind the server to this one",
 			j.path, strings.Join(claims.Audience, ", "))

@@ -121,6 +121,9 @@ func explainEngine(err error, path, doing, ifRefused string) error {
 	switch {
 	case e.says("No such ACL", "no such ACL"):
 		return fmt.Errorf("cannot %s: %w; the role under %s/roles names a policy or role that Consul does not have", doing, err, mount)
+	case e.says("Endpoint is blocked"):
+		return fmt.Errorf("cannot %s: %w; the Consul agent in %s/config/access has /v1/acl/token in "+
+			"http_config.block_endpoints, so give Vault another agent, or lift that block", doing, err, mount)
 	case e.says("Unexpected response code", "/v1/acl/", "config/access"):
 		return fmt.Errorf("cannot %s: %w; Vault itself cannot use Consul, so check the address and the token in %s/config/access, and that Consul has a leader", doing, err, mount)
 	}
