@@ -2,11 +2,14 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"regkeep/registry/consul"
+	"regkeep/tokens"
 	"regkeep/tokens/wait"
 )
 
@@ -17,9 +20,29 @@ const lookEvery = 50 * time.Millisecond
 type agentTokens struct {
 	Path string `json:"path"`
 	// Waiting says why the file is not ready, if it is not. Never is set if only other settings would help.
-	Waiting string `json:"waiting,omitempty"`
-	Never   bool   `json:"never,omitempty"`
+	Waiting string      `json:"waiting,omitempty"`
+	Never   bool        `json:"never,omitempty"`
+	Tokens  []FileToken `json:"tokens,omitempty"`
 }
+
+// FileToken says what is known of one name's token in the agent_tokens_file.
+type FileToken struct {
+	Name string `json:"name"`
+	// Basis is "consul" if the servers have just said that they know the token. Otherwise it is
+	// "lease" or "file", which is all that speaks for it, and Reason says why Consul did not.
+	Basis  string `json:"basis"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// The values of FileToken.Basis.
+const (
+	BasisConsul = "consul"
+	BasisLease  = "lease"
+	BasisFile   = "file"
+)
+
+// confirmWithin bounds how long an agent that hangs delays the answer.
+const confirmWithin = 2 * time.Second
 
 // awaitAgentTokens waits until the agent could start from its tokens file, or ctx ends. It
 // has each token asked about anew, since it may have been revoked or deleted meanwhile. While the agent
@@ -35,13 +58,17 @@ func (d *daemon) awaitAgentTokens(ctx context.Context) agentTokens {
 			return agentTokens{Never: true, Waiting: "the daemon runs with -dry-run, and does not write " + answer.Path}
 		}
 		answer.Waiting = s.whyAgentMustWait(since)
+		if answer.Waiting == "" {
+			answer.Tokens, answer.Waiting = s.confirmFileTokens(ctx)
+			since = time.Now() // if one is dead, its keeper must ask again
+		}
 		if answer.Waiting == "" || !wait.Sleep(ctx, lookEvery) {
 			return answer
 		}
 	}
 }
 
-// whyAgentMustWait is "" if each token in the file is current, and was found alive after since.
+// whyAgentMustWait is "" if each token in the file is current, and its keeper has asked about it after since.
 // It asks for what is missing.
 func (s *session) whyAgentMustWait(since time.Time) (why string) {
 	keepers, agentSlots := s.keepers.Load(), s.slots.Load()
@@ -71,4 +98,35 @@ func (s *session) whyAgentMustWait(since time.Time) (why string) {
 		}
 	}
 	return why
+}
+
+// confirmFileTokens asks Consul about each of regkeep's tokens in the file. why is set if one is dead.
+func (s *session) confirmFileTokens(ctx context.Context) (list []FileToken, why string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), confirmWithin)
+	defer cancel()
+	inFile, err := s.slots.Load().InFile()
+	if err != nil {
+		return nil, err.Error()
+	}
+	for _, t := range s.settings.Tokens() {
+		token := inFile[t.Name]
+		if token.IsZero() {
+			continue
+		}
+		var inspector tokens.Inspector = s.consul
+		if slices.Contains(t.AgentSlots, consul.SlotReplication) {
+			inspector = consul.Primary{Client: s.consul}
+		}
+		switch _, err := inspector.Lifetime(ctx, token); {
+		case err == nil:
+			list = append(list, FileToken{Name: t.Name, Basis: BasisConsul})
+		case errors.Is(err, tokens.ErrDead):
+			return nil, fmt.Sprintf("Consul does not know the %s token", t.Name)
+		case t.Leased():
+			list = append(list, FileToken{Name: t.Name, Basis: BasisLease, Reason: err.Error()})
+		default:
+			list = append(list, FileToken{Name: t.Name, Basis: BasisFile, Reason: err.Error()})
+		}
+	}
+	return list, ""
 }

@@ -111,7 +111,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	inner, unloaded := t.current()
 	if inner == nil {
-		return refuse(req, fmt.Errorf("TLS for %s: %w", t.srv.title, unloaded))
+		return refuse(req, secret.Explained(fmt.Errorf("TLS for %s: %w", t.srv.title, unloaded)))
 	}
 	resp, err := inner.RoundTrip(req)
 	if err != nil {

@@ -27,9 +27,9 @@ func (e *checker) askDaemon(ctx context.Context) *agent.Status {
 	case err == nil && (status.Node == "" || strings.EqualFold(status.Node, e.self.Node)):
 		return status
 	case err == nil:
-		e.add(Warning, "daemon", "the daemon in "+dir+" is that of the node "+status.Node, "give this node's -state-dir")
+		e.add(Unknown, "daemon", "the daemon in "+dir+" is that of the node "+status.Node, "give this node's -state-dir")
 	case !errors.Is(err, agent.ErrNotRunning):
-		e.add(Warning, "daemon", "the daemon was not asked: "+err.Error(), "")
+		e.add(Unknown, "daemon", "the daemon was not asked: "+err.Error(), "")
 	case exists(control.Path(dir)): // a daemon that stops in order removes it
 		e.add(Problem, "daemon", "the daemon in "+dir+" has died, so nothing renews its leases or moves its entries", "start regkeep agent, and read the end of its log")
 	case exists(filepath.Join(dir, "intent.db")):
@@ -77,7 +77,7 @@ func (e *checker) checkDaemon(status *agent.Status) {
 	found := slices.Clone(e.Findings)
 	for _, problem := range status.Problems {
 		same := func(f Finding) bool {
-			return f.Check == problem.Code && (f.Role == "" || f.Role == problem.Role) && f.Level != OK && f.Level != Warning
+			return f.Check == problem.Code && (f.Role == "" || f.Role == problem.Role) && (f.Level == Problem || f.Level == Failed)
 		}
 		if !slices.ContainsFunc(found, same) {
 			e.addFor(problem.Role, Problem, problem.Code, "the daemon reports: "+problem.Message, "")

@@ -4,13 +4,18 @@
 // examined by the daemon's own full sync, in a dry run with a log in memory. It
 // takes one token for each role that has them from Vault or a Consul login, and
 // ends it again, since nothing else shows that those work.
+//
+// A finding is OK only for what was tried. A check that could not be made is Unknown.
 package doctor
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -33,7 +38,8 @@ const (
 	OK      Level = "ok"
 	Warning Level = "warning" // nothing is wrong yet
 	Problem Level = "problem"
-	Failed  Level = "failed" // a server gave no usable answer, so checks are missing
+	Failed  Level = "failed"  // a server gave no usable answer, so checks are missing
+	Unknown Level = "unknown" // the check could not be made; the message says why
 )
 
 // Finding is the outcome of one check.
@@ -63,6 +69,12 @@ func (r *Report) Count(level Level) (n int) {
 	return n
 }
 
+// The codes of checks that several files report on.
+const (
+	notChecked       = "not-checked"
+	replicationCheck = "acl-replication"
+)
+
 const reachServers = "check that the agent reaches the Consul servers, and that they have a leader"
 
 // checker is one run.
@@ -75,14 +87,19 @@ type checker struct {
 
 	tokens   map[string]*secret.Token // by name; nil if there is no valid one
 	releases []func()
-	self     consul.Self
-	dataDir  datadir.Dir // with an empty Path if it cannot be used
-	files    registry.Set
+	// sharesLogin is set if the daemon's Vault login stood in for the secret ID.
+	sharesLogin bool
+	// entriesListed is set if Entries has all of the node's entries.
+	entriesListed bool
+
+	self    consul.Self
+	dataDir datadir.Dir // with an empty Path if it cannot be used
+	files   registry.Set
 }
 
 // Run makes every check that it can. An error is one in the settings.
 func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*Report, error) {
-	e := &checker{settings: settings, logger: logger}
+	e := &checker{settings: settings, logger: logger, tokens: map[string]*secret.Token{}}
 	e.Entries, e.Orphans = []reconcile.EntryStatus{}, []*reconcile.Orphan{}
 	var err error
 	e.consul, e.nomad, err = agent.Clients(settings, true)
@@ -95,25 +112,61 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	}
 	e.checkGateway(ctx)
 	e.checkColdStart()
+	e.settings.OneShot(sources.Vault)
 	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
-		e.agentFailed(err, "start the Consul agent, or give its address with -consul-addr")
-		return &e.Report, nil
-	}
-	e.obtainTokens(ctx, sources)
-	if e.identify(ctx) {
-		e.checkDataDir()
-		e.checkEntries(ctx)
-		e.checkRights(ctx)
-		e.checkServiceTokens(ctx, sources.Vault)
-		e.checkWorkloads(ctx)
-		e.checkSlots()
-		e.checkAgentToken(ctx)
-		e.checkNomad(ctx)
+		e.agentFailed(err)
+		e.rehearseColdStart(ctx, sources)
+	} else {
+		e.checkNode(ctx, sources)
 	}
 	for _, release := range slices.Backward(e.releases) {
 		release()
 	}
+	e.judgeColdStart()
 	return &e.Report, nil
+}
+
+// checkNode makes the checks that need the agent.
+func (e *checker) checkNode(ctx context.Context, sources config.TokenSources) {
+	replicationErr := e.checkReplication(ctx)
+	e.obtainTokens(ctx, sources)
+	if !e.identify(ctx) {
+		e.add(Unknown, notChecked, "the entries, the tokens' rights and Nomad were not checked, "+
+			"since no token could read the agent", "mend what the other findings name")
+		return
+	}
+	if replicationErr != nil && e.self.Secondary {
+		e.add(Unknown, replicationCheck, replicationErr.Error(), "")
+	}
+	if err := e.self.CheckEndpoints(agent.EndpointUses(e.settings)...); err != nil {
+		e.add(Problem, "consul-agent", err.Error(), "")
+	}
+	e.checkDataDir()
+	e.checkEntries(ctx)
+	e.checkRights(ctx)
+	e.checkServiceTokens(ctx, sources.Vault)
+	e.checkWorkloads(ctx)
+	e.checkSlots()
+	e.checkAgentToken(ctx)
+	e.checkNomad(ctx)
+}
+
+// checkReplication comes before the tokens, since it explains why a secondary datacenter does not know them.
+func (e *checker) checkReplication(ctx context.Context) error {
+	r, err := e.consul.Replication(ctx)
+	switch {
+	case r.Trouble != "":
+		e.add(Problem, "consul-servers", r.Trouble, "")
+	case r.Source != "":
+		e.add(OK, replicationCheck, fmt.Sprintf("the servers last replicated ACLs from %s at %s, and report no error since",
+			r.Source, r.LastSuccess.UTC().Format(time.RFC3339)), "")
+	}
+	return err
+}
+
+// has reports whether a check has a finding.
+func (e *checker) has(check string) bool {
+	return slices.ContainsFunc(e.Findings, func(f Finding) bool { return f.Check == check })
 }
 
 func (e *checker) add(level Level, check, message, remedy string) {
@@ -127,13 +180,28 @@ func (e *checker) addFor(role string, level Level, check, message, remedy string
 // cleanup returns the token that serves as the cleanup token, or nil.
 func (e *checker) cleanup() *secret.Token { return e.tokens[e.settings.CleanupToken()] }
 
-// agentFailed gives the remedy, unless the agent is up and only past a limit.
-func (e *checker) agentFailed(err error, remedy string) {
-	if errors.Is(err, consul.ErrTooMany) {
+// agentFailed says to start the agent only if nothing listens at its address.
+func (e *checker) agentFailed(err error) {
+	switch {
+	case errors.Is(err, consul.ErrTooMany), secret.IsExplained(err):
 		e.add(Failed, "consul-agent", reconcile.AgentDown(err).Message, "")
-		return
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
+		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr")
+	default:
+		e.add(Failed, "consul-agent", err.Error(), "check -consul-addr and the TLS settings, and see the Consul agent's log")
 	}
-	e.add(Failed, "consul-agent", err.Error(), remedy)
+}
+
+// serversFailed reports a question to the servers that got no usable answer.
+func (e *checker) serversFailed(err error) {
+	switch {
+	case errors.Is(err, consul.ErrBlocked):
+		e.add(Failed, "consul-agent", err.Error(), "")
+	case secret.IsExplained(err):
+		e.add(Failed, "consul-servers", err.Error(), "")
+	default:
+		e.add(Failed, "consul-servers", err.Error(), reachServers)
+	}
 }
 
 // identify asks the agent its name, under whichever token may.
@@ -155,7 +223,7 @@ func (e *checker) identify(ctx context.Context) bool {
 		e.add(Problem, "permission", "no token may ask the agent its name, so nothing else can be checked",
 			`give a token, by CONSUL_HTTP_TOKEN or -token-file, that has agent "NODE" { policy = "read" } or agent_prefix "" { policy = "read" }`)
 	case err != nil:
-		e.agentFailed(err, "check -consul-addr")
+		e.agentFailed(err)
 	}
 	return false
 }
@@ -168,7 +236,8 @@ func (e *checker) checkDataDir() {
 		dir.Path = e.self.DataDir
 	}
 	if dir.Path == "" {
-		e.add(Warning, "data-dir", "the agent has no data directory, so nothing can be adopted or moved", "run Consul without -dev")
+		e.add(Unknown, "data-dir", "the agent has no data directory, so the entries' tokens were not checked, "+
+			"and nothing can be adopted or moved", "run Consul without -dev")
 		return
 	}
 	var contents datadir.Contents
@@ -180,7 +249,7 @@ func (e *checker) checkDataDir() {
 	case err != nil && given:
 		e.add(Problem, "data-dir", err.Error(), fmt.Sprintf("give -consul-data-dir %s, and run as the Consul agent's user", e.self.DataDir))
 	case err != nil:
-		e.add(Warning, "data-dir", "the entries' tokens were not checked: "+err.Error(), "run as the Consul agent's user, on its machine")
+		e.add(Unknown, "data-dir", "the entries' tokens were not checked: "+err.Error(), "run as the Consul agent's user, on its machine")
 	default:
 		e.dataDir, e.files = dir, contents.Entries
 		e.add(OK, "data-dir", dir.Path+" is this agent's data directory", "")
@@ -190,7 +259,7 @@ func (e *checker) checkDataDir() {
 func (e *checker) checkNomad(ctx context.Context) {
 	if e.nomad == nil {
 		if slices.ContainsFunc(e.Entries, func(s reconcile.EntryStatus) bool { return nomad.AllocationOf(s.ID) != "" }) {
-			e.add(Warning, "nomad", "this node has Nomad's services, but Nomad is not asked about them", "set -nomad-addr or NOMAD_ADDR to find those of dead allocations")
+			e.add(Unknown, "nomad", "this node has Nomad's services, but Nomad is not asked about them", "set -nomad-addr or NOMAD_ADDR to find those of dead allocations")
 		}
 		return
 	}
@@ -209,6 +278,20 @@ func (e *checker) checkNomad(ctx context.Context) {
 	case len(nodes) == 0:
 		e.add(Problem, "nomad", "no Nomad client names this Consul node as its own", "check that -nomad-addr is the cluster and region that runs this node")
 	default:
-		e.add(OK, "nomad", fmt.Sprintf("Nomad %s lists this node as %s", e.nomad.Version(ctx, nodes[0].ID), nodes[0].Status), "")
+		e.checkNomadClients(ctx, nodes)
+	}
+}
+
+// checkNomadClients has a finding for each Nomad client on this Consul agent.
+func (e *checker) checkNomadClients(ctx context.Context, nodes []nomad.Node) {
+	for _, node := range nodes {
+		if node.Status == nomad.Ready {
+			e.add(OK, "nomad", fmt.Sprintf("Nomad %s lists this node's client %s (%.8s) as ready",
+				e.nomad.Version(ctx, node.ID), node.Name, node.ID), "")
+			continue
+		}
+		e.add(Warning, "nomad", fmt.Sprintf("Nomad lists this node's client %s (%.8s) as %s, "+
+			"so it does not know whether that client's allocations are serving", node.Name, node.ID, node.Status),
+			"start that client; if it is gone for good, regkeep cleanup -include-lost lists what it left")
 	}
 }

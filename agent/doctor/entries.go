@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,7 +75,8 @@ func (e *checker) checkEntries(ctx context.Context) {
 	before := len(e.Findings)
 	for _, problem := range report.Problems {
 		switch problem.Code {
-		case "permission", "nomad": // checked on their own, rule by rule
+		case "permission", "nomad": // they are checked on their own, rule by rule
+			e.addFor(problem.Role, Unknown, "entries", "not every entry could be judged: "+problem.Message, "")
 		case "consul-agent", "consul-servers":
 			e.add(Failed, problem.Code, problem.Message, "")
 		default:
@@ -98,11 +100,16 @@ func (e *checker) checkEntries(ctx context.Context) {
 		e.Entries = append(e.Entries, entry)
 	}
 	for _, o := range report.Orphans {
-		if o.Result != reconcile.Waiting {
+		if o.Result == reconcile.Waiting {
+			e.add(Unknown, "orphan", fmt.Sprintf("%s may be an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence),
+				"regkeep cleanup watches it for long enough to tell")
+		} else {
 			e.Orphans = append(e.Orphans, o)
 			e.add(Problem, "orphan", fmt.Sprintf("%s is an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence), "regkeep cleanup lists it, and removes it with -apply")
 		}
 	}
+	e.entriesListed = report.Complete
+	e.checkTokensAnswered(ctx)
 	if report.Complete && len(e.Findings) == before {
 		troubles := "stranded or frozen"
 		if e.dataDir.Path == "" {
@@ -112,6 +119,22 @@ func (e *checker) checkEntries(ctx context.Context) {
 	}
 	e.checkDaemon(running)
 	e.checkMoveEffects()
+}
+
+// checkTokensAnswered looks for an entry whose token the servers say nothing of. The dry
+// passes take such a token for alive.
+func (e *checker) checkTokensAnswered(ctx context.Context) {
+	asked := map[secret.Token]bool{}
+	for _, file := range e.files {
+		if !e.entriesListed || file.Token.IsZero() || asked[file.Token] {
+			continue
+		}
+		asked[file.Token] = true
+		if err := e.consul.Verify(ctx, file.Token); err != nil && !errors.Is(err, secret.ErrDead) {
+			e.add(Unknown, "entries", fmt.Sprintf("it is unknown whether the token of %s is alive: %v", file.Key, err), "")
+			return
+		}
+	}
 }
 
 // daemonCommand names the command that does what the dry passes planned.

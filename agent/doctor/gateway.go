@@ -27,7 +27,7 @@ func (e *checker) checkGateway(ctx context.Context) {
 	}
 	switch outcome, err := probeGateway(ctx, network, address); {
 	case errors.Is(err, os.ErrPermission):
-		e.add(Warning, "gateway", "the gateway was not checked, since this user may not open "+address, "run doctor as the socket's owner, which under systemd is root")
+		e.add(Unknown, "gateway", "the gateway was not checked, since this user may not open "+address, "run doctor as the socket's owner, which under systemd is root")
 	case err != nil:
 		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), "start regkeep agent before anything that uses the gateway")
 	case outcome == "":

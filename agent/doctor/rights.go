@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -12,7 +10,6 @@ import (
 	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/registry/consul"
-	"regkeep/tokens"
 )
 
 // These stand for every service and every node: only a prefix rule covers them.
@@ -142,7 +139,11 @@ func (e *checker) checkNeed(ctx context.Context, n need, name string) {
 			lacks(right.Rule())
 		}
 	}
-	if len(lacking) == 0 {
+	switch {
+	case len(lacking) > 0:
+	case !e.entriesListed:
+		e.addFor(name, Unknown, tokenCheck(n.role), n.subject+" was not tried on the entries, which could not be listed", "")
+	default:
 		e.addFor(name, OK, tokenCheck(n.role), n.subject+" has every rule that it needs", "")
 	}
 }
@@ -159,32 +160,4 @@ func (e *checker) checkOtherNodes(n need, readsNone bool) {
 	}
 	rule := consul.Right{Resource: "node_prefix", Access: "read"}.Rule()
 	e.addFor(n.role, level, "permission", n.subject+" lacks "+rule+", which a proxy or an alias check needs to see other nodes", n.remedy)
-}
-
-// checkAgentToken looks for signs that the Consul agent's own token is dead or
-// weak. Consul does not show that token, unless it is stored in the data directory.
-func (e *checker) checkAgentToken(ctx context.Context) {
-	const check = "agent-token"
-	needs := []consul.Right{{Resource: "node", Segment: e.self.Node, Access: "write"}, {Resource: "service", Segment: anyService, Access: "read"}}
-	remedy := fmt.Sprintf(`give the Consul agent a live token with %s and service_prefix "" { policy = "read" }: consul acl set-agent-token agent TOKEN`, needs[0].Rule())
-
-	if token := e.dataDir.AgentToken(); e.dataDir.Path != "" && e.self.PersistsTokens && !token.IsZero() {
-		if err := e.consul.Verify(ctx, token); errors.Is(err, tokens.ErrDead) {
-			e.add(Problem, check, "the Consul agent's own token is dead", remedy)
-		} else if lacking, _ := e.consul.Lacks(ctx, token, needs...); len(lacking) > 0 {
-			e.add(Problem, check, fmt.Sprintf("the Consul agent's own token lacks %s:%s", lacking[0].Resource, lacking[0].Access), remedy)
-		}
-	}
-	if cleanup := e.cleanup(); cleanup != nil {
-		catalog, err := e.consul.Catalog(ctx, *cleanup, e.self.Node, consul.Stale)
-		if err == nil && catalog.Node != nil && !maps.Equal(catalog.Node.Meta, e.self.Meta) {
-			e.add(Warning, check, "the agent has not written its node's metadata to the catalog: unless it has only just started, its own token is dead or weak", remedy)
-		}
-	}
-	if !e.self.KeepsTombstones() && slices.ContainsFunc(e.Orphans, func(o *reconcile.Orphan) bool { return o.Kind == reconcile.CatalogOnly }) {
-		e.add(Warning, check, "this Consul version removes orphans with the agent's own token, and has not: that token may be dead or weak", remedy)
-	}
-	if !slices.ContainsFunc(e.Findings, func(f Finding) bool { return f.Check == check }) {
-		e.add(OK, check, "no sign that the Consul agent's own token is dead or weak", "")
-	}
 }

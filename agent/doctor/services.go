@@ -38,7 +38,9 @@ func (e *checker) checkServiceTokens(ctx context.Context, vault *tokens.Vault) {
 		for _, service := range slices.Sorted(maps.Keys(services)) {
 			e.checkServiceToken(ctx, vault, t, service)
 		}
-		if len(e.Findings) == before {
+		if !e.entriesListed {
+			e.addFor(t.Name, Unknown, serviceCheck, "the services of the "+t.Name+" block could not be listed", "")
+		} else if len(e.Findings) == before {
 			e.addFor(t.Name, OK, serviceCheck, fmt.Sprintf("each service of the %s block (%d on this node) has a role that writes its own name alone", t.Name, len(services)), "")
 		}
 	}
@@ -107,9 +109,6 @@ func (e *checker) checkWorkloads(ctx context.Context) {
 		if len(m.extended) > 0 {
 			e.add(Warning, workloadCheck, subject+"; these are extended, if Nomad's Consul address is the gateway: "+soonest(m.extended), limits+", so give those another auth method")
 		}
-	}
-	if e.settings.ExtendsWorkloads() && e.nomad == nil {
-		e.add(Warning, workloadCheck, "Nomad is not asked, so an extended token works on after its allocation has ended", "set -nomad-addr or NOMAD_ADDR")
 	}
 }
 

@@ -1,25 +1,14 @@
 package doctor
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
-	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
-	"regkeep/agent/internal/slots"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 )
 
-const (
-	slotCheck      = "agent-slot"
-	coldStartCheck = "cold-start"
-)
+const slotCheck = "agent-slot"
 
 // checkSlots holds the slots in the settings against what the agent says of itself.
 func (e *checker) checkSlots() {
@@ -62,37 +51,5 @@ func (e *checker) checkSlot(slot, name string) {
 		e.addFor(name, Warning, slotCheck, "the agent has auto_config, which owns the slot agent and overwrites it", `take "agent" out of agent_slots`)
 	default:
 		e.addFor(name, OK, slotCheck, "the agent has the slot "+slot+", for the "+name+" token", "")
-	}
-}
-
-// checkColdStart looks for what would keep the tokens file from being ready while the agent is down.
-func (e *checker) checkColdStart() {
-	path := e.settings.AgentTokensFile
-	if path == "" {
-		return
-	}
-	before := len(e.Findings)
-	if _, err := os.Stat(filepath.Dir(path)); errors.Is(err, fs.ErrNotExist) {
-		e.add(Problem, coldStartCheck, "the directory of "+path+" does not exist", "give agent_tokens_file a path in Consul's -config-dir")
-	} else if _, err := (slots.File{Path: path}).Read(); err != nil {
-		e.add(Problem, coldStartCheck, err.Error(), "")
-	}
-	if vault, err := url.Parse(e.settings.VaultAddr); err == nil && strings.HasSuffix(strings.TrimSuffix(strings.ToLower(vault.Hostname()), "."), ".consul") {
-		e.add(Problem, coldStartCheck, fmt.Sprintf("Vault's address %s is in Consul's DNS, which the agent does not answer until it has a token from Vault", vault.Hostname()),
-			"give vault_addr a name that resolves without this agent")
-	}
-	for _, t := range e.settings.Tokens() {
-		switch {
-		case len(t.AgentSlots) == 0:
-		case t.ConsulLoginMethod != "":
-			e.addFor(t.Name, Problem, coldStartCheck, "the "+t.Name+" token comes from a login through this agent, so once it has expired, regkeep wait and the agent wait for each other",
-				"take it from Vault; or, without auto_encrypt, drop agent_tokens_file and regkeep wait")
-		case t.TokenFile != "":
-			e.addFor(t.Name, Warning, coldStartCheck, "the "+t.Name+" token comes from a file, so regkeep wait cannot tell whether it is alive while the agent is down",
-				"have "+t.TokenFile+" written before Consul starts, by something that does not need this agent")
-		}
-	}
-	if len(e.Findings) == before {
-		e.add(OK, coldStartCheck, "the tokens in "+path+" can be had while the agent is down", "")
 	}
 }

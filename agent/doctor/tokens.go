@@ -17,9 +17,7 @@ const loginCheck = "consul-login"
 
 // obtainTokens gets one token of each name.
 func (e *checker) obtainTokens(ctx context.Context, sources config.TokenSources) {
-	e.settings.OneShot(sources.Vault)
 	e.checkRevived(ctx)
-	e.tokens = map[string]*secret.Token{}
 	if sources.Vault != nil && !e.checkVault(ctx, sources.Vault) {
 		return
 	}
@@ -28,8 +26,14 @@ func (e *checker) obtainTokens(ctx context.Context, sources config.TokenSources)
 			e.tokens[t.Name] = e.obtain(ctx, t, sources.ByName[t.Name])
 		}
 	}
-	if sources.Vault != nil && sources.Vault.SharesLogin(ctx) {
-		e.add(OK, "vault", "the daemon's Vault login is used; the secret ID is not tried without -spend-credential, since it may be good for one use only", "")
+	e.checkSharedLogin(ctx, sources.Vault)
+}
+
+func (e *checker) checkSharedLogin(ctx context.Context, vault *tokens.Vault) {
+	e.sharesLogin = vault != nil && vault.SharesLogin(ctx)
+	if e.sharesLogin {
+		e.add(Unknown, notChecked, "the secret ID was not tried, since it may be good for one use only; "+
+			"the daemon's Vault login is used", "if it has uses to spare, add -spend-credential")
 	}
 }
 
@@ -48,7 +52,7 @@ func (e *checker) checkRevived(ctx context.Context) {
 		e.add(Problem, problem.Code, problem.Message, "")
 	}
 	if err != nil {
-		e.add(Failed, "consul-servers", "cannot ask whether revoked tokens work again: "+err.Error(), reachServers)
+		e.serversFailed(fmt.Errorf("cannot ask whether revoked tokens work again: %w", err))
 	}
 }
 
@@ -88,26 +92,14 @@ func (e *checker) obtain(ctx context.Context, t config.Token, source tokens.Sour
 	role, v := t.Name, &verifier{consul: e.consul}
 	token, release, err := tokens.Rehearse(ctx, source, v)
 	switch {
-	case errors.Is(err, tokens.ErrNotSpent):
-		e.addFor(role, Warning, "not-checked", "the "+role+" token, and all that needs it, was not checked: "+err.Error(),
-			"start the daemon, and run doctor as its user and with its -state-dir")
-		return nil
 	case err != nil && v.last != nil && !errors.Is(v.last, tokens.ErrDead):
-		e.add(Failed, "consul-servers", err.Error(), reachServers)
+		e.serversFailed(err)
 		return nil
 	case err != nil:
-		e.addFor(role, Problem, tokenCheck(role), "the "+role+" token: "+err.Error(), "")
+		e.notObtained(role, err)
 		return nil
 	}
-	e.releases = append(e.releases, func() {
-		switch err := release(context.WithoutCancel(ctx)); {
-		case err == nil:
-		case t.ConsulLoginMethod != "":
-			e.addFor(role, Problem, loginCheck, err.Error(), "")
-		default:
-			e.addFor(role, Problem, "vault", err.Error(), "regkeep init policy-vault prints the policy")
-		}
-	})
+	e.releaseLater(ctx, t, release)
 	if t.ConsulLoginMethod != "" {
 		e.checkLogin(t, v.life)
 	} else {
@@ -115,6 +107,29 @@ func (e *checker) obtain(ctx context.Context, t config.Token, source tokens.Sour
 	}
 	e.checkAccepted(ctx, role, token)
 	return &token
+}
+
+// notObtained reports why a source gave no token.
+func (e *checker) notObtained(role string, err error) {
+	if errors.Is(err, tokens.ErrNotSpent) {
+		e.addFor(role, Unknown, notChecked, "the "+role+" token, and all that needs it, was not checked: "+err.Error(),
+			"start the daemon, and run doctor as its user and with its -state-dir")
+		return
+	}
+	e.addFor(role, Problem, tokenCheck(role), "the "+role+" token: "+err.Error(), "")
+}
+
+// releaseLater has a token ended when all checks are done.
+func (e *checker) releaseLater(ctx context.Context, t config.Token, release func(context.Context) error) {
+	e.releases = append(e.releases, func() {
+		switch err := release(context.WithoutCancel(ctx)); {
+		case err == nil:
+		case t.ConsulLoginMethod != "":
+			e.addFor(t.Name, Problem, loginCheck, err.Error(), "")
+		default:
+			e.addFor(t.Name, Problem, "vault", err.Error(), "regkeep init policy-vault prints the policy")
+		}
+	})
 }
 
 func (e *checker) checkLogin(t config.Token, life secret.Lifetime) {

@@ -15,7 +15,7 @@ func doctorCommand() command {
 		help: `
 Run this first. It needs no daemon and changes nothing in Consul. It takes the
 daemon's settings, and says what is wrong and how to mend it. Exits 3 if there are
-problems; warnings alone exit 0.
+problems, and 1 if a check could not be made; warnings alone exit 0.
 
 Examples:
   CONSUL_HTTP_TOKEN=... regkeep doctor
@@ -45,6 +45,8 @@ Examples:
 					return errors.New("a server gave no usable answer, so not everything was checked")
 				case report.Count(doctor.Problem) > 0:
 					return errProblems
+				case report.Count(doctor.Unknown) > 0:
+					return errors.New("not everything could be checked; the findings marked unknown say why")
 				}
 				return nil
 			}
@@ -61,5 +63,8 @@ func printDiagnosis(p printer, report *doctor.Report) error {
 	}
 	p.line("\n%s, %s.", counted(report.Count(doctor.Problem)+report.Count(doctor.Failed), "problem", "problems"),
 		counted(report.Count(doctor.Warning), "warning", "warnings"))
+	if unknown := report.Count(doctor.Unknown); unknown > 0 {
+		p.line("%s could not be made.", counted(unknown, "check", "checks"))
+	}
 	return p.flush()
 }

@@ -45,7 +45,7 @@ Examples:
 					settings, err = loadAsDaemon(*pid)
 				}
 				if err == nil && *reload {
-					err = agent.Control{StateDir: settings.StateDir}.CheckReload(ctx, settings)
+					err = agent.Control{StateDir: settings.StateDir}.ConfirmReload(ctx, settings)
 				}
 				if err != nil {
 					return usageError{err}
@@ -55,6 +55,11 @@ Examples:
 					p.line("The flags are valid.")
 				} else {
 					p.line("The settings in %s are valid.", settings.File)
+				}
+				if slices.Contains(given, "daemon") {
+					p.line("No server was asked and no credential was tried; regkeep doctor does that.")
+				} else {
+					p.line("The files and servers that they name were not checked; regkeep doctor does that.")
 				}
 				return p.flush()
 			}

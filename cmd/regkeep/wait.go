@@ -13,8 +13,9 @@ func waitCommand() command {
 	return command{
 		name: "wait", summary: "Wait until the Consul agent can start from its tokens file",
 		help: `
-Exits 0 once every token in the daemon's agent_tokens_file has a live lease, and 1 if
-time runs out. The file is then as good as it can be, and Consul may still start on it.
+Exits 0 once the daemon's agent_tokens_file has its current tokens, and none is known to
+have ended. It says of each whether Consul has confirmed it, which a stopped agent cannot.
+Exits 1 if time runs out. Consul may still start on the file.
 While the agent is down, the daemon gets new tokens for the file, in case the old ones
 were deleted. It waits for the daemon too. Run it just before Consul starts:
 regkeep init systemd-consul prints the drop-in that does.
@@ -33,19 +34,30 @@ Examples:
 				if *timeout <= 0 {
 					return usagef("-timeout must be positive, such as 1m")
 				}
-				path, err := agent.Control{StateDir: settings.StateDir}.Wait(ctx, *timeout)
+				file, err := agent.Control{StateDir: settings.StateDir}.AwaitTokensFile(ctx, *timeout)
 				switch {
 				case err != nil:
 					return err
 				case settings.JSON:
-					return printJSON(c.out, struct {
-						File string `json:"file"`
-					}{path})
+					return printJSON(c.out, file)
 				}
-				p := newPrinter(c.out)
-				p.line("Every token in %s is alive.", path)
-				return p.flush()
+				return printTokensFile(newPrinter(c.out), file)
 			}
 		},
 	}
+}
+
+func printTokensFile(p printer, file agent.TokensFile) error {
+	p.line("%s has the daemon's current tokens.", file.File)
+	for _, token := range file.Tokens {
+		switch token.Basis {
+		case agent.BasisConsul:
+			p.line("The %s token is alive: Consul has confirmed it.", token.Name)
+		case agent.BasisLease:
+			p.line("The %s token's lease has not ended, but Consul has not confirmed it: %s", token.Name, token.Reason)
+		default:
+			p.line("The %s token is the one from its file, but Consul has not confirmed it: %s", token.Name, token.Reason)
+		}
+	}
+	return p.flush()
 }

@@ -38,7 +38,9 @@ func (c *Client) Lifetime(ctx context.Context, token secret.Token) (secret.Lifet
 	if !errors.Is(err, secret.ErrDead) {
 		return found.Lifetime, err
 	}
-	if _, err := c.readToken(ctx, token, false); err != nil {
+	if _, err := c.readToken(ctx, token, false); errors.Is(err, secret.ErrDead) {
+		return secret.Lifetime{}, c.unlessUnreplicated(ctx, token, err)
+	} else if err != nil {
 		return secret.Lifetime{}, err
 	}
 	return secret.Lifetime{}, errNotReplicated

@@ -28,6 +28,8 @@ type Self struct {
 	PersistsTokens                             bool // a slot that is set through the API outlasts a reload and a restart
 	DiscardsCheckOutput                        bool
 	AutoEncrypt, AutoConfig                    bool
+	Secondary                                  bool     // its datacenter gets its ACLs from another
+	BlockedEndpoints                           []string // prefixes of the paths that it refuses
 }
 
 // Owner names the node for state that must not be used on another. The node ID is
@@ -62,7 +64,8 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 			Serf struct{ Members string } `json:"serf_lan"`
 		}
 		DebugConfig struct {
-			DataDir                                              string
+			DataDir, PrimaryDatacenter                           string
+			HTTPBlockEndpoints                                   []string
 			EnableRemoteScriptChecks, EnableCentralServiceConfig bool
 			AutoEncryptTLS, DiscardCheckOutput                   bool
 			AutoConfig                                           struct{ Enabled bool }
@@ -75,11 +78,15 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	}
 	members, _ := strconv.Atoi(answer.Stats.Serf.Members) // it only paces repairs
 	config, debug := answer.Config, answer.DebugConfig
+	secondary := debug.PrimaryDatacenter != "" && debug.PrimaryDatacenter != config.Datacenter
+	if err == nil {
+		c.datacenter.note(secondary)
+	}
 	return Self{
 		Node: config.NodeName, NodeID: config.NodeID, Datacenter: config.Datacenter, Version: config.Version, DataDir: debug.DataDir,
 		Members: members, Meta: answer.Meta, ScriptChecks: debug.EnableRemoteScriptChecks, CentralConfig: debug.EnableCentralServiceConfig,
 		PersistsTokens: debug.ACLTokens.EnablePersistence || debug.ACLEnableTokenPersistence, AutoEncrypt: debug.AutoEncryptTLS, AutoConfig: debug.AutoConfig.Enabled,
-		DiscardsCheckOutput: debug.DiscardCheckOutput,
+		DiscardsCheckOutput: debug.DiscardCheckOutput, Secondary: secondary, BlockedEndpoints: debug.HTTPBlockEndpoints,
 	}, err
 }
 

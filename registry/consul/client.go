@@ -49,6 +49,8 @@ type Client struct {
 	pool      http.RoundTripper
 	// learned is set by TellAccessors, and may be nil.
 	learned func(secret.Fingerprint, string)
+
+	datacenter *datacenter
 }
 
 // New makes a client without contacting the agent.
@@ -69,6 +71,7 @@ func New(o Options) (*Client, error) {
 	}
 	return &Client{
 		base: base, namespace: o.Namespace, partition: o.Partition, http: httpClient, api: typed, pool: o.Transport,
+		datacenter: new(datacenter),
 	}, nil
 }
 

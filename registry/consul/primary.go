@@ -15,16 +15,21 @@ type Primary struct{ *Client }
 
 // Lifetime is Client.Lifetime at the datacenter that this one replicates from, if there is one.
 func (p Primary) Lifetime(ctx context.Context, token secret.Token) (life secret.Lifetime, err error) {
-	status, err := get[struct{ SourceDatacenter string }](ctx, p.Client, secret.Token{}, "ask for the primary datacenter", "/v1/acl/replication")
+	status, err := get[struct{ SourceDatacenter string }](ctx, p.Client, secret.Token{}, "ask for the primary datacenter", replicationPath)
 	if err != nil {
 		return life, err
 	}
 	if status.SourceDatacenter == "" {
 		return p.Client.Lifetime(ctx, token)
 	}
-	err = call(ctx, token, "look up the token in "+status.SourceDatacenter, requestTimeout, func(ctx context.Context) error {
-		query := &api.QueryOptions{Datacenter: status.SourceDatacenter, RequireConsistent: true}
-		found, _, err := p.api.ACL().TokenReadSelf(query.WithContext(ctx))
+	return p.lifetimeIn(ctx, status.SourceDatacenter, token)
+}
+
+// lifetimeIn asks the leader of a datacenter about a token.
+func (c *Client) lifetimeIn(ctx context.Context, dc string, token secret.Token) (life secret.Lifetime, err error) {
+	err = call(ctx, token, "look up the token in "+dc, requestTimeout, func(ctx context.Context) error {
+		query := &api.QueryOptions{Datacenter: dc, RequireConsistent: true}
+		found, _, err := c.api.ACL().TokenReadSelf(query.WithContext(ctx))
 		if err == nil {
 			life = lifetimeOf(found)
 		}

@@ -28,7 +28,7 @@ func Path(stateDir string) string { return filepath.Join(stateDir, socketName) }
 // socket address is reached through the open directory.
 func atSocket(stateDir string, f func(address string) error) error {
 	const maxSocketPath = 100
-	if path := Path(stateDir); len(path) <= maxSocketPath {
+	if path, err := filepath.Abs(Path(stateDir)); err == nil && len(path) <= maxSocketPath {
 		return f(path)
 	}
 	dir, err := os.Open(stateDir)
@@ -69,6 +69,19 @@ var ErrNotRunning = errors.New("no regkeep agent is running")
 // answerWithin is how long the daemon may take beyond the work itself.
 const answerWithin = 10 * time.Second
 
+func dial(ctx context.Context, stateDir string) (conn net.Conn, err error) {
+	if _, err := os.Lstat(Path(stateDir)); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		if err := awaitLostSocket(ctx, stateDir); err != nil {
+			return nil, err
+		}
+	}
+	err = atSocket(stateDir, func(address string) (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", address)
+		return err
+	})
+	return conn, err
+}
+
 // Ask sends one request, whose work may take as long as given.
 func Ask[T any](ctx context.Context, stateDir, method, path string, work time.Duration) (T, error) {
 	return Send[T](ctx, stateDir, method, path, nil, work)
@@ -78,19 +91,17 @@ func Ask[T any](ctx context.Context, stateDir, method, path string, work time.Du
 func Send[T any](ctx context.Context, stateDir, method, path string, body []byte, work time.Duration) (out T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, work+answerWithin)
 	defer cancel()
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-		err = atSocket(stateDir, func(address string) (err error) {
-			conn, err = new(net.Dialer).DialContext(ctx, "unix", address)
-			return err
-		})
-		return conn, err
-	}}
+	transport := &http.Transport{DisableKeepAlives: true}
+	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, stateDir) }
 	req, err := http.NewRequestWithContext(ctx, method, "http://regkeep"+path, bytes.NewReader(body))
 	if err != nil {
 		return out, err
 	}
 	resp, err := transport.RoundTrip(req)
 	switch {
+	case errors.Is(err, errSocketLost):
+		return out, fmt.Errorf("%w, and it cannot make %s again; make that directory, owned by its user, "+
+			"or restart it if it has its own view of the file system, as under systemd", errSocketLost, stateDir)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOTDIR):
 		return out, fmt.Errorf("%w with state directory %s; start it, or give its -state-dir or -config", ErrNotRunning, stateDir)
 	case errors.Is(err, fs.ErrPermission):
