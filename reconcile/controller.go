@@ -38,6 +38,7 @@ type Reconciler struct {
 	observer   *observe.Observer
 	syncer     *intentlog.Syncer
 	prober     *tokenhealth.Prober
+	witness    *tokenhealth.Witness
 	cleaner    *orphan.Cleaner
 	extensions *extension.Tracker
 	watchdog   *ttl.Watchdog // nil if nothing is moved
@@ -65,6 +66,7 @@ func New(o Options) *Reconciler {
 		Options: o, units: newUnits(), pace: newPace(), fights: task.Fights{}, writes: writeState{paused: map[secret.Token]time.Time{}},
 		awaitSync: map[secret.Fingerprint]bool{},
 		prober:    tokenhealth.NewProber(o.Consul, o.ProbeAll),
+		witness:   tokenhealth.NewWitness(o.Consul, o.Log),
 		syncer:    intentlog.NewSyncer(intentlog.History{Log: o.Log, Logger: o.Logger}, o.DataDir),
 	}
 	r.observer = observe.New(observe.Options{
@@ -75,7 +77,7 @@ func New(o Options) *Reconciler {
 		Policy: scope.Policy{Rules: o.Rules}, GC: o.GC, DryRun: o.DryRun,
 		HasFiles: r.observer.Files() != nil, Unguarded: o.Mirror == nil && !o.DryRun,
 		Status: r.prober.Status, Rights: tokenhealth.Rights{}, Record: o.Log.Entries.Get, Retries: task.Retries{}, Writes: task.Writes{},
-		Untied: o.Log.Untied.Get,
+		Untied: o.Log.Untied.Get, Withdrawal: o.Log.Withdrawn.Get, Had: o.Log.Rights.Get, Unasked: r.witness.Failure,
 	}
 	r.extensions = extension.NewTracker(o.Consul, intentlog.History{Log: o.Log, Logger: o.Logger})
 	r.cleaner = orphan.NewCleaner(r.observer, o.Log, &r.facts)

@@ -70,6 +70,7 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 	r.units.replan(r.units.cache.Update(seen)...)
 	r.reviewExtensions()
 	r.forgetUntied()
+	r.forgetOwnersRights()
 	for unit := range r.facts.Retries {
 		r.units.replan(unit) // forgets the retries of a unit that is gone
 	}

@@ -90,6 +90,7 @@ func (r *Reconciler) planUnits(ctx context.Context, seen *node.Observation) {
 		needs.AddEntries(&r.facts, r.units.cache.Unit(unit).Files)
 	}
 	r.askRights(ctx, needs)
+	r.askOwnersRights(ctx)
 	// In key order, so that units of one priority move in that order.
 	for _, unit := range slices.SortedFunc(maps.Keys(r.units.unplanned), registry.Key.Compare) {
 		r.planUnit(ctx, unit)

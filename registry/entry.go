@@ -85,6 +85,7 @@ type Entry struct {
 
 	// Of a check:
 	ServiceID   string // empty for a node-level check
+	ServiceName string // at registration, not now
 	Status      string // at registration, not now
 	Notes       string
 	TTL         time.Duration
@@ -92,6 +93,7 @@ type Entry struct {
 	Probe       Probe
 	AliasOf     string // the ID of the service that an alias check follows
 	Maintenance bool   // has no definition that could be replayed
+	Implied     bool   // a nested sidecar's default check, of which the agent keeps no file
 	// SentCritical is set if the registration itself asked for "critical", as
 	// every replay of an embedded check does.
 	SentCritical bool
@@ -105,13 +107,20 @@ func (e *Entry) OwnerName() string { return cmp.Or(e.parentName, e.Name) }
 type Proxy struct {
 	Kind      string   // such as connect-proxy; empty for a plain service
 	Upstreams []string // the names of the services that it calls
+	// Unlisted is set if it also reads services that it does not name: it is
+	// transparent, or has a prepared query for an upstream.
+	Unlisted bool
 }
+
+// TransparentMode is the mode of a proxy whose upstreams follow from intentions.
+const TransparentMode = "transparent"
 
 type upstream struct{ DestinationType, DestinationName, DestinationPeer string }
 
 func newProxy(kind string, upstreams []upstream) Proxy {
 	proxy := Proxy{Kind: kind}
 	for _, u := range upstreams {
+		proxy.Unlisted = proxy.Unlisted || u.DestinationType == "prepared_query"
 		if u.DestinationType != "prepared_query" && u.DestinationPeer == "" && u.DestinationName != "*" {
 			proxy.Upstreams = append(proxy.Upstreams, u.DestinationName)
 		}
@@ -166,11 +175,11 @@ type storedFile struct {
 		ID, Service, Kind, Namespace string
 		EnableTagOverride            bool
 		Proxy                        struct {
-			DestinationServiceID, DestinationServiceName string
-			Upstreams                                    []upstream
+			DestinationServiceID, DestinationServiceName, Mode string
+			Upstreams                                          []upstream
 		}
 	}
-	Check   *struct{ CheckID, Name, ServiceID, Status, Notes, Namespace string }
+	Check   *struct{ CheckID, Name, ServiceID, ServiceName, Status, Notes, Namespace string }
 	ChkType *struct {
 		Status, AliasNode, AliasService, HTTP, H2PING string
 		TTL, Interval, DeregisterCriticalServiceAfter time.Duration
@@ -195,13 +204,14 @@ func ParseEntry(kind Kind, content []byte) (*Entry, error) {
 		e.ID, e.Name, e.Namespace, e.Mesh = s.ID, s.Service, s.Namespace, s.Kind != ""
 		e.ProxyFor, e.Nested, e.TagOverride = s.Proxy.DestinationServiceID, file.LocallyRegisteredAsSidecar, s.EnableTagOverride
 		e.Proxy = newProxy(s.Kind, s.Proxy.Upstreams)
+		e.Proxy.Unlisted = e.Proxy.Unlisted || s.Proxy.Mode == TransparentMode
 		if s.Kind == "connect-proxy" && s.Service == SidecarID(s.Proxy.DestinationServiceName) {
 			e.parentName = s.Proxy.DestinationServiceName
 		}
 	case kind == KindCheck && file.Check != nil:
 		c := file.Check
 		e.ID, e.Name, e.Namespace = c.CheckID, c.Name, c.Namespace
-		e.ServiceID, e.Status, e.Notes = c.ServiceID, c.Status, c.Notes
+		e.ServiceID, e.ServiceName, e.Status, e.Notes = c.ServiceID, c.ServiceName, c.Status, c.Notes
 		if t := file.ChkType; t != nil {
 			e.TTL, e.Script, e.SentCritical = t.TTL, len(t.ScriptArgs) > 0, t.Status == Critical
 			e.AliasOf = t.AliasService

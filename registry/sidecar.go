@@ -59,7 +59,7 @@ func (e *Entry) defaultCheck(check *Check) *Entry {
 		return nil
 	}
 	return &Entry{
-		Key: CheckKey(check.ID), Name: check.Name, ServiceID: e.ID, Token: e.Token, Written: e.Written,
+		Key: CheckKey(check.ID), Name: check.Name, ServiceID: e.ID, Token: e.Token, Written: e.Written, Implied: true,
 		Definition: encode(object{
 			"Check":   encode(object{"CheckID": encode(check.ID), "Name": encode(check.Name), "ServiceID": encode(e.ID)}),
 			"ChkType": encode(definition),

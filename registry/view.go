@@ -31,7 +31,7 @@ type Service struct {
 	Meta              map[string]string
 	EnableTagOverride bool
 	PeerName          string
-	Proxy             struct{ DestinationServiceID string }
+	Proxy             struct{ DestinationServiceID, Mode string }
 	Raw               json.RawMessage `json:"-"`
 }
 

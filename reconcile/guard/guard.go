@@ -73,6 +73,9 @@ type Guard struct {
 	Echoes bool
 	// Status returns the present status of a check that the agent holds.
 	Status func(ctx context.Context, checkID string) (string, error)
+	// MayLend says why an owner's write, whose own token the agent has come to refuse, may not be
+	// repeated under Token. service is that of a check, or nil. Without MayLend none is repeated so.
+	MayLend func(e, service *registry.Entry) error
 	// Late, if set, takes over a write that times out.
 	Late *Late
 }

@@ -22,7 +22,10 @@ const (
 	spareRepairs = 8
 )
 
-var errDoubt = errors.New("the entry was left as it is, since the order of the writes is in doubt")
+var (
+	errDoubt    = errors.New("the entry was left as it is, since the order of the writes is in doubt")
+	errNoLender = errors.New("only the daemon does that")
+)
 
 // write is one request of ours, with the events that it should cause.
 type write struct {
@@ -53,6 +56,7 @@ type race struct {
 	ownerActive   bool  // the owner may have written since the last pause
 	removedUnread bool  // a removal of ours may also have removed a new file that was never read
 	logErr        error // why the log no longer shows what the owner wants
+	notLent       error // why a write of the owner's was given up
 }
 
 func newRace(g *Guard, u *registry.Unit) *race {
@@ -149,6 +153,31 @@ func apply(set registry.Set, e datadir.Event) {
 	}
 }
 
+// lend is for puts that the agent has refused under their owner's token. Each is wanted under
+// the guard's token from now on, or if that may not be lent, left as it is.
+func (r *race) lend(puts []*registry.Entry) {
+	i := slices.IndexFunc(puts, func(e *registry.Entry) bool { return e.Token != r.Token })
+	for _, e := range puts {
+		wanted := r.want[e.Key]
+		if i < 0 || wanted == nil || e.Token != puts[i].Token { // a sidecar's own token may still work
+			continue
+		}
+		refusal := errNoLender
+		if r.MayLend != nil {
+			refusal = r.MayLend(wanted, r.want[registry.ServiceKey(wanted.ServiceID)])
+		}
+		if refusal == nil {
+			r.want[e.Key] = wanted.WithToken(r.Token)
+			continue
+		}
+		r.notLent = fmt.Errorf("%w; the agent refuses its token, and regkeep lends none: %w", ErrUnsettled, refusal)
+		delete(r.want, e.Key)
+		if have := r.have[e.Key]; have != nil {
+			r.want[e.Key] = have
+		}
+	}
+}
+
 // settle repairs until the files are as the owner wants them.
 func (r *race) settle(ctx context.Context) error {
 	var failed error
@@ -169,7 +198,7 @@ func (r *race) settle(ctx context.Context) error {
 			if r.removedUnread || slices.Contains(slices.Collect(maps.Values(r.unread)), true) {
 				return ErrLost
 			}
-			return nil
+			return r.notLent
 		}
 		if repairs >= len(r.keys)+spareRepairs || ctx.Err() != nil {
 			if failed != nil && !r.raced && len(r.unread) == 0 {
@@ -179,12 +208,7 @@ func (r *race) settle(ctx context.Context) error {
 		}
 		failed = r.do(ctx, *repair)
 		if errors.Is(failed, secret.ErrDead) || errors.Is(failed, consul.ErrDenied) {
-			// The owner's token no longer works; its content must still be restored.
-			for _, e := range repair.puts {
-				if wanted := r.want[e.Key]; wanted != nil {
-					r.want[e.Key] = wanted.WithToken(r.Token)
-				}
-			}
+			r.lend(repair.puts)
 		}
 		r.ownerActive = r.ownerActive || failed != nil
 	}

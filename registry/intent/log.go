@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
 )
@@ -123,6 +124,9 @@ type Log struct {
 	Accessors *Table[secret.Fingerprint, Accessor]
 	Evictions *Table[registry.Key, Eviction]
 	Deleted   *Table[registry.Key, Deleted]
+	Withdrawn *Table[secret.Fingerprint, Withdrawal]
+	// Rights has what Consul last said that the tokens of others may do, as far as their entries use it.
+	Rights *Table[secret.Fingerprint, []consul.Right]
 	// Spared has the folded keys of the entries that were put back, and until when they are not deleted.
 	Spared *Table[registry.Key, time.Time]
 
@@ -156,6 +160,8 @@ func InMemory() *Log {
 	l.Accessors = newTable[secret.Fingerprint, Accessor](l, "accessors")
 	l.Evictions = newTable[registry.Key, Eviction](l, "evictions")
 	l.Deleted = newTable[registry.Key, Deleted](l, "deleted")
+	l.Withdrawn = newTable[secret.Fingerprint, Withdrawal](l, "withdrawn")
+	l.Rights = newTable[secret.Fingerprint, []consul.Right](l, "rights")
 	l.Spared = newTable[registry.Key, time.Time](l, "spared")
 	return l
 }

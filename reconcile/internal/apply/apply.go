@@ -147,6 +147,8 @@ func ForEach[T any](ctx context.Context, items []T, atOnce int, f func(T)) {
 func (a Applier) Guard(token secret.Token) *guard.Guard {
 	g := NewGuard(a.Consul, a.Mirror, a.Facts.Self, token, a.Reader)
 	g.Late = a.Late
+	facts := *a.Facts // a copy, since a late write is settled while the loop goes on
+	g.MayLend = func(e, service *registry.Entry) error { return facts.MayRepeat(e, service, token) }
 	return g
 }
 

@@ -59,6 +59,10 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 	for _, e := range put.Entries() {
 		o.Written = append(o.Written, e.Key)
 	}
+	if o.Reverts {
+		m.Notices.Add(report.Problemf(report.CodeScope, "%s was changed under a token that had been withdrawn, and is "+
+			"put back as it was; if its owner made the change, have it register again under another token", head.Key))
+	}
 	if o.Raced {
 		m.NoteYield(head.Key)
 	} else if head.Kind == registry.KindCheck {

@@ -22,6 +22,7 @@ type departure struct {
 
 func (s *Syncer) depart(key, unit registry.Key, now time.Time) {
 	s.Log.Entries.Delete(key)
+	s.outdate(key, nil)
 	s.Log.Departed.Put(key, now)
 	s.departures[key] = departure{unit: unit}
 }

@@ -116,6 +116,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 		}
 	}
 	s.withoutFile = withoutFile
+	s.forgetTokens(o.Now)
 	return lost
 }
 
@@ -155,6 +156,9 @@ func (s *Syncer) record(e *registry.Entry, unexplained bool) {
 	}
 	if record.Unexplained {
 		record.Moved = e.Written // a later write is the owner's, and ends the doubt
+	}
+	if !bytes.Equal(old.Definition, e.Definition) {
+		s.outdate(e.Key, e)
 	}
 	s.Log.Entries.Put(e.Key, record)
 }

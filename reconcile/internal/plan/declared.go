@@ -153,10 +153,18 @@ func (p *nodePlanner) whyRegister(d declaration) string {
 		return "its definition in " + d.File + " changed"
 	case missing && p.Reached(since.Add(driftAfter)):
 		return "it is declared in " + d.File + " and the agent has lost it"
+	case slices.ContainsFunc(d.Keys(), p.isOverwritten):
+		return "it is declared in " + d.File + " and a withdrawn token has overwritten it"
 	case p.HasFiles: // from here on it moves like any other entry
 		return ""
 	}
 	return p.whyMove(d)
+}
+
+// isOverwritten reports whether an entry's file was written under a withdrawn token.
+func (p *nodePlanner) isOverwritten(key registry.Key) bool {
+	e := p.local.Files[key]
+	return e != nil && p.party(stored(e, p.local.Files[registry.ServiceKey(e.ServiceID)]), "").Withdrawn
 }
 
 // whyMove is for a node whose files cannot be read. The tokens of single checks are

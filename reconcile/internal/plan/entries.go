@@ -25,7 +25,10 @@ const (
 
 // DriftDue returns from when on a reading that shows an entry's difference makes it drift.
 func DriftDue(writes task.Writes, u *node.Unit, key registry.Key) time.Time {
-	if u.ReadAt.Sub(writes.Last(key)) < justWritten {
+	// No write of regkeep's changes a service. The agent lists a change before it has written the
+	// file that shows whose token made it.
+	changedService := key.Kind == registry.KindService && !u.Differences[key].Missing
+	if u.ReadAt.Sub(writes.Last(key)) < justWritten && !changedService {
 		return u.Differences[key].Since
 	}
 	return u.Differences[key].Since.Add(driftAfter)
@@ -82,7 +85,7 @@ func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatu
 	status := report.EntryStatus{Key: head, Name: name, Origin: report.OriginConfig, State: report.StateOK, InScope: p.mayRepair(head, head)}
 	switch e := p.files[head]; {
 	case e != nil:
-		status.Origin, status.Token = report.OriginAdopted, e.Token.Fingerprint()
+		status.Origin, status.Token = originOfStored(status.InScope), e.Token.Fingerprint()
 	case !p.HasFiles:
 		status.Origin, status.Token = report.OriginUnknown, p.Declared.tokens[head]
 	}
@@ -96,6 +99,13 @@ func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatu
 		status.State = report.StateExcluded
 	}
 	return status
+}
+
+func originOfStored(inScope bool) string {
+	if inScope {
+		return report.OriginAdopted
+	}
+	return report.OriginAPI
 }
 
 func worsen(status *report.EntryStatus, state report.State, detail string) {
@@ -181,11 +191,22 @@ func (p *unitPlanner) mayRepair(head, key registry.Key) bool {
 	switch part := p.partOf(key); {
 	case part.state == report.StateExcluded || p.Policy.Exclude.Match(head.ID, key.ID):
 		return false
+	case p.withdrawn[head], p.refusesRows(key) != nil:
+		return false
 	case part.inScope, p.Policy.Declared[head] != "" && !p.HasFiles, p.followsSlot(key) && p.files[head] == nil:
 		return true
 	}
 	// Whatever its scope, a row that regkeep deleted must come back with its owner.
 	return !p.Writes.Last(key).IsZero() && p.unit.Differences[key].Missing
+}
+
+// refusesRows says why an entry's rows may not be written under the token of its name, or returns nil.
+// One without a file is repaired only if the settings name it, by a slot or a services directory.
+func (p *unitPlanner) refusesRows(key registry.Key) error {
+	if e := p.files[key]; e != nil {
+		return p.lendForRows(p.written(e), p.roleOf(key))
+	}
+	return nil
 }
 
 func (p *unitPlanner) whyNotRepaired(key registry.Key) string {
@@ -199,6 +220,10 @@ func (p *unitPlanner) whyNotRepaired(key registry.Key) string {
 			"delete any *.tmp in the directory checks, which a killed agent leaves, and have its owner register it again"
 	case e == nil:
 		return "it comes from Consul's configuration and cannot be moved; move its file to -services-dir, or have a token with agent_slots serve it"
+	case p.refusesRows(key) != nil:
+		return p.whyRefused(p.written(e), p.refusesRows(key))
+	case p.withdrawn[registry.ServiceKey(e.ServiceID)]:
+		return "its service was written after its token was withdrawn"
 	case p.withheld[key]:
 		return "its block adopts it only when its token has lived until its expiry"
 	case e.Token.IsZero():

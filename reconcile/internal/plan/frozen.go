@@ -13,6 +13,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
+	"regkeep/registry/rights"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
 )
@@ -160,6 +161,17 @@ func (p *unitPlanner) believesAlias(check *registry.Check, e *registry.Entry) bo
 	})
 }
 
+// lendForFrozenRow asks whether a row may be made worse. The servers once accepted that very row, so
+// its writer had the right to it.
+func (p *unitPlanner) lendForFrozenRow(key registry.Key, row *registry.Check, role string) error {
+	loan := rights.Loan{Lender: rights.Lender{Name: role, Lasting: true}, Uses: RightToWrite(row.ServiceName)}
+	if e := p.files[key]; e != nil {
+		loan.Party = p.party(p.written(e), role)
+	}
+	loan.Party.Had = append(loan.Party.Had, loan.Uses...)
+	return rights.Check(loan)
+}
+
 // planRow plans a write of next in place of row, and says how that stands.
 func (p *unitPlanner) planRow(check, row, next *registry.Check) string {
 	key := registry.CheckKey(check.ID)
@@ -176,5 +188,8 @@ func (p *unitPlanner) planRow(check, row, next *registry.Check) string {
 			check.ID, next.Status, rule)
 	}
 	step.Role, step.Token = writers[i].Role, writers[i].Token
+	if err := p.lendForFrozenRow(key, row, step.Role); err != nil {
+		return fmt.Sprintf("check %q is not published as %s, since %v", check.ID, next.Status, err)
+	}
 	return step.Reason + p.planWrite(step)
 }

@@ -26,14 +26,31 @@ const (
 // The service decides for its unit. While it is on someone else's token and has
 // no reason to leave that, only single checks move. So does a check of another name.
 func (p *unitPlanner) planMoves(u *registry.Unit) []Step {
-	assignment, head := p.Policy.Assign(u), u.Head
-	if assignment.Whole && u.Sidecar != nil && assignment.RoleOf(u.Sidecar.Head.Key) != assignment.Role {
-		return append(p.planMoves(&registry.Unit{Head: head, Checks: u.Checks}), p.planMoves(u.Sidecar)...)
+	assignment := p.Policy.Assign(u)
+	if u.Sidecar == nil || !assignment.Whole {
+		return p.planAssigned(u, assignment)
 	}
+	parent, sidecar := &registry.Unit{Head: u.Head, Checks: u.Checks}, u.Sidecar.Head
+	ofAnotherName := assignment.RoleOf(sidecar.Key) != assignment.Role
+	onLivingForeignToken := !p.isHeld(sidecar.Token) && !p.Policy.InPlace(sidecar) && p.tokenTrouble(sidecar) == ""
+	switch {
+	case ofAnotherName, assignment.SidecarApart, p.withdrawn[u.Head.Key], p.withdrawn[sidecar.Key]:
+		return append(p.planMoves(parent), p.planMoves(u.Sidecar)...)
+	case onLivingForeignToken:
+		assignment.Own = false
+		return append(p.planMoves(parent), p.planAssigned(u.Sidecar, assignment)...)
+	}
+	return p.planAssigned(u, assignment)
+}
+
+func (p *unitPlanner) planAssigned(u *registry.Unit, assignment scope.Assignment) []Step {
+	head := u.Head
 	if assignment.Withheld {
 		p.awaitExtension(u, assignment)
 	}
 	switch troubled := p.describeParts(u, assignment); {
+	case p.withdrawn[head.Key]:
+		return p.planRevert(u, assignment)
 	case !troubled || head.Kind == registry.KindService && head.Name == registry.TombstoneName:
 		return nil
 	case assignment.Own || assignment.Whole && p.tokenTrouble(head) != "":
@@ -93,6 +110,11 @@ func (p *unitPlanner) planLoneCheck(check *registry.Entry, assignment scope.Assi
 // that is in scope should leave its token.
 func (p *unitPlanner) describeParts(u *registry.Unit, assignment scope.Assignment) (troubled bool) {
 	for _, e := range u.Entries() {
+		if p.withdrawn[e.Key] { // not counted, or a leaked token could keep itself alive
+			p.parts[e.Key] = part{state: report.StateStranded, detail: fmt.Sprintf(
+				"%s is not carried, since it or its service was written after its token was withdrawn", e.Key)}
+			continue
+		}
 		one := part{state: report.StateOK, inScope: assignment.Covers(e.Key), role: assignment.RoleOf(e.Key)}
 		switch trouble := p.tokenTrouble(e); {
 		case assignment.Excluded:
@@ -150,11 +172,11 @@ func (p *unitPlanner) planReplay(u, files *registry.Unit, role string) []Step {
 	if !due || p.Declared.registering[u.Head.Key] {
 		return nil
 	}
-	stored := &registry.Unit{Head: u.Head, Checks: files.Checks}
+	was := &registry.Unit{Head: u.Head, Checks: files.Checks}
 	if put.Sidecar != nil {
-		stored.Sidecar = files.Sidecar
+		was.Sidecar = files.Sidecar
 	}
-	return []Step{{Task: t, Token: *to, Role: role, Put: put, Stored: stored, Unties: p.untied(u.Head), Reason: reason}}
+	return []Step{{Task: t, Token: *to, Role: role, Put: put, Stored: was, Unties: p.untied(u.Head), Reason: reason}}
 }
 
 func (p *unitPlanner) hasSettled(u *registry.Unit) bool {
@@ -177,7 +199,7 @@ func (p *unitPlanner) tokenEnding(e *registry.Entry) bool {
 // tokenTrouble says why an entry should leave its token, or is "".
 func (p *unitPlanner) tokenTrouble(e *registry.Entry) string {
 	switch holder, held := p.Policy.Held[e.Token.Fingerprint()]; {
-	case e.Maintenance || p.Policy.InPlace(e):
+	case e.Maintenance || p.Policy.InPlace(e) || p.withdrawn[e.Key]:
 		return ""
 	case p.Policy.Evicted(e) && !p.Status(e.Token).Dead:
 		return "it is evicted from its token"

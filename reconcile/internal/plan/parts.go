@@ -24,7 +24,7 @@ func (p *unitPlanner) leave(e *registry.Entry, why stay) {
 func (p *unitPlanner) splitChecks(u *registry.Unit) (along []*registry.Entry, left map[*registry.Entry]stay, worst stay) {
 	left = map[*registry.Entry]stay{}
 	for _, check := range u.Checks {
-		if check.Maintenance || p.Policy.InPlace(check) && check.File != "" {
+		if check.Maintenance || p.withdrawn[check.Key] || p.Policy.InPlace(check) && check.File != "" {
 			continue
 		}
 		why := p.stayOf(check)
@@ -64,7 +64,7 @@ func (p *unitPlanner) selectSidecar(u *registry.Unit) *registry.Unit {
 	if u == nil {
 		return nil
 	}
-	if why := p.missingReads(u.Head); why.kind != notStaying {
+	if why := cmp.Or(p.missingReads(u.Head), p.refusal(u.Head)); why.kind != notStaying {
 		p.leaveAll(u, why, nil)
 		return nil
 	}
@@ -73,7 +73,7 @@ func (p *unitPlanner) selectSidecar(u *registry.Unit) *registry.Unit {
 		// Sent without a check, it would get the default ones. And it cannot wait:
 		// a proxy's configuration stops with its token.
 		along = slices.DeleteFunc(u.Movable()[1:], func(check *registry.Entry) bool {
-			return left[check].kind == untilOwnerActs || check.Probe.AliasNode != ""
+			return left[check].kind == untilOwnerActs || check.Probe.AliasNode != "" || p.withdrawn[check.Key]
 		})
 		along = along[:min(len(along), 1)]
 	}
@@ -98,7 +98,7 @@ func (p *unitPlanner) selectParts(u *registry.Unit) *registry.Unit {
 		}
 		return u
 	}
-	if why := p.missingReads(u.Head); why.kind != notStaying {
+	if why := cmp.Or(p.missingReads(u.Head), p.refusal(u.Head)); why.kind != notStaying {
 		p.leaveAll(u, why, nil)
 		return nil
 	}

@@ -38,6 +38,10 @@ type Facts struct {
 	// Ended are replaced tokens of regkeep's that are known to be dead.
 	Ended  []secret.Token
 	Rights tokenhealth.Rights
+	// Had returns what someone else's token was seen to be allowed, and Unasked why that could not be asked.
+	Had        func(secret.Fingerprint) ([]consul.Right, bool)
+	Unasked    func(secret.Fingerprint) error
+	Withdrawal func(secret.Fingerprint) (intent.Withdrawal, bool)
 
 	Record func(registry.Key) (intent.Record, bool)
 	Untied func(registry.Key) (intent.Untied, bool)
@@ -60,6 +64,8 @@ type Step struct {
 	Stored *registry.Unit // the files that a move was planned from
 	Unties *intent.Untied // set if the move takes a nested sidecar from its parent
 	Keys   []registry.Key // to repair
+	// Reverts is set for a move whose Put is the service from before a withdrawn token changed it.
+	Reverts bool
 	// Row, if set, is a check's row that a repair writes in place of the agent's view.
 	Row *registry.Check
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"regkeep/reconcile/internal/report"
@@ -26,6 +27,8 @@ func (p *nodePlanner) planRestores() {
 		givenUp := GivenUp{Unit: u}
 		switch {
 		case assignment.Excluded || p.ownerRestores(u.Head):
+		case p.whyNotLent(u.Head, assignment.Role) != "" && (assignment.Whole || u.Head.Maintenance):
+			givenUp.Reason = p.whyNotLent(u.Head, assignment.Role)
 		case u.Head.Maintenance: // in any scope: without it, restored services would get traffic
 			maintenance = append(maintenance, u)
 			continue
@@ -33,10 +36,10 @@ func (p *nodePlanner) planRestores() {
 			givenUp.Reason = "it is out of scope"
 		case assignment.Mixed():
 			givenUp.Reason = "its parts were on tokens of different names"
-		case u.Head.Kind == registry.KindService && !slices.ContainsFunc(u.Checks, func(c *registry.Entry) bool { return !c.Maintenance }):
+		case u.Head.Kind == registry.KindService && !p.keepsACheck(u, assignment.Role):
 			givenUp.Reason = "it has no check, and would get traffic even if it is no longer running"
 		default:
-			others = append(others, u)
+			others = append(others, p.withoutRefused(u, assignment))
 			continue
 		}
 		p.decision.GivenUp = append(p.decision.GivenUp, givenUp)
@@ -44,6 +47,55 @@ func (p *nodePlanner) planRestores() {
 	for _, u := range slices.Concat(maintenance, others) {
 		p.planRestore(u)
 	}
+}
+
+// whyNotLent says why a lost entry may not be registered under a name's token, or is "".
+func (p *nodePlanner) whyNotLent(e *registry.Entry, role string) string {
+	service := registry.ServiceKey(e.ServiceID)
+	record, _ := p.Record(e.Key)
+	ofService, _ := p.Record(service)
+	w := written{Entry: e, token: record.Token, serviceToken: ofService.Token}
+	w.service = cmp.Or(p.Lost[service], p.local.Files[service])
+	err := p.lendForRegistration(w, role)
+	if stands := p.local.Files[service]; err == nil && stands != nil { // the agent would send it along with its check
+		w = stored(stands, nil)
+		err = p.lendForRows(w, role)
+	}
+	if err != nil {
+		return p.whyRefused(w, err)
+	}
+	return ""
+}
+
+func (p *nodePlanner) keepsACheck(u *registry.Unit, role string) bool {
+	return slices.ContainsFunc(u.Checks, func(c *registry.Entry) bool { return !c.Maintenance && p.whyNotLent(c, role) == "" })
+}
+
+// withoutRefused gives up the checks and the sidecar that may not be restored, and returns the rest of a unit.
+func (p *nodePlanner) withoutRefused(u *registry.Unit, assignment scope.Assignment) *registry.Unit {
+	refused := func(part *registry.Unit, reason string) bool {
+		if reason != "" {
+			p.decision.GivenUp = append(p.decision.GivenUp, GivenUp{part, reason})
+		}
+		return reason != ""
+	}
+	rest := &registry.Unit{Head: u.Head}
+	for _, check := range u.Checks {
+		if !refused(&registry.Unit{Head: check}, p.whyNotLent(check, assignment.Role)) {
+			rest.Checks = append(rest.Checks, check)
+		}
+	}
+	if u.Sidecar == nil {
+		return rest
+	}
+	reason := p.whyNotLent(u.Sidecar.Head, assignment.Role)
+	if assignment.SidecarApart {
+		reason = "it was on a token of its own"
+	}
+	if !refused(u.Sidecar, reason) {
+		rest.Sidecar = p.withoutRefused(u.Sidecar, assignment)
+	}
+	return rest
 }
 
 func (f *Facts) assignLost(u *registry.Unit) scope.Assignment {

@@ -38,6 +38,9 @@ type stay struct {
 
 // stayOf decides on one check that is not on the current token.
 func (p *unitPlanner) stayOf(check *registry.Entry) stay {
+	if why := p.refusal(check); why.kind != notStaying && check.Probe.AliasNode == "" { // that kind stays in any case
+		return why
+	}
 	if p.awaitsHeartbeat(check) {
 		if p.extended(check) && !lapsed(p.agent.Check(check.ID)) {
 			return stay{untilProbed, fmt.Sprintf("check %q moves at its first heartbeat through the gateway", check.ID)}

@@ -29,6 +29,7 @@ const (
 	heartbeatsWillEnd
 	heartbeatsStopped
 	noWriter
+	writtenAfterWithdrawal
 )
 
 // oneCase is one entry's share of a problem that is reported once for the node.
@@ -47,6 +48,10 @@ func (c oneCase) problem(count int) report.Problem {
 			"give %s, or have its owner register it again", e.ID, count, c.detail)
 	case readsTooLittle:
 		return report.Problemf(report.CodePermission, "%s reads the catalog with its token and gets only a part of it: %s", e.Key, c.detail)
+	case writtenAfterWithdrawal:
+		return report.Problemf(report.CodeScope, "%s (%d in all) was written under a token that had been withdrawn, "+
+			"and regkeep does not publish it; deregister it, or have its owner register it again under another token",
+			e.Key, count)
 	case noWriter:
 		return report.Problemf(report.CodePermission, "the health of %s (%d in all) is frozen, and none of regkeep's tokens "+
 			"may write it to the catalog; give one of them %s, or -exclude the service", e.Key, count, c.detail)

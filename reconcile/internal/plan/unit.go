@@ -37,7 +37,9 @@ type unitPlanner struct {
 	heartbeats Heartbeats
 	// withheld has the entries of the units that scope.Assignment.Withheld is set for.
 	withheld map[registry.Key]bool
-	decision Decision
+	// withdrawn has the entries that were written under a withdrawn token, and the checks that stay with them.
+	withdrawn map[registry.Key]bool
+	decision  Decision
 }
 
 // Unit plans one unit. heartbeats has the last heartbeat of each check in HeartbeatsNeeded.
@@ -45,13 +47,15 @@ func Unit(now time.Time, facts *Facts, u *node.Unit, heartbeats Heartbeats) Deci
 	p := &unitPlanner{
 		planner: planner{Facts: facts, Clock: task.Clock{Now: now}, agent: registry.NewView(u.Services, u.Checks), parts: map[registry.Key]part{}},
 		unit:    u, files: u.Stored(), heartbeats: heartbeats, withheld: map[registry.Key]bool{},
+		withdrawn: map[registry.Key]bool{},
 	}
-	stored := p.files.Units(facts.Self.MarksSidecars())
-	for _, one := range stored {
+	p.findWithdrawn()
+	units := p.files.Units(facts.Self.MarksSidecars())
+	for _, one := range units {
 		p.decision.Moves = append(p.decision.Moves, p.planParentless(one, p.planMoves(one))...)
 	}
 	p.planEntries()
-	for _, one := range stored {
+	for _, one := range units {
 		p.findUnexplained(one)
 		p.findMissingReads(one)
 		p.findRefusedHeartbeats(one)

@@ -27,6 +27,7 @@ type frozen struct {
 	lasted     time.Duration
 	seen       *node.Observation
 	heartbeats Heartbeats
+	log        *intent.Log
 }
 
 func newFrozen(t *testing.T, token string) *frozen {
@@ -54,15 +55,17 @@ func newFrozen(t *testing.T, token string) *frozen {
 		current.Fingerprint():                {Role: registry.RegistrationRole, Since: now},
 		secret.New("replaced").Fingerprint(): {Role: registry.RegistrationRole, Since: now.Add(-time.Hour)},
 	}
+	log := intent.InMemory()
 	return &frozen{
-		now: now, lasted: time.Minute,
+		log: log, now: now, lasted: time.Minute,
 		seen: &node.Observation{
 			Node: "n", Local: &node.Local{Agent: view(registry.Critical), Files: files},
 			Catalog: &registry.Catalog{Node: &registry.Node{}, View: view(registry.Passing, &registry.Check{ID: registry.SerfCheckID, Status: registry.Passing})},
 		},
 		Facts: Facts{
 			HasFiles: true, Policy: scope.Policy{Names: []scope.Name{{Role: registry.RegistrationRole, Current: &current}}, Held: held},
-			Rights: tokenhealth.Rights{}, Record: intent.InMemory().Entries.Get,
+			Rights: tokenhealth.Rights{}, Record: log.Entries.Get,
+			Had: log.Rights.Get, Withdrawal: log.Withdrawn.Get, Unasked: func(secret.Fingerprint) error { return nil },
 			Status: func(token secret.Token) tokenhealth.Status { return status[token] }, Retries: task.Retries{},
 		},
 	}

@@ -15,7 +15,7 @@ func WithoutToken(facts *Facts, files registry.Set, applied map[registry.Key]int
 		}
 		assignment := facts.Policy.Assign(&registry.Unit{Head: e})
 		status := report.EntryStatus{
-			Key: key, Name: e.Name, Origin: report.OriginAdopted, State: report.StateStranded, Token: e.Token.Fingerprint(), InScope: assignment.Whole,
+			Key: key, Name: e.Name, Origin: originOfStored(assignment.Whole), State: report.StateStranded, Token: e.Token.Fingerprint(), InScope: assignment.Whole,
 			Detail: "its token is dead or unconfirmed, and " + facts.noToken(assignment.Role, "move it to"),
 		}
 		if assignment.Whole {

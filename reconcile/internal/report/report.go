@@ -24,7 +24,8 @@ func States() []State { return []State{StateOK, StateExcluded, StateMoving, Stat
 
 // Origins of an entry.
 const (
-	OriginAdopted  = "adopted"
+	OriginAdopted  = "adopted" // registered through the agent's API, and in scope
+	OriginAPI      = "api"     // registered in that way, and out of scope
 	OriginDeclared = "declared"
 	OriginConfig   = "config"  // Consul's own configuration files
 	OriginUnknown  = "unknown" // the data directory is not being read

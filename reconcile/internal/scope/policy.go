@@ -57,6 +57,9 @@ type Assignment struct {
 	// Withheld is set if the service's block extends workloads, and has not extended its token.
 	// No other rule adopts it then.
 	Withheld bool
+	// SidecarApart is set if the sidecar has a token of its own, and nothing brings it to the service's
+	// name. It is then assigned by itself.
+	SidecarApart bool
 	// parts are in scope by themselves.
 	parts []registry.Key
 	// roles has the parts that are on a token of another name than the service.
@@ -110,7 +113,20 @@ func (p Policy) AssignBy(u *registry.Unit, tokenOf func(*registry.Entry) secret.
 			a.roles[e.Key] = holder.Role
 		}
 	}
+	a.SidecarApart = u.Sidecar != nil && !p.sidecarFollows(u, a.Role, tokenOf)
 	return a
+}
+
+// sidecarFollows reports whether a unit's sidecar belongs with its parent, which is on the token of role.
+func (p Policy) sidecarFollows(u *registry.Unit, role string, tokenOf func(*registry.Entry) secret.Fingerprint) bool {
+	sidecar, token := u.Sidecar.Head, tokenOf(u.Sidecar.Head)
+	if token == tokenOf(u.Head) || p.Holds(token) || slices.Contains(p.Extended[token], u.Head.ID) {
+		return true
+	}
+	alone := p.AssignBy(u.Sidecar, tokenOf)
+	// An agent that does not record nesting cannot show that the parent's owner registered it.
+	withParent := sidecar.Nested && !alone.Own && !alone.Withheld && p.Adopt.Match(u.Head.ID)
+	return alone.Role == role && (alone.Whole || withParent)
 }
 
 func (p Policy) evictionOf(key registry.Key, token secret.Fingerprint) (intent.Eviction, bool) {

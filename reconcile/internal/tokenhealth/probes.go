@@ -172,3 +172,11 @@ func (p *Prober) AskAgent(ctx context.Context, token secret.Token) {
 	}
 	p.status[token] = status
 }
+
+// Hurry raises the pace of first probes. It is for a node whose workloads' tokens are to be
+// extended: each of those must be asked about within its life, which may be a minute.
+func (p *Prober) Hurry() {
+	const perSecond = 64
+	p.first.SetLimit(max(p.first.Limit(), perSecond))
+	p.first.SetBurst(perSecond)
+}

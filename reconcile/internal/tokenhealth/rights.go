@@ -65,8 +65,8 @@ func ReadsOfDeclaration(d registry.Declaration) (rights []consul.Right) {
 	return rights
 }
 
-// spell gives the policy rule that grants a right.
-func spell(right consul.Right) string {
+// Spell gives the policy rule that grants a right.
+func Spell(right consul.Right) string {
 	switch right.Segment {
 	case anyName:
 		return report.Rule(right.Resource+"_prefix", "", right.Access)
@@ -83,16 +83,20 @@ type tokenRights struct {
 	token secret.Token
 	has   map[consul.Right]bool // without a key for what has not been answered
 	asked map[consul.Right]time.Time
+	err   error // why the last question got no answer
 }
 
 // Missing says which of the rights a name's token is not known to have, or is "".
 func (r Rights) Missing(role string, wanted []consul.Right) (reason string, answered bool) {
+	known := cmp.Or(r[role], &tokenRights{})
 	for _, right := range wanted {
-		switch has, answered := cmp.Or(r[role], &tokenRights{}).has[right]; {
+		switch has, answered := known.has[right]; {
+		case !answered && known.err != nil:
+			return fmt.Sprintf("the %s token's rights are not known: %v", role, known.err), false
 		case !answered:
 			return "the " + role + " token's rights are not known yet", false
 		case !has:
-			return "the " + role + " token lacks " + spell(right), true
+			return "the " + role + " token lacks " + Spell(right), true
 		}
 	}
 	return "", true
@@ -116,6 +120,7 @@ func (r Rights) Ask(ctx context.Context, client *consul.Client, role string, tok
 		return false, nil
 	}
 	lacking, err := client.Lacks(ctx, token, open...)
+	known.err = err
 	if err != nil {
 		return false, err
 	}

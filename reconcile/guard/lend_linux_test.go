@@ -1,0 +1,66 @@
+package guard
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+
+	"regkeep/registry"
+	"regkeep/registry/datadir"
+	"regkeep/tokens/secret"
+)
+
+// refusingAgent no longer knows the owner's token.
+type refusingAgent struct{ *scriptedAgent }
+
+func (a refusingAgent) Register(ctx context.Context, token secret.Token, kind registry.Kind, body json.RawMessage) error {
+	if token.Reveal() != "ours" {
+		return secret.ErrDead
+	}
+	return a.scriptedAgent.Register(ctx, token, kind, body)
+}
+
+func TestAnOwnersWriteIsRepeatedUnderOurTokenOnlyIfThatMayBeLent(t *testing.T) {
+	refusal := errors.New("refused")
+	for name, c := range map[string]struct {
+		mayLend  func(e, service *registry.Entry) error
+		wantPort int
+		wantErr  error
+	}{
+		"it may":          {func(_, _ *registry.Entry) error { return nil }, 2, nil},
+		"it may not":      {func(_, _ *registry.Entry) error { return refusal }, 1, refusal},
+		"nobody is asked": {nil, 1, ErrUnsettled},
+	} {
+		a := &scriptedAgent{t: t, dir: t.TempDir()}
+		a.must(errors.Join(os.Mkdir(filepath.Join(a.dir, "services"), 0o700), os.Mkdir(filepath.Join(a.dir, "checks"), 0o700)))
+		a.service("old", 1)
+		mirror, err := datadir.Dir{Path: a.dir}.Follow(func() {})
+		a.must(err)
+		t.Cleanup(mirror.Close)
+		a.mirror = mirror
+		files, err := mirror.Read()
+		a.must(err)
+		u := &registry.Unit{Head: files.Entries[registry.ServiceKey("web")]}
+		a.steps = append(a.steps, func(a *scriptedAgent) {
+			a.service("theirs", 2)
+			a.catchUp()
+			a.service("ours", 1)
+		})
+
+		synctest.Test(t, func(t *testing.T) {
+			g := &Guard{Agent: refusingAgent{a}, Mirror: mirror, Token: secret.New("ours"), MayLend: c.mayLend}
+			_, err = g.Replay(t.Context(), u, u)
+		})
+
+		var stored struct{ Service struct{ Port int } }
+		content, readErr := os.ReadFile(filepath.Join(a.dir, "services", "web"))
+		a.must(errors.Join(readErr, json.Unmarshal(content, &stored)))
+		if stored.Service.Port != c.wantPort || !errors.Is(err, c.wantErr) {
+			t.Errorf("%s: got port %d and %v", name, stored.Service.Port, err)
+		}
+	}
+}

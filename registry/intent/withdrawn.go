@@ -1,0 +1,79 @@
+package intent
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"time"
+
+	"regkeep/registry"
+	"regkeep/tokens/secret"
+)
+
+// Withdrawal marks a token that an operator has given up as leaked. An agent goes on taking
+// such a token for a while. What it writes is told from what was there before by its content,
+// so neither the clock nor a file's time decides.
+type Withdrawal struct {
+	// Before has the definitions that were registered at that moment, by Key.String.
+	// The map is replaced, never changed.
+	Before map[string]json.RawMessage `json:"before,omitempty"`
+	// At serves only to drop old records.
+	At time.Time `json:"at"`
+}
+
+// Predates reports whether an entry is as it was before the withdrawal.
+func (w Withdrawal) Predates(e *registry.Entry) bool {
+	if definition, known := w.Before[e.String()]; !known || bytes.Equal(definition, e.Definition) {
+		return known
+	}
+	was := w.Entry(e.Key)
+	return was != nil && was.SameDefinition(e)
+}
+
+// Entry returns an entry as it was before the withdrawal, without its token, or nil if there was none.
+func (w Withdrawal) Entry(key registry.Key) *registry.Entry {
+	was, err := registry.ParseEntry(key.Kind, w.Before[key.String()])
+	if err != nil {
+		return nil
+	}
+	return was
+}
+
+// Without returns the withdrawal without the definition of one entry.
+func (w Withdrawal) Without(key registry.Key) Withdrawal {
+	w.Before = maps.Clone(w.Before)
+	delete(w.Before, key.String())
+	return w
+}
+
+// Withdraw records that nothing written under a token from now on is to be carried, and
+// writes the log. files are the agent's files at this moment. If they are nil, the log's own
+// records stand in for them. A token's first withdrawal stands, so a repeat changes nothing.
+func (l *Log) Withdraw(token secret.Fingerprint, files registry.Set) error {
+	if _, withdrawn := l.Withdrawn.Get(token); withdrawn {
+		return l.Flush()
+	}
+	holders := l.Holders()
+	w := Withdrawal{Before: map[string]json.RawMessage{}, At: time.Now()}
+	add := func(e *registry.Entry, on secret.Fingerprint) {
+		// An entry that has just moved may be registered again, unchanged, by an owner that is behind.
+		sameName := holders[token].Role != "" && holders[on].Role == holders[token].Role
+		earlier, onWithdrawn := l.Withdrawn.Get(on)
+		if on == token || sameName && (!onWithdrawn || earlier.Predates(e)) {
+			w.Before[e.String()] = e.Definition
+		}
+	}
+	for _, e := range files {
+		add(e, e.Token.Fingerprint())
+	}
+	for key, record := range l.Entries.All() {
+		if files != nil && (files[key] != nil || record.Lost.IsZero()) {
+			continue
+		}
+		if e, err := registry.ParseEntry(key.Kind, record.Definition); err == nil {
+			add(e, record.Token)
+		}
+	}
+	l.Withdrawn.Put(token, w)
+	return l.Flush()
+}
