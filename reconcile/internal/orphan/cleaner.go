@@ -43,6 +43,8 @@ func NewCleaner(observer *observe.Observer, log *intent.Log, facts *plan.Facts) 
 type Plan struct {
 	Orphans  []*Orphan
 	Problems []report.Problem
+	// Unchecked has the entries on which nothing could be decided, other than those in Problems.
+	Unchecked []Unchecked
 	// ReadAgain has the units to read again, and when.
 	ReadAgain map[registry.Key]time.Time
 	// Next is when the whole node should be read again. Zero is never.
@@ -179,6 +181,8 @@ func (p *cleanupPlanner) reportUnchecked(unchecked []Unchecked) {
 	for _, u := range unchecked {
 		if u.Failure {
 			p.problem(report.CodeOrphan, "%s could not be checked (%d in all): %s", u.Examples[0], u.Count, u.Reason)
+		} else {
+			p.plan.Unchecked = append(p.plan.Unchecked, u)
 		}
 	}
 	if said := p.plan.seen.Nomad; said != nil && said.NodeErr != nil {
@@ -232,5 +236,5 @@ func (c *Cleaner) Outdated(p Plan) bool {
 // Remaining returns what is left to report once the plan has been carried out.
 func (p Plan) Remaining() Plan {
 	left := slices.DeleteFunc(slices.Clone(p.Orphans), func(o *Orphan) bool { return o.Result == Removed || o.Result == Kept })
-	return Plan{Orphans: left, Problems: p.Problems}
+	return Plan{Orphans: left, Problems: p.Problems, Unchecked: p.Unchecked}
 }
