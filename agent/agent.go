@@ -66,6 +66,9 @@ type daemon struct {
 	// ownerVerified is set once the stored leases are known to be this node's. Sessions
 	// use it in turn.
 	ownerVerified bool
+	// turn is held by each step of the controller, and by an undo while it writes.
+	turn    sync.Mutex
+	surveys surveys
 
 	session    atomic.Pointer[session]
 	reloaded   atomic.Pointer[reconcile.Problem] // why the settings file is not in force

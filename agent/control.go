@@ -46,7 +46,11 @@ func (d *daemon) controlHandler() http.Handler {
 		control.Answer(w, d.awaitAgentTokens(ctx), nil)
 	}))
 	mux.HandleFunc("POST /evict", timed(func(ctx context.Context, w http.ResponseWriter, r *http.Request) {
-		eviction, err := d.session.Load().evict(ctx, r.FormValue("accessor"), r.FormValue("to"))
+		asked := EvictOptions{Accessor: r.FormValue("accessor"), To: r.FormValue("to")}
+		for _, topic := range r.URL.Query()["vouch"] {
+			asked.Vouch = append(asked.Vouch, Topic(topic))
+		}
+		eviction, err := d.session.Load().evict(ctx, asked)
 		control.Answer(w, eviction, err)
 	}))
 	mux.HandleFunc("GET /deletes", func(w http.ResponseWriter, _ *http.Request) { control.Answer(w, d.deletes(), nil) })

@@ -11,12 +11,10 @@ import (
 	"strconv"
 	"time"
 
-	"regkeep/agent/config"
 	"regkeep/agent/internal/control"
 	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/registry/intent"
-	"regkeep/tokens/wait"
 )
 
 // ErrNotRunning is returned by a Control whose daemon is not running.
@@ -28,16 +26,6 @@ type Control struct{ StateDir string }
 // Status returns the daemon's status.
 func (c Control) Status(ctx context.Context) (*Status, error) {
 	return control.Ask[*Status](ctx, c.StateDir, http.MethodGet, "/status", 0)
-}
-
-// CheckReload returns an error if the daemon would need a restart for these settings.
-// A daemon that cannot be asked is no error.
-func (c Control) CheckReload(ctx context.Context, next *config.Settings) error {
-	fixed, err := control.Ask[fixedSettings](ctx, c.StateDir, http.MethodGet, "/fixed-settings", 0)
-	if err != nil {
-		return nil
-	}
-	return fixed.checkReload(next)
 }
 
 // History returns the latest n events, from the file if no daemon is running.
@@ -75,9 +63,20 @@ func (c Control) RotateWith(ctx context.Context, o RotateOptions, timeout time.D
 	return control.Ask[*Rotation](ctx, c.StateDir, http.MethodPost, path, timeout)
 }
 
-// Evict moves the entries off the token with an accessor: to the name to, or where the rules say.
-func (c Control) Evict(ctx context.Context, accessor, to string, timeout time.Duration) (*Eviction, error) {
-	query := url.Values{"accessor": {accessor}, "to": {to}, "timeout": {timeout.String()}}
+// EvictOptions say which token to leave, and how.
+type EvictOptions struct {
+	Accessor string
+	To       string // a name; if empty, the adoption rules choose
+	// Vouch has the topics for which the operator has checked what regkeep cannot see.
+	Vouch []Topic
+}
+
+// Evict moves the entries off a token, and says what else may depend on it.
+func (c Control) Evict(ctx context.Context, o EvictOptions, timeout time.Duration) (*Eviction, error) {
+	query := url.Values{"accessor": {o.Accessor}, "to": {o.To}, "timeout": {timeout.String()}}
+	for _, topic := range o.Vouch {
+		query.Add("vouch", string(topic))
+	}
 	return control.Ask[*Eviction](ctx, c.StateDir, http.MethodPost, "/evict?"+query.Encode(), timeout)
 }
 
@@ -107,24 +106,4 @@ func (c Control) spare(ctx context.Context, keys []registry.Key) error {
 	}
 	_, err := control.Ask[bool](ctx, c.StateDir, http.MethodPost, "/spare?"+query.Encode(), 0)
 	return err
-}
-
-// Wait returns the path of the daemon's agent_tokens_file once every token in it is alive.
-// It also waits for the daemon to start. If that keeps no such file, the error wraps ErrSetup.
-func (c Control) Wait(ctx context.Context, timeout time.Duration) (path string, err error) {
-	const retryEvery = 100 * time.Millisecond
-	for end := time.Now().Add(timeout); ; {
-		left := max(time.Until(end), 0)
-		answer, err := control.Ask[agentTokens](ctx, c.StateDir, http.MethodPost, fmt.Sprintf("/wait?timeout=%dns", left), left)
-		switch {
-		case err == nil && answer.Never:
-			return "", badSetup("%s", answer.Waiting)
-		case err == nil && answer.Waiting != "":
-			return "", fmt.Errorf("%s is not ready after %s: %s", answer.Path, timeout, answer.Waiting)
-		case err == nil:
-			return answer.Path, nil
-		case errors.Is(err, fs.ErrPermission) || time.Until(end) < retryEvery || !wait.Sleep(ctx, retryEvery):
-			return "", err
-		}
-	}
 }

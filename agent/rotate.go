@@ -32,6 +32,8 @@ type Rotation struct {
 	Kept []secret.Fingerprint `json:"kept"`
 	// Holding are the entries that -revoke-now found on an old lease, kept or not.
 	Holding []reconcile.EntryStatus `json:"holding"`
+	// Alive are the replaced tokens that regkeep has let go under -revoke-now, and that Consul still knows.
+	Alive []LivingToken `json:"alive"`
 	// AgentDown is set if the Consul agent is not running. Its entries move when it is back.
 	AgentDown bool `json:"agent_down"`
 }
@@ -67,13 +69,10 @@ func (s *session) replaceTokens(ctx context.Context, keepers []tokenset.Keeper, 
 	var running sync.WaitGroup
 	for i, k := range keepers {
 		running.Go(func() {
-			abandoned := slices.ContainsFunc(k.State().Retiring, func(old tokens.Retiring) bool { return old.NoIssuer })
 			changed, err := k.Rotate(ctx, revokeNow)
 			rotated[i] = RotatedToken{Role: k.Role(), Changed: changed}
 			if err != nil {
 				failures[i] = fmt.Errorf("rotate the %s token: %w", k.Role(), err)
-			} else if revokeNow && abandoned {
-				failures[i] = errors.New("an old token has a lease, but no token comes from Vault any more, so regkeep cannot revoke it; use vault lease revoke")
 			}
 		})
 	}
@@ -87,10 +86,20 @@ func (s *session) rotate(ctx context.Context, asked RotateOptions) (*Rotation, e
 	if err != nil {
 		return nil, err
 	}
+	before := tokensOf(chosen)
 	rotated, failures := s.replaceTokens(ctx, chosen, asked.RevokeNow)
+	replaced := s.noLongerCurrent(before)
+	var unrecorded error
+	if asked.RevokeNow {
+		unrecorded = s.withdraw(replaced...)
+	}
 	failure := cmp.Or(failures...)
 	if failure == nil {
-		return s.finishRotation(ctx, asked, chosen, rotated)
+		result, err := s.finishRotation(ctx, asked, chosen, rotated)
+		if err == nil && asked.RevokeNow && (!result.AgentDown || len(result.Kept) == 0) {
+			result.Alive, err = s.stillAlive(ctx, replaced, result.Kept)
+		}
+		return result, cmp.Or(err, unrecorded)
 	}
 	var keepers []tokenset.Keeper
 	var succeeded []RotatedToken
@@ -119,6 +128,9 @@ func (s *session) finishRotation(ctx context.Context, asked RotateOptions, keepe
 		}
 	}
 	if _, err := s.consul.NotPassing(ctx, secret.Token{}); errors.Is(err, secret.ErrNoAnswer) && !force {
+		if secret.IsExplained(err) { // the agent is up, as when TLS fails
+			return nil, fmt.Errorf("the token was rotated, but its entries cannot be moved: %w", err)
+		}
 		return s.finishWithoutAgent(ctx, keepers, rotated, old)
 	}
 	request := s.requestSync()
@@ -203,7 +215,7 @@ func owesRevocation(state tokens.State, old []secret.Fingerprint, report reconci
 
 // describeRotation says where the entries are. Old lists the leases that were to go.
 func describeRotation(report reconcile.Report, keepers []tokenset.Keeper, rotated []RotatedToken, old []secret.Fingerprint) *Rotation {
-	r := &Rotation{Tokens: []RotatedToken{}, Stranded: []reconcile.EntryStatus{}, Kept: []secret.Fingerprint{}}
+	r := &Rotation{Tokens: []RotatedToken{}, Stranded: []reconcile.EntryStatus{}, Kept: []secret.Fingerprint{}, Alive: []LivingToken{}}
 	onToken := map[secret.Fingerprint]int{}
 	for _, e := range report.Entries {
 		switch {
@@ -216,7 +228,7 @@ func describeRotation(report reconcile.Report, keepers []tokenset.Keeper, rotate
 	for i, k := range keepers {
 		state, one := k.State(), rotated[i]
 		for _, retiring := range state.Retiring {
-			if fingerprint := retiring.Token.Fingerprint(); !retiring.Dead && slices.Contains(old, fingerprint) && k.Role() != registry.CleanupRole {
+			if fingerprint := retiring.Token.Fingerprint(); (!retiring.Dead || retiring.Expired) && slices.Contains(old, fingerprint) && k.Role() != registry.CleanupRole {
 				r.Kept = append(r.Kept, fingerprint)
 			}
 		}

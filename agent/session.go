@@ -74,6 +74,7 @@ func (s *session) run(ctx context.Context, strict bool) error {
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	background.Go(func() { s.consul.WatchReplication(ctx, s.wake.Notify) })
 
 	if !s.ownerVerified {
 		if err := s.verifyLeaseOwner(ctx); err != nil || ctx.Err() != nil {
@@ -83,6 +84,9 @@ func (s *session) run(ctx context.Context, strict bool) error {
 	}
 	defer s.startKeepers(ctx, false)()
 	background.Go(func() { s.store.WatchEnded(ctx, s.consul) })
+	if s.settings.FleetPrefix != "" {
+		background.Go(func() { s.keepSurveying(ctx) })
+	}
 	declared := s.watchDeclarations(ctx, &background)
 
 	for ctx.Err() == nil {

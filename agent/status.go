@@ -33,7 +33,7 @@ type TokenStatus struct {
 	Role        string             `json:"role"`
 	Source      string             `json:"source"`
 	Fingerprint secret.Fingerprint `json:"fingerprint"`
-	State       string             `json:"state"` // current, retiring or dead
+	State       string             `json:"state"` // current, retiring, expired or dead
 	Expires     time.Time          `json:"expires,omitzero"`
 	Rotates     time.Time          `json:"rotates,omitzero"`
 	Entries     int                `json:"entries"`
@@ -83,21 +83,26 @@ func (d *daemon) status() *Status {
 		onToken[e.Token]++
 		status.Entries[i].Accessor = d.log.AccessorOf(e.Token)
 	}
-	status.Ready = report.Complete
+	// The last report does not stand for the present while the servers are out, or the loop is held up.
+	status.Ready = report.Complete && !slices.ContainsFunc(status.Problems, func(p reconcile.Problem) bool {
+		return p.Code == "consul-servers" || p.Code == "stalled"
+	})
 	for _, k := range s.keepers.Load().All() {
 		state := k.State()
 		status.Ready = status.Ready && (state.Ready || k.OfService())
 		add := func(token secret.Token, source, name string, dead bool, expires, rotates time.Time) {
 			if dead {
 				name = "dead"
+			} else if !expires.IsZero() && time.Now().After(expires) {
+				name = "expired" // it works until its issuer has revoked it
 			}
 			if fingerprint := token.Fingerprint(); fingerprint != "" {
 				status.Tokens = append(status.Tokens, TokenStatus{k.Role(), source, fingerprint, name, expires, rotates, onToken[fingerprint], d.log.AccessorOf(fingerprint)})
 			}
 		}
-		add(state.Current, state.Source, "current", state.Dead, state.Expires, state.Rotates)
+		add(state.Current, state.CurrentSource, "current", state.Dead, state.Expires, state.Rotates)
 		for _, old := range state.Retiring {
-			add(old.Token, old.Source, "retiring", old.Dead, old.Expires, time.Time{})
+			add(old.Token, old.Source, "retiring", old.Dead && !old.Expired, old.Expires, time.Time{})
 		}
 	}
 	return status

@@ -14,6 +14,7 @@ var importOrder = strings.Fields(`
 
 	agent/doctor agent agent/fleet
 	agent/internal/workloads agent/internal/metrics agent/internal/slots agent/internal/tokenset agent/internal/health agent/internal/control
+	agent/internal/consulconf
 	agent/gateway agent/internal/crowd agent/config
 
 	reconcile

@@ -58,6 +58,7 @@ type servers struct {
 	known              map[string]bool // Consul tokens that are not Vault's
 
 	vaultStatus int           // answer every request with this
+	sealed      bool          // revoke no token whose lease is over
 	notVault    bool          // answer as a TLS listener does to plain HTTP
 	vaultHangs  bool          // answer none
 	denied      string        // refuse this path and all below it
@@ -119,7 +120,7 @@ func (s *servers) Verify(_ context.Context, token secret.Token) error {
 		return errors.New("500 No cluster leader")
 	case s.denials > 0:
 		s.denials--
-	case s.known[token.Reveal()], g.alive() && time.Since(g.start) >= s.lag:
+	case s.known[token.Reveal()], s.sealed && g != nil && !g.revoked, g.alive() && time.Since(g.start) >= s.lag:
 		return nil
 	}
 	return fmt.Errorf("403: %w", ErrDead)

@@ -132,6 +132,7 @@ func (k *Keeper) step(ctx context.Context) {
 		}
 		job(ctx)
 		k.reportExpiry()
+		k.followEndedLease()
 		k.commit()
 	}
 }
@@ -180,6 +181,7 @@ func (k *Keeper) snapshot() State {
 	}
 	if current := k.tokens.Current; current != nil {
 		s.Ready, s.Current, s.Dead, s.Expires = !current.Dead, current.Token.Token, current.Dead, current.expires()
+		s.CurrentSource, s.Leased = current.Source, current.leased() && k.issuerOf(current) != nil
 	}
 	if schedule, ok := k.schedule(); ok {
 		s.Rotates = schedule.Forecast()
@@ -187,7 +189,7 @@ func (k *Keeper) snapshot() State {
 	for _, rec := range k.tokens.Retiring {
 		s.Retiring = append(s.Retiring, Retiring{
 			Token: rec.Token.Token, Source: rec.Source, Leased: rec.leased(), Dead: rec.gone(time.Now()), Expires: rec.expires(), NoOverlap: rec.NoOverlap,
-			NoIssuer: rec.leased() && k.issuerOf(rec) == nil,
+			NoIssuer: rec.leased() && k.issuerOf(rec) == nil, Expired: !rec.Dead && rec.gone(time.Now()),
 		})
 	}
 	return s

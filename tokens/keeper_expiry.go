@@ -25,6 +25,24 @@ func (k *Keeper) reportExpiry() {
 	}
 }
 
+// followEndedLease has a current token verified again and again once its lease is over, since its issuer
+// may revoke it at any moment. The gaps grow, because a sealed Vault revokes nothing for hours.
+func (k *Keeper) followEndedLease() {
+	const shortest, longest = time.Second, time.Minute
+	current := k.tokens.Current
+	if current == nil || current.Dead || !current.leased() || k.checks.wanted {
+		return
+	}
+	ends := current.expires()
+	if ends.IsZero() || !k.nextWake.Reached(ends) {
+		return
+	}
+	if k.nextWake.Reached(k.checked.Add(min(max(k.checked.Sub(ends)/2, shortest), longest))) {
+		k.checks.wanted = true
+		k.nextWake.Now()
+	}
+}
+
 func (k *Keeper) expiryMessage(current *tokenRecord) string {
 	at := current.Life.Expires.UTC().Format(time.RFC3339)
 	if current.outlivedLife {

@@ -116,8 +116,10 @@ func (k *Keeper) retireIfDue(ctx context.Context, rec *tokenRecord) bool {
 		return false
 	}
 	reason := "its entries have moved and the overlap is over"
-	if rec.gone(time.Now()) {
+	if rec.Dead {
 		reason = "it is dead and no longer in use"
+	} else if rec.gone(time.Now()) {
+		reason = "it has expired and is no longer in use"
 	} else if rec.NoOverlap {
 		reason = "its entries have moved, and no overlap was wanted"
 	}
@@ -130,11 +132,14 @@ func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) 
 	switch {
 	case !rec.leased():
 		k.record("drop", rec.fingerprint(), reason)
-	case rec.Term.Over(time.Now()):
-		k.store.leaseEnded(rec.Token.Token, rec.Term.Ends.Add(expiryLag))
-		k.record("drop", rec.fingerprint(), "its lease has ended")
 	case from == nil:
-		k.record("drop", rec.fingerprint(), rec.issuerName()+" is no longer the source, so its lease is left to expire")
+		if rec.Term.Over(time.Now()) {
+			k.store.leaseEnded(rec.Token.Token, time.Now().Add(expiryLag))
+		}
+		k.record("drop", rec.fingerprint(), rec.issuerName()+" is no longer the source, so it is not revoked; its lease is left to expire")
+	case rec.Term.Over(time.Now()) && !k.stillWorks(ctx, rec):
+		k.store.leaseEnded(rec.Token.Token, time.Now().Add(expiryLag))
+		k.record("drop", rec.fingerprint(), "its lease has ended")
 	default:
 		if err := from.Revoke(ctx, rec.lease()); err != nil {
 			rec.revocation.Failed(timing.IssuerPace())
@@ -144,9 +149,31 @@ func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) 
 			return false
 		}
 		k.store.leaseEnded(rec.Token.Token, time.Now())
-		k.record("revoke", rec.fingerprint(), reason)
+		if k.outlivesRevocation(ctx, rec) {
+			k.record("drop", rec.fingerprint(), rec.issuerName()+" has accepted its revocation, but Consul still knows it")
+		} else {
+			k.record("revoke", rec.fingerprint(), reason)
+		}
 	}
 	return true
+}
+
+// stillWorks reports whether Consul is seen to know a token whose lease is over, as it does while
+// the issuer is down. Such a token is revoked like any other, so that the cause is what gets reported.
+func (k *Keeper) stillWorks(ctx context.Context, rec *tokenRecord) bool {
+	return !rec.Dead && verify(ctx, k.verifier, rec.Token.Token) == nil
+}
+
+// outlivesRevocation reports whether the Consul leader is seen to know a token that its issuer has
+// just revoked. Vault reports success for a lease that it has lost.
+func (k *Keeper) outlivesRevocation(ctx context.Context, rec *tokenRecord) bool {
+	if k.inspector == nil || rec.Dead {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	accessor, err := k.inspector.Accessor(ctx, rec.Token.Token)
+	return err == nil && accessor != ""
 }
 
 // queueRevoke queues a token for revocation, whatever still uses it.

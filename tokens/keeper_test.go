@@ -306,7 +306,7 @@ func TestVaultOutageKeepsTheToken(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.start()
 		current := r.State().Current
-		r.with(func() { r.vaultStatus, r.servers.requests = 503, 0 })
+		r.with(func() { r.vaultStatus, r.sealed, r.servers.requests = 503, true, 0 })
 		if _, err := r.Rotate(r.t.Context(), false); err == nil {
 			r.t.Fatal("Rotate succeeded")
 		}
@@ -315,7 +315,7 @@ func TestVaultOutageKeepsTheToken(t *testing.T) {
 		r.wantCurrent(current)
 		r.wantProblems(vault.ProblemCode)
 		r.wantCount("requests", &r.servers.requests, 100, 400)
-		r.with(func() { r.vaultStatus = 0 })
+		r.setVaultStatus(0)
 		r.pass(46 * time.Second)
 		r.wantProblems()
 		if s := r.State(); !r.alive(s.Current) || len(s.Retiring) != 1 || !s.Retiring[0].Dead {

@@ -175,8 +175,9 @@ func (k *Keeper) checkPending(ctx context.Context) {
 		if expired {
 			k.abandonPending("it expired before the Consul servers could be asked")
 		}
-		k.problems.Put(jobNewToken, codeUnverified, fmt.Sprintf("cannot ask the Consul servers about the new %s token: %s; %s",
-			k.role, problems.OneLine(pending.Token.Scrub(err.Error())), reachConsul))
+		message := fmt.Sprintf("cannot confirm the new %s token with the Consul servers: %s",
+			k.role, problems.OneLine(pending.Token.Scrub(err.Error())))
+		k.problems.Put(jobNewToken, codeUnverified, secret.Advise(message, err, reachConsul))
 		return
 	}
 	next := supplyValid

@@ -6,7 +6,9 @@ import (
 	"time"
 )
 
-func (r *rig) setVaultStatus(status int) { r.with(func() { r.vaultStatus = status }) }
+func (r *rig) setVaultStatus(status int) {
+	r.with(func() { r.vaultStatus, r.sealed = status, status == http.StatusServiceUnavailable })
+}
 
 func TestADeadTokenEndsTheBackoffOfAnOutage(t *testing.T) {
 	rigged(t, func(r *rig) {

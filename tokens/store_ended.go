@@ -14,36 +14,47 @@ import (
 )
 
 const (
-	// The store remembers maxEnded tokens, or endedPerRole for each name in the settings if that is more.
+	// The store remembers maxEnded tokens, or endedPerRole for each name and service if that is more.
+	// Beyond those it keeps the ones that Consul was not seen to have dropped, up to mostEnded in all.
 	maxEnded     = 32
 	endedPerRole = 2
+	mostEnded    = 20000
 	// askEndedEvery is the least time between routine rounds; jitter adds up to a quarter.
 	askEndedEvery = 40 * time.Second
 	// expiryLag is how long an issuer may take to delete the token of an expired lease.
 	expiryLag = time.Minute
+	// revocationLag is how long a revocation may take to reach this datacenter's servers.
+	revocationLag = 3 * time.Second
 )
 
 // endedToken is a token whose lease is over. Restoring a Consul snapshot can
-// bring it back, with no lease and no expiry. The token is kept because
+// bring it back, and restoring one of Vault's leaves it alive, with no lease and no expiry.
+// The token is kept because
 // regkeep can ask Consul about it only by presenting it.
 type endedToken struct {
 	Token privatefile.Token `json:"token"`
 	Gone  time.Time         `json:"gone"` // from when Consul should not know it
 	// Accessor is set while Consul knows it all the same.
 	Accessor string `json:"accessor,omitzero"`
+	// Unchecked is set until Consul has been asked about it. So that the answer causes no write
+	// by itself, it is noted in asked until the next token ends.
+	Unchecked bool `json:"unchecked,omitzero"`
+	asked     bool
 }
 
 func (e endedToken) revived() bool { return e.Accessor != "" }
 
+func (e endedToken) unasked() bool { return e.Unchecked && !e.asked }
+
 // mayLinger reports whether the issuer may be yet to delete the token. A time further ahead than
 // expiryLag is from before a step of the clock.
-func (e endedToken) mayLinger() bool {
+func (e endedToken) mayLinger(lag time.Duration) bool {
 	left := time.Until(e.Gone)
-	return left > 0 && left <= expiryLag
+	return left > -lag && left <= expiryLag
 }
 
 func (e endedToken) problem() Problem {
-	return Problem{Code: codeRevived, Message: fmt.Sprintf("the token %s works although its lease is over, as after the restore of a Consul snapshot, and nothing will end it; delete it: consul acl token delete -id %s",
+	return Problem{Code: codeRevived, Message: fmt.Sprintf("the token %s works although its lease is over, as after the restore of a snapshot of Consul or Vault, and nothing will end it; delete it: consul acl token delete -id %s",
 		e.Token.Fingerprint(), e.Accessor)}
 }
 
@@ -52,12 +63,25 @@ func (s *Store) leaseEnded(token secret.Token, gone time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := slices.DeleteFunc(s.data.Ended, func(e endedToken) bool { return e.Token.Token == token })
-	if len(list) >= max(maxEnded, endedPerRole*len(s.sharedRoles())) {
-		oldest := max(slices.IndexFunc(list, func(e endedToken) bool { return !e.revived() }), 0)
-		list = slices.Delete(list, oldest, oldest+1)
+	for i, e := range list {
+		list[i].Unchecked = e.unasked()
 	}
-	s.data.Ended = append(list, endedToken{Token: privatefile.Token{Token: token}, Gone: gone})
+	surplus := len(list) + 1 - max(maxEnded, endedPerRole*len(s.data.Roles))
+	list = slices.DeleteFunc(list, func(e endedToken) bool {
+		forget := surplus > 0 && !e.Unchecked && !e.revived()
+		if forget {
+			surplus--
+		}
+		return forget
+	})
+	if len(list) >= mostEnded {
+		s.log.Warn("too many ended tokens may be alive, so the oldest is forgotten",
+			"token", string(list[0].Token.Fingerprint()), "accessor", list[0].Accessor)
+		list = list[1:]
+	}
+	s.data.Ended = append(list, endedToken{Token: privatefile.Token{Token: token}, Gone: gone, Unchecked: true})
 	s.endedChanged = true
+	s.suspected.Notify()
 }
 
 // suspectRestore has every ended token asked about. A snapshot that is older
@@ -92,7 +116,7 @@ func (s *Store) Revived() []Problem {
 func FindRevived(ctx context.Context, stateDir string, consul Inspector) ([]Problem, error) {
 	s := peekStore(stateDir)
 	s.suspectRestore()
-	err := s.askEnded(ctx, consul)
+	err := s.askEnded(ctx, consul, 0)
 	return s.Revived(), err
 }
 
@@ -101,7 +125,8 @@ func FindRevived(ctx context.Context, stateDir string, consul Inspector) ([]Prob
 func (s *Store) WatchEnded(ctx context.Context, consul Inspector) {
 	var soon timing.Retry
 	for {
-		err := s.askEnded(ctx, consul)
+		began := time.Now()
+		err := s.askEnded(ctx, consul, revocationLag)
 		next := timing.NextWake{At: time.Now().Add(askEndedEvery + rand.N(askEndedEvery/4))}
 		if err != nil || len(s.Revived()) > 0 {
 			soon.Failed(timing.SlowPace())
@@ -109,21 +134,27 @@ func (s *Store) WatchEnded(ctx context.Context, consul Inspector) {
 		} else {
 			soon = timing.Retry{}
 		}
+		list, _ := s.ended()
+		for _, e := range list {
+			if due := e.Gone.Add(revocationLag); e.unasked() && due.After(began) {
+				next.At = lease.Earliest(next.At, due.Add(time.Second)) // those of one second share a round
+			}
+		}
 		if !next.Sleep(ctx, s.suspected) {
 			return
 		}
 	}
 }
 
-// askEnded asks about the tokens known to be alive, and about the last that
-// ended: a snapshot that holds an earlier one holds that one too, or else lacks
-// a current token. On either sign it asks about all.
-func (s *Store) askEnded(ctx context.Context, consul Inspector) error {
+// askEnded asks about the tokens known to be alive, those not yet asked about, and the last that
+// ended: a Consul snapshot that holds an earlier one holds that one too, or else lacks
+// a current token. On either sign it asks about all. It leaves out those that ended less than lag ago.
+func (s *Store) askEnded(ctx context.Context, consul Inspector, lag time.Duration) error {
 	list, askAll := s.ended()
-	list = slices.DeleteFunc(list, endedToken.mayLinger)
+	list = slices.DeleteFunc(list, func(e endedToken) bool { return e.mayLinger(lag) })
 	slices.Reverse(list)
 	for i, e := range list {
-		if i > 0 && !askAll && !e.revived() {
+		if i > 0 && !askAll && !e.revived() && !e.unasked() {
 			continue
 		}
 		askCtx, cancel := context.WithTimeout(ctx, verifyTimeout)
@@ -136,6 +167,7 @@ func (s *Store) askEnded(ctx context.Context, consul Inspector) error {
 			askAll = askAll || accessor != ""
 			s.setAccessor(e.Token.Token, accessor, askAll)
 		}
+		s.noteAsked(e.Token.Token)
 	}
 	if !askAll {
 		return nil
@@ -145,6 +177,14 @@ func (s *Store) askEnded(ctx context.Context, consul Inspector) error {
 	s.data.AskAllEnded = false
 	_ = s.write() // keepers report and retry a failed write
 	return nil
+}
+
+func (s *Store) noteAsked(token secret.Token) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(s.data.Ended, func(e endedToken) bool { return e.Token.Token == token }); i >= 0 {
+		s.data.Ended[i].asked = true
+	}
 }
 
 func (s *Store) setAccessor(token secret.Token, accessor string, askAll bool) {

@@ -80,15 +80,18 @@ type Event struct {
 
 // State is what a Keeper holds at one moment.
 type State struct {
-	Ready    bool   // there is a current token, not known to be dead
-	Source   string // for people
-	Current  secret.Token
-	Dead     bool      // Current is known to be dead
-	Expires  time.Time // unless renewed; zero if unknown
-	Rotates  time.Time // zero if unknown
-	Retiring []Retiring
-	Full     bool // the next rotation cuts short the overlap of a retiring token
-	Revoking int  // leases that are given up, and not yet revoked
+	Ready   bool   // there is a current token, not known to be dead
+	Source  string // for people
+	Current secret.Token
+	// CurrentSource is where Current came from. It is not Source from a change of the settings until the next token.
+	CurrentSource string
+	Leased        bool      // Current has a lease that can be revoked
+	Dead          bool      // Current is known to be dead
+	Expires       time.Time // unless renewed; zero if unknown
+	Rotates       time.Time // zero if unknown
+	Retiring      []Retiring
+	Full          bool // the next rotation cuts short the overlap of a retiring token
+	Revoking      int  // leases that are given up, and not yet revoked
 	// CutOff are tokens that Force revoked while in use. SetInUse(false) removes one.
 	CutOff    []secret.Fingerprint
 	Rotations int       // since the Store was opened
@@ -107,6 +110,8 @@ type Retiring struct {
 	Dead     bool // known to be dead, or past its expiry
 	Released bool // the last call of SetInUse said false
 	Expires  time.Time
+	// Expired says that it is only past its expiry. It may work yet, if its issuer is down.
+	Expired bool
 	// NoOverlap says that it is to be revoked as soon as it is released.
 	NoOverlap bool
 	// NoIssuer says that its lease cannot be revoked, since the issuer has left the settings.

@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,30 +18,38 @@ func evictCommand() command {
 		name: "evict", summary: "Move this node's entries off a living token, so that it can be revoked",
 		help: `
 Has the daemon move every entry that is on the token, and says whether it is then
-safe to revoke. Exits 3 if an entry is left on it. It revokes the token only if that
-is a lease of regkeep's own. regkeep fleet -accessor ID finds the nodes.
+safe to revoke. Exits 3 if anything on this node has the token, or may depend on it
+unseen, as heartbeats do. Once you have checked such a thing yourself, -vouch for it.
+It revokes the token only if that is a lease of regkeep's own.
+regkeep fleet -accessor ID finds the nodes.
 
 Examples:
   regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511
-  regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511 -to payments`,
+  regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511 -to payments
+  regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511 -vouch heartbeats,config`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Client)
-			var accessor string
+			var asked agent.EvictOptions
 			var names []string
-			fs.Func("accessor", "the token's accessor `ID`, as Consul and Vault show it", parseAccessor(&accessor))
+			fs.Func("accessor", "the token's accessor `ID`, as Consul and Vault show it", parseAccessor(&asked.Accessor))
 			fs.Func("to", "move the entries to the token `NAME`; if not given, the adoption rules choose", collect(&names))
+			fs.Func("vouch", "take your word for what regkeep cannot see of these `TOPICS`, with commas between them", parseTopics(&asked.Vouch))
 			timeout := fs.Duration("timeout", time.Minute, "stop waiting after `DURATION`; the daemon goes on")
 			return func(ctx context.Context, c console) error {
 				settings, err := load(loader)
 				if err != nil {
 					return err
 				}
-				if accessor == "" || len(names) > 1 || *timeout <= 0 {
+				if asked.Accessor == "" || len(names) > 1 || *timeout <= 0 {
 					return usagef("give -accessor, at most one -to, and a -timeout that is positive")
 				}
-				eviction, err := agent.Control{StateDir: settings.StateDir}.Evict(ctx, accessor, strings.TrimSpace(strings.Join(names, "")), *timeout)
+				asked.To = strings.TrimSpace(strings.Join(names, ""))
+				eviction, err := agent.Control{StateDir: settings.StateDir}.Evict(ctx, asked, *timeout)
 				switch {
 				case err != nil:
+				case eviction.Unknown == nil:
+					err = errors.New("the running daemon is an older regkeep, which has moved the entries and checked nothing else; " +
+						"restart it, and run this again")
 				case settings.JSON:
 					err = printJSON(c.out, eviction)
 				default:
@@ -53,23 +64,73 @@ Examples:
 	}
 }
 
+func parseTopics(topics *[]agent.Topic) func(string) error {
+	return func(value string) error {
+		for word := range strings.SplitSeq(value, ",") {
+			topic := agent.Topic(strings.TrimSpace(word))
+			if !slices.Contains(agent.Topics(), topic) {
+				return fmt.Errorf("there is no topic %q; give some of %s", topic, joinTopics(agent.Topics()))
+			}
+			*topics = append(*topics, topic)
+		}
+		return nil
+	}
+}
+
+func joinTopics(topics []agent.Topic) string {
+	var words []string
+	for _, topic := range topics {
+		words = append(words, string(topic))
+	}
+	slices.Sort(words)
+	return strings.Join(slices.Compact(words), ",")
+}
+
+func topicsOf(dependents []agent.Dependent) string {
+	var topics []agent.Topic
+	for _, d := range dependents {
+		topics = append(topics, d.Topic)
+	}
+	return joinTopics(topics)
+}
+
 func printEviction(p printer, e *agent.Eviction) error {
-	if e.Token == "" {
-		p.line("No entry that was registered through this agent's API is on that token.")
-	} else {
+	switch {
+	case e.Withheld:
+		p.line("Nothing was done: the token %s is a lease of regkeep's, and evict would revoke it at once.", string(e.Token))
+	case e.Token == "":
+		p.line("No entry that regkeep can read is registered under that token.")
+	default:
 		p.line("Moved %s off the token %s.", counted(len(e.Moved), "entry", "entries"), string(e.Token))
 	}
 	printEntries(p, e.Left)
-	if len(e.Heartbeats) > 0 {
-		p.line("\nIf their owners send heartbeats with that token, give them another first, or these checks will lapse: %s", strings.Join(e.Heartbeats, ", "))
+	if len(e.Left) > 0 {
+		p.line("\nThose are still on it. Give -to a name, or have their owners register them under another token.")
 	}
-	switch {
+	printDependents(p, "Still in use:", e.Holders)
+	printDependents(p, "Unknown:", e.Unknown)
+	switch inUse := len(e.Left)+len(e.Holders) > 0; {
 	case e.Revoked:
-		p.line("\nIt was a lease of regkeep's, and is revoked.")
-	case e.Safe:
-		p.line("\nFor this node it is safe to revoke it now.")
+		p.line("\nIt is revoked: the Consul servers do not know it.")
+	case inUse:
+		p.line("\nIt is not safe to revoke yet.")
+	case !e.Safe:
+		p.line("\nIt is unknown whether it is safe to revoke. When you have seen to the above, run this again with -vouch %s.",
+			topicsOf(slices.Concat(e.Unknown, e.Vouched)))
+	case len(e.Vouched) > 0:
+		p.line("\nOn your word for %s, it is safe to revoke for this node. It is not revoked yet.", topicsOf(e.Vouched))
 	default:
-		p.line("\nIt is not safe to revoke yet. Give -to a name, or see regkeep status for what holds it.")
+		p.line("\nIt is safe to revoke for this node: no service, check, proxy or slot here depends on it. It is not revoked yet.")
 	}
 	return p.flush()
+}
+
+func printDependents(p printer, heading string, dependents []agent.Dependent) {
+	if len(dependents) > 0 {
+		p.line("\n%s", heading)
+	}
+	for _, d := range dependents {
+		p.line("  %s: %s", string(d.Topic), d.Reason)
+		p.line("    Next: %s", d.Next)
+	}
 }

@@ -22,7 +22,8 @@ func rotateCommand() command {
 		help: `
 Has the daemon get new tokens from Vault, or read its token files again. An entry
 that cannot move is listed, holds up nothing, and keeps its old token alive. With
--revoke-now that is an error, unless -force revokes the token all the same.
+-revoke-now that is an error, unless -force revokes the token all the same. So is
+an old token that Consul still knows at the end, such as one from a file.
 
 Examples:
   regkeep rotate
@@ -66,6 +67,9 @@ Examples:
 				if err == nil && len(rotation.Kept) > 0 {
 					return notRevoked(rotation)
 				}
+				if err == nil && len(rotation.Alive) > 0 {
+					return stillAlive(rotation.Alive)
+				}
 				return err
 			}
 		},
@@ -91,13 +95,22 @@ func printRotation(p printer, rotation *agent.Rotation) error {
 	default:
 		p.line("The source has no new token: %s on token %s.", entries, string(rotation.Token))
 	}
-	if len(rotation.Holding) > 0 && len(rotation.Kept) == 0 {
+	if len(rotation.Holding) > 0 && len(rotation.Kept)+len(rotation.Alive) == 0 {
 		p.line("The old token is gone, with %s still on it.", counted(len(rotation.Holding), "entry", "entries"))
 	}
 	left := slices.Concat(rotation.Stranded, rotation.Holding)
 	slices.SortFunc(left, func(a, b reconcile.EntryStatus) int { return a.Compare(b.Key) })
 	printEntries(p, slices.CompactFunc(left, func(a, b reconcile.EntryStatus) bool { return a.Key == b.Key }))
 	return p.flush()
+}
+
+func stillAlive(alive []agent.LivingToken) error {
+	var commands []string
+	for _, t := range alive {
+		commands = append(commands, "consul acl token delete -id "+t.Accessor)
+	}
+	return fmt.Errorf("the old token %s is not revoked: Consul still knows it, and regkeep has no lease by which to end it; "+
+		"once regkeep evict says that it is safe, run %s", alive[0].Token, strings.Join(commands, ", and "))
 }
 
 func notRevoked(rotation *agent.Rotation) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"flag"
+	"slices"
 	"strconv"
 
 	"regkeep/agent"
@@ -60,7 +61,7 @@ func printStatus(p printer, s *agent.Status) error {
 	case !s.GC:
 		p.line("-gc=false: nothing is deleted.")
 	}
-	if !s.Adopting {
+	if !s.Adopting && slices.ContainsFunc(s.Problems, func(p reconcile.Problem) bool { return p.Code == "data-dir" }) {
 		p.line("Consul's data directory is not being read, so only declared services move.")
 	}
 	if len(s.Tokens) > 0 {

@@ -1,0 +1,168 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"regkeep/agent/internal/consulconf"
+	"regkeep/reconcile"
+	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
+)
+
+const (
+	// surveyEvery is how often the agent's own tokens are looked for, on a node that reports to the fleet.
+	surveyEvery = time.Minute
+	surveyRetry = 5 * time.Second
+	// anonymousAccessor is what some versions answer with if they have no default token.
+	anonymousAccessor = "00000000-0000-0000-0000-000000000002"
+)
+
+// survey is what could be seen of the tokens that the Consul agent holds besides those of its stored entries.
+type survey struct {
+	consulconf.Reading
+	// defaultToken is the accessor of the agent's default token, or "".
+	defaultToken string
+	// inFiles says where the configuration has each accessor's token.
+	inFiles map[string][]string
+	// formerly has the same for tokens that have left the files since the agent started. It may hold them yet.
+	formerly map[string][]string
+	// unasked is why the agent could not be asked about its default token, or about one in the files.
+	unasked error
+}
+
+// surveys has what the daemon remembers from one survey to the next, in memory only.
+type surveys struct {
+	// running lets one survey run at a time. It guards the two fields below it.
+	running sync.Mutex
+	process string
+	seen    map[string][]string // as survey.inFiles, over the life of that process
+
+	mu        sync.Mutex
+	accessors []string
+	complete  bool
+	// evicted has the tokens that evict was asked about, so that a second run can ask Consul about one
+	// that has left the node. The token is zero if only its accessor was seen.
+	evicted map[string]secret.Token
+}
+
+// agentAccessors returns the accessors of the Consul agent's default token and of the tokens in its
+// configuration, as last seen. It is not complete while a part of that cannot be read. It does not block.
+func (d *daemon) agentAccessors() (accessors []string, complete bool) {
+	d.surveys.mu.Lock()
+	defer d.surveys.mu.Unlock()
+	return d.surveys.accessors, d.surveys.complete
+}
+
+// keepSurveying keeps agentAccessors up to date until ctx ends.
+func (s *session) keepSurveying(ctx context.Context) {
+	for {
+		if _, observed := s.reports.await(ctx, func(r reconcile.Report) bool { return r.Observed }); !observed {
+			return
+		}
+		pause := surveyEvery
+		if s.surveyAgent(ctx).unasked != nil {
+			pause = surveyRetry
+		}
+		if !wait.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// surveyAgent looks for the agent's own tokens now.
+func (s *session) surveyAgent(ctx context.Context) survey {
+	memory := &s.surveys
+	memory.running.Lock()
+	defer memory.running.Unlock()
+	process, reading := s.readConsulConfiguration()
+	if memory.seen == nil || process != "" && process != memory.process {
+		memory.process, memory.seen = process, map[string][]string{}
+	}
+	found := survey{Reading: reading, inFiles: map[string][]string{}, formerly: maps.Clone(memory.seen)}
+	found.defaultToken, found.unasked = s.consul.DefaultAccessor(ctx)
+	holders := s.log.Holders()
+	for _, value := range reading.Values {
+		fingerprint := value.Token.Fingerprint()
+		accessor := s.log.AccessorOf(fingerprint)
+		if accessor == "" && value.IsToken && found.unasked == nil {
+			accessor, found.unasked = s.consul.Accessor(ctx, value.Token)
+		}
+		if accessor == "" {
+			continue
+		}
+		found.inFiles[accessor] = append(found.inFiles[accessor], value.Where)
+		delete(found.formerly, accessor)
+		if _, held := holders[fingerprint]; !held { // regkeep itself takes its tokens out of the slots
+			memory.seen[accessor] = found.inFiles[accessor]
+		}
+	}
+
+	accessors := slices.AppendSeq(slices.Collect(maps.Keys(found.inFiles)), maps.Keys(found.formerly))
+	if found.defaultToken != "" && found.defaultToken != anonymousAccessor {
+		accessors = append(accessors, found.defaultToken)
+	}
+	slices.Sort(accessors)
+	memory.mu.Lock()
+	defer memory.mu.Unlock()
+	memory.accessors, memory.complete = slices.Compact(accessors), found.unasked == nil && len(found.Unreadable) == 0
+	return found
+}
+
+// readConsulConfiguration also reads the files in which the agent keeps tokens that it was given while it ran.
+// The process is "" if it cannot be seen.
+func (s *session) readConsulConfiguration() (process string, reading consulconf.Reading) {
+	self, dir := s.reports.read().Self, s.dataDir.dir().Path
+	if dir == "" {
+		return "", consulconf.Reading{Unreadable: []string{"the Consul agent's data directory is not being read"}}
+	}
+	agent, err := consulconf.Find(dir)
+	if err == nil {
+		reading = agent.Read()
+	} else {
+		reading.Unreadable = []string{err.Error()}
+	}
+	addIfThere := func(name string) {
+		path := filepath.Join(dir, name)
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			reading.AddFile(path, path)
+		}
+	}
+	if self.PersistsTokens {
+		addIfThere("acl-tokens.json")
+	}
+	if self.AutoConfig {
+		addIfThere("auto-config.json")
+	}
+	return agent.ID, reading
+}
+
+// forgetFormer takes an operator's word that the agent has reloaded since a token left its files.
+func (m *surveys) forgetFormer(accessor string) {
+	m.running.Lock()
+	defer m.running.Unlock()
+	delete(m.seen, accessor)
+}
+
+func (m *surveys) noteEvicted(accessor string, token secret.Token) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.evicted == nil {
+		m.evicted = map[string]secret.Token{}
+	}
+	m.evicted[accessor] = token
+}
+
+func (m *surveys) evictedBefore(accessor string) (token secret.Token, shown bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	token, shown = m.evicted[accessor]
+	return token, shown
+}
