@@ -22,6 +22,7 @@ func (d *daemon) newHealth() *health.Set {
 		health.Source{Read: d.entryProblems, LogOnly: true},
 		always(d.stateProblems),
 		always(d.settingsProblems),
+		always(d.setUpProblems),
 		always(d.gatewayProblems),
 		always(d.fleetProblems),
 	)

@@ -127,6 +127,8 @@ func (o *Observer) readAs(ctx context.Context, token secret.Token, consistent bo
 	switch err := o.readCatalog(ctx, token, consistent, seen); {
 	case errors.Is(err, secret.ErrDead):
 		return err
+	case errors.Is(err, consul.ErrBlocked):
+		result.problem(report.CodeAgent, err)
 	case err != nil:
 		result.problem(report.CodeServers, fmt.Errorf("%w; nothing is deleted or repaired until the Consul servers answer", err))
 	}

@@ -5,6 +5,7 @@ import (
 
 	"regkeep/reconcile/internal/report"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 )
 
 // settledAfter is how long after an outage the agent may still be retrying deregistrations.
@@ -49,6 +50,8 @@ func (a *agentToken) problems(nodeName string) []report.Problem {
 	}
 	return []report.Problem{report.Problemf(report.CodeAgentToken,
 		"the Consul agent left %s in the catalog when it was deregistered (%d in all), so the agent's own token is missing, dead or weak; "+
-			"give it one with %s and %s: consul acl set-agent-token agent TOKEN; this ends with the next deregistration that the agent finishes, or in an hour",
-		a.example, a.count, report.Rule("node", nodeName, "write"), report.Rule("service_prefix", "", "read"))}
+			"it needs %s and %s; unless regkeep keeps it (agent_slots), %s; "+
+			"this ends with the next deregistration that the agent finishes, or in an hour",
+		a.example, a.count, report.Rule("node", nodeName, "write"), report.Rule("service_prefix", "", "read"),
+		consul.HowToSetToken(consul.SlotAgent))}
 }
