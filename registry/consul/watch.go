@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -188,6 +189,14 @@ func query[T any](ctx context.Context, w *Watch, token secret.Token, path string
 	return value, max(next, 1), err
 }
 
+// unanswered reports whether a request failed with no word from Consul. A proxy says 502 or 504 for that.
+func unanswered(err error) bool {
+	if answer, answered := errors.AsType[*answerError](err); answered {
+		return answer.status == http.StatusBadGateway || answer.status == http.StatusGatewayTimeout
+	}
+	return err != nil
+}
+
 // follow runs one blocking query until ctx ends. store is called under w.mu.
 func follow[T any](ctx context.Context, w *Watch, id queryID, path string, store func(*T)) {
 	limiter := rate.NewLimiter(rate.Every(queryGap), queryBurst)
@@ -196,6 +205,7 @@ func follow[T any](ctx context.Context, w *Watch, id queryID, path string, store
 	// one would sleep through it. So a query blocks only on an index that it has
 	// just been given.
 	var index, latest uint64
+	limit := wait.QueryLimit{Longest: longestWait}
 	for blocked := false; ; {
 		if blocked || index == 0 {
 			if delay := w.pause(id, limiter); delay > 0 {
@@ -206,13 +216,18 @@ func follow[T any](ctx context.Context, w *Watch, id queryID, path string, store
 		blocked = index != 0
 		var block time.Duration
 		if blocked {
-			block = min(wait.QueryTime(ctx, w.started), longestWait)
+			block = min(wait.QueryTime(ctx, w.started), limit.Wait())
 		}
 		token, sent := w.currentToken(), time.Now()
 		value, next, err := query[T](ctx, w, token, path, index, block)
 		if ctx.Err() != nil {
 			return
 		}
+		if blocked && unanswered(err) && limit.Lost(time.Since(sent)) {
+			index = 0 // a plain read shows whether anything is wrong
+			continue
+		}
+		limit.Ended(err)
 		if err == nil {
 			wentBack := next < latest
 			latest = next

@@ -2,8 +2,10 @@ package nomad
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -134,6 +136,14 @@ func (w *Watch) follow(ctx context.Context) {
 	}
 }
 
+// unanswered reports whether a request failed with no word from Nomad. A proxy says 502 or 504 for that.
+func unanswered(err error) bool {
+	if answer, answered := errors.AsType[*answerError](err); answered {
+		return answer.status == http.StatusBadGateway || answer.status == http.StatusGatewayTimeout
+	}
+	return err != nil
+}
+
 // followNode finds the node and follows it until something fails.
 func (w *Watch) followNode(ctx context.Context, answered func()) error {
 	nodes, err := w.client.Nodes(ctx, w.node, w.datacenter)
@@ -146,15 +156,22 @@ func (w *Watch) followNode(ctx context.Context, answered func()) error {
 	node := nodes[max(0, slices.IndexFunc(nodes, func(n Node) bool { return n.Status == Ready }))]
 	limiter := rate.NewLimiter(rate.Every(queryGap), 2)
 	var index uint64
+	limit := wait.QueryLimit{Longest: longestWait}
 	for {
 		if err := limiter.Wait(ctx); err != nil {
 			return err
 		}
 		options := api.QueryOptions{AllowStale: true, WaitIndex: index}
 		if index != 0 {
-			options.WaitTime = min(wait.QueryTime(ctx, w.started), longestWait)
+			options.WaitTime = min(wait.QueryTime(ctx, w.started), limit.Wait())
 		}
+		sent := time.Now()
 		list, next, err := query[[]allocation](ctx, w.client.api, allocationsPath(node.ID), options)
+		if index != 0 && unanswered(err) && limit.Lost(time.Since(sent)) {
+			index = 0 // a plain read shows whether anything is wrong
+			continue
+		}
+		limit.Ended(err)
 		if err != nil {
 			return err
 		}
