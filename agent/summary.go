@@ -31,7 +31,7 @@ func (d *daemon) summarize(status *Status, report reconcile.Report) fleet.Summar
 	// A summary that has been written shows that this problem is over.
 	status.Problems = slices.DeleteFunc(status.Problems, func(p reconcile.Problem) bool { return p.Code == codeFleet })
 	s := fleet.Summary{
-		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready, Incomplete: !status.Adopting || !report.Observed,
+		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready, Incomplete: !status.Adopting || !report.Complete,
 		Problems: []fleet.Problem{}, Tokens: []fleet.Token{},
 	}
 	dead, others := map[secret.Fingerprint]bool{}, map[secret.Fingerprint]int{}
@@ -69,7 +69,21 @@ func (d *daemon) summarize(status *Status, report reconcile.Report) fleet.Summar
 			s.Incomplete = true // it is yet to be asked about
 		}
 	}
+	d.addAgentTokens(&s)
 	return s
+}
+
+// addAgentTokens adds those that the Consul agent itself uses. No stored entry shows them.
+func (d *daemon) addAgentTokens(s *fleet.Summary) {
+	accessors, complete := d.agentAccessors()
+	s.Incomplete = s.Incomplete || !complete
+	for _, accessor := range slices.Sorted(slices.Values(accessors)) {
+		if i := slices.IndexFunc(s.Tokens, func(t fleet.Token) bool { return t.Accessor == accessor }); i >= 0 {
+			s.Tokens[i].InAgent = true
+		} else {
+			s.Tokens = append(s.Tokens, fleet.Token{Accessor: accessor, InAgent: true})
+		}
+	}
 }
 
 func (d *daemon) fleetProblems() []reconcile.Problem {

@@ -16,7 +16,7 @@ func FuzzSummary(f *testing.F) {
 	f.Add(`{"version": "1", "stranded": -1, "problems": [{"code": "\u001b[2J", "role": "a"}], "tokens": [{"accessor": "A"}], "more_accessors": [""]}`)
 	f.Add(`{"version": 1`)
 	f.Fuzz(func(t *testing.T, value string) {
-		nodes := merge(
+		nodes := merge(nil,
 			[]consul.AgentStatus{{Node: "odd", Status: registry.Passing}, {Node: "well", Status: registry.Passing}},
 			[]consul.Key{{Key: "p/odd", Session: "s", Value: []byte(value)}, {Key: "p/well", Session: "s", Value: []byte(healthy)}}, "p")
 		if len(nodes) != 2 || nodes[1].Node != "well" || nodes[1].State != StateOK {

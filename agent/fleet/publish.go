@@ -22,11 +22,9 @@ import (
 const (
 	sessionName = "regkeep"
 	// A summary is written at most once in writeEvery, after the first writeBurst.
-	writeEvery = 30 * time.Second
-	writeBurst = 6
-	lookEvery  = time.Second
-	// auditEvery is how often the key is read back, since anyone with the right may change or delete it.
-	auditEvery  = 5 * time.Minute
+	writeEvery  = 30 * time.Second
+	writeBurst  = 10
+	lookEvery   = time.Second
 	leaveWithin = time.Second
 )
 
@@ -47,12 +45,12 @@ type Publisher struct {
 	failure atomic.Pointer[string]
 
 	// The rest belongs to Run.
-	target                    Target // of the session
-	session                   string
-	written                   []byte // nil unless the session holds the key
-	renewAt, auditAt, retryAt time.Time
-	writes                    *rate.Limiter
-	pauses                    backoff.BackOff
+	target           Target // of the session
+	session          string
+	written          []byte // nil unless the session holds the key
+	renewAt, retryAt time.Time
+	writes           *rate.Limiter
+	pauses           backoff.BackOff
 }
 
 // NewPublisher returns a Publisher that calls look about once a second.
@@ -114,27 +112,19 @@ func (p *Publisher) leave(ctx context.Context) {
 
 // step renews the session only while the summary can be written, so that an old one does not stay.
 func (p *Publisher) step(ctx context.Context, summary Summary) error {
-	value, err := summary.encode()
-	if err != nil {
+	if err := p.publish(ctx, summary); err != nil {
 		return err
-	}
-	if !bytes.Equal(value, p.written) && p.mayWrite(summary.Well) {
-		if err := p.write(ctx, value); err != nil {
-			return err
-		}
-		p.failure.Store(nil)
-		p.pauses.Reset()
 	}
 	if p.written == nil || time.Now().Before(p.renewAt) {
 		return nil
 	}
 	t := p.target
-	err = t.Consul.RenewSession(ctx, t.Token, p.session)
+	err := t.Consul.RenewSession(ctx, t.Token, p.session)
 	if errors.Is(err, consul.ErrNoSession) {
 		p.session, p.written = "", nil
 		return nil
 	}
-	if err == nil && time.Now().After(p.auditAt) {
+	if err == nil {
 		err = p.audit(ctx)
 	}
 	if err == nil {
@@ -147,19 +137,41 @@ func (p *Publisher) step(ctx context.Context, summary Summary) error {
 
 func nextRenewal(ttl time.Duration) time.Time { return time.Now().Add(ttl/2 + rand.N(ttl/5)) }
 
-// mayWrite leaves one write unused when all is well, so that trouble can always follow at once.
-func (p *Publisher) mayWrite(well bool) bool {
+// publish writes a summary that has changed, as far as the limit allows.
+func (p *Publisher) publish(ctx context.Context, summary Summary) error {
+	value, err := summary.encode()
+	if err != nil || bytes.Equal(value, p.written) {
+		return err
+	}
 	left := p.writes.Tokens()
-	return left >= 2 || !well && left >= 1
+	if !mayWrite(left-1, true) {
+		// The next change may have to wait, and it may be a token that someone is looking for.
+		summary.Incomplete = true
+		value, err = summary.encode()
+	}
+	if err != nil || bytes.Equal(value, p.written) || !mayWrite(left, summary.Well) {
+		return err
+	}
+	if err := p.write(ctx, value); err != nil {
+		return err
+	}
+	p.writes.Allow() // only now, so that the tries during an outage use up nothing
+	p.failure.Store(nil)
+	p.pauses.Reset()
+	return nil
 }
 
+// mayWrite leaves one write unused when all is well, so that trouble can always follow at once.
+func mayWrite(left float64, well bool) bool { return left >= 2 || !well && left >= 1 }
+
+// audit mends the key, since anyone with the right may change or delete it. That is not held
+// to the limit on writes, which someone else could otherwise use up.
 func (p *Publisher) audit(ctx context.Context) error {
 	key, err := p.target.Consul.Key(ctx, p.target.Token, p.target.key())
-	if err == nil && (key.Session != p.session || !bytes.Equal(key.Value, p.written)) {
-		p.written = nil
+	if err != nil || key.Session == p.session && bytes.Equal(key.Value, p.written) {
+		return err
 	}
-	p.auditAt = time.Now().Add(auditEvery)
-	return err
+	return p.write(ctx, p.written)
 }
 
 func (p *Publisher) write(ctx context.Context, value []byte) (err error) {
@@ -174,7 +186,6 @@ func (p *Publisher) write(ctx context.Context, value []byte) (err error) {
 	if err != nil {
 		return err
 	}
-	p.writes.Allow() // only now, so that the tries during an outage use up nothing
 	key := consul.Key{Key: t.key(), Value: value, Session: p.session}
 	held, err := t.Consul.HoldKey(ctx, t.Token, key)
 	if err == nil && !held {
@@ -184,11 +195,12 @@ func (p *Publisher) write(ctx context.Context, value []byte) (err error) {
 		p.leave(ctx)
 		return err
 	}
-	p.written, p.renewAt, p.auditAt = value, nextRenewal(t.TTL), time.Now().Add(auditEvery)
+	p.written, p.renewAt = value, nextRenewal(t.TTL)
 	return nil
 }
 
-// takeOver ends the session of a daemon that was killed on this node, and no other.
+// takeOver ends the session of a daemon that was killed on this node, and no other. If another session
+// holds a summary in this node's name, it deletes that. Any other value may be another program's lock.
 func (p *Publisher) takeOver(ctx context.Context, key consul.Key) error {
 	t := p.target
 	taken := errors.New("another session holds " + key.Key)
@@ -197,10 +209,16 @@ func (p *Publisher) takeOver(ctx context.Context, key consul.Key) error {
 		return cmp.Or(err, taken)
 	}
 	session, err := t.Consul.Session(ctx, t.Token, old.Session)
-	if err != nil || session.Name != sessionName || !strings.EqualFold(session.Node, t.Node) {
-		return cmp.Or(err, taken)
+	switch _, notSummary := decode(old.Value); {
+	case err != nil:
+	case session.Name == sessionName && strings.EqualFold(session.Node, t.Node):
+		err = t.Consul.EndSession(ctx, t.Token, old.Session)
+	case notSummary == nil:
+		err = t.Consul.DeleteKey(ctx, t.Token, old)
+	default:
+		err = taken
 	}
-	if err := t.Consul.EndSession(ctx, t.Token, old.Session); err != nil {
+	if err != nil {
 		return err
 	}
 	wait.Sleep(ctx, 10*time.Millisecond) // for that session's lock delay

@@ -144,3 +144,38 @@ func TestTheLargestSummaryCanBeRead(t *testing.T) {
 		t.Errorf("%d bytes: %v", len(value), err)
 	}
 }
+
+func TestAnOverwrittenSummaryIsMendedAtEachRenewal(t *testing.T) {
+	publishing(t, func(s *store, _ *Publisher) {
+		for range 20 * writeBurst {
+			s.with(func() { s.value = "forged" })
+			time.Sleep(22 * time.Second)
+			s.with(func() {
+				if !strings.Contains(s.value, `"well":true`) {
+					t.Fatalf("the key has %q", s.value)
+				}
+			})
+		}
+	})
+}
+
+func TestASummaryThatLagsDoesNotDenyAToken(t *testing.T) {
+	publishing(t, func(s *store, _ *Publisher) {
+		published := func() (summary Summary) {
+			s.with(func() { summary, _ = decode([]byte(s.value)) })
+			return summary
+		}
+		for i := range 100 {
+			accessor := fmt.Sprint("accessor-", i)
+			s.with(func() { s.summary.Tokens = []Token{{Accessor: accessor}} })
+			time.Sleep(2 * time.Second)
+			if summary := published(); !summary.holds(accessor) && !summary.Incomplete {
+				t.Fatalf("%s is denied by %+v", accessor, summary)
+			}
+		}
+		time.Sleep(4 * writeEvery)
+		if published().Incomplete {
+			t.Error("at rest the summary is still incomplete")
+		}
+	})
+}

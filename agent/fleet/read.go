@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -50,19 +51,21 @@ type Query struct {
 	Accessor    string // in lower case; may be empty
 }
 
-// Read takes three requests, whatever the number of nodes.
+// Read takes four requests, whatever the number of nodes.
 func Read(ctx context.Context, client *consul.Client, token secret.Token, q Query) (Report, error) {
 	var agents []consul.AgentStatus
 	var keys []consul.Key
+	var members []consul.GossipMember
 	var reading errgroup.Group
+	reading.Go(func() (err error) { members, err = client.GossipMembers(ctx, token); return err })
 	reading.Go(func() (err error) { agents, err = client.Agents(ctx, token); return err })
 	reading.Go(func() (err error) { keys, err = client.Keys(ctx, token, KeyOf(q.Prefix, "")); return err })
 	if err := cmp.Or(checkRights(ctx, client, token, q), reading.Wait()); err != nil {
 		return Report{}, err
 	}
-	nodes := slices.DeleteFunc(merge(agents, keys, q.Prefix), func(n Node) bool { return len(q.Nodes) > 0 && !q.Nodes.Match(n.Node) || q.Skip.Match(n.Node) })
-	if len(nodes) == 0 {
-		return Report{}, errors.New("no node that the token may read is chosen; check -node and -skip")
+	nodes, err := q.choose(merge(members, agents, keys, q.Prefix))
+	if err != nil {
+		return Report{}, err
 	}
 	report := Report{Nodes: []Node{}}
 	for _, n := range nodes {
@@ -76,6 +79,23 @@ func Read(ctx context.Context, client *consul.Client, token secret.Token, q Quer
 	return report, nil
 }
 
+// choose refuses a pattern that matches nothing, since no answer would be given for the nodes that it means.
+func (q Query) choose(nodes []Node) ([]Node, error) {
+	for _, pattern := range q.Nodes {
+		if !slices.ContainsFunc(nodes, func(n Node) bool { return reconcile.Globs{pattern}.Match(n.Node) }) {
+			return nil, fmt.Errorf("no node that the token may read matches %.80q; check -node", pattern)
+		}
+	}
+	nodes = slices.DeleteFunc(nodes, func(n Node) bool {
+		chosen := len(q.Nodes) == 0 || q.Nodes.Match(n.Node)
+		return !chosen || q.Skip.Match(n.Node)
+	})
+	if len(nodes) == 0 {
+		return nil, errors.New("no node that the token may read is chosen; check -node and -skip")
+	}
+	return nodes, nil
+}
+
 // checkRights is needed because Consul filters in silence: a node without a daemon would be left out.
 func checkRights(ctx context.Context, client *consul.Client, token secret.Token, q Query) error {
 	const anyNode = "7f3a-no-such-node"
@@ -87,14 +107,23 @@ func checkRights(ctx context.Context, client *consul.Client, token secret.Token,
 	return errors.New("the token lacks " + rule + ", so nodes would be left out; regkeep init policy-fleet prints the policy")
 }
 
-// merge returns a Node for each agent and each key, trouble first.
-func merge(agents []consul.AgentStatus, keys []consul.Key, prefix string) []Node {
+// merge returns a Node for each member, agent and key, trouble first. A node that has left is
+// only among the members: the servers delete its rows, its session and so its key.
+func merge(members []consul.GossipMember, agents []consul.AgentStatus, keys []consul.Key, prefix string) []Node {
 	nodes, failed := make(map[string]Node, len(agents)), map[string]bool{}
 	for _, agent := range agents {
 		name := strings.ToLower(agent.Node)
 		nodes[name], failed[name] = Node{Node: agent.Node, State: StateMissing, Detail: "no daemon reports from it"}, agent.Status != registry.Passing
 		if failed[name] {
 			nodes[name] = Node{Node: agent.Node, State: StateMissing, Detail: "its Consul agent has failed"}
+		}
+	}
+	for _, member := range members {
+		switch name := strings.ToLower(member.Name); {
+		case member.HasLeft():
+			nodes[name], failed[name] = Node{Node: member.Name, State: StateMissing, Detail: "its Consul agent has left"}, true
+		case nodes[name].Node == "":
+			nodes[name] = Node{Node: member.Name, State: StateMissing, Detail: "its Consul agent is not in the catalog"}
 		}
 	}
 	for _, key := range keys {

@@ -57,6 +57,8 @@ type Token struct {
 	Role        string             `json:"role,omitempty"`
 	Fingerprint secret.Fingerprint `json:"fingerprint"`
 	Accessor    string             `json:"accessor"`
+	// InAgent is set if the Consul agent has it in a slot or in its configuration.
+	InAgent bool `json:"in_agent,omitempty"`
 }
 
 // KeyOf returns the key of a node's summary.

@@ -18,8 +18,9 @@ func fleetCommand() command {
 		help: `
 Prints one line for each node, trouble first. It needs no daemon, only the daemons'
 -fleet-prefix and a token with the rules of regkeep init policy-fleet. A node without
-a living daemon is missing. Exits 3 unless every node that it lists is ok, and with
--accessor also if a node cannot say whether it holds the token.
+a living daemon is missing, and so is one that has left, until Consul reaps it. Exits 3
+unless every node that it lists is ok, and with -accessor also if a node cannot say
+whether it holds the token.
 
 Examples:
   regkeep fleet -fleet-prefix regkeep/fleet -skip 'server-*'
@@ -94,11 +95,15 @@ func describeNode(n fleet.Node, accessor string) string {
 	if accessor == "" {
 		return n.Detail
 	}
-	held := "has entries on it"
+	held := "holds it"
 	for _, t := range n.Tokens {
-		if strings.EqualFold(t.Accessor, accessor) && t.Role != "" {
+		switch {
+		case !strings.EqualFold(t.Accessor, accessor):
+		case t.Role != "":
 			held = "has it as its " + t.Role + " token, " + string(t.Fingerprint)
-		} else if strings.EqualFold(t.Accessor, accessor) {
+		case t.InAgent:
+			held = "has it in Consul's own slots or configuration"
+		default:
 			held = "has entries on it, as " + string(t.Fingerprint)
 		}
 	}

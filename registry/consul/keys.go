@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"regkeep/tokens/secret"
@@ -12,9 +13,10 @@ import (
 
 // Key is a key of the KV store.
 type Key struct {
-	Key     string
-	Value   []byte
-	Session string // that holds it; empty if none does
+	Key         string
+	Value       []byte
+	Session     string // that holds it; empty if none does
+	ModifyIndex uint64
 }
 
 // Keys reads every key under a prefix from the leader. Consul leaves out, without an error,
@@ -52,4 +54,12 @@ func (c *Client) HoldKey(ctx context.Context, token secret.Token, key Key) (held
 		return err
 	})
 	return held, err
+}
+
+// DeleteKey deletes a key unless it has changed since it was read, even if a session holds it.
+func (c *Client) DeleteKey(ctx context.Context, token secret.Token, key Key) error {
+	return call(ctx, token, "delete "+key.Key+" from the KV store", requestTimeout, func(ctx context.Context) error {
+		_, _, err := c.send(ctx, http.MethodDelete, keyPath(key.Key)+"?cas="+strconv.FormatUint(key.ModifyIndex, 10), nil)
+		return err
+	})
 }
