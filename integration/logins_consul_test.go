@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,6 +17,7 @@ func TestConsulLoginRotatesAndLogsOut(t *testing.T) {
 	t.Parallel()
 	s := newLoginSite(t, false)
 	s.followRecipe("Consul on Kubernetes", "-max-token-ttl 1h", "")
+	s.useOneLogin()
 	s.doctor().want(t, "warning", "consul-login", "without an expiry")
 	s.waitLogins(0)
 	d := s.startWithService("-rotate-every", "2s")
@@ -33,6 +35,19 @@ func TestConsulLoginRotatesAndLogsOut(t *testing.T) {
 	s.flags()
 	s.outlive(func() { d.Signal(syscall.SIGHUP) })
 	s.waitLogins(0)
+}
+
+func TestManualConsulLoginHandsOnNoRightToDelete(t *testing.T) {
+	t.Parallel()
+	s := newLoginSite(t, false)
+	s.followWholeConsulRecipe()
+	d := s.startWithService()
+
+	row := object{"Node": s.Agent.Node, "ServiceID": "absent"}
+	if s.Server().As(s.sinkToken(d).Secret).Do(http.MethodPut, "/v1/catalog/deregister", row, nil) == nil {
+		t.Error("the token in the sink has the cleanup token's rights")
+	}
+	s.doctor().wantCode(t, 0)
 }
 
 // killAt has the next matching request kill the daemon, and starts it again.

@@ -34,6 +34,7 @@ func TestCurrentConsulLoginIsReplacedBeforeItExpires(t *testing.T) {
 	needCurrentConsul(t)
 	s := newLoginSite(t, false)
 	s.followRecipe("Consul with a JWT", "1h", "1m")
+	s.useOneLogin()
 	d := s.startWithService()
 
 	s.outlive(func() {})

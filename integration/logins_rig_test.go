@@ -61,20 +61,37 @@ func (s *loginSite) followRecipe(heading string, oldNew ...string) {
 	s.t.Helper()
 	s.run(strings.NewReplacer(oldNew...).Replace(s.block(heading, "sh", 0)), s.admin...)
 	s.settings += s.block(heading, "hcl", 0)
-	if file := regexp.MustCompile(`consul_bearer_token_file = "(.*)"`).FindStringSubmatch(s.settings); file != nil {
+	if file := regexp.MustCompile(`consul_bearer_token_file += "(.*)"`).FindStringSubmatch(s.settings); file != nil {
 		s.bearerFile = s.path(file[1])
 	}
 	s.sign(cluster.Machine())
 }
 
-// followConsulRecipe takes the one with a JWT where Consul has that method.
-func (s *loginSite) followConsulRecipe() {
+// followWholeConsulRecipe takes the one with a JWT where Consul has that method.
+func (s *loginSite) followWholeConsulRecipe() {
 	s.t.Helper()
 	if s.Version.AtLeast("1.8") {
 		s.followRecipe("Consul with a JWT")
 	} else {
 		s.followRecipe("Consul on Kubernetes", "-max-token-ttl 1h", "")
 	}
+}
+
+// followConsulRecipe is for tests that count or intercept logins.
+func (s *loginSite) followConsulRecipe() {
+	s.t.Helper()
+	s.followWholeConsulRecipe()
+	s.useOneLogin()
+}
+
+// useOneLogin has a recipe's registration token serve as the cleanup token too.
+func (s *loginSite) useOneLogin() {
+	s.t.Helper()
+	var role struct{ ID string }
+	s.Server().Get("/v1/acl/role/name/regkeep", &role)
+	policies := []object{{"Name": "regkeep"}, {"Name": "regkeep-cleanup"}}
+	s.Server().Put("/v1/acl/role/"+role.ID, object{"Name": "regkeep", "Policies": policies})
+	s.settings = regexp.MustCompile(`(?m)^cleanup_consul_.*\n`).ReplaceAllString(s.settings, "")
 }
 
 func (s *loginSite) sign(id cluster.Identity) (jwt string) {
