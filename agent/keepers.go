@@ -15,6 +15,12 @@ import (
 	"regkeep/tokens/secret"
 )
 
+// SlotLoan and SlotWrites let `regkeep init` judge a policy as the daemon will judge its token.
+type (
+	SlotLoan   = slots.Loan
+	SlotWrites = slots.Writes
+)
+
 // openSources makes the sources and their Vault login. No keeper of this session may be running.
 func (s *session) openSources() (err error) {
 	s.sources, err = s.settings.TokenSources(s.store, s.logger)
@@ -30,6 +36,7 @@ func (s *session) startKeepers(ctx context.Context, provisional bool) (stop func
 	agentSlots := slots.New(slots.Options{
 		Names: s.settings.SlotNames(), File: slots.File{Path: s.settings.AgentTokensFile, DataDir: s.settings.ConsulDataDir}, FileOnly: provisional,
 		Consul: s.consul, Log: s.log, Changed: s.wake.Notify, Cleanup: func() *secret.Token { return s.keepers.Load().States().Cleanup() },
+		DefaultWriter: s.settings.DefaultSlotWriter,
 		IsDead: func(name string, token secret.Token) bool {
 			state := s.keepers.Load().Get(name).State()
 			return state.Dead && state.Current == token

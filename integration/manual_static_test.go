@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -14,6 +15,10 @@ import (
 // followWithUnits runs a section's commands, and does what each asks of systemd.
 func (r *manualReader) followWithUnits(d *cluster.Daemon, script string) {
 	r.t.Helper()
+	slots := 1
+	if r.Version.AtLeast("1.15") {
+		slots = 2
+	}
 	for _, part := range regexp.MustCompile(`(?m)^sudo systemctl re\w+ \S+\n|(?:^(?:[^s\n].*|sudo [^s].*|sudo systemctl daemon.*)\n)+`).FindAllString(script, -1) {
 		switch strings.TrimSpace(part) {
 		case "sudo systemctl restart regkeep.service":
@@ -21,7 +26,7 @@ func (r *manualReader) followWithUnits(d *cluster.Daemon, script string) {
 				d.Stop()
 			}
 			d.Command = r.start("exec regkeep agent -config /etc/regkeep/regkeep.hcl")
-			d.WaitStatus("the slots are set", func(s cluster.Status) bool { return len(s.Slots) == 2 })
+			d.WaitStatus("the slots are set", func(s cluster.Status) bool { return len(s.Slots) == slots })
 		case "sudo systemctl reload regkeep.service":
 			d.Signal(syscall.SIGHUP)
 			d.WaitProblem("agent-slot")
@@ -68,7 +73,8 @@ func followToNoStaticToken(t *testing.T, fromLead bool) {
 	static := append(staticTokens("/etc/consul.d/static-tokens.hcl"), payments)
 	c.Revoke(c.Agent.Token)
 	c.Agent.Token = cluster.Token{}
-	agentConfig := c.Agent.Config + strings.ReplaceAll(staticService, "static", "web")
+	agentConfig := c.Agent.Config
+	r.WriteFile(r.path("/etc/consul.d/web.hcl"), strings.ReplaceAll(staticService, "static", "web"))
 	n.reloadAgent(agentConfig)
 	n.register(payments, "payments-api")
 	n.register(payments, "payments-db")
@@ -86,11 +92,26 @@ func followToNoStaticToken(t *testing.T, fromLead bool) {
 		n.register(r.sinkToken(d), "led")
 		blocks[0] = regexp.MustCompile(`cleanup_vault_creds.*`).ReplaceAllString(r.recipe("Lead"), "")
 	}
-	settings := strings.NewReplacer("config_file_service_registration", n.configuredSlot(), `group = "payments"`, fmt.Sprintf(`group = "%d"`, os.Getgid())).
-		Replace(r.substitutions.Replace(strings.Join(blocks, "")))
+	const older = "Before Consul 1.15"
+	onOlder := func(step int) {
+		if !c.Version.AtLeast("1.15") {
+			r.run(sh(older)[step])
+		}
+	}
+	if !c.Version.AtLeast("1.15") {
+		web := manualBlocks(t, page, older, "hcl")[0]
+		blocks[1] = regexp.MustCompile(`token "web" \{[^}]*\}`).ReplaceAllString(blocks[1], web)
+	}
+	onOlder(0)
+	settings := strings.Replace(r.substitutions.Replace(strings.Join(blocks, "")),
+		`group = "payments"`, fmt.Sprintf(`group = "%d"`, os.Getgid()), 1)
 	r.WriteFile(r.path("/etc/regkeep/regkeep.hcl"), settings)
 	r.follow(page, "2. Give each a policy and a role")
 	r.followWithUnits(d, sh("3. Start regkeep")[0])
+	d.WaitStatus("web is declared, if it is to be", func(s cluster.Status) bool {
+		return c.Version.AtLeast("1.15") || s.Entry("web").Origin == "declared"
+	})
+	onOlder(1)
 	r.followWithUnits(d, sh("4. Take the static tokens out of Consul's configuration")[0])
 	sink := r.path("/var/lib/consul-tokens/payments")
 	c.Agent.Register(c.ReadToken(sink), withCheck("payments-api", "payments-api"))
@@ -103,6 +124,9 @@ func followToNoStaticToken(t *testing.T, fromLead bool) {
 	n.waitOn("payments-db", c.ReadToken(sink))
 	n.reloadAgent(agentConfig)
 	n.flap("web")
+	if c.Agent.As("").Do(http.MethodPut, "/v1/agent/service/register", object{"Name": "web", "ID": "x"}, nil) == nil {
+		t.Error("a caller without a token can register")
+	}
 	if fromLead {
 		n.waitOn("led", r.sinkToken(d))
 		d.WaitHealthy()
@@ -112,6 +136,7 @@ func followToNoStaticToken(t *testing.T, fromLead bool) {
 	t.Log("the way back")
 	staticTokens("/etc/regkeep/static-tokens.hcl.old")
 	r.WriteFile(r.path("/etc/regkeep/regkeep.hcl"), regexp.MustCompile(`agent_tokens_file.*|token "(node|web)" \{[^}]*\}`).ReplaceAllString(settings, ""))
+	onOlder(2)
 	r.followWithUnits(d, sh("The way back")[0])
 	d.WaitHealthy()
 	d.Stop()

@@ -62,6 +62,9 @@ func (n *namedNode) configuredSlot() string {
 func (n *namedNode) addAgentTokens(ttl time.Duration) {
 	n.add("cleanup", ttl, "")
 	n.add("node", ttl, `agent_slots = ["agent"]`)
+	if n.configuredSlot() == "default" {
+		n.flat += "default_slot_writer = \"configured\"\n"
+	}
 	n.add("configured", ttl, fmt.Sprintf("agent_slots = [%q]", n.configuredSlot()), "-service", "static")
 }
 

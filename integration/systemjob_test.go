@@ -213,7 +213,10 @@ func TestCleanupJobRemovesOrphans(t *testing.T) {
 					Tasks []struct{ Config struct{ Command string } }
 				}
 			}
-			for want, flags := range map[string][]string{"/usr/local/bin/regkeep": nil, awkward: {"-bin", awkward, "-user", "consul", "-datacenter", "a", "-datacenter", "b*"}} {
+			for want, flags := range map[string][]string{
+				s.PlainRegkeep(): nil,
+				awkward:          {"-bin", awkward, "-user", "consul", "-datacenter", "a", "-datacenter", "b*"},
+			} {
 				err := s.nomad.Do(http.MethodPost, "/v1/jobs/parse",
 					object{"JobHCL": cluster.NewSandbox(t).Init(what, append(flags, s.vaultFlags()...)...)}, &job)
 				if err != nil || job.TaskGroups[0].Tasks[0].Config.Command != want {

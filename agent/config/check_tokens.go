@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"regkeep/registry"
+	"regkeep/registry/consul"
 )
 
 // givenToken is a named token, and where its settings came from.
@@ -55,6 +56,10 @@ func (s *Settings) checkTokens(from origins, list []givenToken) error {
 		if !from[name].blank() && !hasName(s.Tokens(), registry.RegistrationRole) {
 			return from.errorAt(name, errors.New("it is for the registration token, and there is none; give -token-file or -vault-creds, or use the keys of a token block"))
 		}
+	}
+	if writer := s.DefaultSlotWriter; writer != "" && writer != s.SlotNames()[consul.SlotDefault] {
+		return from.errorAt("default-slot-writer", fmt.Errorf(
+			`no token named %.80q has "default" in its agent_slots; name the one that has, or remove this setting`, writer))
 	}
 	switch {
 	case s.AgentTokensFile == "":

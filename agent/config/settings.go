@@ -66,7 +66,7 @@ type Settings struct {
 	OnRotate                                     string
 	RotateEvery, Overlap                         time.Duration
 	AgentSlots                                   []string
-	AgentTokensFile                              string
+	AgentTokensFile, DefaultSlotWriter           string
 
 	Adopt, AdoptServices, Exclude []string
 	ServicesDir                   string

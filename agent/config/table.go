@@ -52,6 +52,7 @@ func table(s *Settings) []setting {
 		{"token-sink-template", template{&s.TokenSinkTemplate}, daemon, "", "write `TEXT` to the sink, with {token} replaced by the token"},
 		{"agent-slots", slots{list{&s.AgentSlots}}, daemon, "", "put each new registration token in the Consul agent's `SLOT`, such as agent or default; repeatable"},
 		{"agent-tokens-file", text{&s.AgentTokensFile}, daemon, "", "keep the tokens of the agent's slots in the Consul configuration `FILE` too, for its reloads and starts"},
+		{"default-slot-writer", text{&s.DefaultSlotWriter}, daemon, "", "let the token `NAME` go in the slot default although it can write; every caller without a token then has its rights and its secret"},
 		{"on-rotate", text{&s.OnRotate}, daemon, "", "run the shell `COMMAND` for each new registration token; the old one is kept until it succeeds"},
 		{"rotate-every", duration{&s.RotateEvery}, daemon, "", "replace a token from Vault or a Consul login at least once every `DURATION`"},
 		{"overlap", duration{&s.Overlap}, daemon, "", "let a replaced token live for `DURATION` after its entries have moved, cut to fit the lease"},

@@ -46,7 +46,7 @@ func documents() []document {
 		{"policy-fleet", "The Consul policy for running regkeep fleet", formatPolicy,
 			"fleet-prefix config consul-namespace"},
 		{"policy-token", "The Consul policy of a named token", formatPolicy,
-			"node node-checks config name service consul-namespace"},
+			"node node-checks config name service service-pattern consul-namespace"},
 		{"policy-vault", "The Vault policy of regkeep's login", formatPolicy, "vault-creds cleanup-vault-creds config"},
 		{"policy-nomad", "The Nomad policy for judging allocations", formatPolicy, ""},
 	}

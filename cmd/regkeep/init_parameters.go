@@ -23,7 +23,7 @@ type parameters struct {
 	Gateway, PrometheusJob, Node, Name         string
 	ConsulLoginMethod, FleetPrefix             string
 	ConsulNamespace                            string
-	Datacenters, Services                      []string
+	Datacenters, Services, ServicePatterns     []string
 	NodeChecks, AgentSlots                     bool
 
 	// These come from the configuration file.
@@ -49,7 +49,7 @@ const (
 
 func (p *parameters) table() []parameter {
 	return []parameter{
-		{"bin", &p.Bin, "/usr/local/bin/regkeep", checkPath, "the `FILE` at which regkeep is installed"},
+		{"bin", &p.Bin, "", checkPath, "the `FILE` at which regkeep is installed; if not given, that of this program"},
 		{"user", &p.User, "", checkUser, "the `NAME` of the user to run as, or to own the socket; if not given, consul in the service, root for the socket, and Nomad's own in a job"},
 		{"config", &p.Config, "/etc/regkeep/regkeep.hcl", checkPath, "the daemon's configuration `FILE`; the service reads it, and the others are printed for its tokens"},
 		{"state-dir", &p.StateDir, "/var/lib/regkeep", checkPath, "the daemon's state `DIR`"},
@@ -88,7 +88,10 @@ func bindParameters(fs *flag.FlagSet) *parameters {
 	fs.Func("datacenter", "run in the Nomad datacenter `NAME` instead of all; repeatable ["+takers("datacenter")+"]", collect(&p.Datacenters))
 	fs.BoolVar(&p.NodeChecks, "node-checks", false, "add node:write, to move node-level checks ["+takers("node-checks")+"]")
 	fs.BoolVar(&p.AgentSlots, "agent-slots", false, "add agent:write, to set the agent's slots ["+takers("agent-slots")+"]")
-	fs.Func("service", "let the token write the service `NAME`, or all that begin with NAME*; for vault-roles, in place of the services on this node; repeatable ["+takers("service")+"]", collect(&p.Services))
+	fs.Func("service", "let the token write the service `NAME`; for vault-roles, in place of the services on this node; "+
+		"repeatable ["+takers("service")+"]", collect(&p.Services))
+	fs.Func("service-pattern", "let the token write the services that match `GLOB`, such as 'web-*'; "+
+		"repeatable ["+takers("service-pattern")+"]", collect(&p.ServicePatterns))
 	return p
 }
 
@@ -123,6 +126,11 @@ func (p *parameters) complete(fs *flag.FlagSet, doc document) error {
 		// The value is not quoted back: an address may hold a password.
 		if err := cmp.Or(checkText(*row.field), doc.format.admits(*row.field), row.check(*row.field)); err != nil {
 			return fmt.Errorf("-%s: %w", row.name, err)
+		}
+	}
+	if doc.takes("bin") && p.Bin == "" {
+		if err := p.takeOwnPath(doc); err != nil {
+			return err
 		}
 	}
 	for _, pair := range alternatives() {

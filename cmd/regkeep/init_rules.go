@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"regkeep/agent"
 	"regkeep/agent/config"
 	"regkeep/agent/fleet"
 	"regkeep/registry"
@@ -58,27 +59,26 @@ func (p *parameters) allowOnNode(reason, resource, access string) {
 	p.allow(reason, resource, p.Node, access)
 }
 
-// takeRules works out the policy of a named token.
-func (p *parameters) takeRules(t config.Token, servesAsCleanup bool) error {
-	services, err := p.servicesOf(t)
+// takeRules works out the policy of a named token. defaultWriter is the setting default_slot_writer.
+func (p *parameters) takeRules(t config.Token, servesAsCleanup bool, defaultWriter string) error {
+	names, patterns, err := p.servicesOf(t)
 	if err != nil {
 		return err
 	}
-	for _, service := range services {
+	for _, service := range slices.Concat(patterns, names) {
 		if err := cmp.Or(checkText(service), formatPolicy.admits(service)); err != nil {
 			return fmt.Errorf("the service %q: %w", service, err)
 		}
-		switch prefix, isPrefix := strings.CutSuffix(service, "*"); {
-		case strings.Contains(prefix, "*"):
-			return fmt.Errorf("a Consul policy cannot match %q; name those services with -service, or end the pattern at its first *", service)
-		case isPrefix:
-			p.allow("Register these services, and mend their catalog rows.", "service_prefix", prefix, "write")
-		default:
-			p.allow("Register this service, and mend its catalog rows.", "service", service, "write")
-			p.allow("The same for its sidecar.", "service", registry.SidecarID(service), "write")
+	}
+	for _, pattern := range patterns {
+		if err := p.allowPattern(pattern); err != nil {
+			return err
 		}
 	}
-	if len(services) > 0 {
+	for _, name := range names {
+		p.allowService(name)
+	}
+	if len(names)+len(patterns) > 0 {
 		p.allow("Read catalog rows, as a move with tag override, a proxy or an alias check does.", "node_prefix", "", "read")
 	}
 	if p.NodeChecks {
@@ -113,31 +113,82 @@ func (p *parameters) takeRules(t config.Token, servesAsCleanup bool) error {
 	if len(p.Rules) == 0 {
 		return errors.New("nothing says which services the token is for; name them with -service, or give -name a token with adopt_services, services_dir or agent_slots")
 	}
+	return p.checkSlots(t, defaultWriter)
+}
+
+// allowService takes the name literally, as Consul does in a rule for one service.
+func (p *parameters) allowService(name string) {
+	p.allow("Register this service, and mend its catalog rows.", "service", name, "write")
+	p.allow("The same for its sidecar.", "service", registry.SidecarID(name), "write")
+}
+
+func (p *parameters) allowPattern(pattern string) error {
+	switch prefix, isPrefix := strings.CutSuffix(pattern, "*"); {
+	case strings.Contains(prefix, "*"):
+		return fmt.Errorf("a Consul policy cannot match %q; name those services with -service, "+
+			"or end the pattern at its first *", pattern)
+	case isPrefix:
+		p.allow("Register these services, and mend their catalog rows.", "service_prefix", prefix, "write")
+	default:
+		p.allowService(pattern)
+	}
 	return nil
 }
 
-// servicesOf returns -service, or else the services that the settings give a token.
-func (p *parameters) servicesOf(t config.Token) ([]string, error) {
-	switch {
-	case len(p.Services) > 0:
-		return p.Services, nil
-	case slices.Contains(t.AgentSlots, consul.SlotConfigFile):
-		return nil, errors.New("regkeep does not read Consul's configuration; name the services in it, and any others of this token, with -service")
-	case t.ServicesDir == "":
-		return t.AdoptServices, nil
+// checkSlots refuses a policy with which the daemon would keep the token out of one of its slots.
+func (p *parameters) checkSlots(t config.Token, defaultWriter string) error {
+	found := agent.SlotWrites{Known: true}
+	for _, r := range p.Rules {
+		if r.Access == "write" {
+			found.Token = append(found.Token, consul.Right{Resource: r.Resource, Segment: r.Segment, Access: r.Access})
+		}
 	}
-	declared, services := definitions.Load(t.ServicesDir), slices.Clone(t.AdoptServices)
+	for _, slot := range t.AgentSlots {
+		if err := (agent.SlotLoan{Slot: slot, Name: t.Name, DefaultWriter: defaultWriter}).Judge(found); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// servicesOf returns the services in the flags, or else those that the settings give a token.
+// Only the operator writes patterns. A name from a file is never one.
+func (p *parameters) servicesOf(t config.Token) (names, patterns []string, err error) {
+	switch i := slices.IndexFunc(p.Services, func(name string) bool { return strings.Contains(name, "*") }); {
+	case i >= 0:
+		return nil, nil, fmt.Errorf("-service takes one name, and %q looks like a pattern; "+
+			"if it is meant as one, give it to -service-pattern", p.Services[i])
+	case len(p.Services)+len(p.ServicePatterns) > 0:
+		return p.Services, p.ServicePatterns, nil
+	case slices.Contains(t.AgentSlots, consul.SlotConfigFile):
+		return nil, nil, errors.New("regkeep does not read the services in Consul's configuration; " +
+			"name them, and any others of this token, with -service")
+	case t.ServicesDir == "":
+		return nil, t.AdoptServices, nil
+	}
+	names, err = p.declaredServices(t.ServicesDir)
+	return names, t.AdoptServices, err
+}
+
+// declaredServices also adds the rule for the directory's node-level checks.
+func (p *parameters) declaredServices(dir string) (names []string, err error) {
+	declared := definitions.Load(dir)
 	if len(declared.Problems) > 0 {
 		return nil, fmt.Errorf("%s; mend that, or name the services with -service", declared.Problems[0])
 	}
 	for _, item := range declared.Items {
-		if item.Kind == registry.KindService {
-			services = append(services, item.ServiceName())
-		} else if item.IsNodeCheck() {
+		switch {
+		case item.Kind == registry.KindService:
+			names = append(names, item.ServiceName())
+		case !item.IsNodeCheck():
+		case p.Node == "" && !p.NodeChecks:
+			return nil, fmt.Errorf("%s has a node-level check, which needs node:write; "+
+				"give -node NAME for that right on one node, or -node-checks for it on every node", dir)
+		default:
 			p.allowOnNode("Register node-level checks.", "node", "write")
 		}
 	}
-	return services, nil
+	return names, nil
 }
 
 func (p *parameters) allowSlot(slot string) {

@@ -111,6 +111,10 @@ token "pay" {
   token_file     = "/pay"
   adopt_services = ["pay-*", "db"]
 }
+token "dns" {
+  token_file  = "/dns"
+  agent_slots = ["default"]
+}
 token "odd" {
   token_file     = "/odd"
   adopt_services = ["*-api"]
@@ -123,13 +127,17 @@ token "odd" {
 		return strings.ReplaceAll(rules, "P", "consul/creds/"+role)
 	}
 	for args, want := range map[string]string{
-		"policy-token -name pay":              `service_prefix "pay-" write, service "db" write, service "db-sidecar-proxy" write, node_prefix "" read`,
-		"policy-token -name node -node n":     `node "n" write, service_prefix "" read`,
-		"policy-token -name odd -service a-*": `service_prefix "a-" write, node_prefix "" read`,
-		"policy-cleanup -node n":              `service_prefix "" read, node "n" write, agent "n" write`,
-		"policy-vault":                        vaultRulesOf("node") + ", " + vaultRulesOf("admin"),
-		"policy-token -name odd":              `cannot match "*-api"`,
-		"policy-token":                        "give one of the tokens in c: node, pay, odd, cleanup",
+		"policy-token -name pay":                      `service_prefix "pay-" write, service "db" write, service "db-sidecar-proxy" write, node_prefix "" read`,
+		"policy-token -name node -node n":             `node "n" write, service_prefix "" read`,
+		"policy-token -name odd -service a-*":         "give it to -service-pattern",
+		"policy-token -name odd -service-pattern a-*": `service_prefix "a-" write, node_prefix "" read`,
+		"policy-token -name dns":                      `node_prefix "" read, service_prefix "" read, query_prefix "" read`,
+		"policy-token -name dns -service web":         `default_slot_writer = "dns"`,
+		"policy-token -name dns -node-checks":         `default_slot_writer = "dns"`,
+		"policy-cleanup -node n":                      `service_prefix "" read, node "n" write, agent "n" write`,
+		"policy-vault":                                vaultRulesOf("node") + ", " + vaultRulesOf("admin"),
+		"policy-token -name odd":                      `cannot match "*-api"`,
+		"policy-token":                                "give one of the tokens in c: node, pay, dns, odd, cleanup",
 	} {
 		_, stdout, stderr := runPrinting(t, strings.Fields("init "+args+" -config c")...)
 		var rules []string

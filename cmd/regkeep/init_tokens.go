@@ -15,7 +15,7 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 	needsConfig := configGiven || p.Name != "" || doc.name == "systemd-tokens"
 	if doc.printsConfigPath() || !needsConfig {
 		if doc.name == "policy-token" {
-			return p.takeRules(config.Token{}, false)
+			return p.takeRules(config.Token{}, false, "")
 		}
 		return nil
 	}
@@ -43,7 +43,7 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 		if t.PerService() {
 			return fmt.Errorf("-name: the %s block has a token for each service, which needs no Consul policy; see regkeep init vault-roles", t.Name)
 		}
-		return p.takeRules(t, settings.CleanupToken() == p.Name)
+		return p.takeRules(t, settings.CleanupToken() == p.Name, settings.DefaultSlotWriter)
 	}
 	return nil
 }

@@ -105,6 +105,15 @@ func (n *node) configuredSlot() string {
 	return "default"
 }
 
+// defaultSlotWriter returns the setting that lets web's token in the slot default, if that is needed.
+// The release does not know it.
+func (n *node) defaultSlotWriter() string {
+	if n.configuredSlot() != "default" || os.Getenv("REGKEEP_DEB") == os.Getenv("RELEASED_DEB") {
+		return ""
+	}
+	return "default_slot_writer = \"web\"\n"
+}
+
 const settingsTemplate = `
 consul_addr          = %q
 vault_addr           = %q
@@ -140,6 +149,8 @@ func (n *node) installRegkeep() {
 	settings := fmt.Sprintf(settingsTemplate, n.Agent.URL, n.vault.URL, n.configuredSlot())
 	if n.opts.released {
 		deb = releasedPackage
+	} else {
+		settings += n.defaultSlotWriter()
 	}
 	if n.opts.released || os.Getenv("REGKEEP_DEB") == os.Getenv("RELEASED_DEB") {
 		settings += "consul_data_dir = \"/opt/consul\"\n" // The release does not ask the agent for it.
@@ -147,9 +158,13 @@ func (n *node) installRegkeep() {
 	n.run("useradd --system --user-group payments; dpkg -i " + deb)
 	n.write(settingsFile, settings+n.setUpNomadsToken())
 	n.addRoles()
+	bin := ""
+	if n.opts.released {
+		bin = " -bin /usr/bin/regkeep" // The release prints another path.
+	}
 	n.run(`
 regkeep init systemd-tokens | install -D -m 644 /dev/stdin /etc/systemd/system/regkeep.service.d/tokens.conf
-regkeep init systemd-consul -bin /usr/bin/regkeep | install -D -m 644 /dev/stdin ` + consulDropIn)
+regkeep init systemd-consul` + bin + ` | install -D -m 644 /dev/stdin ` + consulDropIn)
 }
 
 // setUpNomadsToken follows docs/systemd.md, and returns the settings that go with it.

@@ -40,6 +40,7 @@ func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
 	n.waitServed(allServices...)
 
 	t.Log("the file is right, but only root can read it")
+	n.run("echo '" + n.defaultSlotWriter() + "' >>/root/good.hcl")
 	n.run("cp /root/good.hcl " + settingsFile + "; chmod 600 " + settingsFile)
 	n.wantRefused("dpkg --configure regkeep")
 

@@ -34,8 +34,12 @@ func (s Self) CheckSlot(slot string) error {
 	if s.atLeast(1, slotSince(slot), 0) {
 		return nil
 	}
-	return fmt.Errorf("the slot %q came with Consul 1.%d, and this agent is %s; upgrade it, or use the slot %q, which does that job there",
-		slot, slotSince(slot), s.Version, SlotDefault)
+	instead := `put a token that only reads in the slot "default"`
+	if slot == SlotConfigFile {
+		instead = "move the configured services to a services_dir"
+	}
+	return fmt.Errorf("the slot %q came with Consul 1.%d, and this agent is %s; upgrade it, or %s",
+		slot, slotSince(slot), s.Version, instead)
 }
 
 // SetSlot gives the agent one of its own tokens. It needs agent:write. The agent does

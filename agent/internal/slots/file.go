@@ -96,12 +96,14 @@ func (f File) write(slots map[string]secret.Token) error {
 }
 
 // belongsInFile reports whether a slot may be written. An agent does not start on a slot that
-// it does not know, so until it has given its version, only one that is there already is kept.
+// it does not know, so until it has given its version, only one that is there already, or that it has
+// taken before, is kept.
 func (s *Slots) belongsInFile(slot string, have map[string]secret.Token) bool {
 	if self := s.agent(); self.Version != "" {
 		return self.CheckSlot(slot) == nil
 	}
-	return consul.EveryAgentHas(slot) || !have[slot].IsZero()
+	_, taken := s.Log.Slots.Get(slot)
+	return consul.EveryAgentHas(slot) || !have[slot].IsZero() || taken
 }
 
 // writeFile brings the file up to date, if it is not. It keeps the slots that are not regkeep's.
@@ -142,7 +144,7 @@ func (s *Slots) InFile() (map[string]secret.Token, error) {
 	byName := map[string]secret.Token{}
 	for slot, name := range s.Names {
 		switch other, seen := byName[name]; {
-		case !s.belongsInFile(slot, have):
+		case !s.belongsInFile(slot, have), s.awaitsAgent(slot):
 		case seen && other != have[slot]:
 			byName[name] = secret.Token{}
 		default:

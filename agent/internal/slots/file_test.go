@@ -53,3 +53,16 @@ func TestWhatTheTokensFileGets(t *testing.T) {
 		})
 	}
 }
+
+func TestALostTokensFileGetsTheSlotsThatTheAgentHasTaken(t *testing.T) {
+	file, log := File{Path: filepath.Join(t.TempDir(), "tokens.json")}, intent.InMemory()
+	log.Slots.Put(consul.SlotConfigFile, intent.Slot{Role: "web", Token: secret.New("old").Fingerprint()})
+	s := New(Options{Names: map[string]string{consul.SlotConfigFile: "web"}, File: file, FileOnly: true, Log: log,
+		IsDead: func(string, secret.Token) bool { return false }})
+
+	err := s.Sink("web").Put(t.Context(), secret.New("new"))
+
+	if got, _ := file.Read(); err != nil || got[consul.SlotConfigFile].Reveal() != "new" {
+		t.Errorf("got %v, and %d slots", err, len(got))
+	}
+}

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -73,10 +75,17 @@ func (s *Slots) refresh(ctx context.Context, doubted bool) error {
 	ctx, cancel := context.WithTimeout(ctx, setWithin)
 	defer cancel()
 	failures, cleanup := []error{s.writeFile()}, s.Cleanup()
-	if s.FileOnly || !doubted && s.agent().PersistsTokens {
+	if s.FileOnly {
 		return failures[0]
 	}
-	for slot, token := range s.wanted {
+	toSet := maps.Clone(s.wanted)
+	if s.foundWriting != nil {
+		delete(toSet, consul.SlotDefault)
+	}
+	if !doubted && s.agent().PersistsTokens {
+		clear(toSet)
+	}
+	for slot, token := range toSet {
 		hadIt, err := s.set[slot] == token, errNoCleanup
 		if cleanup != nil {
 			err = s.setSlot(ctx, *cleanup, slot)
@@ -85,6 +94,7 @@ func (s *Slots) refresh(ctx context.Context, doubted bool) error {
 			failures = append(failures, err)
 		}
 	}
+	s.recheck(ctx, cleanup)
 	return cmp.Or(failures...)
 }
 
@@ -102,11 +112,17 @@ func (s *Slots) noteFailure(err error) {
 
 const problemCode = "agent-slot"
 
-// Problems reports a refresh that failed, and the slots that have left the settings.
+// Problems reports a token in the slot default that writes, a refresh that failed, and the slots that have left the settings.
 func (s *Slots) Problems() (problems []reconcile.Problem) {
 	s.mu.Lock()
-	failure := s.failure
+	failure, foundWriting := s.failure, s.foundWriting
 	s.mu.Unlock()
+	if foundWriting != nil {
+		problems = append(problems, reconcile.Problem{
+			Code: problemCode, Role: s.Names[consul.SlotDefault],
+			Message: "the token in the slot default has turned out to write: " + foundWriting.Error(),
+		})
+	}
 	if failure != nil {
 		problems = append(problems, reconcile.Problem{Code: problemCode, Message: fmt.Sprintf("the Consul agent may lose its own tokens in a reload or a restart: %v", failure)})
 	}

@@ -35,6 +35,8 @@ const (
 type Options struct {
 	// Names has the name of the token for each slot.
 	Names map[string]string
+	// DefaultWriter is the name that may go in the slot default although its token can write, or "".
+	DefaultWriter string
 	// File has an empty Path if there is none to keep.
 	File File
 	// FileOnly leaves the agent alone.
@@ -55,17 +57,23 @@ type Slots struct {
 	Options
 	started time.Time
 	doubted wait.Signal
-	// writing keeps an older token from overtaking a newer one. It guards the three fields below it.
+	// writing keeps an older token from overtaking a newer one. It guards the fields down to mu.
 	writing *semaphore.Weighted
 	wanted  map[string]secret.Token // the last that a keeper gave for each slot
 	set     map[string]secret.Token // the last that the agent took
 	// fileBehind is set while the file cannot be written.
 	fileBehind bool
+	// checked is when the token in the slot default was last judged.
+	checked time.Time
 
 	mu      sync.Mutex
 	self    consul.Self // zero until the agent has answered
 	failure error       // of the last refresh
-	inSync  bool        // the controller's last step had read agent and catalog
+	// foundWriting is set if the token in the slot default failed a later check. Changing it needs s.writing too.
+	foundWriting error
+	// unjudged is set while the slot default waits for Consul to say what its new token can do.
+	unjudged bool
+	inSync   bool // the controller's last step had read agent and catalog
 }
 
 // New returns Slots that have no token yet.
@@ -96,46 +104,68 @@ func (s sink) Name() string {
 func (s sink) Put(ctx context.Context, token secret.Token) error {
 	ctx, cancel := context.WithTimeout(ctx, setWithin)
 	defer cancel()
-	var cleanup secret.Token
+	var cleanup *secret.Token // nil unless the agent answers
 	var unreachable error
 	if !s.FileOnly {
 		cleanup, unreachable = s.askAgent(ctx)
 	}
+	refused := s.refusals(ctx, s.name, token, cleanup)
 	// An agent that hangs has used up the time, and the file is needed all the more.
 	if err := s.writing.Acquire(context.WithoutCancel(ctx), 1); err != nil {
 		return err
 	}
 	defer s.writing.Release(1)
-	for _, slot := range s.slotsOf(s.name) {
-		s.wanted[slot] = token
+	for slot, refusal := range refused {
+		s.want(slot, token, refusal)
 	}
 	failures := []error{s.writeFile(), unreachable}
 	for _, slot := range s.slotsOf(s.name) {
-		if !s.FileOnly && unreachable == nil {
-			failures = append(failures, s.setSlot(ctx, cleanup, slot))
+		switch {
+		case cleanup == nil:
+		case refused[slot] != nil:
+			failures = append(failures, refused[slot])
+		default:
+			failures = append(failures, s.setSlot(ctx, *cleanup, slot))
 		}
 	}
 	return errors.Join(failures...)
 }
 
+// want notes the token for a slot, unless it was refused. The slot then keeps what it has. It needs s.writing.
+func (s *Slots) want(slot string, token secret.Token, refusal error) {
+	if refusal == nil {
+		s.wanted[slot] = token
+	}
+	if slot != consul.SlotDefault {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if refusal == nil {
+		s.checked, s.foundWriting = time.Now(), nil
+	}
+	s.unjudged = errors.Is(refusal, errUnknownRights)
+}
+
 var errNoCleanup = errors.New("there is no valid cleanup token to set it with")
 
 // askAgent returns the cleanup token, and learns the agent's version.
-func (s *Slots) askAgent(ctx context.Context) (secret.Token, error) {
+func (s *Slots) askAgent(ctx context.Context) (*secret.Token, error) {
 	cleanup := s.Cleanup()
 	for cleanup == nil && time.Since(s.started) < cleanupWithin && wait.Sleep(ctx, cleanupWithin/50) {
 		cleanup = s.Cleanup()
 	}
 	if cleanup == nil {
-		return secret.Token{}, errNoCleanup
+		return nil, errNoCleanup
 	}
 	self, err := s.Consul.Self(ctx, *cleanup)
-	if err == nil {
-		s.mu.Lock()
-		s.self = self
-		s.mu.Unlock()
+	if err != nil {
+		return nil, explain(err)
 	}
-	return *cleanup, explain(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.self = self
+	return cleanup, nil
 }
 
 func (s *Slots) agent() consul.Self {
