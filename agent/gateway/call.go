@@ -36,6 +36,10 @@ type call struct {
 	tokens  Tokens   // what is lent
 	lend    bool
 	began   time.Time
+
+	// Of a holder:
+	key, role string    // the key that counts, and the name that it stands for
+	keyRead   time.Time // when the key was last looked for in its file
 }
 
 // RoundTrip sends a request that is lent the token again if Consul did not know
@@ -164,6 +168,10 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 	g := c.gateway
 	release, err := c.acquireSlot(ctx, limits)
 	if err != nil {
+		return nil, err
+	}
+	if err := c.confirmKey(); err != nil {
+		release()
 		return nil, err
 	}
 	backend := g.backend.Load()

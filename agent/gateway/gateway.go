@@ -15,6 +15,8 @@
 // The same goes for connections from callers, and for the memory that bodies take.
 //
 // Each named token has a key file of its own, and a key is swapped for that token alone.
+// Only the keys that are in a file now count. One that leaves it is refused, and its open
+// blocking queries and streams end.
 // An Extender may have a workload's expired token swapped too, for single requests.
 //
 // A Gateway and its listener last as long as the process; a reload only replaces
@@ -87,6 +89,7 @@ type Gateway struct {
 	backend   atomic.Pointer[Backend]
 	keys      *keyring // of Backend.KeyFile
 	named     atomic.Pointer[[]lender]
+	long      longCalls
 	extender  Extender // may be nil
 	budget    budget
 	abandoned wait.Abandoned
@@ -107,7 +110,8 @@ type Gateway struct {
 func New(backend Backend, tokens Tokens, logger hclog.Logger) *Gateway {
 	g := &Gateway{tokens: tokens, logger: logger, keys: newKeyring(), budget: newBudget(), counts: newCounts(), started: time.Now()}
 	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
-	_, _ = g.keys.current(backend.KeyFile)
+	g.long.end = map[*call]context.CancelCauseFunc{}
+	g.keys.read(backend.KeyFile)
 	g.backend.Store(&backend)
 	g.named.Store(&[]lender{})
 	g.stopping, g.stop = context.WithCancel(context.Background())
@@ -128,6 +132,11 @@ func (r refusal) Error() string { return r.text }
 
 func refuse(status int, text string) error { return refusal{status, refused, text} }
 
+func isRefusal(err error) bool {
+	_, ours := errors.AsType[refusal](err)
+	return ours
+}
+
 func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	c, err := g.identify(r)
 	if err != nil {
@@ -145,8 +154,16 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 		g.fail(w, r, err)
 		return
 	}
+	var transport http.RoundTripper = c
+	out, lastsLong := c.request, blocks(c.query) || c.streams()
+	if c.holder && lastsLong && r.Method == http.MethodGet {
+		ctx, remove := g.long.add(r.Context(), c)
+		defer remove()
+		transport, out = whileKeyHolds{c}, out.WithContext(ctx)
+	}
 	proxy := httputil.ReverseProxy{
-		Transport: c, BufferPool: &g.buffers, ErrorHandler: g.fail, ErrorLog: g.debugLog(),
+		Transport: transport, BufferPool: &g.buffers, ErrorLog: g.debugLog(),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { g.fail(w, r, err) },
 		// With a Rewrite, the proxy drops Forwarded and X-Forwarded-*, and adds none.
 		Rewrite: func(p *httputil.ProxyRequest) {
 			for _, name := range []string{"X-Real-Ip", "Connection", "Upgrade", "Expect"} {
@@ -158,7 +175,7 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 			return nil
 		},
 	}
-	proxy.ServeHTTP(w, c.request)
+	proxy.ServeHTTP(w, out)
 }
 
 // identify takes the key out of a request. It reads no body, since the limits on
@@ -178,20 +195,23 @@ func (g *Gateway) identify(r *http.Request) (*call, error) {
 	}
 	c := &call{gateway: g, request: r.Clone(r.Context()), query: query, began: time.Now()}
 
-	var keys keysInForce
+	var keys keyFiles
 	tokens := presented(query, r.Header)
 	if len(tokens) > 0 && !g.waitUntil(r.Context(), func() bool { keys = g.readKeys(); return keys.ready() }) {
 		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no key yet; see regkeep status"}
 	}
-	c.holder, c.keys = takeKeys(keys.all, query, c.request.Header)
+	c.holder, c.keys = takeKeys(keys.known(), query, c.request.Header)
 	if len(c.keys) > 0 {
 		c.request.URL.RawQuery = query.Encode()
 	}
 	if c.holder {
+		c.key = tokens[0]
+		if err := c.chooseToken(keys); err != nil {
+			return nil, err
+		}
 		crowd.Of(r).Trust()
-		c.tokens, err = keys.tokensOf(tokens[0])
 	}
-	return c, err
+	return c, nil
 }
 
 // admit decides which way a request goes, once its body has been read.
@@ -251,6 +271,9 @@ func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
 	// Not the path, which may hold somebody's token.
 	g.logger.Debug("the gateway answered a request itself", "status", answer.status, "reason", err)
 	g.mark(w.Header(), answer.outcome)
+	if errors.Is(err, errWithdrawn) {
+		w.Header().Set("Connection", "close") // it may count as a key holder's
+	}
 	http.Error(w, "regkeep gateway: "+answer.text, answer.status)
 }
 

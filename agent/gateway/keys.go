@@ -5,10 +5,9 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
@@ -16,17 +15,19 @@ import (
 
 const (
 	minKeyLength = 16
-	maxKeyFile   = 4 << 10
-	// rereadAfter catches a rewrite that leaves the file's size and time as they were.
-	rereadAfter = time.Second
+	maxKeyFile   = 64 << 10
 )
+
+// comment matches a comment to the end of its line, and a line of punctuation such as "-----".
+// All the usual marks count, or a key behind one of them would be a key that is easy to guess.
+var comment = regexp.MustCompile(`(^|[\s\p{Z}])(#|;|//).*|^[[:punct:]]{3,}$`)
 
 // Keys are the digests of the keys in a key file. Digests have one length, so
 // comparing them shows nothing of a key's.
 type Keys [][sha256.Size]byte
 
-// ReadKeys reads a file with one key on each line. One bad line spoils the file.
-// Errors never quote it.
+// ReadKeys reads a file with one key on each line. Comments and blank lines are skipped.
+// One bad line spoils the file, which may be some other file altogether. Errors never quote it.
 func ReadKeys(path string) (Keys, error) {
 	text, err := textfile.Read(path, maxKeyFile)
 	if err != nil {
@@ -34,11 +35,11 @@ func ReadKeys(path string) (Keys, error) {
 	}
 	var keys Keys
 	for i, line := range strings.Split(string(text), "\n") {
-		key, err := secret.Parse(line)
+		key, err := secret.Parse(comment.ReplaceAllString(strings.TrimSpace(line), ""))
 		switch {
 		case errors.Is(err, secret.ErrEmpty):
 		case err != nil:
-			return nil, fmt.Errorf("%s, line %d: the key has spaces or non-ASCII characters", path, i+1)
+			return nil, fmt.Errorf("%s, line %d: the key has spaces or non-ASCII characters; a comment begins with #", path, i+1)
 		case strings.Contains(key.Reveal(), ","):
 			return nil, fmt.Errorf("%s, line %d: the key has a comma", path, i+1)
 		case len(key.Reveal()) < minKeyLength:
@@ -48,7 +49,7 @@ func ReadKeys(path string) (Keys, error) {
 		}
 	}
 	if len(keys) == 0 {
-		return nil, fmt.Errorf("%s: %w", path, secret.ErrEmpty)
+		return nil, fmt.Errorf("%s holds no key", path)
 	}
 	return keys, nil
 }
@@ -66,22 +67,8 @@ func (k Keys) shareOne(other Keys) bool {
 	return slices.ContainsFunc(k, func(digest [sha256.Size]byte) bool { return slices.Contains(other, digest) })
 }
 
-// keyring follows the key file. It looks at the file for each request, so that
-// a key works as soon as it has been written.
-type keyring struct {
-	mu   sync.Mutex
-	keys textfile.Reloader[Keys]
-}
-
-func newKeyring() *keyring { return &keyring{keys: textfile.Reloader[Keys]{MaxAge: rereadAfter}} }
-
-// current returns the keys in force, and why they are not the file's if they are not.
-func (k *keyring) current(path string) (Keys, error) {
-	if path == "" {
-		return nil, nil
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	_, err := k.keys.Refresh([]string{path}, func() (Keys, error) { return ReadKeys(path) })
-	return k.keys.Value(), err
+func (k Keys) without(other Keys) Keys {
+	return slices.DeleteFunc(slices.Clone(k), func(digest [sha256.Size]byte) bool {
+		return slices.Contains(other, digest)
+	})
 }

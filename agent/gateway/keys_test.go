@@ -3,6 +3,7 @@ package gateway
 import (
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -30,34 +31,6 @@ func TestABadKeyFileAtTheStartGrantsNothingUntilItIsMended(t *testing.T) {
 	}
 }
 
-func TestKeysChangeWithAnOverlap(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const next = "the-next-key-0123456789"
-		r := newRig(t, nil)
-		path := r.backend.Load().KeyFile
-		works := func(key string) bool {
-			return r.ask(t.Context(), http.MethodGet, "/v1/kv/a", http.Header{tokenHeader: {key}}, "").header.Get(OutcomeHeader) == string(lent)
-		}
-		for _, step := range []struct {
-			content   string
-			old, next bool
-		}{
-			{"\uFEFF  " + testKey + " \r\n\r\n\t\"" + next + "\"\r\n", true, true},
-			{"", true, true},
-			{next, false, true},
-			{"short\n" + testKey, false, true},
-		} {
-			writeKeys(t, path, step.content)
-			if works(testKey) != step.old || works(next) != step.next {
-				t.Errorf("after %q the old key works: %t, and the new: %t", step.content, works(testKey), works(next))
-			}
-		}
-		if err := os.Remove(path); err != nil || !works(next) {
-			t.Errorf("without the file the key is lost (%v)", err)
-		}
-	})
-}
-
 func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, nil)
@@ -74,4 +47,24 @@ func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
 			t.Error("the key does not work once it is there")
 		}
 	})
+}
+
+func TestCommentsAreNoKeys(t *testing.T) {
+	for _, content := range []string{
+		"\uFEFF  " + testKey + " \r\n\r\n",
+		"# Nomad's key, café\n\t\"" + testKey + "\"",
+		testKey + " # since May",
+		testKey + "\u00a0#since-May",
+		"####################\n--------------------\n" + testKey,
+		"#old-0123456789abcdef\n  //old-0123456789abcdef\n;old-0123456789abcdef\n" + testKey,
+	} {
+		keys, err := ReadKeys(writeKeys(t, filepath.Join(t.TempDir(), "key"), content))
+		if len(keys) != 1 || !keys.has(testKey) {
+			t.Errorf("%q gives %d keys (%v)", content, len(keys), err)
+		}
+	}
+	const marked = "a#b;c//0123456789abcdef"
+	if keys, err := ReadKeys(writeKeys(t, filepath.Join(t.TempDir(), "key"), marked)); !keys.has(marked) {
+		t.Errorf("a key was cut at a mark inside it (%v)", err)
+	}
 }

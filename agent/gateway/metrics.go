@@ -48,11 +48,13 @@ func (g *Gateway) Collect(out chan<- prometheus.Metric) {
 	gauge("connections", "Open connections from callers.", open)
 	gauge("upstream_requests", "Requests open at the Consul agent.", int(g.budget.all.taken.Load()))
 	gauge("blocking_queries", "Blocking queries and streams open at the Consul agent.", int(g.budget.blocking.taken.Load()))
-	keys, err := g.keys.current(g.backend.Load().KeyFile)
-	valid := 0
-	if err == nil {
-		valid = 1
+	keys, valid := 0, 1
+	for _, file := range g.readKeys() {
+		keys += len(file.keys)
+		if file.err != nil {
+			valid = 0
+		}
 	}
-	gauge("keys", "Keys in force.", len(keys))
-	gauge("key_file_valid", "1 if the keys in force are those in the key file.", valid)
+	gauge("keys", "Keys in force.", keys)
+	gauge("key_file_valid", "1 if every key file can be used.", valid)
 }

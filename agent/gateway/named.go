@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 
 	"regkeep/registry"
@@ -28,64 +27,63 @@ func (g *Gateway) UseNamed(list []Named) {
 		if i := slices.IndexFunc(old, func(l lender) bool { return l.Role == named.Role }); i >= 0 {
 			keys = old[i].keys
 		}
+		keys.read(named.KeyFile) // so that a key which leaves before its first use is known
 		next = append(next, lender{named, keys})
 	}
 	g.named.Store(&next)
 }
 
-// keysInForce is one reading of every key file.
-type keysInForce struct {
-	all   Keys
-	files []keyFile
-}
+// keyFiles is one reading of every key file.
+type keyFiles []keyFile
 
 type keyFile struct {
 	Named
-	keys Keys
-	err  error // why keys are not those in the file
+	reading
 }
 
-func (g *Gateway) readKeys() (k keysInForce) {
+func (g *Gateway) readKeys() (files keyFiles) {
 	first := lender{Named{registry.RegistrationRole, g.backend.Load().KeyFile, g.tokens}, g.keys}
 	for _, l := range append([]lender{first}, *g.named.Load()...) {
-		keys, err := l.keys.current(l.KeyFile)
-		k.all, k.files = append(k.all, keys...), append(k.files, keyFile{l.Named, keys, err})
+		files = append(files, keyFile{l.Named, l.keys.read(l.KeyFile)})
 	}
-	return k
+	return files
 }
 
-// ready is false while a key might be taken for a token, and so reach Consul.
-func (k keysInForce) ready() bool {
-	return len(k.all) > 0 || !slices.ContainsFunc(k.files, func(file keyFile) bool { return file.KeyFile != "" })
+// known lists the keys that are in a file or have been. None of them may reach Consul.
+func (files keyFiles) known() (keys Keys) {
+	for _, file := range files {
+		keys = append(append(keys, file.keys...), file.former...)
+	}
+	return keys
 }
 
-// tokensOf refuses a key that is in two files, since it might be lent the wrong token.
-func (k keysInForce) tokensOf(key string) (found Tokens, err error) {
-	for _, file := range k.files {
-		switch {
-		case !file.keys.has(key):
-		case found != nil:
-			return nil, refuse(http.StatusForbidden, "the key is in the key files of two tokens; see regkeep status")
-		default:
-			found = file.Tokens
+// ready is false from a start until some key has been read. Till then any token might be a key.
+func (files keyFiles) ready() bool {
+	hasKnownKeys := func(file keyFile) bool { return len(file.keys)+len(file.former) > 0 }
+	isSet := func(file keyFile) bool { return file.KeyFile != "" }
+	return slices.ContainsFunc(files, hasKnownKeys) || !slices.ContainsFunc(files, isSet)
+}
+
+// holding lists the files that have a key now.
+func (files keyFiles) holding(key string) (found keyFiles) {
+	for _, file := range files {
+		if file.keys.has(key) {
+			found = append(found, file)
 		}
 	}
-	return found, nil
+	return found
 }
-
-// KeyFileError says why the Backend's keys in force are not those in its key file, if they are not.
-func (g *Gateway) KeyFileError() error { return g.readKeys().files[0].err }
 
 // KeyFault is something wrong with the key file of one token.
 type KeyFault struct{ Role, Message string }
 
 // KeyFaults lists the key files that cannot be used, and those that share a key.
 func (g *Gateway) KeyFaults() (faults []KeyFault) {
-	files := g.readKeys().files
+	files := g.readKeys()
 	for i, file := range files {
 		if file.err != nil {
 			faults = append(faults, KeyFault{file.Role,
-				fmt.Sprintf("the gateway's key file cannot be used, and any earlier keys stay in force: %v; put one key on each line", file.err)})
+				fmt.Sprintf("the gateway's key file grants nothing: %v; put one key on each line", file.err)})
 		}
 		if other := slices.IndexFunc(files[:i], func(other keyFile) bool { return other.keys.shareOne(file.keys) }); other >= 0 {
 			faults = append(faults, KeyFault{file.Role,

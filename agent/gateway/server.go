@@ -42,11 +42,14 @@ func (g *Gateway) Serve(listener net.Listener) (stop func()) {
 			g.logger.Error("the gateway has stopped accepting; restart regkeep", "error", err)
 		}
 	})
+	var reviewing sync.WaitGroup
+	reviewing.Go(g.endWithdrawnCalls)
 	// Not server.Shutdown, which drops a connection whose request it has not yet read.
 	return func() {
 		_ = bounded.Close()
 		serving.Wait()
 		g.stop()
+		reviewing.Wait()
 		for began := time.Now(); time.Since(began) < drainLimit; time.Sleep(holdPoll) {
 			if open, working := g.conns.Count(); open == 0 || working == 0 && time.Since(began) >= linger {
 				break

@@ -1,0 +1,146 @@
+package gateway
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const nextKey = "the-next-key-0123456789"
+
+// inBothForms runs a test with testKey in the Backend's file, and then in a named token's.
+func inBothForms(t *testing.T, consul http.HandlerFunc, test func(r *rig, path string)) {
+	t.Helper()
+	for _, named := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, consul)
+			backend := *r.backend.Load()
+			path := backend.KeyFile
+			if named {
+				backend.KeyFile, r.keys = "", newKeyring()
+				r.Use(backend)
+				r.UseNamed([]Named{{"team", path, r}})
+			}
+			test(r, path)
+		})
+	}
+}
+
+// holdsForAMinute begins a stream at once, and answers a blocking query after a minute.
+func holdsForAMinute(w http.ResponseWriter, req *http.Request) {
+	if strings.HasSuffix(req.URL.Path, "/stream") {
+		_ = http.NewResponseController(w).Flush()
+	} else if !blocks(req.URL.Query()) {
+		return
+	}
+	select {
+	case <-time.After(time.Minute):
+		_, _ = w.Write([]byte("news"))
+	case <-req.Context().Done():
+	}
+}
+
+func TestOnlyTheKeysNowInTheFileCount(t *testing.T) {
+	for _, content := range []string{"", "removed", "#" + testKey, "# " + testKey, nextKey, "short\n" + testKey} {
+		inBothForms(t, nil, func(r *rig, path string) {
+			writeKeys(r.t, path, content)
+			if content == "removed" {
+				_ = os.Remove(path)
+			}
+			if answer := r.get("/v1/kv/a"); answer.status != http.StatusForbidden || len(r.take()) > 0 {
+				r.t.Errorf("after %q the key got %v", content, answer)
+			}
+			if faults := r.KeyFaults(); (len(faults) == 0) != (content == nextKey) {
+				r.t.Errorf("after %q the faults are %v", content, faults)
+			}
+			other := r.ask(r.t.Context(), http.MethodGet, "/v1/kv/a", http.Header{tokenHeader: {"a-token"}}, "")
+			if other.header.Get(OutcomeHeader) != string(passed) {
+				r.t.Errorf("after %q a caller with a token of its own got %v", content, other)
+			}
+			writeKeys(r.t, path, nextKey+"\n"+testKey)
+			if answer := r.get("/v1/kv/a"); answer.header.Get(OutcomeHeader) != string(lent) {
+				r.t.Errorf("after %q the key was put back, and got %v", content, answer)
+			}
+		})
+	}
+}
+
+func TestARewriteInPlaceCostsCallersNothing(t *testing.T) {
+	for _, halfway := range []string{"", nextKey + "\n", nextKey + "\nkey-01"} {
+		inBothForms(t, holdsForAMinute, func(r *rig, path string) {
+			query := inBackground(func() reply { return r.get("/v1/kv/a?index=7") })
+			synctest.Wait()
+			r.take()
+
+			writeKeys(r.t, path, halfway)
+			write := inBackground(func() reply { return r.get("/v1/kv/a") })
+			<-time.After(rewriteTakes / 2)
+			if len(r.take()) > 0 {
+				r.t.Errorf("with %q in the file, the key was lent the token", halfway)
+			}
+			writeKeys(r.t, path, nextKey+"\n"+testKey)
+
+			if write, query := <-write, <-query; write.status != http.StatusOK || query.body != "news" {
+				r.t.Errorf("with %q the callers got %v and %v", halfway, write, query)
+			}
+		})
+	}
+}
+
+func TestAWithdrawnKeysQueriesAndStreamsEnd(t *testing.T) {
+	inBothForms(t, holdsForAMinute, func(r *rig, path string) {
+		began := time.Now()
+		query := inBackground(func() reply { return r.get("/v1/kv/a?index=7") })
+		stream := inBackground(func() reply { return r.get("/v1/agent/metrics/stream") })
+		synctest.Wait()
+
+		writeKeys(r.t, path, nextKey)
+
+		if query, stream := <-query, <-stream; query.status != http.StatusForbidden || stream.body != "" {
+			r.t.Errorf("got %v and %v", query, stream)
+		}
+		if took := time.Since(began); took > rewriteTakes+2*reviewEvery {
+			r.t.Errorf("they ended after %s", took)
+		}
+		synctest.Wait()
+		if taken := r.budget.blocking.taken.Load(); taken != 1 {
+			r.t.Errorf("Consul still counts the query, and the gateway counts %d", taken)
+		}
+		<-time.After(time.Minute)
+		if taken := r.budget.blocking.taken.Load(); taken != 0 {
+			r.t.Errorf("%d slots were never released", taken)
+		}
+	})
+}
+
+func TestAnAnswerThatComesJustAfterTheWithdrawalIsDropped(t *testing.T) {
+	inBothForms(t, holdsForAMinute, func(r *rig, path string) {
+		query := inBackground(func() reply { return r.get("/v1/kv/a?index=7") })
+		<-time.After(time.Minute - time.Millisecond)
+		writeKeys(r.t, path, nextKey)
+		if answer := <-query; answer.status != http.StatusForbidden {
+			r.t.Errorf("got %v", answer)
+		}
+	})
+}
+
+func TestAWaitingRequestIsNotLentTheTokenThatItsKeyHasLeft(t *testing.T) {
+	inBothForms(t, nil, func(r *rig, path string) {
+		r.setToken("")
+		waiting := inBackground(func() reply { return r.get("/v1/kv/a") })
+		<-time.After(time.Second)
+
+		writeKeys(r.t, path, nextKey)
+		weaker := Named{"weaker", writeKeys(r.t, filepath.Join(r.t.TempDir(), "key"), testKey), fixedToken("weak")}
+		r.UseNamed([]Named{weaker})
+		r.setToken(testToken)
+
+		if answer := <-waiting; answer.status != http.StatusForbidden || len(r.take()) > 0 {
+			r.t.Errorf("got %v", answer)
+		}
+	})
+}
