@@ -26,7 +26,7 @@ type extender struct{ *daemon }
 
 func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gateway.Tokens {
 	s := e.session.Load()
-	if s.dataDir.mirror() == nil || !s.settings.ExtendsWorkloads() {
+	if s.dataDir.mirror() == nil || s.nomad == nil || !s.settings.ExtendsWorkloads() {
 		return nil
 	}
 	node := workloads.Node{Log: e.log, Files: s.dataDir.mirror(), Consul: s.consul, Nomad: s.nomad, Exclude: s.settings.Exclude, Reader: e.awaitReader}

@@ -27,7 +27,9 @@ func (r *stateRig) addNames() {
 	if result := runVaultScript(r.Cluster, r.vault, r.printed("vault-roles.sh")); result.Code != 0 {
 		r.t.Fatal(result)
 	}
-	r.daemon.Flags = append(r.daemon.Flags, "-config", r.writeBlocks(`agent_slots = ["agent"]`), "-gateway", r.gateway)
+	// Nomad is down, so the extension goes on by the record alone.
+	r.daemon.Flags = append(r.daemon.Flags, "-config", r.writeBlocks(`agent_slots = ["agent"]`), "-gateway", r.gateway,
+		"-nomad-addr", r.ClaimHost()+":14646")
 }
 
 func (r *stateRig) writeBlocks(nodeKeys string) string {
@@ -135,6 +137,10 @@ func (r *stateRig) wantNamesResumed(state *revivedState) {
 		cluster.Token{Secret: r.Secret("an expired token", readRecordFile(r.t, r.release, "extended-token.txt"))}}
 	api.beat(r.viaGateway(api.token), "critical")
 	r.Agent.WaitCheck(cluster.CheckID(api.id), "critical")
+	r.viaGateway(api.token).Put("/v1/agent/service/register", withCheck(api.id, "api"))
+	if err := api.tryRegister(r.viaGateway(api.token), withSidecar(api.id, "api")); !refusedAsExpired(err) {
+		r.t.Errorf("a token whose rights were never asked about added a sidecar: %v", err)
+	}
 
 	r.t.Log("accessors, slots and ended tokens: status reports what only the record knows")
 	r.daemon.WaitStatus("all three are reported", func(s cluster.Status) bool {

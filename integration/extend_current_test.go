@@ -29,14 +29,16 @@ func startIdentityJob(t *testing.T, withRegkeep bool) *identityJob {
 	needCurrentConsul(t)
 	j := &identityJob{serviceNode: newServiceNode(t, "extend_workloads = true")}
 	options := cluster.NomadOptions{ConsulToken: j.Mint(cluster.RegistrationPolicy(j.Agent.Node)).Secret}
+	notYet := fmt.Sprintf("nomad_addr = %q\n", j.ClaimHost()+":14646")
 	if withRegkeep {
 		options.ConsulAddr = j.gateway
+		j.flat += notYet // Nomad needs the gateway to start, so its address is not known yet.
 		j.makeRoles(serviceFlags("web"))
 		j.startDaemon()
 	}
 	j.nomad = startCurrentNomad(t, j.Cluster, options)
 	if withRegkeep {
-		j.flat += fmt.Sprintf("nomad_addr = %q\n", j.nomad.URL)
+		j.flat = strings.Replace(j.flat, notYet, fmt.Sprintf("nomad_addr = %q\n", j.nomad.URL), 1)
 		j.reload(j.daemon)
 	}
 	j.nomad.TrustIdentitiesFor(time.Minute)

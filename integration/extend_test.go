@@ -57,15 +57,18 @@ func TestExpiredWorkloadTokensAreExtendedOnThreeConditions(t *testing.T) {
 		return nomad.RunJob(job[:strings.Index(job, "service {")] + "}\n}\n}\n").ID
 	}
 	running, ending := idleJob("running"), idleJob("ending")
-	n.flat += fmt.Sprintf("nomad_addr = %q\ngc = false\ntoken_file = %q\nadopt = [\"*\"]\n", nomad.URL, n.WriteFile("wide", wide.Secret))
-	n.makeRoles(serviceFlags("web", "revoked", "ended"))
+	toNomad := n.StartProxy(nomad.URL)
+	n.flat += fmt.Sprintf("nomad_addr = %q\ngc = false\ntoken_file = %q\nadopt = [\"*\"]\n",
+		toNomad.URL, n.WriteFile("wide", wide.Secret))
+	n.makeRoles(serviceFlags("web", "revoked", "ended", "api"))
 	d := n.startDaemon()
+	others := n.startOtherWorkloads(running)
 	web, revoked, ended := n.startWorkload("web", running), n.startWorkload("revoked", running), n.startWorkload("ended", ending)
 	n.register(wide, "db")
 	n.Agent.Register(wide, withCheck("web-2", "web"))
 	// Then regkeep has seen each token alive, and the kill cannot leave a lease unrecorded.
 	d.WaitStatus("each workload has a lease", func(s cluster.Status) bool {
-		return !slices.ContainsFunc([]string{"web", "revoked", "ended"}, func(name string) bool {
+		return !slices.ContainsFunc([]string{"web", "revoked", "ended", "api"}, func(name string) bool {
 			return s.Current("services/"+name).Fingerprint == ""
 		})
 	})
@@ -107,6 +110,10 @@ func TestExpiredWorkloadTokensAreExtendedOnThreeConditions(t *testing.T) {
 	gateway.Put("/v1/agent/check/register", object{"ID": "extra", "Name": "extra", "ServiceID": web.id, "TTL": "1h"})
 	gateway.Put("/v1/agent/check/pass/proxy-ttl", nil)
 	n.waitOnRole("svc-web", "service/"+web.id, "service/"+web.id+"-sidecar-proxy", "check/extra")
+
+	t.Run("it may do only what it could while it lived", func(t *testing.T) { others.wantNoNewRights(t) })
+	t.Run("Consul's own check IDs are refused", func(t *testing.T) { others.wantReservedIDsRefused(t) })
+	t.Run("an ID returns only on Nomad's word", func(t *testing.T) { others.wantNoReturnUnasked(t, toNomad) })
 
 	t.Log("it reaches nothing else")
 	check := func(id string, more object) object {
@@ -168,7 +175,7 @@ func TestExpiredWorkloadTokensAreExtendedOnThreeConditions(t *testing.T) {
 	}
 	waitLong(t, "its heartbeats are refused", func() bool { return refusedAsExpired(ended.tryBeat(n.viaGateway(ended.token), "passing")) })
 
-	if events := d.Events("extend"); len(events) != 2 || slices.ContainsFunc(events, func(e cluster.Event) bool { return e.ID == revoked.id }) {
+	if events := d.Events("extend"); len(events) != 4 || slices.ContainsFunc(events, func(e cluster.Event) bool { return e.ID == revoked.id }) {
 		t.Errorf("the history has %+v", events)
 	}
 	_ = filepath.WalkDir(d.StateDir, func(path string, entry fs.DirEntry, _ error) error {

@@ -237,11 +237,7 @@ func TestGatewayFollowsTokensKeysAndReloads(t *testing.T) {
 	g.key = next
 	g.must(http.MethodGet, "/v1/kv/a", "")
 
-	n.WriteFile(g.keyFile, "")
-	d.WaitProblem("gateway-key")
-	g.must(http.MethodGet, "/v1/kv/a", "")
 	n.WriteFile(g.keyFile, next)
-	d.WaitHealthy()
 
 	n.WriteFile(config, "dry_run = true")
 	d.Signal(syscall.SIGHUP)

@@ -4,8 +4,11 @@ import (
 	"context"
 
 	"regkeep/reconcile/internal/extension"
+	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/tokenhealth"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
 )
@@ -13,16 +16,48 @@ import (
 // followWorkloads has the tokens that a plan waits for watched until they expire.
 func (r *Reconciler) followWorkloads(awaited []plan.Workload) {
 	for _, w := range awaited {
-		r.extensions.Follow(w.Service.Token, r.prober.Status(w.Service.Token), intent.WorkloadService{ID: w.Service.ID, Name: w.Service.Name, Role: w.Role})
+		service := intent.WorkloadService{ID: w.Service.ID, Name: w.Service.Name, Role: w.Role}
+		r.extensions.Follow(w.Service.Token, r.prober.Status(w.Service.Token), service, r.registered())
 	}
 }
 
 // decideExtensions comes first in a step, since it has a few seconds only.
 func (r *Reconciler) decideExtensions(ctx context.Context) {
-	if extended := r.extensions.Decide(ctx); len(extended) > 0 {
-		r.facts.Policy.Extended = r.extensions.Extended()
+	if extended := r.extensions.Decide(ctx, r.registered()); len(extended) > 0 {
+		r.facts.Policy.Extended = r.extensions.Extended(r.registered())
 		r.units.replanOn(extended)
 	}
+}
+
+// recheckExtensions comes before a unit is planned. In its last seconds an extended token
+// still works, and may have registered more than it was asked about.
+func (r *Reconciler) recheckExtensions(unit *node.Unit) {
+	extended := r.facts.Policy.Extended
+	if len(extended) == 0 {
+		return
+	}
+	for _, e := range unit.Files {
+		token := e.Token.Fingerprint()
+		if _, listed := extended[token]; listed {
+			extended[token] = r.extensions.ExtendedFor(token, r.registered())
+		}
+	}
+}
+
+func (r *Reconciler) registered() extension.Agent {
+	return extension.Agent{Self: r.facts.Self, Files: func(serviceID string) []*registry.Entry {
+		return r.units.cache.Unit(node.UnitOfService(serviceID)).Files
+	}}
+}
+
+// ProxyReads lists the rights that a proxy or gateway uses with the token that registers it.
+// Wide is for one that reads more than the upstreams that it names.
+func ProxyReads(proxy registry.Proxy, wide bool, self consul.Self) []consul.Right {
+	reads := tokenhealth.ReadsOfProxy(proxy, self)
+	if wide {
+		reads = append(reads, extension.WideReads(self)...)
+	}
+	return reads
 }
 
 // reviewExtensions needs a cache that has the whole node.
@@ -33,6 +68,8 @@ func (r *Reconciler) reviewExtensions() {
 		}
 		return ""
 	}
-	r.extensions.Review(extension.Node{Knows: r.units.cache.Knows, ForeignToken: foreignToken, Nomad: r.observer.KnownAllocations()})
-	r.facts.Policy.Extended = r.extensions.Extended()
+	r.extensions.Review(extension.Node{
+		Agent: r.registered(), Knows: r.units.cache.Knows, ForeignToken: foreignToken, Nomad: r.observer.KnownAllocations(),
+	})
+	r.facts.Policy.Extended = r.extensions.Extended(r.registered())
 }

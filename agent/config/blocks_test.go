@@ -79,6 +79,9 @@ func TestBadBlocksNameTheLineAndTheRemedy(t *testing.T) {
 		{a() + `agent_tokens_file = "t.json"`, `c:5: agent_tokens_file: no token has agent_slots`},
 		{a(`agent_slots = "agent"`) + `agent_tokens_file = "t.hcl"`, `c:5: agent_tokens_file: Consul takes it for JSON only`},
 		{a(`extend_workloads = true`), `c:3: token "a": extend_workloads: it lends a service its own token`},
+		{"token \"s\" {\nvault_creds = \"c/creds/s-{service}\"\nadopt_services = \"*\"\nextend_workloads = true\n}\n" + a() +
+			"gateway = \"127.0.0.1:8599\"\nvault_addr = \"http://127.0.0.1:8200\"\nvault_token_file = \"v\"",
+			`c:4: token "s": extend_workloads: only Nomad can say when an extension must end; set nomad_addr`},
 		{`token "s" { vault_creds = "consul/creds/s-{name}" }`, `c:1: token "s": vault_creds: only {service} is replaced`},
 		{`token "s" { vault_creds = "{service}/creds/s" }`, `only {service} is replaced`},
 		{`vault_creds = "consul/creds/s-{service}"`, `c:1: vault_creds: the registration token is one token`},

@@ -60,6 +60,9 @@ func (s *Settings) checkAdoption(t givenToken) error {
 		return t.from.errorAt("vault-creds", errors.New(`nothing says which services get a token; add adopt_services, such as ["*"]`))
 	case t.ExtendWorkloads && s.Gateway == "":
 		return t.from.errorAt("extend-workloads", errors.New("it works at the gateway; set gateway, and point Nomad at it"))
+	case t.ExtendWorkloads && s.NomadAddr == "":
+		return t.from.errorAt("extend-workloads",
+			errors.New("only Nomad can say when an extension must end; set nomad_addr"))
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"time"
 
+	"regkeep/registry/consul"
+	"regkeep/registry/rights"
 	"regkeep/tokens/secret"
 )
 
@@ -19,7 +21,33 @@ type Workload struct {
 	Extended bool `json:"extended,omitempty"`
 	Revoked  bool `json:"revoked,omitempty"`
 
+	// Wanted has the rights that Consul is asked about before the token expires. Had has those
+	// that it allowed at the last asking. Both are replaced, never changed.
+	Wanted []consul.Right `json:"wanted,omitempty"`
+	Had    []consul.Right `json:"had,omitempty"`
+
 	Services []WorkloadService `json:"services"` // replaced, never changed
+}
+
+// Unasked is true of a record from a release that did not ask about rights.
+func (w Workload) Unasked() bool { return len(w.Wanted) == 0 }
+
+// MayUse returns nil if the token that stands in for s may be used for these rights.
+func (w Workload) MayUse(s WorkloadService, uses []consul.Right) error {
+	had := w.Had
+	if w.Unasked() {
+		had = []consul.Right{WriteOn(s.Name)} // Consul accepted its registration
+	}
+	return rights.Check(rights.Loan{
+		Party:  rights.Party{Had: had, Withdrawn: w.Revoked || s.Ended},
+		Lender: rights.Lender{Name: s.Role, Lasting: true},
+		Uses:   uses, Stored: true,
+	})
+}
+
+// WriteOn is the right to write the services of a name, and their checks.
+func WriteOn(name string) consul.Right {
+	return consul.Right{Resource: "service", Segment: name, Access: "write"}
 }
 
 // WorkloadService is one service of a Workload.

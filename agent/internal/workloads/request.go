@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/hashicorp/consul/api"
+
 	"regkeep/registry"
 )
 
@@ -23,6 +25,24 @@ type request struct {
 	checkIDs  []string // of the checks that it registers
 	// refersTo has the IDs of the services that its proxies and alias checks are for.
 	refersTo []string
+	// writes has the names of the services that it registers, and of those that its proxies stand for.
+	writes  []string
+	proxies []proxy
+}
+
+// proxy is a proxy or gateway that a request registers.
+type proxy struct {
+	registry.Proxy
+	// wide is set if it reads more than its Upstreams.
+	wide bool
+}
+
+// serviceIDs lists the services that a request writes.
+func (r request) serviceIDs() []string {
+	if r.nests {
+		return []string{r.serviceID, registry.SidecarID(r.serviceID)}
+	}
+	return []string{r.serviceID}
 }
 
 var errOther = errors.New("not a write to one service")
@@ -47,7 +67,7 @@ func parse(path string, body []byte) (request, error) {
 }
 
 type service struct {
-	ID, Name       string
+	ID, Name, Kind string
 	Check          json.RawMessage
 	Checks         []json.RawMessage
 	Proxy, Connect json.RawMessage
@@ -69,21 +89,23 @@ func parseService(body []byte) (request, error) {
 		return r, nil
 	}
 	id, name := registry.SidecarID(r.serviceID), registry.SidecarID(r.name)
-	if decode(*connect.SidecarService, &sidecar) != nil || cmp.Or(sidecar.ID, id) != id || cmp.Or(sidecar.Name, name) != name || r.addParts(id, sidecar) != nil {
+	if decode(*connect.SidecarService, &sidecar) != nil {
+		return request{}, errOther
+	}
+	sidecar.Name, sidecar.Kind = cmp.Or(sidecar.Name, name), cmp.Or(sidecar.Kind, "connect-proxy")
+	if cmp.Or(sidecar.ID, id) != id || sidecar.Name != name || r.addParts(id, sidecar) != nil {
 		return request{}, errOther
 	}
 	r.nests = true
 	return r, nil
 }
 
-// addParts notes what a service's proxy and checks touch. Consul lets a proxy redirect the
-// checks of whichever service ID it names.
+// addParts notes what a service, its proxy and its checks touch.
 func (r *request) addParts(id string, s service) error {
-	var proxy struct{ DestinationServiceID string }
-	if err := decode(s.Proxy, &proxy); err != nil {
+	r.writes = append(r.writes, s.Name)
+	if err := r.addProxy(s); err != nil {
 		return err
 	}
-	r.refer(proxy.DestinationServiceID)
 	// Consul names a check without an ID after its service, and numbers several. A sidecar gets two by default.
 	r.checkIDs = append(r.checkIDs, "service:"+id)
 	for i := range max(len(s.Checks)+1, 2) {
@@ -102,6 +124,47 @@ func (r *request) addParts(id string, s service) error {
 	return nil
 }
 
+// addProxy notes what a proxy stands for and reads. Consul lets a proxy redirect the checks
+// of whichever service ID it names.
+func (r *request) addProxy(s service) error {
+	var settings struct {
+		DestinationServiceID, DestinationServiceName, Mode string
+		Upstreams                                          []json.RawMessage
+	}
+	if err := decode(s.Proxy, &settings); err != nil {
+		return err
+	}
+	r.refer(settings.DestinationServiceID)
+	if s.Kind == "" {
+		return nil // Consul then makes no use of the rest
+	}
+	if settings.DestinationServiceName != "" {
+		r.writes = append(r.writes, settings.DestinationServiceName)
+	}
+	p := proxy{Proxy: registry.Proxy{Kind: s.Kind}, wide: settings.Mode == "transparent"}
+	for _, raw := range settings.Upstreams {
+		var u struct{ DestinationType, DestinationName, DestinationPeer string }
+		if err := decode(raw, &u); err != nil {
+			return err
+		}
+		if u.DestinationType == "prepared_query" || u.DestinationPeer != "" || u.DestinationName == "*" {
+			p.wide = true
+		} else {
+			p.Upstreams = append(p.Upstreams, u.DestinationName)
+		}
+	}
+	r.proxies = append(r.proxies, p)
+	return nil
+}
+
+// reserved reports whether a check's ID is one that Consul gives a meaning. While a check has
+// a maintenance ID, maintenance mode cannot be enabled. The catalog ignores case.
+func reserved(checkID string) bool {
+	id := strings.ToLower(checkID)
+	return id == strings.ToLower(registry.SerfCheckID) || id == api.NodeMaint ||
+		strings.HasPrefix(id, api.ServiceMaintPrefix)
+}
+
 func (r *request) refer(serviceID string) {
 	if serviceID != "" {
 		r.refersTo = append(r.refersTo, serviceID)
@@ -114,6 +177,9 @@ func parseCheck(body []byte) (request, error) {
 		return request{}, errOther
 	}
 	r := request{serviceID: c.ServiceID, registers: true, checkIDs: []string{cmp.Or(c.ID, c.Name)}}
+	if c.CheckID != "" { // Consul's own client sends it too
+		r.checkIDs = append(r.checkIDs, c.CheckID)
+	}
 	r.refer(c.AliasService)
 	return r, nil
 }

@@ -3,6 +3,8 @@ package workloads
 import (
 	"reflect"
 	"testing"
+
+	"regkeep/registry"
 )
 
 func TestParse(t *testing.T) {
@@ -11,9 +13,11 @@ func TestParse(t *testing.T) {
 		want       request // zero for a refusal
 	}{
 		{"service/register", `{"id": "a", "name": "web", "Check": null, "Checks": [{"CheckID": "c", "AliasService": "b"}], "Meta": {"x_y": "z"}}`,
-			request{"a", "", true, "web", false, []string{"service:a", "service:a:1", "service:a:2", "c"}, []string{"b"}}},
+			request{"a", "", true, "web", false, []string{"service:a", "service:a:1", "service:a:2", "c"}, []string{"b"},
+				[]string{"web"}, nil}},
 		{"service/register", `{"Name": "w", "Connect": {"SidecarService": {"Proxy": {"DestinationServiceID": "b"}}}}`,
-			request{"w", "", true, "w", true, []string{"service:w", "service:w:1", "service:w:2", "service:w-sidecar-proxy", "service:w-sidecar-proxy:1", "service:w-sidecar-proxy:2"}, []string{"b"}}},
+			request{"w", "", true, "w", true, []string{"service:w", "service:w:1", "service:w:2", "service:w-sidecar-proxy", "service:w-sidecar-proxy:1", "service:w-sidecar-proxy:2"}, []string{"b"},
+				[]string{"w", "w-sidecar-proxy"}, []proxy{{Proxy: registry.Proxy{Kind: "connect-proxy"}}}}},
 		{"check/register", `{"Name": "c", "ServiceID": "a"}`, request{serviceID: "a", registers: true, checkIDs: []string{"c"}}},
 		{"service/deregister/a/b", "", request{serviceID: "a/b"}},
 		{"check/update/c", `{}`, request{checkID: "c"}},

@@ -2,7 +2,8 @@
 // token may have the service's own token instead. See docs/security.md for the threat model.
 //
 // It may, only if the controller has extended that token, the request touches that token's
-// service and nothing else, and Nomad does not say that the allocation has ended.
+// service and nothing else, it uses no right that the token lacked, and Nomad does not say
+// that the allocation has ended. An ID that the agent lacks needs Nomad's word that it runs.
 package workloads
 
 import (
@@ -10,7 +11,6 @@ import (
 	"crypto/subtle"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"regkeep/reconcile"
@@ -32,15 +32,32 @@ var (
 	errOtherService = errors.New("the request is about another service")
 	errOtherCheck   = errors.New("the request would replace another's check")
 	errExcluded     = errors.New("the settings no longer extend the service")
+	errReserved     = errors.New("the check's ID is one of Consul's own")
 	errEnded        = errors.New("the allocation has ended")
+	errNotRunning   = errors.New("the agent lacks the service, and Nomad does not say that it runs")
 )
+
+// Files reads the agent's data directory.
+type Files interface {
+	ReadSome(datadir.Selection) (datadir.Contents, error)
+}
+
+// Agent lists what the Consul agent holds.
+type Agent interface {
+	AgentView(context.Context, secret.Token) (*registry.View, error)
+}
+
+// Nomad says what has become of allocations. Its report has any failure.
+type Nomad interface {
+	Ask(ctx context.Context, consulNode, datacenter string, allocationIDs []string) *nomad.NodeReport
+}
 
 // Node is where the facts come from.
 type Node struct {
 	Log     *intent.Log
-	Files   *datadir.Mirror
-	Consul  *consul.Client
-	Nomad   *nomad.Client // nil if Nomad is not consulted
+	Files   Files
+	Consul  Agent
+	Nomad   Nomad
 	Exclude reconcile.Globs
 	// Extends reports whether the service's block still extends it.
 	Extends func(intent.WorkloadService) bool
@@ -58,8 +75,8 @@ func (n Node) RoleFor(ctx context.Context, token secret.Token, path string, body
 	if err != nil {
 		return "", errOther
 	}
-	if r.checkID != "" {
-		r.serviceID = n.storedOwner(r.checkID)
+	if check := n.stored(registry.CheckKey(r.checkID)); check != nil {
+		r.serviceID = check.ServiceID
 	}
 	i := slices.IndexFunc(w.Services, func(s intent.WorkloadService) bool { return covers(s, r.serviceID, r.name) })
 	if i < 0 {
@@ -69,14 +86,29 @@ func (n Node) RoleFor(ctx context.Context, token secret.Token, path string, body
 	switch {
 	case r.nests && r.serviceID != service.ID, slices.ContainsFunc(r.refersTo, func(id string) bool { return !covers(service, id, "") }):
 		return "", errOtherService
-	case service.Ended:
-		return "", errEnded
 	case n.Exclude.Match(service.ID) || !n.Extends(service):
 		return "", errExcluded
 	case r.registers:
-		return service.Role, n.checkRegistration(ctx, service, r)
+		return service.Role, n.checkRegistration(ctx, w, service, r)
 	}
-	return service.Role, nil
+	return service.Role, w.MayUse(service, n.writes(service, r))
+}
+
+// writes lists the rights to write that Consul would ask of a request's token.
+func (n Node) writes(s intent.WorkloadService, r request) (uses []consul.Right) {
+	names := append([]string{s.Name}, r.writes...)
+	if r.serviceID != s.ID {
+		names[0] = registry.SidecarID(s.Name)
+	}
+	for _, id := range r.serviceIDs() {
+		if existing := n.stored(registry.ServiceKey(id)); existing != nil {
+			names = append(names, existing.Name)
+		}
+	}
+	for _, name := range names {
+		uses = append(uses, intent.WriteOn(name))
+	}
+	return uses
 }
 
 // covers reports whether an ID, with its name if that is given, is a service or its sidecar.
@@ -84,19 +116,22 @@ func covers(s intent.WorkloadService, id, name string) bool {
 	return id == s.ID && (name == "" || name == s.Name) || id == registry.SidecarID(s.ID) && (name == "" || name == registry.SidecarID(s.Name))
 }
 
-// storedOwner returns the ID of a check's service, or "" if it has none or the check has no file.
-func (n Node) storedOwner(checkID string) string {
-	key := registry.CheckKey(checkID)
-	contents, _ := n.Files.ReadSome(datadir.Selection{Entries: []registry.Key{key}}) // the controller reports a failure
-	if file := contents.Entries[key]; file != nil {
-		return file.ServiceID
+// stored returns nil for an entry that has no file.
+func (n Node) stored(key registry.Key) *registry.Entry {
+	if key.ID == "" {
+		return nil
 	}
-	return ""
+	contents, _ := n.Files.ReadSome(datadir.Selection{Entries: []registry.Key{key}}) // the controller reports a failure
+	return contents.Entries[key]
 }
 
 // checkRegistration asks the agent and Nomad afresh. Consul lets a registration replace any
 // check, and the controller hears nothing of an allocation that Nomad has already forgotten.
-func (n Node) checkRegistration(ctx context.Context, s intent.WorkloadService, r request) error {
+// In a reload the agent lists nothing, so its files count too.
+func (n Node) checkRegistration(ctx context.Context, w intent.Workload, s intent.WorkloadService, r request) error {
+	if slices.ContainsFunc(r.checkIDs, reserved) {
+		return errReserved
+	}
 	reader, self, err := n.Reader(ctx)
 	if err != nil {
 		return err
@@ -105,20 +140,53 @@ func (n Node) checkRegistration(ctx context.Context, s intent.WorkloadService, r
 	if err != nil {
 		return err
 	}
+	uses := n.writes(s, r)
+	for _, p := range r.proxies {
+		uses = append(uses, reconcile.ProxyReads(p.Proxy, p.wide, self)...)
+	}
 	for _, id := range r.checkIDs {
-		listed, stored := view.Check(id), n.storedOwner(id) // in a reload the agent lists nothing
-		if listed != nil && !covers(s, listed.ServiceID, "") || stored != "" && !covers(s, stored, "") || strings.EqualFold(id, "serfHealth") {
-			return errOtherCheck
+		for _, owner := range n.ownersOf(id, view) {
+			if !covers(s, owner, "") {
+				return errOtherCheck
+			}
+			uses = append(uses, n.writes(s, request{serviceID: owner})...)
 		}
 	}
-	allocation := nomad.AllocationOf(s.ID)
-	if n.Nomad == nil || allocation == "" {
-		return nil
+	if err := w.MayUse(s, uses); err != nil {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, askNomadWithin)
-	defer cancel()
-	if n.Nomad.Ask(ctx, self.Node, self.Datacenter, []string{allocation}).Ended(allocation) {
+	returns := slices.ContainsFunc(r.serviceIDs(), func(id string) bool {
+		listed := view.Service(id)
+		return (listed == nil || listed.ID != id) && n.stored(registry.ServiceKey(id)) == nil
+	})
+	return n.checkAllocation(ctx, self, nomad.AllocationOf(s.ID), returns)
+}
+
+// ownersOf returns the service IDs of the checks that one of this ID would replace; "" is the node.
+func (n Node) ownersOf(checkID string, view *registry.View) (owners []string) {
+	if listed := view.Check(checkID); listed != nil {
+		owners = append(owners, listed.ServiceID)
+	}
+	if stored := n.stored(registry.CheckKey(checkID)); stored != nil {
+		owners = append(owners, stored.ServiceID)
+	}
+	return owners
+}
+
+// checkAllocation lets a service that the agent has go on while Nomad cannot be asked. One that
+// the agent lacks may have been cut off, so it returns only on Nomad's word.
+func (n Node) checkAllocation(ctx context.Context, self consul.Self, allocation string, returns bool) error {
+	report := &nomad.NodeReport{}
+	if allocation != "" {
+		ctx, cancel := context.WithTimeout(ctx, askNomadWithin)
+		defer cancel()
+		report = n.Nomad.Ask(ctx, self.Node, self.Datacenter, []string{allocation})
+	}
+	switch {
+	case report.Ended(allocation):
 		return errEnded
+	case returns && report.Allocations[allocation].Status != nomad.Running:
+		return errNotRunning
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 // Package extension decides which workload tokens are extended: those that the leader still
 // knew just before they expired. Once one has expired, Consul no longer tells whether it was
 // revoked first, so the question is asked in time and the answer is kept in the intent log.
+// So are the token's rights, since an extension may do only what the token could.
 package extension
 
 import (
@@ -40,6 +41,7 @@ type Tracker struct {
 	// undecided has the tokens that are yet to expire.
 	undecided map[secret.Token]bool
 	retry     time.Time // no question before this, after one that got no answer
+	failure   error     // why the last question got none
 	next      time.Time
 }
 
@@ -49,7 +51,7 @@ func NewTracker(client *consul.Client, history intentlog.History) *Tracker {
 }
 
 // Follow notes that a service is on someone else's token, of which the servers said status.
-func (t *Tracker) Follow(token secret.Token, status tokenhealth.Status, service intent.WorkloadService) {
+func (t *Tracker) Follow(token secret.Token, status tokenhealth.Status, service intent.WorkloadService, agent Agent) {
 	w, known := t.history.Log.Workloads.Get(token.Fingerprint())
 	if !known {
 		w = intent.Workload{Digest: intent.DigestOf(token), Expires: status.Expires}
@@ -58,8 +60,16 @@ func (t *Tracker) Follow(token secret.Token, status tokenhealth.Status, service 
 	if w.Extended || w.Revoked || !known && !lives {
 		return
 	}
-	if lives && !slices.ContainsFunc(w.Services, func(s intent.WorkloadService) bool { return s.ID == service.ID }) {
-		w.Services = append(slices.Clone(w.Services), service)
+	listed := slices.ContainsFunc(w.Services, func(s intent.WorkloadService) bool { return s.ID == service.ID })
+	wanted := union(w.Wanted, agent.wanted(service))
+	if lives && (!listed || len(wanted) > len(w.Wanted)) {
+		if w.Unasked() {
+			w.Alive = time.Time{} // so that it is asked again, about its rights too
+		}
+		if !listed {
+			w.Services = append(slices.Clone(w.Services), service)
+		}
+		w.Wanted = wanted
 		t.history.Log.Workloads.Put(token.Fingerprint(), w)
 	}
 	if !t.undecided[token] && (lives || !w.Alive.IsZero()) {
@@ -71,7 +81,7 @@ func (t *Tracker) Follow(token secret.Token, status tokenhealth.Status, service 
 func (t *Tracker) Next() time.Time { return t.next }
 
 // Decide asks about the tokens that are about to expire, and returns those that it has extended.
-func (t *Tracker) Decide(ctx context.Context) map[secret.Token]bool {
+func (t *Tracker) Decide(ctx context.Context, agent Agent) map[secret.Token]bool {
 	if t.next.IsZero() || time.Now().Before(t.next) {
 		return nil
 	}
@@ -80,6 +90,9 @@ func (t *Tracker) Decide(ctx context.Context) map[secret.Token]bool {
 	for token := range t.undecided {
 		before, _ := t.history.Log.Workloads.Get(token.Fingerprint()) // if it is forgotten, it has expired
 		w, next := t.decide(ctx, token, before)
+		if w.Extended && w.Unasked() {
+			w = agent.keepRegistered(w, func(e *registry.Entry) bool { return e.Token == token })
+		}
 		if w.Extended || w.Revoked || !w.Alive.Equal(before.Alive) {
 			t.history.Log.Workloads.Put(token.Fingerprint(), w)
 		}
@@ -89,7 +102,7 @@ func (t *Tracker) Decide(ctx context.Context) map[secret.Token]bool {
 		t.next = task.Earliest(t.next, next)
 		if w.Extended {
 			extended[token] = true
-			t.announce(token, w)
+			t.announce(token, w, agent)
 		}
 	}
 	return extended
@@ -100,6 +113,11 @@ func (t *Tracker) decide(ctx context.Context, token secret.Token, w intent.Workl
 	now, due := time.Now(), w.Expires.Add(-lastBefore)
 	if !now.Before(w.Expires) {
 		w.Extended = !w.Alive.IsZero()
+		if !w.Extended && t.failure != nil {
+			for _, s := range w.Services {
+				t.history.Failed(extendTask(s), s.Role, fmt.Errorf("its token expired unconfirmed: %w", t.failure))
+			}
+		}
 		return w, time.Time{}
 	}
 	if w.Alive.IsZero() {
@@ -111,7 +129,12 @@ func (t *Tracker) decide(ctx context.Context, token secret.Token, w intent.Workl
 	}
 	ctx, cancel := context.WithTimeout(ctx, askWithin)
 	defer cancel()
-	switch err := t.consul.Confirm(ctx, token); {
+	had, err := t.ask(ctx, token, w.Wanted)
+	t.failure = nil
+	if err == nil {
+		w.Had = had
+	}
+	switch {
 	case err == nil && now.Before(w.Expires.Add(-lastBefore)):
 		w.Alive = now
 		return w, w.Expires.Add(-lastBefore)
@@ -122,27 +145,58 @@ func (t *Tracker) decide(ctx context.Context, token secret.Token, w intent.Workl
 		w.Revoked = true
 		return w, time.Time{}
 	}
-	t.retry = time.Now().Add(askAgainIn)
+	t.retry, t.failure = time.Now().Add(askAgainIn), err
 	return w, t.retry
 }
 
-func (t *Tracker) announce(token secret.Token, w intent.Workload) {
-	reason := fmt.Sprintf("its token was alive %s before it expired, so the gateway swaps it for the service's own", w.Expires.Sub(w.Alive).Round(100*time.Millisecond))
+// ask returns which of the wanted rights a token has, if the leader knows the token.
+func (t *Tracker) ask(ctx context.Context, token secret.Token, wanted []consul.Right) ([]consul.Right, error) {
+	if err := t.consul.Confirm(ctx, token); err != nil {
+		return nil, err
+	}
+	lacking, err := t.consul.Lacks(ctx, token, wanted...)
+	if errors.Is(err, secret.ErrDead) {
+		return nil, errors.New("the agent does not know the token") // only the leader's word makes it revoked
+	} else if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(wanted), func(r consul.Right) bool { return slices.Contains(lacking, r) }), nil
+}
+
+func extendTask(s intent.WorkloadService) task.Task {
+	return task.Task{Action: task.Extend, Key: registry.ServiceKey(s.ID)}
+}
+
+func (t *Tracker) announce(token secret.Token, w intent.Workload, agent Agent) {
+	reason := fmt.Sprintf("its token was alive %s before it expired, so the gateway swaps it for the service's own",
+		w.Expires.Sub(w.Alive).Round(100*time.Millisecond))
 	for _, s := range w.Services {
-		if !s.Ended {
-			t.history.Announce(task.Task{Action: task.Extend, Key: registry.ServiceKey(s.ID)}, reason, token.Fingerprint(), s.Role)
+		switch err := agent.mayMove(token.Fingerprint(), w, s); {
+		case err == nil:
+			t.history.Announce(extendTask(s), reason, token.Fingerprint(), s.Role)
+		case !s.Ended:
+			t.history.Failed(extendTask(s), s.Role, err)
 		}
 	}
 }
 
-// Extended returns the IDs of the services that each token is extended for.
-func (t *Tracker) Extended() map[secret.Fingerprint][]string {
-	ids := map[secret.Fingerprint][]string{}
-	for token, w := range t.history.Log.Workloads.All() {
-		for _, s := range w.Services {
-			if w.Extended && !s.Ended {
-				ids[token] = append(ids[token], s.ID)
-			}
+// Extended returns ExtendedFor of each token that has any.
+func (t *Tracker) Extended(agent Agent) map[secret.Fingerprint][]string {
+	all := map[secret.Fingerprint][]string{}
+	for token := range t.history.Log.Workloads.All() {
+		if ids := t.ExtendedFor(token, agent); len(ids) > 0 {
+			all[token] = ids
+		}
+	}
+	return all
+}
+
+// ExtendedFor returns the IDs of the services that may leave an extended token, as they are registered now.
+func (t *Tracker) ExtendedFor(token secret.Fingerprint, agent Agent) (ids []string) {
+	w, _ := t.history.Log.Workloads.Get(token)
+	for _, s := range w.Services {
+		if w.Extended && agent.mayMove(token, w, s) == nil {
+			ids = append(ids, s.ID)
 		}
 	}
 	return ids
@@ -150,6 +204,7 @@ func (t *Tracker) Extended() map[secret.Fingerprint][]string {
 
 // Node is what Review goes by.
 type Node struct {
+	Agent
 	Knows func(registry.Key) bool
 	// ForeignToken returns the token that a service is on, or "" if that is regkeep's or it has no file.
 	ForeignToken func(registry.Key) secret.Fingerprint
@@ -178,6 +233,11 @@ func (t *Tracker) Review(node Node) {
 		switch {
 		case !needed:
 			table.Delete(token)
+		case w.Unasked() && w.Extended:
+			w.Services = services
+			table.Put(token, node.keepRegistered(w, func(e *registry.Entry) bool {
+				return cmp.Or(node.ForeignToken(e.Key), token) == token
+			}))
 		case !slices.Equal(services, w.Services):
 			w.Services = services
 			table.Put(token, w)

@@ -40,7 +40,8 @@ func (p *unitPlanner) extended(e *registry.Entry) bool {
 // whyOutOfScope finishes a sentence about an entry's trouble.
 func (p *unitPlanner) whyOutOfScope(head *registry.Entry) string {
 	if p.withheld[head.Key] {
-		return "it was not seen alive just before its expiry, or its allocation has ended, so it may have been revoked and is not adopted; " +
+		return "it may have been revoked, so it is not adopted: just before its expiry it was not seen alive " +
+			"with every right that the service uses, or its allocation has ended (see regkeep log); " +
 			"have its owner log in again, as Nomad does for a new allocation"
 	}
 	return fmt.Sprintf("it is out of scope; %s would move it", p.Policy.AdoptionRule(head))
