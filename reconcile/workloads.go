@@ -16,6 +16,7 @@ import (
 // followWorkloads has the tokens that a plan waits for watched until they expire.
 func (r *Reconciler) followWorkloads(awaited []plan.Workload) {
 	for _, w := range awaited {
+		r.prober.Hurry()
 		service := intent.WorkloadService{ID: w.Service.ID, Name: w.Service.Name, Role: w.Role}
 		r.extensions.Follow(w.Service.Token, r.prober.Status(w.Service.Token), service, r.registered())
 	}
@@ -50,14 +51,9 @@ func (r *Reconciler) registered() extension.Agent {
 	}}
 }
 
-// ProxyReads lists the rights that a proxy or gateway uses with the token that registers it.
-// Wide is for one that reads more than the upstreams that it names.
-func ProxyReads(proxy registry.Proxy, wide bool, self consul.Self) []consul.Right {
-	reads := tokenhealth.ReadsOfProxy(proxy, self)
-	if wide {
-		reads = append(reads, extension.WideReads(self)...)
-	}
-	return reads
+// ProxyUses lists the rights that a proxy or gateway would use of the token that registers it.
+func ProxyUses(proxy registry.Proxy, self consul.Self) []consul.Right {
+	return tokenhealth.UsesOf(&registry.Entry{Key: registry.Key{Kind: registry.KindService}, Proxy: proxy}, self)
 }
 
 // reviewExtensions needs a cache that has the whole node.

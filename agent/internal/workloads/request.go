@@ -27,14 +27,7 @@ type request struct {
 	refersTo []string
 	// writes has the names of the services that it registers, and of those that its proxies stand for.
 	writes  []string
-	proxies []proxy
-}
-
-// proxy is a proxy or gateway that a request registers.
-type proxy struct {
-	registry.Proxy
-	// wide is set if it reads more than its Upstreams.
-	wide bool
+	proxies []registry.Proxy
 }
 
 // serviceIDs lists the services that a request writes.
@@ -141,14 +134,14 @@ func (r *request) addProxy(s service) error {
 	if settings.DestinationServiceName != "" {
 		r.writes = append(r.writes, settings.DestinationServiceName)
 	}
-	p := proxy{Proxy: registry.Proxy{Kind: s.Kind}, wide: settings.Mode == "transparent"}
+	p := registry.Proxy{Kind: s.Kind, Unlisted: settings.Mode == registry.TransparentMode}
 	for _, raw := range settings.Upstreams {
 		var u struct{ DestinationType, DestinationName, DestinationPeer string }
 		if err := decode(raw, &u); err != nil {
 			return err
 		}
 		if u.DestinationType == "prepared_query" || u.DestinationPeer != "" || u.DestinationName == "*" {
-			p.wide = true
+			p.Unlisted = true
 		} else {
 			p.Upstreams = append(p.Upstreams, u.DestinationName)
 		}

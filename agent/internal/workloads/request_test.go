@@ -17,7 +17,7 @@ func TestParse(t *testing.T) {
 				[]string{"web"}, nil}},
 		{"service/register", `{"Name": "w", "Connect": {"SidecarService": {"Proxy": {"DestinationServiceID": "b"}}}}`,
 			request{"w", "", true, "w", true, []string{"service:w", "service:w:1", "service:w:2", "service:w-sidecar-proxy", "service:w-sidecar-proxy:1", "service:w-sidecar-proxy:2"}, []string{"b"},
-				[]string{"w", "w-sidecar-proxy"}, []proxy{{Proxy: registry.Proxy{Kind: "connect-proxy"}}}}},
+				[]string{"w", "w-sidecar-proxy"}, []registry.Proxy{{Kind: "connect-proxy"}}}},
 		{"check/register", `{"Name": "c", "ServiceID": "a"}`, request{serviceID: "a", registers: true, checkIDs: []string{"c"}}},
 		{"service/deregister/a/b", "", request{serviceID: "a/b"}},
 		{"check/update/c", `{}`, request{checkID: "c"}},

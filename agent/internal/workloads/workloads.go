@@ -71,6 +71,9 @@ func (n Node) RoleFor(ctx context.Context, token secret.Token, path string, body
 	if !w.Extended || subtle.ConstantTimeCompare([]byte(w.Digest), []byte(intent.DigestOf(token))) != 1 {
 		return "", ErrNotExtended
 	}
+	if _, leaked := n.Log.Withdrawn.Get(token.Fingerprint()); leaked {
+		w.Revoked = true
+	}
 	r, err := parse(path, body)
 	if err != nil {
 		return "", errOther
@@ -142,7 +145,7 @@ func (n Node) checkRegistration(ctx context.Context, w intent.Workload, s intent
 	}
 	uses := n.writes(s, r)
 	for _, p := range r.proxies {
-		uses = append(uses, reconcile.ProxyReads(p.Proxy, p.wide, self)...)
+		uses = append(uses, reconcile.ProxyUses(p, self)...)
 	}
 	for _, id := range r.checkIDs {
 		for _, owner := range n.ownersOf(id, view) {

@@ -27,6 +27,7 @@ type world struct {
 	record intent.Workload
 	files  registry.Set
 	status string // of the allocation; "" if Nomad cannot be asked
+	leaked bool
 }
 
 func newWorld(had ...consul.Right) *world {
@@ -58,6 +59,9 @@ func (w *world) put(path, body string) error {
 	token, log := secret.New("expired"), intent.InMemory()
 	w.record.Digest = intent.DigestOf(token)
 	log.Workloads.Put(token.Fingerprint(), w.record)
+	if w.leaked {
+		log.Withdrawn.Put(token.Fingerprint(), intent.Withdrawal{})
+	}
 	node := Node{
 		Log: log, Files: w, Consul: w, Nomad: w, Extends: func(intent.WorkloadService) bool { return true },
 		Reader: func(context.Context) (secret.Token, consul.Self, error) { return secret.Token{}, consul.Self{}, nil },
@@ -74,7 +78,7 @@ func withProxy(proxy string) string {
 
 func TestARequestNeedsEachRightThatItUses(t *testing.T) {
 	reads := func(kind string, wide bool, upstreams ...string) []consul.Right {
-		return reconcile.ProxyReads(registry.Proxy{Kind: kind, Upstreams: upstreams}, wide, consul.Self{})
+		return reconcile.ProxyUses(registry.Proxy{Kind: kind, Upstreams: upstreams, Unlisted: wide}, consul.Self{})
 	}
 	service, sidecar := []consul.Right{intent.WriteOn("web")}, []consul.Right{intent.WriteOn("web-sidecar-proxy")}
 	both := slices.Concat(service, sidecar)
@@ -119,11 +123,13 @@ func TestAServiceOfAnotherNameUnderTheSameIDIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestAnExtensionThatHasEndedGetsNothing(t *testing.T) {
-	w := newWorld(intent.WriteOn("web"))
-	w.record.Services[0].Ended = true
-	if err := w.put("check/pass/ttl", ""); !errors.Is(err, rights.ErrWithdrawn) {
-		t.Errorf("got %v", err)
+func TestAnExtensionThatHasEndedOrWasWithdrawnGetsNothing(t *testing.T) {
+	ended, leaked := newWorld(intent.WriteOn("web")), newWorld(intent.WriteOn("web"))
+	ended.record.Services[0].Ended, leaked.leaked = true, true
+	for i, w := range []*world{ended, leaked} {
+		if err := w.put("check/pass/ttl", ""); !errors.Is(err, rights.ErrWithdrawn) {
+			t.Errorf("case %d: got %v", i, err)
+		}
 	}
 }
 
@@ -136,8 +142,7 @@ func TestAnIDThatTheAgentLacksReturnsOnlyWhileItsAllocationRuns(t *testing.T) {
 		nomad.NotFound: {nil, errNotRunning}, // from a Nomad that does not know this node
 		nomad.Complete: {errEnded, errEnded},
 	} {
-		w := newWorld(append(reconcile.ProxyReads(registry.Proxy{}, true, consul.Self{}),
-			intent.WriteOn("web"), intent.WriteOn("web-sidecar-proxy"))...)
+		w := newWorld(intent.WriteOn("web"), intent.WriteOn("web-sidecar-proxy"))
 		w.status = status
 		held, sidecar := w.put("service/register", web("")), w.put("service/register", withProxy(""))
 		delete(w.files, registry.ServiceKey(webID))

@@ -20,12 +20,6 @@ type Agent struct {
 	Files func(serviceID string) []*registry.Entry
 }
 
-// WideReads are the rights of a proxy that does not name all that it reads. Like an ingress
-// gateway, it may read any service and any node.
-func WideReads(self consul.Self) []consul.Right {
-	return tokenhealth.ReadsOfProxy(registry.Proxy{Kind: "ingress-gateway"}, self)
-}
-
 // uses lists the rights that a service, its sidecar and their checks use, as far as counts is true of them.
 func (a Agent) uses(s intent.WorkloadService, counts func(*registry.Entry) bool) []consul.Right {
 	uses := []consul.Right{intent.WriteOn(s.Name)}
@@ -37,7 +31,7 @@ func (a Agent) uses(s intent.WorkloadService, counts func(*registry.Entry) bool)
 		if e.Kind == registry.KindService {
 			uses = append(uses, intent.WriteOn(e.Name), intent.WriteOn(e.OwnerName()))
 		}
-		uses = append(uses, tokenhealth.ReadsOf(e, a.Self)...)
+		uses = append(uses, tokenhealth.UsesOf(e, a.Self)...)
 	}
 	return uses
 }
@@ -49,7 +43,10 @@ func (a Agent) mayMove(token secret.Fingerprint, w intent.Workload, s intent.Wor
 
 // wanted lists all that an extension may later do for a service: what is registered now, and a sidecar.
 func (a Agent) wanted(s intent.WorkloadService) []consul.Right {
-	return slices.Concat([]consul.Right{intent.WriteOn(registry.SidecarID(s.Name))}, WideReads(a.Self),
+	sidecar := &registry.Entry{
+		Key: registry.ServiceKey(registry.SidecarID(s.ID)), Proxy: registry.Proxy{Kind: "connect-proxy", Unlisted: true},
+	}
+	return slices.Concat([]consul.Right{intent.WriteOn(registry.SidecarID(s.Name))}, tokenhealth.UsesOf(sidecar, a.Self),
 		a.uses(s, func(*registry.Entry) bool { return true }))
 }
 
