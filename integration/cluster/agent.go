@@ -159,8 +159,21 @@ func (a *Agent) WaitSynced() {
 		if catalog.Node.Meta[startKey] != a.startID {
 			return errors.New("the agent has not synced its node")
 		}
-		return a.CheckIs("serfHealth", "passing")
+		return errors.Join(a.CheckIs("serfHealth", "passing"), a.leftLegacyACLs())
 	})
+}
+
+// leftLegacyACLs is for Consul 1.7, whose agents begin in a legacy mode with a token cache
+// of its own. A token that was cached then is not cached a moment later.
+func (a *Agent) leftLegacyACLs() error {
+	var self struct {
+		Stats struct{ Consul struct{ ACL string } }
+	}
+	err := a.Do(http.MethodGet, "/v1/agent/self", nil, &self)
+	if err == nil && self.Stats.Consul.ACL == "legacy" {
+		return errors.New("its ACLs are still in the legacy mode")
+	}
+	return err
 }
 
 // startKey is a node meta key whose value differs at each start.
