@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -115,9 +116,18 @@ func TestANodeKeepsItsLeasesThroughAStartWithBadSettings(t *testing.T) {
 	_ = taken.Close()
 	d.WaitStatus("it listens", func(s cluster.Status) bool { return !hasProblem(s, "config") })
 
-	t.Log("the file has a typo")
-	n.WriteFile(n.config, "overlapp = \"1m\"\n"+n.ReadFile(n.config))
-	wantMentions(t, problemText(restartAndRotate(), "config"), "overlapp", "last good")
+	good := n.ReadFile(n.config)
+	for _, bad := range []struct{ text, cause string }{
+		{"overlapp = \"1m\"\n" + good, "overlapp"},
+		{"# managed by ansible\n", "no token a source"},
+		{strings.ReplaceAll(good, n.vault.URL, "http://"+n.ClaimHost()+":1"), "check vault_addr"},
+	} {
+		t.Log("the file is wrong:", bad.cause)
+		n.WriteFile(n.config, bad.text)
+		d.Signal(syscall.SIGHUP)
+		d.WaitStatus("the reload is refused", func(s cluster.Status) bool { return strings.Contains(problemText(s, "config"), bad.cause) })
+		wantMentions(t, problemText(restartAndRotate(), "config"), bad.cause, "last good ones")
+	}
 	n.reload(d)
 	d.WaitStatus("the mended file is in force", func(s cluster.Status) bool { return s.Ready && !hasProblem(s, "config") })
 }

@@ -28,9 +28,8 @@ func readSettingsFile(path string) ([]byte, error) {
 	return src, nil
 }
 
-// parseFile parses the configuration file and checks the form of every value,
-// whichever command it is for.
-func parseFile(path string, src []byte) (origins, []block, error) {
+// parseBody returns the keys and blocks of the configuration file, whatever they are.
+func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	// Taken for "all defaults", a file caught while it is being rewritten would
 	// drop dry_run and exclude.
 	trimmed := bytes.TrimSpace(src)
@@ -41,7 +40,13 @@ func parseFile(path string, src []byte) (origins, []block, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	attrs, parsed, err := splitBody(path, file.Body)
+	return splitBody(path, file.Body)
+}
+
+// parseFile parses the configuration file and checks the form of every value,
+// whichever command it is for.
+func parseFile(path string, src []byte) (origins, []block, error) {
+	attrs, parsed, err := parseBody(path, src)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,12 +1,15 @@
 package config
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"regkeep/tokens/textfile"
 )
@@ -60,8 +63,8 @@ func (l *Loader) Resume(getenv func(string) string) (s *Settings, edited bool) {
 	stateDir := defaults().StateDir
 	if args := l.flags["state-dir"].args; len(args) > 0 {
 		stateDir = args[len(args)-1]
-	} else if present, _, _, err := l.merge(getenv, readSettingsFile); err == nil {
-		stateDir = present.StateDir
+	} else if inFile := l.stateDirInFile(); inFile != "" {
+		stateDir = inFile
 	}
 	kept, err := readLastGood(stateDir)
 	if err != nil {
@@ -73,4 +76,54 @@ func (l *Loader) Resume(getenv func(string) string) (s *Settings, edited bool) {
 	}
 	present, _ := readSettingsFile(s.File) // one that cannot be read has been edited
 	return s, string(present) != kept.Text
+}
+
+// stateDirInFile finds that one key in a file that has other mistakes. It is "" if it cannot.
+func (l *Loader) stateDirInFile() string {
+	path, _ := l.fileName()
+	src, _ := readSettingsFile(path)
+	attrs, _, err := parseBody(path, src)
+	if attr := attrs["state_dir"]; err == nil && attr != nil {
+		if values, _ := decode(attr.Expr, text{}); len(values) == 1 {
+			return strings.TrimSpace(values[0])
+		}
+	}
+	return ""
+}
+
+// LoadForDaemon is Load, but also refuses settings that are well formed and would end the
+// leases that the last good ones keep alive.
+func (l *Loader) LoadForDaemon(ctx context.Context, getenv func(string) string) (*Settings, error) {
+	s, err := l.Load(getenv)
+	if err != nil {
+		return nil, err
+	}
+	old, edited := l.Resume(getenv)
+	switch {
+	case !edited:
+	case s.consulToken.IsZero() && !slices.ContainsFunc(s.Tokens(), func(t Token) bool { return t.tokenSource != tokenSource{} }):
+		return nil, fmt.Errorf("%s gives no token a source, so the node's leases would end under their entries; put the sources back, "+
+			"or to start afresh, stop the daemon and delete %s", s.File, filepath.Join(s.StateDir, lastGoodName))
+	case s.usesVault() && old.usesVault() && (s.VaultAddr != old.VaultAddr || s.VaultTLS != old.VaultTLS):
+		if err := s.reachVault(ctx); err != nil && old.reachVault(ctx) == nil {
+			return nil, fmt.Errorf("%s: Vault answers under the last good settings, but not under these: %w; "+
+				"check vault_addr and its TLS files", s.File, err)
+		}
+	}
+	return s, nil
+}
+
+// reachVault returns nil if Vault answers, even if it is sealed.
+func (s *Settings) reachVault(ctx context.Context) error {
+	client, err := s.vaultClient()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	_, err = client.Sys().SealStatusWithContext(ctx)
+	if err != nil {
+		return fmt.Errorf("%.300s", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return nil
 }

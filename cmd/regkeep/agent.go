@@ -41,7 +41,7 @@ Examples:
 				signal.Notify(hangups, syscall.SIGHUP)
 				return agent.Run(ctx, agent.Options{
 					Version: buildVersion(), Logs: c.err, Reload: hangups,
-					Load:   func() (*config.Settings, error) { return loader.Load(os.Getenv) },
+					Load:   func() (*config.Settings, error) { return loader.LoadForDaemon(ctx, os.Getenv) },
 					Resume: func() (*config.Settings, bool) { return loader.Resume(os.Getenv) },
 				})
 			}

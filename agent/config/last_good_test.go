@@ -1,0 +1,22 @@
+package config
+
+import "testing"
+
+func TestTheLastGoodSettingsAreFoundThroughAFileWithATypo(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const good = `state_dir = "."
+consul_login_method = "machines"
+consul_bearer_token_file = "jwt"
+`
+	write(t, "c", good)
+	must(t, load(t, Agent, "-config c", nil).Remember())
+	write(t, "c", good+`overlpa = "1m"`)
+
+	s, edited := bind(t, Agent, "-config c").Resume(env{}.get)
+	if s == nil || !edited || s.ConsulLoginMethod != "machines" {
+		t.Errorf("got %+v, and edited is %t", s, edited)
+	}
+	if other, _ := bind(t, Agent, "-config other -state-dir .").Resume(env{}.get); other != nil {
+		t.Error("the copy of one file was taken for another")
+	}
+}
