@@ -80,7 +80,7 @@ dist: stage
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) regkeep* >SHA256SUMS
 
 # These unit tests only compute, or simulate hours. The race detector makes them ten times as slow.
-HEAVY := ^Test(AnyOrderOfEvents|APoolSpreads|RotationsFaster|AnExpiringToken|EarlyRevocation|FilesPastALimit|LongLists|CountsAreLimited|Planner|HidingInformation)
+HEAVY := ^Test(ALongStall|OnlyATokenThatStarts|OneAnswerEnds|TokensOfAnotherCluster|RotateEveryWaits|AnyOrderOfEvents|APoolSpreads|RotationsFaster|AnExpiringToken|EarlyRevocation|FilesPastALimit|LongLists|CountsAreLimited|Planner|HidingInformation)
 # Without real-time priority the race guard competes for the CPU, so its test runs alone.
 ALONE := ^TestPromise4OwnerWins$$
 

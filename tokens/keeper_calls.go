@@ -17,6 +17,7 @@ var errStopped = errors.New("the rotation was interrupted by a reload or a shutd
 
 // rotation is one call of Rotate.
 type rotation struct {
+	asked     time.Time
 	abandoned <-chan struct{}
 	revokeNow bool
 	done      chan struct{} // closed once the results below are set
@@ -109,7 +110,7 @@ func (k *Keeper) CheckSinks() {
 // they are still kept until released. If ctx ends first, a token that has
 // already been obtained goes on to become current.
 func (k *Keeper) Rotate(ctx context.Context, revokeNow bool) (changed bool, err error) {
-	r := &rotation{abandoned: ctx.Done(), revokeNow: revokeNow, done: make(chan struct{})}
+	r := &rotation{asked: time.Now(), abandoned: ctx.Done(), revokeNow: revokeNow, done: make(chan struct{})}
 	k.mu.Lock()
 	k.requests = append(k.requests, r)
 	k.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"regkeep/tokens/internal/lease"
@@ -12,6 +13,19 @@ import (
 
 // overdueAfter is when a mint without an answer is reported.
 const overdueAfter = 10 * time.Second
+
+// Vault gives up on Consul after 90 s by default. A mint that fails after lostAfter has probably
+// ended in that way, and Consul may make its token all the same. That is reported for lostShownFor.
+const (
+	lostAfter    = time.Minute
+	lostShownFor = time.Hour
+)
+
+// The key of that problem in Keeper.problems, and its stable code.
+const (
+	jobLostMint = "lost mint"
+	codeLost    = "mint-lost"
+)
 
 // startMint asks the source for a token in a goroutine of its own, so that a slow answer
 // delays nothing else. followMint takes the answer.
@@ -35,6 +49,9 @@ func (k *Keeper) startMint(ctx context.Context, reason string) {
 
 // followMint makes the answer to a mint the pending token.
 func (k *Keeper) followMint(ctx context.Context) {
+	if k.nextWake.Reached(k.mints.lost.Add(lostShownFor)) {
+		k.problems.Clear(jobLostMint)
+	}
 	call := k.mints.call
 	if call == nil {
 		return
@@ -43,7 +60,7 @@ func (k *Keeper) followMint(ctx context.Context) {
 	case progress.rec != nil:
 		k.takeMinted(progress.rec)
 	case progress.err != nil && k.mints.ownCall && ctx.Err() == nil:
-		k.mintFailed(progress.err)
+		k.mintFailed(call, progress.err)
 	case progress.err != nil: // an earlier keeper's settings may have been the cause
 	case progress.overdue:
 		k.reportOverdue()
@@ -68,14 +85,30 @@ func (k *Keeper) takeMinted(rec *tokenRecord) {
 	k.record("mint", rec.fingerprint(), reason)
 }
 
-func (k *Keeper) mintFailed(err error) {
+func (k *Keeper) mintFailed(call *mintCall, err error) {
 	outage, ok := errors.AsType[lease.OutageError](err)
 	k.mints.refused = !ok || outage.Outage() == 0
 	k.mints.retry.FailedWith(err, k.mintPace)
 	k.problems.Put(jobMint, k.source.issuer().Status().ProblemCode, err.Error())
-	if !errors.Is(err, lease.ErrBusy) { // else callers of Rotate wait for the retry
+	if time.Since(call.began) > lostAfter {
+		k.reportLost(call)
+	}
+	switch {
+	case errors.Is(err, lease.ErrBusy): // callers of Rotate wait for the retry
+	case slices.ContainsFunc(k.waiting, func(r *rotation) bool { return r.asked.After(call.began) }):
+		k.mints.retry = timing.Retry{} // the cause may have ended before the caller came
+	default:
 		k.answer(false, err)
 	}
+}
+
+func (k *Keeper) reportLost(call *mintCall) {
+	k.mints.lost = time.Now()
+	message := fmt.Sprintf("a request for a token from %s at %s failed after %s, and Consul may make that token all the same, "+
+		"with no lease to end it; when Consul answers again, look in consul acl token list for a token of that role "+
+		"and about that time which regkeep status does not show on any node, and delete it",
+		k.source.name(), call.began.UTC().Format(time.RFC3339), time.Since(call.began).Round(time.Second))
+	k.problems.Put(jobLostMint, codeLost, message)
 }
 
 func (k *Keeper) reportOverdue() {

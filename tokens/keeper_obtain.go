@@ -23,6 +23,8 @@ type mints struct {
 	call    *mintCall
 	ownCall bool // this keeper made the call, not an earlier one
 	overdue bool // that has been reported
+	// lost is when a mint last failed in a way that may have left a token.
+	lost time.Time
 	// refused says that the last mint failed for another cause than an outage.
 	refused bool
 	// shared is the pace of the keeper's Pool, or nil.

@@ -20,6 +20,8 @@ type sinkState struct {
 	retry   timing.Retry
 	done    time.Time // zero until all have succeeded
 	running *commandRun
+	// obtained is set once this Keeper has made a token current. Until then it has the Store's.
+	obtained bool
 }
 
 type commandRun struct {
@@ -30,7 +32,7 @@ type commandRun struct {
 
 // restart is for a new token. A command that is running is left to finish:
 // cutting a restart of Nomad short would be worse than waiting for it.
-func (s *sinkState) restart() { *s = sinkState{running: s.running} }
+func (s *sinkState) restart() { *s = sinkState{running: s.running, obtained: true} }
 
 // firstRun reports whether the command is running and nothing has failed for this token.
 func (s *sinkState) firstRun() bool { return s.running != nil && !s.retry.HasFailed() }
@@ -72,7 +74,7 @@ func (k *Keeper) announce(ctx context.Context) {
 	}
 	// The command would run twice in a row if the next token is about to come.
 	nextIsComing := k.mints.call != nil && !k.mints.retry.HasFailed()
-	if nextIsComing || !k.nextWake.Due(state.retry.At) {
+	if nextIsComing || k.sinkMayBeNewer() || !k.nextWake.Due(state.retry.At) {
 		return
 	}
 
@@ -91,6 +93,26 @@ func (k *Keeper) announce(ctx context.Context) {
 		return
 	}
 	state.running = k.startCommand(ctx, current.fingerprint())
+}
+
+// sinkMayBeNewer is for a Store that may be out of date, as after a full disk or from a backup.
+// Its token may have been revoked since, while the one in a sink lives.
+func (k *Keeper) sinkMayBeNewer() bool {
+	if k.sinkState.obtained || !k.checks.wanted {
+		return false
+	}
+	var known []secret.Token
+	for _, rec := range k.tokens.all() {
+		known = append(known, rec.Token.Token)
+	}
+	for _, sink := range k.sinks {
+		if other, ok := sink.(comparableSink); ok && other.HoldsUnknown(known) {
+			k.problems.Put(jobSink, codeSink, fmt.Sprintf("%s has a token that regkeep has no record of, and that may be newer than its own; "+
+				"it stays there until Consul confirms regkeep's token, or there is a new one", sink.Name()))
+			return true
+		}
+	}
+	return false
 }
 
 func (k *Keeper) sinkFailed(ctx context.Context, sink Sink, err error) {

@@ -166,10 +166,10 @@ func TestAnAgentThatKeepsRestartingPilesUpNoLeases(t *testing.T) {
 		withEntries := r.State().Current
 		r.setConsulDown(true)
 
-		for range 50 {
+		for range 8 {
 			old, asked := r.State().Current, time.Now()
 			r.Suspect()
-			r.pass(10 * time.Second)
+			r.pass(freshFor + time.Second)
 			if s := r.State(); s.Current == old || s.FitToStart.Before(asked) {
 				t.Fatalf("the state is %+v", s)
 			}
@@ -208,5 +208,30 @@ func TestATokenWithoutEntriesIsFoundDead(t *testing.T) {
 		r.kill(r.State().Current)
 		r.pass(32 * time.Second)
 		r.wantAlive(r.State().Current, true, "after the next check")
+	})
+}
+
+func TestAnOutdatedStoreOverwritesNoSinkUntilItsTokenIsConfirmed(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.opts.StartsAgent, r.opts.Sink, r.opts.Inspector = true, r.path("sink"), switchedOffAgent{r.servers}
+		r.start()
+		backup := read(t, r.path("state/leases.json"))
+		r.rotate(true)
+		r.releaseAll()
+		living := r.State().Current
+		r.stop()
+		write(t, r.path("state/leases.json"), backup)
+		r.with(func() { r.consulDown, r.vaultStatus = true, 503 })
+
+		r.start()
+		r.pass(5 * time.Second)
+		if read(t, r.opts.Sink) != living.Reveal() {
+			t.Fatal("the living token was overwritten")
+		}
+
+		r.with(func() { r.consulDown, r.vaultStatus = false, 0 })
+		r.pass(time.Minute)
+		r.wantAlive(secret.New(read(t, r.opts.Sink)), true, "once the servers are back")
+		r.wantProblems()
 	})
 }

@@ -15,7 +15,11 @@ import (
 //	Holds(secret.Token) bool
 //
 // It is then left alone while it is right, and if a new Keeper finds that it has
-// lost the token, the OnRotate command runs again.
+// lost the token, the OnRotate command runs again. With the method
+//
+//	HoldsUnknown(known []secret.Token) bool
+//
+// a token that may be newer than the Store's is not overwritten until Consul has confirmed the Store's.
 type Sink interface {
 	// Name completes the sentence "cannot write the token to ...".
 	Name() string
@@ -28,4 +32,9 @@ type Sink interface {
 // readableSink is the optional method of a Sink.
 type readableSink interface {
 	Holds(secret.Token) bool
+}
+
+// comparableSink is the other optional method of a Sink.
+type comparableSink interface {
+	HoldsUnknown(known []secret.Token) bool
 }

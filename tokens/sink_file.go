@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -64,6 +65,13 @@ func (f FileSink) Put(_ context.Context, token secret.Token) error {
 		return fmt.Errorf("%w; make its directory writable for this user", err)
 	}
 	return nil
+}
+
+// HoldsUnknown is false for a file that is missing or empty.
+func (f FileSink) HoldsUnknown(known []secret.Token) bool {
+	have, _ := textfile.Read(f.Path, int64(len(f.Template))+64<<10) // Put reports a file that cannot be replaced
+	text := strings.TrimSpace(string(have))
+	return text != "" && !slices.ContainsFunc(known, func(token secret.Token) bool { return text == strings.TrimSpace(f.text(token)) })
 }
 
 // Holds also corrects the file's group and mode, and is false if it cannot.

@@ -173,3 +173,22 @@ func TestALongStallCostsFewMintsAndNoLease(t *testing.T) {
 		})
 	}
 }
+
+func TestAMintThatVaultGaveUpOnIsReportedAndFailsNoLaterRotation(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.leaseMax = year
+		r.start()
+		r.stall(90*time.Second, credsPath)
+		r.with(func() { r.denied = credsPath })
+		r.rotateSoon(r.Keeper)
+		r.pass(time.Minute)
+		r.stall(0)
+		r.with(func() { r.denied = "" })
+
+		r.rotate(false)
+
+		r.wantProblems(codeLost)
+		r.pass(lostShownFor)
+		r.wantProblems()
+	})
+}

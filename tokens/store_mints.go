@@ -15,6 +15,7 @@ const stopPatience = time.Minute
 // it belongs to the Store and outlasts its Keeper. A role has at most one.
 type mintCall struct {
 	reason string
+	began  time.Time
 	ended  chan struct{}
 
 	mu       sync.Mutex
@@ -58,7 +59,7 @@ func (c *mintCall) end(rec *tokenRecord, err error) {
 func (s *Store) beginMint(role, reason string, notify func()) *mintCall {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mints[role] = &mintCall{reason: reason, ended: make(chan struct{}), notify: notify}
+	s.mints[role] = &mintCall{reason: reason, began: time.Now(), ended: make(chan struct{}), notify: notify}
 	return s.mints[role]
 }
 
