@@ -100,7 +100,7 @@ func (s *session) awaitName(ctx context.Context, waits backoff.BackOff) (consul.
 // pauseFor shows why the session has not started, and waits for the next try.
 func (s *session) pauseFor(ctx context.Context, problem reconcile.Problem, pause time.Duration) bool {
 	s.beat.Store(new(time.Now()))
-	s.publish(reconcile.Report{Problems: []reconcile.Problem{problem}})
+	s.publish(reconcile.Report{Problems: s.reports.servers.explain(ctx, s.consul, []reconcile.Problem{problem})})
 	return wait.Sleep(ctx, pause)
 }
 

@@ -17,6 +17,8 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 	keepers, agentSlots := s.keepers.Load(), s.slots.Load()
 	due := time.NewTimer(0)
 	defer due.Stop()
+	servers := &s.reports.servers
+	defer servers.watch(ctx, s.consul)()
 	var report reconcile.Report
 	for {
 		select {
@@ -26,6 +28,7 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 		case <-s.wake:
 		}
 		s.beat.Store(new(time.Now()))
+		servers.stepBegins()
 		// The request is read first: its caller may have rotated just before making it.
 		request := s.syncRequests.Load()
 		states := keepers.States()
@@ -35,7 +38,13 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 		if (blind || report.Err != nil) && s.dataDir.search(ctx, s.consul, in.Cleanup) {
 			return nil
 		}
+		drifted := firstDrift(report)
+		s.turn.Lock()
 		report = r.Step(ctx, in)
+		s.turn.Unlock()
+		drifts := firstDrift(report)
+		servers.stepEnds(drifts != "" && drifts != drifted)
+		report.Problems = servers.explain(ctx, s.consul, report.Problems)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -59,6 +68,16 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 		s.publish(report)
 		due.Reset(time.Until(report.Next))
 	}
+}
+
+// firstDrift describes the first entry that drifts, or is "".
+func firstDrift(report reconcile.Report) string {
+	for _, e := range report.Examples {
+		if e.Drift {
+			return e.Detail
+		}
+	}
+	return ""
 }
 
 func (s *session) prune(report reconcile.Report, states tokenset.States) {

@@ -44,7 +44,7 @@ func (d *daemon) slotProblems() []reconcile.Problem {
 
 func (d *daemon) nodeProblems() ([]reconcile.Problem, bool) {
 	last := d.lastReport()
-	return last.Problems, last.Observed
+	return d.session.Load().reports.servers.addTo(last.Problems), last.Observed
 }
 
 // entryProblems names the first entry that drifts, and the first that is stranded.

@@ -34,7 +34,7 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	d.state.socket = control.NewSocket(settings.StateDir, d.newServer(d.controlHandler()))
+	d.state.socket = control.NewSocket(settings.StateDir, d.newServer(d.withRegistrations(d.controlHandler())))
 	stop = func() {
 		stopGateway()
 		cancel()

@@ -1,11 +1,9 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,8 +15,10 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// UndoAll puts back what a cleanup deleted, with the tokens of a cleanup. It needs no daemon.
-func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted) ([]reconcile.Undone, error) {
+// UndoAll puts back what a cleanup deleted, with the tokens of a cleanup. Those write only to the
+// catalog: what the local agent held goes to the daemon, which registers it under a token that it keeps.
+// to is as for Control.UndoTo, or "".
+func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string) ([]reconcile.Undone, error) {
 	client, err := s.ConsulClient(false)
 	if err != nil {
 		return nil, setupError{err}
@@ -28,23 +28,14 @@ func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, delet
 		return nil, err
 	}
 	defer borrowed.Release()
-	u := fileUndo{daemon: Control{StateDir: s.StateDir}, leased: slices.ContainsFunc(s.Tokens(), config.Token.Leased)}
+	u := fileUndo{daemon: Control{StateDir: s.StateDir}}
 	u.Undo = reconcile.Undo{
-		Consul: client, Cleanup: borrowed.Cleanup, Spare: u.spare,
-		Writer: func(context.Context, string, string) (secret.Token, error) { return borrowed.Registration, nil },
+		Consul: client, Cleanup: borrowed.Cleanup, Spare: u.spare, To: to,
+		RowWriter: func(context.Context, string, string) (secret.Token, error) { return borrowed.Registration, nil },
 	}
 	u.Self, err = client.Self(ctx, borrowed.Cleanup)
 	if err != nil {
 		return nil, fmt.Errorf("%w; undo has to know which node is this one, and needs agent:read", err)
-	}
-	if !u.leased && slices.ContainsFunc(deletes, u.belongsAtAgent) {
-		dir := DataDir(s)
-		dir.Path = cmp.Or(dir.Path, u.Self.DataDir)
-		u.Mirror, err = dir.Follow(func() {})
-		if err != nil {
-			return nil, fmt.Errorf("%w; registering at the agent needs read access to -consul-data-dir, so run as the Consul agent's user", err)
-		}
-		defer u.Mirror.Close()
 	}
 	undone := []reconcile.Undone{}
 	for _, d := range deletes {
@@ -57,8 +48,6 @@ func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, delet
 type fileUndo struct {
 	reconcile.Undo
 	daemon Control
-	// leased says that the tokens end with this run, so nothing may be left on them at the agent.
-	leased bool
 	// untold is set when no daemon could be told to leave an entry alone.
 	untold bool
 }
@@ -76,18 +65,25 @@ func (u *fileUndo) spare(ctx context.Context, keys []registry.Key) error {
 	return err
 }
 
+func (u *fileUndo) handOver(ctx context.Context, d intent.Deleted) (reconcile.Undone, error) {
+	if u.To != "" {
+		return u.daemon.undoTo(ctx, undoRequest{Record: &d, To: u.To})
+	}
+	return u.daemon.undoRecord(ctx, d)
+}
+
 func (u *fileUndo) putBack(ctx context.Context, d intent.Deleted) reconcile.Undone {
 	var notes []string
-	if u.leased && u.belongsAtAgent(d) {
-		undone, err := u.daemon.undoRecord(ctx, d)
+	if u.belongsAtAgent(d) {
+		undone, err := u.handOver(ctx, d)
 		if err == nil {
 			return undone
 		}
-		notes = append(notes, "it is not registered at the agent, since this run's token ends with it, and the daemon did not take over: "+err.Error())
+		notes = append(notes, "the daemon did not take over: "+err.Error())
 	}
 	u.untold = false
 	undone := u.PutBack(ctx, d)
-	if u.untold {
+	if u.untold && len(notes) == 0 {
 		notes = append(notes, "no daemon runs in "+u.daemon.StateDir+", so none was told to leave it alone")
 	}
 	undone.Detail = strings.TrimPrefix(strings.Join(append([]string{undone.Detail}, notes...), "; "), "; ")

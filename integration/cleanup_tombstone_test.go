@@ -54,9 +54,13 @@ func TestTombstonesAreCleared(t *testing.T) {
 			return d.Consul
 		},
 		"cleanup": func(s *cleanupRig) *cluster.Proxy {
-			s.forbidPassing(s.consul)
-			s.cleanup(0, "-apply", "-token-file", s.tokenFile)
-			return s.consul
+			d := s.startDaemon("-gc=false", "-grace", "200ms")
+			s.forbidPassing(d.Consul)
+			s.cleanup(0, "-apply", "-token-file", s.tokenFile, "-state-dir", d.StateDir)
+			if err := none(s.consul.Requests("/v1/agent/service/register")); err != nil {
+				s.t.Errorf("cleanup registered under a borrowed token: %v", err)
+			}
+			return d.Consul
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,11 +107,16 @@ func TestPromise4AnOwnersCheckOutlivesTheClearingOfItsTombstone(t *testing.T) {
 	registerAgain := sync.OnceValue(func() error {
 		return s.Agent.As(s.token.Secret).Do(http.MethodPut, "/v1/agent/check/register", check, nil)
 	})
-	s.consul.Before("/v1/agent/service/register", func(cluster.Request) { _ = registerAgain() }) // It is checked below.
+	d := s.startDaemon("-gc=false", "-grace", "200ms")
+	d.Consul.Before("/v1/agent/service/register", func(cluster.Request) { _ = registerAgain() }) // It is checked below.
 
-	s.cleanup(0, "-apply", "-token-file", s.tokenFile)
+	s.cleanup(0, "-apply", "-token-file", s.tokenFile, "-state-dir", d.StateDir)
 
-	if raced := len(s.consul.Requests("/v1/agent/service/register")) > 0; raced == s.Version.AtLeast("1.15") {
+	if !s.Version.AtLeast("1.15") {
+		d.WaitEvent("clear-tombstone", "disk")
+	}
+	d.WaitPass()
+	if raced := len(d.Consul.Requests("/v1/agent/service/register")) > 0; raced == s.Version.AtLeast("1.15") {
 		t.Fatalf("on Consul %s a tombstone was cleared: %t", s.Version, raced)
 	}
 	if err := registerAgain(); err != nil {
@@ -126,10 +135,10 @@ func TestTheTombstoneOfAMaintenanceModeIsLeftAlone(t *testing.T) {
 	const path = "/v1/agent/service/maintenance/live?enable="
 	s.blockCheckRemoval(path+"true", path+"false", nil)
 
-	s.cleanup(0, "-apply", "-token-file", s.tokenFile)
+	output := s.text(0, "-apply", "-token-file", s.tokenFile)
 
-	if err := none(s.consul.Requests("/v1/agent/service/register")); err != nil {
-		t.Error(err)
+	if strings.Contains(output, "only the daemon") {
+		t.Errorf("it was handed to the daemon:\n%s", output)
 	}
 	if row := s.Agent.Catalog().Checks["_service_maintenance:live"]; row != nil {
 		t.Errorf("the catalog still has %v", row)

@@ -3,10 +3,12 @@ package integration
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -53,17 +55,28 @@ func (n *node) wantRows(want map[string]object) {
 	}
 }
 
-// undoResults returns the result of each orphan, and the details.
+// undoResults returns the result of each orphan, and the details. It expects exit code 3 if
+// and only if one of them is transient.
 func undoResults(t *testing.T, result cluster.Result) (results, details string) {
 	t.Helper()
 	var out struct {
-		Undone []struct{ Result, Detail string }
+		Undone []struct {
+			Result, Detail string
+			Transient      bool
+		}
 	}
-	if err := json.Unmarshal([]byte(result.Stdout), &out); err != nil || result.Code != 0 {
+	if err := json.Unmarshal([]byte(result.Stdout), &out); err != nil {
 		t.Fatalf("regkeep undo: %s", result)
 	}
+	code := 0
 	for _, one := range out.Undone {
 		results, details = strings.TrimSpace(results+" "+one.Result), details+one.Detail
+		if one.Transient || one.Result == "catalog" {
+			code = 3
+		}
+	}
+	if result.Code != code || strings.Contains(results, "failed") {
+		t.Fatalf("regkeep undo: want exit code %d, got %s", code, result)
 	}
 	return results, details
 }
@@ -136,17 +149,35 @@ func TestUndoRegistersAtTheAgentWhatItHeld(t *testing.T) {
 	n.Agent.WaitCheck("proxy-ttl", "critical")
 	before := n.rows()
 	d := n.Agent.NewDaemon(n.flags("-grace", "1s", "-nomad-addr", nomad.URL)...)
+	// The daemon's look at the agent after its delete is held up, so that the undo could get in before it.
+	var held atomic.Bool
+	undone := make(chan struct{})
+	d.Consul.Before("/v1/agent/services", func(cluster.Request) {
+		if len(d.Deletes()) > 0 && held.CompareAndSwap(false, true) {
+			select {
+			case <-undone:
+			case <-time.After(time.Second):
+			}
+		}
+	})
 	d.Start()
 	n.Agent.WaitServices()
+	cluster.Eventually(t, "the daemon looks at the agent again", func() error {
+		if !held.Load() {
+			return errors.New("it has not")
+		}
+		return nil
+	})
 
 	if results, _ := undoResults(t, d.Run("undo", "-json", id)); results != "agent" {
 		t.Errorf("got %s", results)
 	}
+	close(undone)
 
 	n.Agent.WaitCheck(cluster.CheckID(id), "warning")
 	n.wantRows(before)
 	cluster.Holds(t, 3*time.Second, "it stays", func() error { return n.Agent.ServicesAre(id, id+"-sidecar-proxy") })
-	if err := n.Agent.AllOn(n.token); err != nil {
+	if err := errors.Join(n.Agent.AllOn(n.token), none(d.Consul.Requests("/v1/catalog/register"))); err != nil {
 		t.Error(err)
 	}
 }
@@ -222,7 +253,7 @@ func TestUndoPutsBackWhatACleanupDeleted(t *testing.T) {
 	if len(files) != 2 || !strings.Contains(output.Stdout, files[0]) {
 		t.Fatalf("the records are %v", files)
 	}
-	if results, _ := undoResults(t, start("undo", "-from", files[1]).Result()); results != "agent" {
+	if results, _ := undoResults(t, start("undo", "-from", files[1]).Result()); results != "catalog" {
 		t.Errorf("got %s", results)
 	}
 	n.Agent.WaitCheck(cluster.CheckID("held"), "passing")
@@ -261,9 +292,9 @@ func TestUndoLeavesNothingOnALeaseThatEndsWithIt(t *testing.T) {
 	t.Parallel()
 	n := newNamedNode(t)
 	n.add("cleanup", time.Hour, "")
-	n.add("registration", time.Hour, "", "-service", "*")
+	n.add("registration", time.Hour, fmt.Sprintf("token_sink = %q", n.Path("registration.sink")), "-service", "web")
 	d := n.start()
-	n.register(n.Mint(cluster.RegistrationPolicy(n.Agent.Node)), "web")
+	n.register(n.sink(d, "registration"), "web")
 	flags := []string{"-config", n.config, "-consul-addr", n.Agent.URL, "-json"}
 	dryRun := n.WriteFile("dry-run.json", d.Run("cleanup", append(flags, "-force", "-node", n.Agent.Node, "-id", "web")...).Stdout)
 	var removed struct {

@@ -107,11 +107,15 @@ func cleanup(ctx context.Context, c console, settings *config.Settings, sel reco
 	defer borrowed.Release()
 
 	undofile.Forget(settings.StateDir)
-	bar := newProgress(c.err)
+	bar, daemon := newProgress(c.err), agent.Control{StateDir: settings.StateDir}
 	found, err := reconcile.Sweep{
 		Consul: client, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
 		DataDir: agent.DataDir(settings), Rules: agent.Rules(settings), Select: sel, Apply: apply, Progress: bar.update,
-		Record: func(deletes []intent.Deleted) (string, error) { return undofile.Record(settings.StateDir, deletes) },
+		Record: func(deletes []intent.Deleted) (string, error) {
+			daemon.NoteNames(ctx, deletes)
+			return undofile.Record(settings.StateDir, deletes)
+		},
+		ClearTombstones: daemon.ClearTombstones,
 	}.Run(ctx)
 	bar.clear()
 	switch {

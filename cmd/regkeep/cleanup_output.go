@@ -58,7 +58,10 @@ func printFindings(p printer, found reconcile.Findings, applied bool, args []str
 	case applied && len(found.Orphans) > 0:
 		removed := countResults(found.Orphans, reconcile.Removed)
 		p.line("\nRemoved %s of %s.", strconv.Itoa(removed), strconv.Itoa(len(found.Orphans)))
-		if found.UndoFile != "" {
+		// A delete that failed may have removed it from the agent all the same.
+		if found.UndoFile != "" && removed == 0 && countResults(found.Orphans, reconcile.Failed) > 0 {
+			p.line("What it tried to remove is recorded in %s", found.UndoFile)
+		} else if found.UndoFile != "" && removed > 0 {
 			p.line("To put them back, run regkeep undo -from with %s", found.UndoFile)
 		}
 	case !applied && planned > 0:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,16 +21,21 @@ func undoCommand() command {
 		help: `
 Without arguments it lists what the daemon has deleted. With the ID of a service
 or check, the daemon puts that back, and leaves it alone for an hour. With -from it
-needs no daemon, only the tokens of a cleanup. It never replaces what is registered.
+takes the tokens of a cleanup. It never replaces what is registered.
+
+Only the daemon registers at the agent, on the token that the entry was on. Anything
+else goes to the catalog alone, where Consul removes it again, and gives exit code 3.
 
 Examples:
   regkeep undo
   regkeep undo web-1
+  regkeep undo -to payments web-1
   regkeep undo -from cleanup.json`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Cleanup)
 			var files []string
 			fs.Func("from", "put back what `FILE` lists: the output of cleanup -json, or the file that a cleanup has named", collect(&files))
+			to := fs.String("to", "", "register on the token `NAME`, whichever token the entry was on")
 			return func(ctx context.Context, c console) error {
 				id, given, err := optionalArgument(fs)
 				if err != nil {
@@ -37,6 +43,9 @@ Examples:
 				}
 				if given && strings.TrimSpace(id) == "" || len(files) > 1 {
 					return usagef("give one ID that is not empty, one -from, or both")
+				}
+				if *to != "" && !given && len(files) == 0 {
+					return usagef("-to says where to put something back; give an ID or -from with it")
 				}
 				settings, err := load(loader)
 				if err != nil {
@@ -46,7 +55,10 @@ Examples:
 				var undone []reconcile.Undone
 				switch {
 				case len(files) > 0:
-					undone, err = undoFrom(ctx, c, settings, files[0], id)
+					undone, err = undoFrom(ctx, c, settings, files[0], id, *to)
+				case *to != "":
+					undone = make([]reconcile.Undone, 1)
+					undone[0], err = daemon.UndoTo(ctx, id, *to)
 				case given:
 					undone = make([]reconcile.Undone, 1)
 					undone[0], err = daemon.Undo(ctx, id)
@@ -62,12 +74,12 @@ Examples:
 	}
 }
 
-func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id string) ([]reconcile.Undone, error) {
+func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id, to string) ([]reconcile.Undone, error) {
 	deletes, err := undofile.Read(path, id)
 	if err != nil {
 		return nil, usagef("-from: %w", err)
 	}
-	return agent.UndoAll(ctx, settings, settings.Logger(c.err), deletes)
+	return agent.UndoAll(ctx, settings, settings.Logger(c.err), deletes, to)
 }
 
 func listDeletes(ctx context.Context, c console, daemon agent.Control, asJSON bool) error {
@@ -110,6 +122,9 @@ func printUndone(c console, undone []reconcile.Undone, asJSON bool) (err error) 
 	}
 	if err == nil && failed > 0 {
 		return fmt.Errorf("%s not put back; the output says why, and it is safe to run again", counted(failed, "orphan was", "orphans were"))
+	}
+	if err == nil && slices.ContainsFunc(undone, func(one reconcile.Undone) bool { return one.Transient }) {
+		return errProblems
 	}
 	return err
 }

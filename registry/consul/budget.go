@@ -20,7 +20,7 @@ import (
 // Each kind of request has a lane of its own, so that one kind that is stuck holds up no other.
 type Budget struct {
 	// The agent passes these on to the servers.
-	tokens, logins, catalog, watches *lane
+	tokens, logins, catalog, watches, leader *lane
 	// The agent answers these itself.
 	local, entries *lane
 }
@@ -31,7 +31,8 @@ func NewBudget() *Budget {
 		tokens:  newLane(6, "questions about tokens"),
 		logins:  newLane(2, "logins and logouts"),
 		catalog: newLane(6, "requests for the servers"),
-		watches: newLane(6, "blocking queries"), // two at a time, and those that reloads leave behind
+		watches: newLane(5, "blocking queries"), // two at a time, and those that reloads leave behind
+		leader:  newLane(1, "questions about the leader"),
 		local:   newLane(4, "requests about itself"),
 		entries: newEntriesLane(),
 	}
@@ -46,7 +47,7 @@ func NewCommandBudget() *Budget {
 
 // Size is the most requests that are open at once.
 func (b *Budget) Size() (size int) {
-	for _, l := range []*lane{b.tokens, b.logins, b.catalog, b.watches, b.local, b.entries} {
+	for _, l := range []*lane{b.tokens, b.logins, b.catalog, b.watches, b.leader, b.local, b.entries} {
 		size += cap(l.places)
 	}
 	return size
@@ -56,17 +57,24 @@ func (b *Budget) Size() (size int) {
 // the request is for, the agent must then ask the servers.
 type newTokenKey struct{}
 
+// uncountedKey marks a request that no running agent holds on to, and that must not wait for others.
+type uncountedKey struct{}
+
 // laneOf returns nil for a request that is not counted.
 func (b *Budget) laneOf(req *http.Request) *lane {
 	_, path, _ := strings.Cut(req.URL.Path, "/v1/") // the address may have a prefix
 	index := req.URL.Query().Get("index")
 	switch {
+	case req.Context().Value(uncountedKey{}) != nil:
+		return nil
 	case req.Context().Value(newTokenKey{}) != nil:
 		return b.tokens
 	case strings.HasPrefix(path, "agent/token/"), strings.HasPrefix(path, "agent/") && req.Method == http.MethodGet:
 		return b.local
 	case strings.HasPrefix(path, "agent/"):
 		return b.entries
+	case path == "status/leader", path == noSessionPath:
+		return b.leader
 	case path == "acl/login", path == "acl/logout":
 		return b.logins
 	case strings.HasPrefix(path, "acl/"), strings.HasPrefix(path, "internal/acl/"):

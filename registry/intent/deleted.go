@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"regkeep/registry"
+	"regkeep/tokens/secret"
 )
 
 // The limits of the record of deletes. The oldest go first.
@@ -15,6 +16,9 @@ const (
 	maxDeleted      = 5000
 	maxDeletedBytes = 8 << 20
 )
+
+// Undeclared is the Kind of the delete of an entry that has left its services directory.
+const Undeclared = "undeclared"
 
 // Deleted is all that a delete removes, recorded before it is made. An orphan in the
 // output of `regkeep cleanup -json` decodes as one, without Files and check headers.
@@ -45,6 +49,19 @@ type Deleted struct {
 type DeletedFile struct {
 	Kind       registry.Kind   `json:"kind"`
 	Definition json.RawMessage `json:"definition"`
+	// Token is the token that it was on. It is nil in the records of releases that did not keep that.
+	Token *secret.Fingerprint `json:"token,omitempty"`
+	// Role is the name of that token, if it was known to be one of regkeep's.
+	Role string `json:"role,omitempty"`
+}
+
+// NoteNames records the name that each definition was on.
+func (d *Deleted) NoteNames(holders map[secret.Fingerprint]Holder) {
+	for i, file := range d.Files {
+		if file.Token != nil {
+			d.Files[i].Role = holders[*file.Token].Role
+		}
+	}
 }
 
 // FilesOf returns the definitions that the agent drops when it deregisters an entry, out of
@@ -65,7 +82,7 @@ func FilesOf(key registry.Key, files registry.Set, marksSidecars bool) (dropped 
 			continue
 		}
 		for _, e := range u.Entries() {
-			dropped = append(dropped, DeletedFile{Kind: e.Kind, Definition: e.Definition})
+			dropped = append(dropped, DeletedFile{Kind: e.Kind, Definition: e.Definition, Token: new(e.Token.Fingerprint())})
 		}
 	}
 	return dropped

@@ -61,6 +61,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 		c.announce(a, task.Task{Action: task.Delete, Key: o.key}, string(o.Kind)+": "+o.Evidence, "", "")
 		d := record(o, p.seen.Local, c.facts.Self.MarksSidecars())
 		d.Role = c.facts.Policy.RoleOf(o.key, p.seen.Local.Files[o.key])
+		d.NoteNames(c.facts.Policy.Held)
 		c.log.NoteDeleted(d)
 	}
 	for _, one := range p.tombstones {

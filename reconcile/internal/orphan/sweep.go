@@ -39,6 +39,15 @@ type Sweep struct {
 	// Record, if set, is given all that is about to be deleted, and returns where it has kept that.
 	// If it fails, nothing is deleted.
 	Record func([]intent.Deleted) (path string, err error)
+	// ClearTombstones, if set, hands the removed IDs to the daemon. A sweep cannot clear them
+	// itself: that takes a registration, and the agent would store the sweep's token with it.
+	ClearTombstones func(context.Context, []Tombstone) error
+}
+
+// Tombstone is a removed entry that the local agent may still be trying to deregister.
+type Tombstone struct {
+	registry.Key
+	Checks []string `json:"checks"`
 }
 
 // Selection narrows a sweep. An empty list narrows nothing.
@@ -87,6 +96,9 @@ func (s Sweep) Run(ctx context.Context) (Findings, error) {
 	}
 	suspects := w.survey(ctx, names)
 	w.each(ctx, "confirming", suspects, func(n *sweptNode) { n.confirm(ctx) })
+	if !s.Select.Force || len(suspects) == 0 {
+		w.reportHidden(ctx, names)
+	}
 	if err := ctx.Err(); err != nil {
 		return Findings{}, err
 	}
@@ -198,6 +210,39 @@ func (w *sweep) survey(ctx context.Context, names []string) []*sweptNode {
 	return slices.DeleteFunc(nodes, func(n *sweptNode) bool { return n.since.IsZero() })
 }
 
+// reportHidden keeps a run from passing for complete if its token is shown only some services.
+// Rules on services hold on every node, so one node is asked about. A run that names its
+// services may have a token for those alone.
+func (w *sweep) reportHidden(ctx context.Context, names []string) {
+	if len(w.Select.Services) > 0 || slices.ContainsFunc(w.gaps, func(u Unchecked) bool { return u.Failure }) {
+		return
+	}
+	gap := Unchecked{Count: len(names), Failure: true}
+	level, err := w.Consul.SightOf(ctx, w.Cleanup, w.self, names[0])
+	if w.Select.Force && level == consul.SeesAllUnlessDenied {
+		// SightOf misses only a row whose ID is denied as a name too.
+		var lacking []consul.Right
+		byID := consul.Right{Resource: "service", Segment: w.Select.IDs[0], Access: "read"}
+		lacking, err = w.Consul.Lacks(ctx, w.Cleanup, byID)
+		if len(lacking) > 0 {
+			level = consul.SeesPart
+		}
+	}
+	switch {
+	case err != nil:
+		gap.Reason = "it is not known whether ACLs hide services from the token: " + err.Error()
+	case level == consul.SeesPart:
+		gap.Reason = "ACLs may hide services from the token; give it " + report.Rule("service_prefix", "", "read") +
+			" and no rule that denies a service"
+		if !w.Select.Force {
+			gap.Reason += ", or name the services to look at with -service"
+		}
+	default:
+		return
+	}
+	w.report(gap)
+}
+
 func (w *sweep) report(unchecked ...Unchecked) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -261,29 +306,18 @@ func (w *sweep) remove(ctx context.Context, nodes []*sweptNode) (notes []string)
 	return notes
 }
 
-// clearTombstones follows the removals at once: their IDs were quiet for the grace.
 func (w *sweep) clearTombstones(ctx context.Context, n *sweptNode) error {
-	removed := slices.DeleteFunc(slices.Clone(n.orphans), func(o *Orphan) bool { return o.Result != Removed })
-	if len(removed) == 0 || !w.self.KeepsTombstones() || w.Registration.IsZero() {
+	var tombstones []Tombstone
+	for _, o := range n.orphans {
+		maintenance := o.key.Kind == registry.KindCheck && isMaintenance(o.key.ID) // see clearTombstone
+		if o.Result == Removed && !maintenance {
+			tombstones = append(tombstones, Tombstone{o.key, o.checkIDs})
+		}
+	}
+	if len(tombstones) == 0 || !w.self.KeepsTombstones() || w.Cleanup.IsZero() || w.ClearTombstones == nil {
 		return nil
 	}
-	if w.reader.Files == nil {
-		return errors.New("clearing them safely needs read access to -consul-data-dir")
-	}
-	mirror, err := w.DataDir.Follow(func() {})
-	if err != nil {
-		return err
-	}
-	defer mirror.Close()
-	g := apply.NewGuard(w.Consul, mirror, w.self, w.Registration, w.Cleanup)
-	step := w.counter("clearing tombstones", len(removed))
-	for _, o := range removed {
-		if err := clearTombstone(ctx, w.Consul, g, n.last.Local, o.key, o.checkIDs); err != nil {
-			return err
-		}
-		step()
-	}
-	return nil
+	return w.ClearTombstones(ctx, tombstones)
 }
 
 // admits reports whether the selection covers a piece of evidence.

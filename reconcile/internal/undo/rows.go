@@ -62,6 +62,20 @@ func keysOf(view *registry.View) (keys []registry.Key) {
 	return keys
 }
 
+// sameRows reports whether the catalog has a record's IDs only for what the record describes.
+func sameRows(recorded, catalog *registry.View) bool {
+	for _, service := range recorded.Services {
+		row := catalog.Service(service.ID)
+		if row != nil && (row.Name != service.Name || row.Address != service.Address || row.Port != service.Port) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(recorded.Checks, func(check *registry.Check) bool {
+		row := catalog.Check(check.ID)
+		return row != nil && row.ServiceID != check.ServiceID
+	})
+}
+
 func rawOf(checks []*registry.Check) (rows []json.RawMessage) {
 	for _, check := range checks {
 		rows = append(rows, check.Raw)

@@ -1,5 +1,6 @@
-// Package undo puts back what was deleted: at the local agent if its definition is
-// known, and else in the catalog. It writes nothing whose ID is in use again.
+// Package undo puts back what was deleted: at the local agent if its definition is known and
+// the daemon keeps a token that it may be on, and else in the catalog. It writes nothing whose
+// ID is in use again.
 package undo
 
 import (
@@ -9,16 +10,21 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"regkeep/reconcile/guard"
 	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/internal/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
+	"regkeep/registry/rights"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // Result is what became of one record.
@@ -39,76 +45,109 @@ type Outcome struct {
 	CheckID   string `json:"check_id"`
 	Result    Result `json:"result"`
 	Detail    string `json:"detail,omitempty"`
+	// Transient is set if it is in the catalog, but no agent is known to hold it, so that Consul removes it again.
+	Transient bool `json:"transient"`
 }
 
 // Undo has what is needed to put entries back.
 type Undo struct {
 	Consul *consul.Client
-	Self   consul.Self     // zero if the agent would not say
-	Mirror *datadir.Mirror // nil if nothing can be registered at the agent
+	Self   consul.Self // zero if the agent would not say
 	// Cleanup reads, and writes what belongs to a node.
 	Cleanup secret.Token
-	// Writer returns a token that may write a service. The role may be empty.
-	Writer func(ctx context.Context, role, service string) (secret.Token, error)
+	// RowWriter returns a token that may write a service's rows to the catalog. The role may be empty.
+	RowWriter func(ctx context.Context, role, service string) (secret.Token, error)
 	// Spare keeps the local daemon from deleting entries again. It is called before they are written.
 	Spare func(context.Context, []registry.Key) error
+	// Daemon is nil in a command that has only borrowed its tokens.
+	Daemon *Daemon
+	// To is the name that the operator has chosen for what is registered at the agent, or "".
+	To string
+}
+
+// Daemon is what registering at the agent takes.
+type Daemon struct {
+	Policy scope.Policy
+	Mirror *datadir.Mirror // nil if the agent's data directory cannot be read
+	// Token returns the current token of a name.
+	Token func(ctx context.Context, role string) (secret.Token, error)
+	// Turn is held by each step of the controller, which would take an entry that is
+	// half-way back for drift, or for an owner who has returned during its delete.
+	Turn sync.Locker
 }
 
 // PutBack is safe to repeat.
 func (u Undo) PutBack(ctx context.Context, d intent.Deleted) Outcome {
-	result, detail, err := u.putBack(ctx, d)
+	out, err := u.putBack(ctx, d)
 	if err != nil {
-		result, detail = Failed, err.Error()
+		out = Outcome{Result: Failed, Detail: err.Error()}
 	}
-	return Outcome{Node: d.Node, ServiceID: d.ServiceID, CheckID: d.CheckID, Result: result, Detail: detail}
+	out.Node, out.ServiceID, out.CheckID = d.Node, d.ServiceID, d.CheckID
+	return out
 }
 
-func (u Undo) putBack(ctx context.Context, d intent.Deleted) (Result, string, error) {
+func (u Undo) putBack(ctx context.Context, d intent.Deleted) (Outcome, error) {
 	rows, err := rowsOf(d)
 	if err != nil {
-		return "", "", err
+		return Outcome{}, err
+	}
+	local := strings.EqualFold(d.Node, u.Self.Node)
+	var unit *registry.Unit
+	if local && d.Key() != (registry.Key{}) {
+		unit = unitOf(d, u.Self.MarksSidecars())
+	}
+	place, err := u.placeFor(ctx, d, unit, rows)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if u.Daemon != nil {
+		u.Daemon.Turn.Lock()
+		defer u.Daemon.Turn.Unlock()
 	}
 	catalog, err := u.Consul.Catalog(ctx, u.Cleanup, d.Node, consul.Consistent)
 	switch {
 	case err != nil:
-		return "", "", err
+		return Outcome{}, err
 	case d.Key() == registry.Key{}:
 		return u.putBackNode(ctx, d, rows, catalog)
 	case catalog.Node == nil:
-		return "", "", errors.New("its node is not in this datacenter's catalog, or the token lacks " + report.Rule("node", d.Node, "read"))
+		return Outcome{}, errors.New("its node is not in this datacenter's catalog, or the token lacks " +
+			report.Rule("node", d.Node, "read"))
 	}
-	keys, views := keysOf(rows), []*registry.View{catalog.View}
-	local := strings.EqualFold(d.Node, u.Self.Node)
-	var unit *registry.Unit
-	if local {
-		agent, err := u.Consul.AgentView(ctx, u.Cleanup)
-		if err != nil {
-			return "", "", err
-		}
-		views, unit = append(views, agent), unitOf(d, u.Self.MarksSidecars())
-	}
+	keys := keysOf(rows)
 	if unit != nil {
 		for _, e := range unit.Entries() {
 			keys = append(keys, e.Key)
 		}
 	}
-	for _, key := range keys {
-		if slices.ContainsFunc(views, func(view *registry.View) bool { return view.Has(key) }) {
-			return Exists, key.String() + " is registered, so nothing was written", nil
+	if local {
+		agent, err := u.Consul.AgentView(ctx, u.Cleanup)
+		if err != nil {
+			return Outcome{}, err
+		}
+		if i := slices.IndexFunc(keys, agent.Has); i >= 0 {
+			return Outcome{Result: Exists, Detail: keys[i].String() + " is registered, so nothing was written"}, nil
 		}
 	}
+	warning := removalWarning(d, catalog, local, place.refusal)
+	// The rows of an earlier undo do not keep the entry from the agent.
+	resumes := place.atAgent && sameRows(rows, catalog.View)
+	if i := slices.IndexFunc(keys, catalog.Has); i >= 0 && !resumes {
+		detail := keys[i].String() + " is in the catalog, so nothing was written"
+		return Outcome{Result: Exists, Detail: strings.TrimSuffix(detail+"; "+warning, "; "), Transient: warning != ""}, nil
+	}
 	if err := u.checkReads(ctx, d, rows); err != nil {
-		return "", "", err
+		return Outcome{}, err
 	}
 	if local {
 		if err := u.Spare(ctx, keys); err != nil {
-			return "", "", err
+			return Outcome{}, err
 		}
 	}
-	if unit != nil && u.Mirror != nil {
-		return u.register(ctx, d, unit, rows)
+	if place.atAgent {
+		return u.register(ctx, d, unit, rows, place)
 	}
-	return InCatalog, removalWarning(d, catalog, local), u.writeRows(ctx, d, rows)
+	return Outcome{Result: InCatalog, Detail: warning, Transient: warning != ""}, u.writeRows(ctx, d, rows)
 }
 
 // checkReads makes sure that what seemed absent was not hidden from the token.
@@ -124,31 +163,26 @@ func (u Undo) checkReads(ctx context.Context, d intent.Deleted, rows *registry.V
 	return err
 }
 
-func (u Undo) tokenFor(ctx context.Context, role, service string) (secret.Token, error) {
-	if service == "" {
-		return u.Cleanup, nil
+// rowWriter returns the token for the rows of a service, or with "" for those of the node.
+// The catalog stores no token, so the rows get only the write that their own token once made.
+func (u Undo) rowWriter(ctx context.Context, d intent.Deleted, service string) (secret.Token, error) {
+	write := []consul.Right{writeRight(d.Node, service)}
+	if err := rights.Check(rights.Loan{Party: rights.Party{Had: write}, Uses: write}); err != nil || service == "" {
+		return u.Cleanup, err
 	}
-	return u.Writer(ctx, role, service)
+	return u.RowWriter(ctx, d.Role, service)
 }
 
 // register gives TTL checks their last status. The others are critical until they are probed.
-func (u Undo) register(ctx context.Context, d intent.Deleted, unit *registry.Unit, rows *registry.View) (Result, string, error) {
-	service := ""
-	if unit.Head.Kind == registry.KindService {
-		service = unit.Head.Name
-	} else if check := rows.Check(unit.Head.ID); check != nil {
-		service = check.ServiceName
-	}
-	token, err := u.tokenFor(ctx, d.Role, service)
-	if err != nil {
-		return "", "", err
-	}
+func (u Undo) register(ctx context.Context, d intent.Deleted, unit *registry.Unit, rows *registry.View, at place) (Outcome, error) {
+	var err error
+	token := at.token
 	if !unit.Head.Maintenance {
-		raced, err := apply.NewGuard(u.Consul, u.Mirror, u.Self, token, u.Cleanup).Create(ctx, unit)
+		raced, err := apply.NewGuard(u.Consul, u.Daemon.Mirror, u.Self, token, u.Cleanup).Create(ctx, unit)
 		if raced && err == nil || errors.Is(err, guard.ErrChanged) {
-			return Exists, "its owner registered it meanwhile", nil
+			return Outcome{Result: Exists, Detail: "its owner registered it meanwhile"}, nil
 		} else if err != nil {
-			return "", "", err
+			return Outcome{}, err
 		}
 	}
 	// Maintenance mode comes first, so that nothing is served before it.
@@ -158,23 +192,46 @@ func (u Undo) register(ctx context.Context, d intent.Deleted, unit *registry.Uni
 		}
 	}
 	if err != nil {
-		return "", "", fmt.Errorf("it is registered with its checks critical, but without its maintenance mode; set that with consul maint: %w", err)
+		return Outcome{}, fmt.Errorf("it is registered with its checks critical, but without its maintenance mode; set that with consul maint: %w", err)
 	}
 	for _, e := range unit.Entries() {
 		if row := rows.Check(e.ID); err == nil && e.TTL > 0 && row != nil {
 			err = u.Consul.UpdateTTL(ctx, token, e.ID, row.Status, row.Output())
 		}
 	}
-	if nomad.Owns(unit.Head.Owner()) {
-		return AtAgent, "a running Nomad client removes it within 30 s, unless its allocation lives", err
+	if err != nil {
+		return Outcome{}, err
 	}
-	return AtAgent, "", err
+	detail := fmt.Sprintf("it is on the token %q", at.role)
+	if nomad.Owns(unit.Head.Owner()) {
+		detail += "; a running Nomad client removes it within 30 s, unless its allocation lives"
+	}
+	return Outcome{Result: AtAgent, Detail: detail}, u.awaitRows(ctx, d)
+}
+
+// publishWithin is how long the agent gets to write an entry to the catalog. As a rule it
+// has done so before it answers the registration.
+const publishWithin = 5 * time.Second
+
+// awaitRows is needed since the agent accepts a registration whether or not the servers do.
+func (u Undo) awaitRows(ctx context.Context, d intent.Deleted) error {
+	for end := time.Now().Add(publishWithin); ; {
+		catalog, err := u.Consul.Catalog(ctx, u.Cleanup, d.Node, consul.Consistent)
+		switch {
+		case err != nil:
+			return fmt.Errorf("it is registered at the agent, but the catalog could not be read: %w", err)
+		case catalog.Has(d.Key()):
+			return nil
+		case time.Now().After(end) || !wait.Sleep(ctx, publishWithin/10):
+			return errors.New("it is registered at the agent, but has not reached the catalog; see regkeep status")
+		}
+	}
 }
 
 // writeRows writes each service with its checks, and then the checks that are left.
 func (u Undo) writeRows(ctx context.Context, d intent.Deleted, rows *registry.View) error {
 	for _, service := range rows.Services {
-		token, err := u.tokenFor(ctx, d.Role, service.Name)
+		token, err := u.rowWriter(ctx, d, service.Name)
 		if err == nil {
 			err = u.Consul.Repair(ctx, token, d.Node, service.CatalogForm(nil), rawOf(rows.ChecksOf(service.ID)))
 		}
@@ -183,7 +240,7 @@ func (u Undo) writeRows(ctx context.Context, d intent.Deleted, rows *registry.Vi
 		}
 	}
 	if check := rows.Check(d.CheckID); d.CheckID != "" {
-		token, err := u.tokenFor(ctx, d.Role, check.ServiceName)
+		token, err := u.rowWriter(ctx, d, check.ServiceName)
 		if err != nil {
 			return err
 		}
@@ -192,10 +249,14 @@ func (u Undo) writeRows(ctx context.Context, d intent.Deleted, rows *registry.Vi
 	return nil
 }
 
-func removalWarning(d intent.Deleted, catalog *registry.Catalog, local bool) string {
+// removalWarning is "" for a node without an agent, whose rows stay. refusal is why an entry
+// whose definition is known does not go to the local agent, or nil.
+func removalWarning(d intent.Deleted, catalog *registry.Catalog, local bool, refusal error) string {
 	switch {
 	case catalog.Serf() == "":
 		return ""
+	case local && refusal != nil:
+		return "the agent does not hold it, so its next full sync removes it again: " + refusal.Error()
 	case local:
 		return "the agent does not hold it, so its next full sync removes it again; have its owner register it"
 	}
@@ -203,21 +264,24 @@ func removalWarning(d intent.Deleted, catalog *registry.Catalog, local bool) str
 }
 
 // putBackNode writes the node with its failed serfHealth first, so that its services get no traffic.
-func (u Undo) putBackNode(ctx context.Context, d intent.Deleted, rows *registry.View, catalog *registry.Catalog) (Result, string, error) {
+func (u Undo) putBackNode(ctx context.Context, d intent.Deleted, rows *registry.View, catalog *registry.Catalog) (Outcome, error) {
 	if catalog.Node != nil && catalog.Serf() != registry.Critical {
-		return Exists, "the node is back, so nothing was written", nil
+		return Outcome{Result: Exists, Detail: "the node is back, so nothing was written"}, nil
 	}
+	const warning = "the servers remove the node again once its agent is no longer a member"
 	if err := u.checkReads(ctx, d, rows); err != nil {
-		return "", "", err
+		return Outcome{}, err
 	}
 	if catalog.Node == nil {
 		if err := u.Consul.RegisterNode(ctx, u.Cleanup, d.Row, rawOf(rows.ChecksOf(""))); err != nil {
-			return "", "", report.Needs(err, registry.CleanupRole, report.Rule("node", d.Node, "write"))
+			return Outcome{}, report.Needs(err, registry.CleanupRole, report.Rule("node", d.Node, "write"))
 		}
 	}
 	missing := slices.DeleteFunc(slices.Clone(rows.Services), func(s *registry.Service) bool { return catalog.Service(s.ID) != nil })
 	if catalog.Node != nil && len(missing) == 0 {
-		return Exists, "the node is in the catalog, so nothing was written", nil
+		detail := "the node is in the catalog, so nothing was written; " + warning
+		return Outcome{Result: Exists, Detail: detail, Transient: true}, nil
 	}
-	return InCatalog, "the servers remove the node again once its agent is no longer a member", u.writeRows(ctx, d, registry.NewView(missing, rows.Checks))
+	err := u.writeRows(ctx, d, registry.NewView(missing, rows.Checks))
+	return Outcome{Result: InCatalog, Detail: warning, Transient: true}, err
 }

@@ -1,0 +1,63 @@
+package integration
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"regkeep/integration/cluster"
+)
+
+// How soon it is reported is asserted by the unit tests of the package agent.
+func TestALostQuorumIsReportedWithItsCause(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, cluster.Options{Servers: 2}, cluster.RegistrationPolicy)
+	// The agent is made to use the first server, so that no request of regkeep's is cut with the second.
+	n.Servers[1].Stop()
+	cluster.Eventually(t, "the agent uses the first server", func() error {
+		return n.Agent.Do(http.MethodGet, "/v1/catalog/nodes?stale", nil, nil)
+	})
+	n.Servers[1].Start()
+	n.WaitForLeader()
+	n.Agent.WaitSynced()
+	n.Agent.RegisterPassing(n.token, "web-1")
+	address := n.ClaimHost() + ":9180"
+	d := n.startDaemon("-http", address)
+	d.WaitHealthy()
+	wantPage := func(path string, want int) {
+		t.Helper()
+		resp, err := http.Get("http://" + address + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		if resp.StatusCode != want {
+			t.Errorf("%s answered %d, want %d", path, resp.StatusCode, want)
+		}
+	}
+
+	n.Servers[1].Stop()
+	changed := time.Now()
+	// The agent answers only when it has given up on the servers.
+	go func() {
+		_ = n.Agent.As(n.token.Secret).Do(http.MethodPut, "/v1/agent/check/fail/"+cluster.CheckID("web-1"), nil, nil)
+	}()
+
+	status := d.WaitStatus("regkeep is not ready", func(s cluster.Status) bool { return !s.Ready })
+	t.Logf("reported after %s: %v", time.Since(changed).Round(time.Second), status.Problems)
+	namesCause := func(p cluster.Problem) bool {
+		return p.Code == "consul-servers" && strings.Contains(p.Message, "leader")
+	}
+	if status.Code != 3 || !slices.ContainsFunc(status.Problems, namesCause) || hasProblem(status, "consul-agent") {
+		t.Errorf("exit code %d, with %v", status.Code, status.Problems)
+	}
+	wantPage("/readyz", http.StatusServiceUnavailable)
+	wantPage("/healthz", http.StatusOK)
+
+	n.Servers[1].Start()
+	d.WaitHealthy()
+	n.Agent.WaitCheck(cluster.CheckID("web-1"), "critical")
+	wantPage("/readyz", http.StatusOK)
+}
