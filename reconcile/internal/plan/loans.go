@@ -149,6 +149,16 @@ func (p *unitPlanner) refusal(e *registry.Entry) stay {
 	return stay{}
 }
 
+// whyNotAdopted is whyOutOfScope for one part of a unit. It suggests no rule that would not help.
+func (p *unitPlanner) whyNotAdopted(head, e *registry.Entry, role string) string {
+	w := p.written(e)
+	if err := p.lendForRegistration(w, role); err != nil && !p.withheld[head.Key] {
+		return "it is out of scope; no rule would move it, since " + p.whyRefused(w, err) +
+			"; have its owner register it again"
+	}
+	return p.whyOutOfScope(head)
+}
+
 // Questions has what must have been asked about the tokens of others before a plan.
 type Questions map[secret.Token]tokenhealth.Question
 

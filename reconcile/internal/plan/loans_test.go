@@ -253,6 +253,7 @@ func TestWhichSidecarsMove(t *testing.T) {
 		{"ours", "replaced", "replaced", nil, adopt("other"), true, ""},
 		{"on a living token of its own", "replaced", "living", ofNomad, adopt("*"), false, ""},
 		{"on a dead token of its own", "replaced", "dead", ofNomad, adopt("other"), false, "out of scope"},
+		{"one that no rule could rescue", "replaced", "dead", nil, adopt("other"), false, "no rule would move it"},
 		{"on a dead token of its own, adopted", "replaced", "dead", ofNomad, adopt("web"), true, ""},
 		{"another team's proxy with a sidecar's ID", "replaced", "dead", ofNomad, func(s *scene) {
 			s.Policy.Adopt, s.seen.Local.Files[sidecar].Nested, s.Self.Version = scope.Globs{"web"}, false, "1.7.3"

@@ -124,7 +124,7 @@ func (p *unitPlanner) describeParts(u *registry.Unit, assignment scope.Assignmen
 			troubled = true
 			p.want(one.role)
 		default:
-			one.state, one.detail = report.StateStranded, trouble+", and "+p.whyOutOfScope(u.Head)
+			one.state, one.detail = report.StateStranded, trouble+", and "+p.whyNotAdopted(u.Head, e, one.role)
 		}
 		if holder, held := p.Policy.Held[e.Token.Fingerprint()]; held && !e.Maintenance {
 			p.want(holder.Role)
