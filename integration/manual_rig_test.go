@@ -80,7 +80,7 @@ func newManualReader(t *testing.T, c *cluster.Cluster, agent *cluster.Agent, vau
 	}
 	// The default state directory is substituted like those that are written out.
 	r.installProgram("regkeep", fmt.Sprintf(`command=$1; shift
-[ "$command" = init ] || set -- -state-dir '%s' "$@"
+[ "$command" = init ] || [ "$command" = fleet ] || set -- -state-dir '%s' "$@"
 exec '%s' "$command" "$@"`, r.path("/var/lib/regkeep"), c.JobBinary()))
 	r.installProgram("sudo", `exec "$@"`)
 	r.installProgram("systemctl", fmt.Sprintf(`echo "$@" >>'%s'`, r.path("/systemctl.log")))
