@@ -3,6 +3,7 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -108,12 +109,26 @@ func TestDoctorNamesEachMissingNomadRule(t *testing.T) {
 		d.want(t, "problem", "permission", "the Nomad token lacks "+head+" {")
 	})
 
-	n.Agent.RegisterPassing(n.token, "_nomad-task-"+cluster.UUID()+"-web")
+	allocation := cluster.UUID()
+	n.Agent.RegisterPassing(n.token, "_nomad-task-"+allocation+"-web")
 	blind := doctor(`agent { policy = "read" }`)
 	blind.want(t, "problem", "orphan", "could not be checked")
-	if slices.ContainsFunc(blind.Findings, func(f finding) bool { return f.Check == "entries" }) {
-		t.Errorf("doctor vouched for entries that it could not check: %+v", blind.Findings)
-	}
+	blind.wantNoOK(t, "entries")
+
+	t.Log("the agent has a second Nomad client, which is down and has lost an allocation")
+	var clients []object
+	proxy, second := n.StartProxy(nomad.URL), cluster.UUID()
+	nomad.Get("/v1/nodes", &clients)
+	proxy.Answer("/v1/nodes", http.StatusOK, fmt.Sprintf(`[{"ID":%q},{"ID":%q}]`, second, clients[0]["ID"]))
+	proxy.Answer("/v1/node/"+second, http.StatusOK, fmt.Sprintf(`{"ID":%q,"Name":"second","Status":"down",
+		"Attributes":{"unique.consul.name":"client-1","consul.datacenter":"dc1"}}`, second))
+	proxy.Answer("/v1/allocation/"+allocation, http.StatusOK, fmt.Sprintf(`{"ID":%q,"ClientStatus":"lost"}`, allocation))
+	two := n.doctor(n.flags("-nomad-addr", proxy.URL, "-nomad-token-file", n.WriteFile("nomad-token", nomad.Mint(policy)))...)
+	two.wantCode(t, 1)
+	two.want(t, "ok", "nomad", "as ready")
+	two.want(t, "warning", "nomad", "second", "as down")
+	two.want(t, "unknown", "orphan", "lost", "-include-lost")
+	two.wantNoOK(t, "entries")
 }
 
 func TestDoctorNamesEachMissingVaultRule(t *testing.T) {

@@ -149,7 +149,7 @@ func TestOnlyTheDaemonSpendsAWrappingToken(t *testing.T) {
 		return s.Regkeep(append([]string{"cleanup", "-config", s.flags()[1], "-consul-addr", s.Agent.URL, "-state-dir", s.path("/var/lib/regkeep")}, flags...)...)
 	}
 	wrapping := s.wrap("")
-	s.doctor().want(t, "warning", "not-checked", "-spend-credential")
+	s.doctor().want(t, "unknown", "not-checked", "-spend-credential")
 	if result := cleanup(); result.Code != 1 || !unspent(wrapping) {
 		t.Fatalf("cleanup, unasked: %s", result)
 	}
@@ -168,7 +168,7 @@ func TestOnlyTheDaemonSpendsAWrappingToken(t *testing.T) {
 		}
 		return nil
 	})
-	s.doctor().want(t, "ok", "vault", "the daemon's Vault login is used")
+	s.doctor().want(t, "unknown", "not-checked", "the daemon's Vault login is used")
 	if result := cleanup(); result.Code != 0 || !s.Alive(s.sinkToken(d)) {
 		t.Fatalf("cleanup beside the daemon: %s", result)
 	}
@@ -205,7 +205,7 @@ func TestDoctorLeavesANewSecretIDToTheDaemon(t *testing.T) {
 		return strings.Contains(logins[len(logins)-1].Body, next)
 	}
 
-	if result := l.startBeside("doctor", l.daemon.StateDir, l.vaultProxy.URL, login).Result(); result.Code != 0 || sent() || !l.Alive(token) {
+	if result := l.startBeside("doctor", l.daemon.StateDir, l.vaultProxy.URL, login).Result(); result.Code != 1 || sent() || !l.Alive(token) {
 		t.Errorf("doctor, unasked: %s", result)
 	}
 	if result := l.startBeside("doctor", l.daemon.StateDir, l.vaultProxy.URL, append(login, "-spend-credential")).Result(); !sent() {

@@ -26,6 +26,7 @@ func (r *Reconciler) finish() Report {
 	out.Observed, out.Complete, out.Synced = r.synced.observed, r.synced.complete, r.synced.lastComplete
 	out.SyncRequest = r.synced.lastRequest
 	out.Orphans, out.Problems, out.Examples = r.synced.cleanup.Orphans, r.problems(), totals.Examples()
+	out.Unchecked = r.synced.cleanup.Unchecked
 	out.OnToken, out.Waiting = totals.Uses()
 	out.AwaitSync = slices.Collect(maps.Keys(r.awaitSync))
 	out.Busy, out.Wanted = totals.Busy(), totals.Wanted()

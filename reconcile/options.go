@@ -86,6 +86,8 @@ type Report struct {
 	// Orphans lists one that was Removed or Kept only in the report of the step that did so.
 	Orphans  []*Orphan
 	Problems []Problem
+	// Unchecked has the entries that may or may not be orphans, where that is no problem of the node's.
+	Unchecked []Unchecked
 	// OnToken counts the entries that need each token; maintenance checks do not.
 	OnToken map[secret.Fingerprint]int
 	// Waiting counts those of them that move by themselves after their next probe.

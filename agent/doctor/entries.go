@@ -108,6 +108,10 @@ func (e *checker) checkEntries(ctx context.Context) {
 			e.add(Problem, "orphan", fmt.Sprintf("%s is an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence), "regkeep cleanup lists it, and removes it with -apply")
 		}
 	}
+	for _, u := range report.Unchecked {
+		e.add(Unknown, "orphan", fmt.Sprintf("%s may or may not be an orphan (%d in all): %s",
+			strings.Join(u.Examples, ", "), u.Count, u.Reason), "")
+	}
 	e.entriesListed = report.Complete
 	e.checkTokensAnswered(ctx)
 	if report.Complete && len(e.Findings) == before {
