@@ -16,6 +16,9 @@ func EndpointUses(settings *config.Settings) (uses []consul.Use) {
 	if len(settings.SlotNames()) > 0 {
 		uses = append(uses, consul.ForSlots)
 	}
+	if settings.SlotNames()[consul.SlotDefault] != "" {
+		uses = append(uses, consul.ForDefaultSlot)
+	}
 	if settings.FleetPrefix != "" {
 		uses = append(uses, consul.ForFleet)
 	}

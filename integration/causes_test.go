@@ -148,9 +148,9 @@ func TestAnIssuerThatConsulCannotReachIsNotBlamedOnTheJWT(t *testing.T) {
 		}}
 	}
 	n.Server().Put("/v1/acl/auth-method", method("https://"+n.ClaimHost()+":1"))
-	keys.Cut()
 	n.Server().Put("/v1/acl/role", object{"Name": "regkeep", "Policies": []object{{"Name": n.CreatePolicy(n.policy)}}})
 	n.Server().Put("/v1/acl/binding-rule", object{"AuthMethod": "machines", "BindType": "role", "BindName": "regkeep"})
+	keys.Cut()
 	flags := []string{
 		"-consul-login-method", "machines", "-cleanup-token-file", n.cleanupFile,
 		"-consul-bearer-token-file", n.WriteFile("jwt", issuer.Sign(cluster.Machine())),

@@ -146,7 +146,7 @@ func (e *checker) checkNode(ctx context.Context, sources config.TokenSources) {
 	e.checkRights(ctx)
 	e.checkServiceTokens(ctx, sources.Vault)
 	e.checkWorkloads(ctx)
-	e.checkSlots()
+	e.checkSlots(ctx)
 	e.checkAgentToken(ctx)
 	e.checkNomad(ctx)
 }

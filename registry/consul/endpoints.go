@@ -10,12 +10,13 @@ type Use string
 
 // The uses. Those of commands fail at once, with ErrBlocked, so the daemon does not report them.
 const (
-	ForEveryNode Use = "Every node"
-	ForSecondary Use = "A secondary datacenter"
-	ForLogins    Use = "`consul_login_method`"
-	ForSlots     Use = "`agent_slots`"
-	ForFleet     Use = "`fleet_prefix`"
-	ForCommands  Use = "`cleanup` and `fleet`"
+	ForEveryNode   Use = "Every node"
+	ForSecondary   Use = "A secondary datacenter"
+	ForLogins      Use = "`consul_login_method`"
+	ForSlots       Use = "`agent_slots`"
+	ForDefaultSlot Use = "The slot `default`"
+	ForFleet       Use = "`fleet_prefix`"
+	ForCommands    Use = "`cleanup` and `fleet`"
 )
 
 // Endpoints returns the paths that this package requests. One that ends in a slash goes on with a name.
@@ -30,9 +31,10 @@ func Endpoints() map[Use][]string {
 			"/v1/catalog/node-services/", "/v1/catalog/node/", "/v1/catalog/register", "/v1/catalog/deregister",
 			"/v1/health/node/",
 		},
-		ForSecondary: {replicationPath},
-		ForLogins:    {"/v1/acl/login", "/v1/acl/logout"},
-		ForSlots:     {"/v1/agent/token/"},
+		ForSecondary:   {replicationPath},
+		ForLogins:      {"/v1/acl/login", "/v1/acl/logout"},
+		ForSlots:       {"/v1/agent/token/"},
+		ForDefaultSlot: {"/v1/catalog/services"},
 		ForFleet: {
 			"/v1/kv/", "/v1/session/create", "/v1/session/renew/", "/v1/session/destroy/", "/v1/session/info/",
 		},

@@ -66,6 +66,7 @@ func TestTheManualListsEveryEndpointThatTheCodeRequests(t *testing.T) {
 		}
 	}
 	slices.Sort(listed)
+	listed = slices.Compact(listed)
 	if requested := slices.Sorted(maps.Keys(requestedPaths(t))); !slices.Equal(listed, requested) {
 		t.Errorf("Endpoints lists\n%q\nand the code requests\n%q", listed, requested)
 	}
