@@ -14,12 +14,16 @@ import (
 
 func validateCommand() command {
 	return command{
-		name: "validate", summary: "Check the daemon's settings, with no server and no secret",
+		name: "validate", summary: "Check the daemon's settings before they are used",
 		help: `
 Takes the flags of regkeep agent, and exits 0 if they and the settings file are valid, or
-else 2. It contacts no server and writes nothing, and the files that the settings name
-need not exist. With -daemon it checks what a running daemon would read if it started
-again: the systemd unit does that before a reload, and the package before an upgrade.
+else 2. It writes nothing and tries no credential. The files that the settings name need
+not exist, and the definitions in services_dir are not checked; regkeep doctor does that.
+
+With -daemon it checks what a running daemon would read if it started again: the systemd
+unit does that before a reload, and the package before an upgrade. Like a daemon that holds
+leases, it then refuses a file that gives no token a source, or a new address for Vault that
+does not answer while the old one does. That is the only time that it contacts a server.
 
 Examples:
   regkeep validate -config /etc/regkeep/regkeep.hcl
@@ -42,7 +46,7 @@ Examples:
 				case slices.ContainsFunc(given, func(name string) bool { return name != "daemon" && name != "reload" }):
 					return usagef("-daemon takes that daemon's flags; give no others")
 				default:
-					settings, err = loadAsDaemon(*pid)
+					settings, err = loadAsDaemon(ctx, *pid)
 				}
 				if err == nil && *reload {
 					err = agent.Control{StateDir: settings.StateDir}.ConfirmReload(ctx, settings)
@@ -57,7 +61,7 @@ Examples:
 					p.line("The settings in %s are valid.", settings.File)
 				}
 				if slices.Contains(given, "daemon") {
-					p.line("No server was asked and no credential was tried; regkeep doctor does that.")
+					p.line("No credential was tried and no services_dir was checked; regkeep doctor does that.")
 				} else {
 					p.line("The files and servers that they name were not checked; regkeep doctor does that.")
 				}
@@ -82,7 +86,7 @@ func getenvAssumingSecrets(name string) string {
 }
 
 // loadAsDaemon reads the settings as the daemon with that process ID would.
-func loadAsDaemon(pid int) (*config.Settings, error) {
+func loadAsDaemon(ctx context.Context, pid int) (*config.Settings, error) {
 	daemon, err := process.ReadInvocation(pid)
 	if err != nil {
 		return nil, usagef("-daemon: %w; give the ID of a running regkeep agent, as its user or as root", err)
@@ -99,5 +103,5 @@ func loadAsDaemon(pid int) (*config.Settings, error) {
 	if err := daemon.Imitate(); err != nil {
 		return nil, usagef("-daemon: take the user and directory of process %d: %w; run this as that user", pid, err)
 	}
-	return loader.Load(daemon.Getenv)
+	return loader.LoadForDaemon(ctx, daemon.Getenv)
 }
