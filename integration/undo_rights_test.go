@@ -3,7 +3,9 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"regexp"
+	"strings"
 	"testing"
 
 	"regkeep/integration/cluster"
@@ -82,4 +84,38 @@ func TestUndoReturnsAnEntryOnlyToTheNameThatItWasOn(t *testing.T) {
 	d.Start()
 	d.WaitReady()
 	undo("later", team, "-from", file)
+}
+
+func TestUndoSucceedsOnlyIfTheEntryIsInTheCatalog(t *testing.T) {
+	t.Parallel()
+	s := newCleanupRig(t, 1)
+	s.Agent.RegisterPassing(s.token, "web-1")
+	record := s.WriteFile("saved.json",
+		s.text(0, "-force", "-node", s.Agent.Node, "-id", "web-1", "-apply", "-token-file", s.tokenFile, "-json"))
+	undo := func(code int, mention string) {
+		t.Helper()
+		result := s.Regkeep(append([]string{"undo", "-from", record, "-consul-addr", s.consul.URL,
+			"-state-dir", s.Path("no state")}, s.flags()...)...)
+		if result.Code != code || !strings.Contains(result.Stdout, mention) {
+			t.Errorf("want exit code %d and %q, got %s", code, mention, result)
+		}
+	}
+
+	t.Log("another service has taken the ID of its check")
+	s.Agent.Register(s.token, object{"Name": "db", "Check": object{"CheckID": cluster.CheckID("web-1"), "TTL": "1h"}})
+	undo(1, "it is not back")
+	s.Agent.Deregister("db")
+	s.Agent.WaitServices()
+
+	t.Log("a row without metadata or tags comes back as it was")
+	s.WriteFile(record, regexp.MustCompile(`"(Meta|Tags)":\s*(\{\}|\[\])`).ReplaceAllString(s.ReadFile(record), `"$1": null`))
+	undo(3, "catalog")
+	s.wantServices("web-1")
+
+	t.Log("the agent holds it, but the catalog does not show it")
+	s.Agent.RegisterPassing(s.token, "web-1")
+	undo(0, "exists")
+	node := fmt.Sprintf(`{"Node": {"Node": %q}, "Services": []}`, s.Agent.Node)
+	s.consul.Answer("/v1/catalog/node-services/", http.StatusOK, node)
+	undo(1, "has not reached the catalog")
 }

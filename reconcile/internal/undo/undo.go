@@ -125,15 +125,22 @@ func (u Undo) putBack(ctx context.Context, d intent.Deleted) (Outcome, error) {
 		if err != nil {
 			return Outcome{}, err
 		}
+		if agent.Has(d.Key()) {
+			detail := d.Key().String() + " is registered, so nothing was written"
+			return Outcome{Result: Exists, Detail: detail}, u.awaitRows(ctx, d)
+		}
 		if i := slices.IndexFunc(keys, agent.Has); i >= 0 {
-			return Outcome{Result: Exists, Detail: keys[i].String() + " is registered, so nothing was written"}, nil
+			return Outcome{}, partTaken(keys[i])
 		}
 	}
 	warning := removalWarning(d, catalog, local, place.refusal)
 	// The rows of an earlier undo do not keep the entry from the agent.
 	resumes := place.atAgent && sameRows(rows, catalog.View)
 	if i := slices.IndexFunc(keys, catalog.Has); i >= 0 && !resumes {
-		detail := keys[i].String() + " is in the catalog, so nothing was written"
+		if !catalog.Has(d.Key()) {
+			return Outcome{}, partTaken(keys[i])
+		}
+		detail := d.Key().String() + " is in the catalog, so nothing was written"
 		return Outcome{Result: Exists, Detail: strings.TrimSuffix(detail+"; "+warning, "; "), Transient: warning != ""}, nil
 	}
 	if err := u.checkReads(ctx, d, rows); err != nil {
@@ -148,6 +155,12 @@ func (u Undo) putBack(ctx context.Context, d intent.Deleted) (Outcome, error) {
 		return u.register(ctx, d, unit, rows, place)
 	}
 	return Outcome{Result: InCatalog, Detail: warning, Transient: warning != ""}, u.writeRows(ctx, d, rows)
+}
+
+// partTaken is the error for an entry that is still missing, while the ID of its check or sidecar is in use.
+func partTaken(part registry.Key) error {
+	return fmt.Errorf("it is not back, since the ID of its %s is in use; have its owner register it, "+
+		"or remove that one and run undo again", part)
 }
 
 // checkReads makes sure that what seemed absent was not hidden from the token.
