@@ -36,6 +36,10 @@ func (f *findings) unknown(id, reason string, failure bool) {
 	f.gaps.add(Unchecked{Reason: reason, Count: 1, Examples: []string{strings.TrimSuffix(f.Node+"/"+id, "/")}, Failure: failure})
 }
 
+func nodeUnseen() string {
+	return "the node is not in the catalog, or the token lacks " + report.Rule("node_prefix", "", "read")
+}
+
 func (f *findings) gone(e Evidence) {
 	if !scope.Protects(f.rules, e.key, f.Views()...) {
 		f.evidence = append(f.evidence, e)
@@ -50,7 +54,7 @@ func Find(seen *node.Observation, rules scope.Rules, departed map[registry.Key]b
 	f := &findings{Observation: seen, rules: rules, departed: departed}
 	switch {
 	case seen.Catalog.Node == nil:
-		f.unknown("", "the node is not in the catalog, or the token lacks "+report.Rule("node_prefix", "", "read"), true)
+		f.unknown("", nodeUnseen(), true)
 	case seen.Catalog.Serf() == "":
 		f.unknown("", "the node has no Consul agent, so its rows are someone else's to keep", false)
 	case seen.Local != nil && seen.Catalog.Node.ID != "" && !strings.EqualFold(seen.Catalog.Node.ID, seen.Local.NodeID):

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/scope"
 	"regkeep/registry"
 )
@@ -19,11 +20,7 @@ func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidenc
 		return slices.Contains(spellings(key, seen.Views()...), id)
 	})
 	if i < 0 {
-		reason := "the node has no such entry that the token may read"
-		if near := slices.Concat(spellings(keys[0], seen.Views()...), spellings(keys[1], seen.Views()...)); len(near) > 0 {
-			reason += fmt.Sprintf("; it has %q, and -force minds letter case", near[0])
-		}
-		f.unknown(id, reason, false)
+		f.explainUnlisted(id)
 		return nil, f.gaps
 	}
 	var twins []string
@@ -42,6 +39,23 @@ func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidenc
 		f.gone(Evidence{kind: Forced, key: keys[i], reason: "none: -force names it"})
 	}
 	return f.evidence, f.gaps
+}
+
+// explainUnlisted says why a forced ID was not found. That is a failure if the entry may be there, unseen.
+func (f *findings) explainUnlisted(id string) {
+	const absent = "the node has no such entry that the token may read"
+	service, check := registry.ServiceKey(id), registry.CheckKey(id)
+	switch near := slices.Concat(spellings(service, f.Views()...), spellings(check, f.Views()...)); {
+	case f.Catalog.Node == nil:
+		f.unknown(id, nodeUnseen(), true)
+	case len(near) > 0:
+		f.unknown(id, fmt.Sprintf("%s; it has %q, and -force minds letter case", absent, near[0]), false)
+	case f.Local != nil && (f.Local.Knows(service) || f.Local.Knows(check)):
+		f.unknown(id, "the agent has a file for it, so ACLs may hide it from the token; give that "+
+			report.Rule("service_prefix", "", "read")+" and no rule that denies a service", true)
+	default:
+		f.unknown(id, absent, false)
+	}
 }
 
 // spellings lists the IDs in the views that are the key's, if letter case is ignored.

@@ -3,6 +3,7 @@ package orphan
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -211,10 +212,13 @@ func (w *sweep) survey(ctx context.Context, names []string) []*sweptNode {
 }
 
 // reportHidden keeps a run from passing for complete if its token is shown only some services.
-// Rules on services hold on every node, so one node is asked about. A run that names its
-// services may have a token for those alone.
+// Rules on services hold on every node, so one node is asked about.
 func (w *sweep) reportHidden(ctx context.Context, names []string) {
-	if len(w.Select.Services) > 0 || slices.ContainsFunc(w.gaps, func(u Unchecked) bool { return u.Failure }) {
+	if slices.ContainsFunc(w.gaps, func(u Unchecked) bool { return u.Failure }) {
+		return
+	}
+	if len(w.Select.Services) > 0 {
+		w.reportHiddenSelection(ctx)
 		return
 	}
 	gap := Unchecked{Count: len(names), Failure: true}
@@ -241,6 +245,28 @@ func (w *sweep) reportHidden(ctx context.Context, names []string) {
 		return
 	}
 	w.report(gap)
+}
+
+// reportHiddenSelection is for a run that names its services, which may have a token for those alone.
+// A pattern is tried with a name that nobody has thought of, which only a rule for its prefix covers.
+func (w *sweep) reportHiddenSelection(ctx context.Context) {
+	for _, pattern := range w.Select.Services {
+		right := consul.Right{Resource: "service", Segment: pattern, Access: "read"}
+		rule := right.Rule()
+		if prefix, _, isPattern := strings.Cut(pattern, "*"); isPattern {
+			right.Segment, rule = prefix+rand.Text(), report.Rule("service_prefix", prefix, "read")
+		}
+		gap := Unchecked{Count: 1, Examples: []string{pattern}, Failure: true}
+		switch lacking, err := w.Consul.Lacks(ctx, w.Cleanup, right); {
+		case err != nil:
+			gap.Reason = "it is not known whether ACLs hide services from the token: " + err.Error()
+		case len(lacking) > 0:
+			gap.Reason = "ACLs may hide what -service names from the token; give it " + rule
+		default:
+			continue
+		}
+		w.report(gap)
+	}
 }
 
 func (w *sweep) report(unchecked ...Unchecked) {
