@@ -83,6 +83,7 @@ func (e *checker) tryAgentToken(ctx context.Context, token secret.Token) {
 }
 
 // checkNodeWritten compares the node's metadata, which the agent writes with its own token.
+// It reads from the leader: with ACLs off, no other check notices that there is none.
 func (e *checker) checkNodeWritten(ctx context.Context) {
 	const unknown = "it is unknown whether the agent writes its node to the catalog: "
 	cleanup := e.cleanup()
@@ -90,7 +91,7 @@ func (e *checker) checkNodeWritten(ctx context.Context) {
 		e.add(Unknown, agentTokenCheck, unknown+"there is no cleanup token to read that with", "")
 		return
 	}
-	switch catalog, err := e.consul.Catalog(ctx, *cleanup, e.self.Node, consul.Stale); {
+	switch catalog, err := e.consul.Catalog(ctx, *cleanup, e.self.Node, consul.Consistent); {
 	case err != nil:
 		e.add(Unknown, agentTokenCheck, unknown+err.Error(), "")
 	case catalog.Node == nil:
