@@ -11,8 +11,9 @@ import (
 	"regkeep/integration/cluster"
 )
 
-func TestNothingIsCarriedThatALeakedTokenWritesAfterItsRevocation(t *testing.T) {
-	t.Parallel()
+// startWithLeakedLease starts a daemon that adopts everything, and returns the lease from its sink.
+func startWithLeakedLease(t *testing.T) (*node, *cluster.Daemon, cluster.Token) {
+	t.Helper()
 	// With this the agent takes the revoked token for the whole test, however slow the machine.
 	longCache := cluster.Options{Config: map[string]string{"client-1": `acl { token_ttl = "1h" }`}}
 	n := startNode(t, longCache, cluster.RegistrationPolicy)
@@ -20,7 +21,12 @@ func TestNothingIsCarriedThatALeakedTokenWritesAfterItsRevocation(t *testing.T) 
 	creds := vault.AddRole("web", n.policy, time.Hour, time.Hour)
 	d := n.Agent.StartDaemon("-vault-addr", vault.URL, "-vault-creds", creds, "-token-sink", sink, "-adopt", "*",
 		"-vault-token-file", n.WriteFile("vault-token", vault.NewToken(time.Hour, "web")), "-cleanup-token-file", n.cleanupFile)
-	leaked := n.ReadToken(sink)
+	return n, d, n.ReadToken(sink)
+}
+
+func TestNothingIsCarriedThatALeakedTokenWritesAfterItsRevocation(t *testing.T) {
+	t.Parallel()
+	n, d, leaked := startWithLeakedLease(t)
 	service := func(id, address string) object {
 		return object{"ID": id, "Name": "web", "Address": address,
 			"Check": object{"CheckID": cluster.CheckID(id), "TTL": "1h", "Status": "passing"}}
@@ -30,7 +36,7 @@ func TestNothingIsCarriedThatALeakedTokenWritesAfterItsRevocation(t *testing.T) 
 	}
 	d.Rotate("-revoke-now")
 	n.WaitRevoked(leaked)
-	current := n.ReadToken(sink)
+	current := n.ReadToken(n.Path("sink"))
 
 	n.Agent.Register(leaked, service("new", "127.0.0.66"))
 	n.Agent.Register(leaked, service("changed", "127.0.0.66"))
@@ -134,4 +140,31 @@ func TestAProxyGainsNothingByAMove(t *testing.T) {
 	})
 	d.Consul.Heal()
 	n.Agent.WaitStoredOn(n.token, "service/_nomad-api-sidecar-proxy")
+}
+
+func TestNothingIsCarriedThatAnEvictedLeaseWrites(t *testing.T) {
+	t.Parallel()
+	n, d, leaked := startWithLeakedLease(t)
+	var self struct{ AccessorID string }
+	n.Agent.As(leaked.Secret).Get("/v1/acl/token/self", &self)
+	n.Agent.Register(leaked, object{"ID": "changed", "Name": "web", "Address": "127.0.0.1"})
+	if result := d.Run("evict", "-accessor", self.AccessorID); result.Code != 0 && result.Code != 3 {
+		t.Fatal(result)
+	}
+	n.WaitRevoked(leaked)
+
+	for _, id := range []string{"new", "changed"} {
+		n.Agent.Register(leaked, object{"ID": id, "Name": "web", "Address": "127.0.0.66"})
+	}
+
+	d.WaitStatus("the late writes are named", func(s cluster.Status) bool {
+		if rows := n.Agent.Catalog().Services; len(rows) != 1 || rows["changed"]["Address"] != "127.0.0.1" {
+			t.Fatalf("the catalog has %v", rows)
+		}
+		return strings.Contains(s.Entry("new").Detail, "withdrawn") &&
+			strings.Contains(s.Entry("changed").Detail, "withdrawn")
+	})
+	if err := n.Agent.StoredOn(leaked, "service/new", "service/changed"); err != nil {
+		t.Error(err)
+	}
 }

@@ -28,10 +28,14 @@ type world struct {
 	files  registry.Set
 	status string // of the allocation; "" if Nomad cannot be asked
 	leaked bool
+	// exclude and dropped are the settings: an exclusion, and a block that no longer extends.
+	exclude reconcile.Globs
+	dropped bool
 }
 
 func newWorld(had ...consul.Right) *world {
 	w := &world{status: nomad.Running, files: registry.Set{}, record: intent.Workload{
+		Digest:   intent.DigestOf(secret.New("expired")),
 		Extended: true, Wanted: []consul.Right{intent.WriteOn("web")}, Had: had,
 		Services: []intent.WorkloadService{{ID: webID, Name: "web", Role: "services/web"}},
 	}}
@@ -57,14 +61,14 @@ func (w *world) Ask(context.Context, string, string, []string) *nomad.NodeReport
 
 func (w *world) put(path, body string) error {
 	token, log := secret.New("expired"), intent.InMemory()
-	w.record.Digest = intent.DigestOf(token)
 	log.Workloads.Put(token.Fingerprint(), w.record)
 	if w.leaked {
 		log.Withdrawn.Put(token.Fingerprint(), intent.Withdrawal{})
 	}
 	node := Node{
-		Log: log, Files: w, Consul: w, Nomad: w, Extends: func(intent.WorkloadService) bool { return true },
-		Reader: func(context.Context) (secret.Token, consul.Self, error) { return secret.Token{}, consul.Self{}, nil },
+		Log: log, Files: w, Consul: w, Nomad: w, Exclude: w.exclude,
+		Extends: func(intent.WorkloadService) bool { return !w.dropped },
+		Reader:  func(context.Context) (secret.Token, consul.Self, error) { return secret.Token{}, consul.Self{}, nil },
 	}
 	_, err := node.RoleFor(context.Background(), token, "/v1/agent/"+path, []byte(body))
 	return err
@@ -179,5 +183,37 @@ func TestANodeCheckIsNotReplacedDuringAReload(t *testing.T) {
 	w.store(&registry.Entry{Key: registry.CheckKey("disk")})
 	if err := w.put("service/register", web(`, "Check": {"CheckID": "disk"}`)); !errors.Is(err, errOtherCheck) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAHeartbeatIsExtendedOnlyWhileEveryConditionHolds(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*world)
+		want   error
+	}{
+		"all hold":                  {func(*world) {}, nil},
+		"not extended yet":          {func(w *world) { w.record.Extended = false }, ErrNotExtended},
+		"only the same fingerprint": {func(w *world) { w.record.Digest = intent.DigestOf(secret.New("b")) }, ErrNotExtended},
+		"excluded":                  {func(w *world) { w.exclude = reconcile.Globs{"_nomad-*"} }, errExcluded},
+		"no longer in the settings": {func(w *world) { w.dropped = true }, errExcluded},
+	} {
+		w := newWorld(intent.WriteOn("web"))
+		c.change(w)
+		if err := w.put("check/pass/ttl", ""); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestARegistrationReachesNoOtherID(t *testing.T) {
+	for _, body := range []string{
+		`{"ID": "web-2", "Name": "web"}`,
+		web(`, "Check": {"AliasService": "db"}`),
+		withProxy(`"DestinationServiceID": "db"`),
+		`{"ID": "` + registry.SidecarID(webID) + `", "Name": "web-sidecar-proxy", "Connect": {"SidecarService": {}}}`,
+	} {
+		if err := newWorld(intent.WriteOn("web")).put("service/register", body); !errors.Is(err, errOtherService) {
+			t.Errorf("%s: got %v", body, err)
+		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
+	"regkeep/registry/nomad"
 	"regkeep/tokens/secret"
 )
 
@@ -31,6 +32,7 @@ type rig struct {
 	sidecar *registry.Entry
 	denied  string // the name on which the token has no right
 	blocked bool   // the agent does not say what a token may do
+	revoked bool   // the leader does not know the token, though the agent has it in its cache
 }
 
 func newRig(t *testing.T) *rig {
@@ -53,6 +55,8 @@ func (r *rig) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch asksRights := strings.HasSuffix(req.URL.Path, "/authorize"); {
 	case asksRights && r.blocked:
 		status, body = http.StatusForbidden, []byte("Endpoint is blocked by agent configuration")
+	case !asksRights && r.revoked:
+		status, body = http.StatusForbidden, []byte("ACL not found")
 	case asksRights:
 		var asked []struct {
 			Segment string
@@ -153,5 +157,41 @@ func TestAnExtensionWithoutRecordedRightsKeepsWhatIsRegistered(t *testing.T) {
 	r.Review(node)
 	if r.moves() {
 		t.Error("it gains an upstream")
+	}
+}
+
+func TestATokenThatIsRevokedInItsLastSecondsIsNotExtended(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.expire(func() { r.revoked = true })
+		if w, _ := r.history.Log.Workloads.Get(r.token.Fingerprint()); !w.Revoked || w.Extended || r.moves() {
+			t.Errorf("the record is %+v", w)
+		}
+	})
+}
+
+func TestAnExtensionEndsWithItsAllocationOrOnANewerToken(t *testing.T) {
+	const allocation = "0b1c2d3e-0000-4000-8000-000000000000"
+	for _, c := range []struct {
+		status, token string
+		goesOn        bool
+	}{{nomad.Running, "token", true}, {nomad.Complete, "token", false}, {nomad.Running, "newer", false}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t)
+			r.service.ID = "_nomad-task-" + allocation + "-app-web-"
+			// A second service keeps the token's record.
+			other := intent.WorkloadService{ID: "web-2", Name: "web"}
+			r.Follow(r.token, tokenhealth.Status{Expires: time.Now().Add(time.Minute)}, other, r.agent())
+			r.expire(func() {})
+			on := map[string]secret.Token{r.service.ID: secret.New(c.token), other.ID: r.token}
+			r.Review(Node{
+				Agent: r.agent(), Knows: func(registry.Key) bool { return true },
+				ForeignToken: func(key registry.Key) secret.Fingerprint { return on[key.ID].Fingerprint() },
+				Nomad:        &nomad.NodeReport{Allocations: map[string]nomad.Answer{allocation: {Status: c.status}}},
+			})
+			if r.moves() != c.goesOn {
+				t.Errorf("%+v: it moves: %t", c, r.moves())
+			}
+		})
 	}
 }
