@@ -32,6 +32,21 @@ func TestEveryTokenThatOutlivesItsRevocationIsReported(t *testing.T) {
 	})
 }
 
+func TestARevocationThatConsulHasNotConfirmedIsRecordedAsSuch(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.opts.Inspector = r.servers
+		r.start()
+		r.rotate(true)
+		r.releaseAll()
+		r.rotate(true)
+		r.setConsulDown(true)
+		r.releaseAll()
+		if revoked, unconfirmed := r.logged("history revoke"), r.logged("asked to confirm it"); revoked != 2 || unconfirmed == 0 {
+			t.Errorf("%d are recorded as revoked, and %d lines say that Consul was not asked", revoked, unconfirmed)
+		}
+	})
+}
+
 func TestATokenThatASealedVaultIsYetToRevokeIsNotCalledRevived(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.opts.Inspector = r.servers

@@ -149,9 +149,12 @@ func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) 
 			return false
 		}
 		k.store.leaseEnded(rec.Token.Token, time.Now())
-		if k.outlivesRevocation(ctx, rec) {
+		switch alive, err := k.outlivesRevocation(ctx, rec); {
+		case err != nil:
+			k.record("revoke", rec.fingerprint(), reason+"; Consul could not be asked to confirm it")
+		case alive:
 			k.record("drop", rec.fingerprint(), rec.issuerName()+" has accepted its revocation, but Consul still knows it")
-		} else {
+		default:
 			k.record("revoke", rec.fingerprint(), reason)
 		}
 	}
@@ -166,14 +169,14 @@ func (k *Keeper) stillWorks(ctx context.Context, rec *tokenRecord) bool {
 
 // outlivesRevocation reports whether the Consul leader is seen to know a token that its issuer has
 // just revoked. Vault reports success for a lease that it has lost.
-func (k *Keeper) outlivesRevocation(ctx context.Context, rec *tokenRecord) bool {
+func (k *Keeper) outlivesRevocation(ctx context.Context, rec *tokenRecord) (bool, error) {
 	if k.inspector == nil || rec.Dead {
-		return false
+		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
 	accessor, err := k.inspector.Accessor(ctx, rec.Token.Token)
-	return err == nil && accessor != ""
+	return accessor != "", err
 }
 
 // queueRevoke queues a token for revocation, whatever still uses it.
