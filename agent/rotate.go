@@ -28,6 +28,8 @@ type Rotation struct {
 	Tokens []RotatedToken `json:"tokens"`
 	// Stranded are the entries in scope that could not be moved.
 	Stranded []reconcile.EntryStatus `json:"stranded"`
+	// Unseen counts the entries whose token cannot be read, for want of the data directory. None of them has moved.
+	Unseen int `json:"unseen"`
 	// Kept are the replaced leases that -revoke-now left alive, as entries are on them.
 	Kept []secret.Fingerprint `json:"kept"`
 	// Holding are the entries that -revoke-now found on an old lease, kept or not.
@@ -221,6 +223,8 @@ func describeRotation(report reconcile.Report, keepers []tokenset.Keeper, rotate
 		switch {
 		case e.InScope && e.State == reconcile.StateStranded && (len(keepers) > 1 || e.Role == keepers[0].Role()):
 			r.Stranded = append(r.Stranded, e)
+		case e.Origin == reconcile.OriginUnknown:
+			r.Unseen++
 		case e.Token != "":
 			onToken[e.Token]++
 		}

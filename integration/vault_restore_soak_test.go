@@ -17,6 +17,7 @@ func TestSoakEveryTokenThatARestoreOfVaultLeavesIsNamed(t *testing.T) {
 	n := newServiceNode(t, "")
 	vault := n.StartDurableVault()
 	n.vault = vault.Vault
+	n.vault.Put("/v1/sys/auth/approle", object{"type": "approle"})
 	owner := n.Mint(cluster.RegistrationPolicy(n.Agent.Node))
 	for i := range services {
 		name := fmt.Sprint("app-", i)

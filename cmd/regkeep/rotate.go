@@ -95,6 +95,10 @@ func printRotation(p printer, rotation *agent.Rotation) error {
 	default:
 		p.line("The source has no new token: %s on token %s.", entries, string(rotation.Token))
 	}
+	if rotation.Unseen > 0 {
+		p.line("%s not moved, and may be on an old token: Consul's data directory is not being read. See regkeep status.",
+			counted(rotation.Unseen, "entry was", "entries were"))
+	}
 	if len(rotation.Holding) > 0 && len(rotation.Kept)+len(rotation.Alive) == 0 {
 		p.line("The old token is gone, with %s still on it.", counted(len(rotation.Holding), "entry", "entries"))
 	}
