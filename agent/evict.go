@@ -107,10 +107,7 @@ func (s *session) checkRevocation(ctx context.Context, result *Eviction, holders
 	if err != nil {
 		return err
 	}
-	result.Heartbeats, result.Holders = use.heartbeats(), []Dependent{}
-	if len(holders[i].Settings.AgentSlots) == 0 && !use.dead {
-		result.Holders = use.holders()
-	}
+	result.Heartbeats, result.Holders = use.heartbeats(), use.holdersOfLease(len(holders[i].Settings.AgentSlots) > 0)
 	result.sortOut(slices.DeleteFunc(use.unknowns(), func(d Dependent) bool {
 		return d.Topic != TopicHeartbeats && d.Topic != TopicProxies && d.Topic != TopicAgent
 	}), vouch)

@@ -214,6 +214,14 @@ func (u tokenUse) heartbeats() []string {
 	return slices.Compact(ids)
 }
 
+// howToReload has the steps after which the agent uses its files, and has lost no token.
+func (u tokenUse) howToReload() string {
+	if u.self.PersistsTokens {
+		return "run consul reload"
+	}
+	return "run consul reload, and then set again any slot that was set only through the API, which a reload empties"
+}
+
 // holders lists what was seen to have the token, besides the entries that are registered under it.
 func (u tokenUse) holders() []Dependent {
 	found := []Dependent{}
@@ -224,7 +232,7 @@ func (u tokenUse) holders() []Dependent {
 	}
 	for _, where := range u.survey.inFiles[u.accessor] {
 		found = append(found, Dependent{TopicConfig, "it is in " + where,
-			"put another token there and run consul reload; for acl-tokens.json, use consul acl set-agent-token"})
+			"put another token there and " + u.howToReload() + "; for acl-tokens.json, use consul acl set-agent-token"})
 	}
 	if u.token.IsZero() {
 		return found
@@ -248,6 +256,12 @@ func (u tokenUse) holders() []Dependent {
 		}
 	}
 	return found
+}
+
+// holdersOfLease lists the holders that the revocation of a lease of regkeep's would lock out.
+// If its name fills slots, regkeep replaces it there and in the files that have them.
+func (u tokenUse) holdersOfLease(fillsSlots bool) []Dependent {
+	return slices.DeleteFunc(u.holders(), func(d Dependent) bool { return u.dead || fillsSlots && d.Topic != TopicFiles })
 }
 
 // latecomers names the stored entries on the token. The controller's last report may be older than they are.
@@ -292,9 +306,10 @@ func (u tokenUse) unknowns() []Dependent {
 		"start them with another token, or they will get no more certificates or updates")
 	if !u.self.PersistsTokens {
 		add(TopicSlots, u.served(u.hiddenSlots()), "it may have been put in the slot %s through the API, and Consul does not show that",
-			"run consul reload, which takes every slot from the configuration; with acl.enable_token_persistence regkeep can see them")
+			"if it was, give that slot another with consul acl set-agent-token; "+
+				"with acl.enable_token_persistence regkeep can see them")
 	}
-	const reload = "run consul reload; after a restart of the agent regkeep can tell by itself"
+	reload := u.howToReload() + "; after a restart of the agent regkeep can tell by itself"
 	add(TopicConfig, u.survey.Unreadable, "it may be in Consul's configuration: %s",
 		"look for it there yourself, or run regkeep beside the agent as its user")
 	if former := u.survey.formerly[u.accessor]; len(former) > 0 {

@@ -81,3 +81,15 @@ func TestWhatDependsOnAToken(t *testing.T) {
 		}
 	}
 }
+
+func TestALeaseInACheckHeaderHasAHolderEvenIfItsNameFillsSlots(t *testing.T) {
+	u := tokenUse{accessor: "accessor", token: secret.New("leaked"), survey: survey{defaultToken: "accessor"}}
+	u.files.Entries = registry.Set{registry.CheckKey("c"): {Definition: []byte(`{"Header":["leaked"]}`)}}
+
+	if got := u.holdersOfLease(true); len(got) != 1 || got[0].Topic != TopicFiles {
+		t.Errorf("with slots, the holders are %v", got)
+	}
+	if got := u.holdersOfLease(false); len(got) != 2 {
+		t.Errorf("without slots, the holders are %v", got)
+	}
+}

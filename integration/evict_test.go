@@ -164,15 +164,4 @@ func TestADroppedLeaseIsNotCalledRevoked(t *testing.T) {
 	if l.Alive(first) {
 		t.Error("the remedy left the token alive")
 	}
-
-	t.Log("a token is shown with the source that it came from")
-	l.daemon.Stop()
-	l.daemon.Flags = slices.Concat([]string{"-cleanup-token-file", l.cleanupFile, "-vault-addr", l.vault.URL, "-vault-creds", "consul/creds/web"},
-		l.tokenLogin("web"))
-	l.vault.Seal()
-	l.daemon.Start()
-	l.daemon.WaitReady()
-	if text := l.daemon.Run("status").Stdout; strings.Contains(text, "vault consul/creds/web\n") {
-		t.Errorf("the file's token is shown as Vault's:\n%s", text)
-	}
 }

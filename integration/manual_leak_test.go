@@ -96,9 +96,9 @@ func TestManualGetsOffALeakedToken(t *testing.T) {
 	const find, move, replace, vouch = "1. Find the nodes", "2. Move the entries", "3. Replace it where it is still in use",
 		"4. Vouch for what Consul does not show"
 
+	want(step(second, move, 0), 3, "default token", "not safe")
 	want(step(first, move, 0), 3, "web-1")
 	moved := want(step(first, move, 1), 3, "default token", "extra.hcl (service.token)", "not safe")
-	want(step(second, move, 0), 3, "default token", "not safe")
 	cluster.Eventually(t, "fleet finds both nodes", func() error {
 		found := step(first, find, 0)
 		listed, _, _ := strings.Cut(found.Stdout, "cannot say")
@@ -115,9 +115,12 @@ func TestManualGetsOffALeakedToken(t *testing.T) {
 		}
 	}
 	s.WriteFile(s.Agent.ConfigDir()+"/extra.hcl", fmt.Sprintf(leakedConfig, next.Secret, target.URL))
-	want(step(first, move, 0), 3, "whether it has reloaded")
+	want(step(first, move, 0), 3, "whether it has reloaded", "which a reload empties")
 	want(step(first, replace, 0), 0)
 	want(step(second, replace, 1), 0)
+	if next := want(step(second, move, 0), 3, "set-agent-token"); strings.Contains(next.Stdout, "consul reload") {
+		t.Errorf("a reload would empty the default slot of this node: %s", next)
+	}
 	for _, r := range readers {
 		unknown := want(step(r, move, 0), 3, "It is unknown")
 		t.Log(unknown.Stdout)
