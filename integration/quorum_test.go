@@ -13,6 +13,15 @@ import (
 // How soon it is reported is asserted by the unit tests of the package agent.
 func TestALostQuorumIsReportedWithItsCause(t *testing.T) {
 	t.Parallel()
+	t.Run("the agent answers as it can", func(t *testing.T) { loseQuorum(t, func(*cluster.Proxy) {}) })
+	// An agent that cannot publish a change holds the lock on its entries. For how long is a matter of chance.
+	t.Run("the agent is held up", func(t *testing.T) {
+		loseQuorum(t, func(agent *cluster.Proxy) { agent.Delay("/v1/agent/", time.Hour) })
+	})
+}
+
+func loseQuorum(t *testing.T, affect func(agent *cluster.Proxy)) {
+	t.Parallel()
 	n := startNode(t, cluster.Options{Servers: 2}, cluster.RegistrationPolicy)
 	// The agent is made to use the first server, so that no request of regkeep's is cut with the second.
 	n.Servers[1].Stop()
@@ -39,6 +48,7 @@ func TestALostQuorumIsReportedWithItsCause(t *testing.T) {
 	}
 
 	n.Servers[1].Stop()
+	affect(d.Consul)
 	changed := time.Now()
 	// The agent answers only when it has given up on the servers.
 	go func() {
@@ -56,6 +66,7 @@ func TestALostQuorumIsReportedWithItsCause(t *testing.T) {
 	wantPage("/readyz", http.StatusServiceUnavailable)
 	wantPage("/healthz", http.StatusOK)
 
+	d.Consul.Heal()
 	n.Servers[1].Start()
 	d.WaitHealthy()
 	n.Agent.WaitCheck(cluster.CheckID("web-1"), "critical")

@@ -63,6 +63,7 @@ func TestUndoReturnsAnEntryOnlyToTheNameThatItWasOn(t *testing.T) {
 
 	t.Log("a team's service returns to the team's token")
 	undo("ours", team, "-from", remove("ours", team))
+	undo("also-ours", team, append(n.flags("-config", config), "-from", remove("also-ours", team))...)
 
 	t.Log("one from someone else's token gets none of regkeep's, until the operator names one")
 	file := remove("theirs", n.Mint(n.policy))
