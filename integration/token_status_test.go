@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -10,7 +11,8 @@ import (
 )
 
 // shownToken waits until status shows a token in a way that until accepts, and returns that.
-func shownToken(d *cluster.Daemon, token cluster.Token, until func(cluster.TokenStatus) bool) (shown cluster.TokenStatus) {
+func shownToken(d *cluster.Daemon, token cluster.Token, until func(cluster.TokenStatus) bool) cluster.TokenStatus {
+	var shown cluster.TokenStatus
 	d.WaitStatus("the token is shown", func(s cluster.Status) bool {
 		return slices.ContainsFunc(s.Tokens, func(t cluster.TokenStatus) bool {
 			shown = t
@@ -24,21 +26,27 @@ func TestStatusShowsATokensOwnSourceAndTheEndOfItsLease(t *testing.T) {
 	t.Parallel()
 	l := newLead(t, 5*time.Second, time.Hour)
 	d, fromFile, always := l.daemon, l.Mint(l.policy), func(cluster.TokenStatus) bool { return true }
-	fromVault := slices.Concat(d.Flags, l.tokenLogin("web"), []string{"-cleanup-token-file", l.cleanupFile, "-overlap", "1h"})
+	fromVault := slices.Concat(d.Flags, l.tokenLogin("web"), []string{"-cleanup-token-file", l.cleanupFile})
 	file := l.WriteFile("token", fromFile.Secret)
 	d.Flags = []string{"-token-file", file, "-cleanup-token-file", l.cleanupFile}
 	d.Start()
 	d.WaitHealthy()
-	l.Agent.RegisterPassing(fromFile, "kept")
 	d.Stop()
 
-	d.Flags = append(fromVault, "-exclude", "kept")
+	l.vault.Seal()
+	d.Flags = fromVault
 	d.Start()
-	l.waitTokenAfter(cluster.Token{})
 	if shown := shownToken(d, fromFile, always); !strings.Contains(shown.Source, file) {
 		t.Errorf("the file's token is shown with the source %q", shown.Source)
 	}
 
+	l.vault.Unseal()
+	cluster.Eventually(t, "the sink has a lease", func() error {
+		if token := l.ReadToken(l.sink); token.Secret == "" || token.Secret == fromFile.Secret {
+			return errors.New("it has none")
+		}
+		return nil
+	})
 	l.vault.Seal()
 	lease := l.ReadToken(l.sink)
 	shownToken(d, lease, func(t cluster.TokenStatus) bool { return time.Since(t.Expires) > time.Second })

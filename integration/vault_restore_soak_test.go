@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,12 +26,18 @@ func TestSoakEveryTokenThatARestoreOfVaultLeavesIsNamed(t *testing.T) {
 		n.vault.Put("/v1/consul/roles/svc-"+name, object{"service_identities": []string{name}, "ttl": "1h"})
 	}
 	n.Revoke(owner)
-	n.makeRoles(serviceFlags("other"))
+	n.vault.Put("/v1/sys/policy/regkeep-services", object{"policy": `
+path "consul/creds/svc-*" { capabilities = ["read"] }
+path "sys/leases/renew*" { capabilities = ["update"] }
+path "sys/leases/revoke*" { capabilities = ["update"] }`})
 	n.extraPolicies = []string{"regkeep-services"}
 	n.provision(time.Hour)
 	restore := vault.Snapshot()
 	d := n.Agent.StartDaemon("-config", n.config)
-	d.WaitStatus("each service is on its own token", func(s cluster.Status) bool { return s.Code == 0 && len(s.Tokens) > services })
+	d.WaitStatus("each service is on its own token", func(s cluster.Status) bool {
+		moving := func(e cluster.EntryStatus) bool { return e.State != "ok" || e.Token == owner.Fingerprint() }
+		return s.Code == 0 && len(s.Entries) == services && !slices.ContainsFunc(s.Entries, moving)
+	})
 	lost := n.Agent.Stored()
 
 	restore()
