@@ -193,7 +193,7 @@ func TestAHeartbeatIsExtendedOnlyWhileEveryConditionHolds(t *testing.T) {
 	}{
 		"all hold":                  {func(*world) {}, nil},
 		"not extended yet":          {func(w *world) { w.record.Extended = false }, ErrNotExtended},
-		"only the same fingerprint": {func(w *world) { w.record.Digest = intent.DigestOf(secret.New("b")) }, ErrNotExtended},
+		"another digest":            {func(w *world) { w.record.Digest = "0123" }, ErrNotExtended},
 		"excluded":                  {func(w *world) { w.exclude = reconcile.Globs{"_nomad-*"} }, errExcluded},
 		"no longer in the settings": {func(w *world) { w.dropped = true }, errExcluded},
 	} {
