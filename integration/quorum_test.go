@@ -2,8 +2,6 @@ package integration
 
 import (
 	"net/http"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -55,12 +53,12 @@ func loseQuorum(t *testing.T, affect func(agent *cluster.Proxy)) {
 		_ = n.Agent.As(n.token.Secret).Do(http.MethodPut, "/v1/agent/check/fail/"+cluster.CheckID("web-1"), nil, nil)
 	}()
 
-	status := d.WaitStatus("regkeep is not ready", func(s cluster.Status) bool { return !s.Ready })
+	// If the leader was the one to stop, the other server first says only that it cannot reach that one.
+	status := d.WaitStatus("regkeep names a cause", func(s cluster.Status) bool {
+		return hasProblem(s, "consul-servers", "leader") || hasProblem(s, "consul-agent")
+	})
 	t.Logf("reported after %s: %v", time.Since(changed).Round(time.Second), status.Problems)
-	namesCause := func(p cluster.Problem) bool {
-		return p.Code == "consul-servers" && strings.Contains(p.Message, "leader")
-	}
-	if status.Code != 3 || !slices.ContainsFunc(status.Problems, namesCause) || hasProblem(status, "consul-agent") {
+	if status.Code != 3 || status.Ready || hasProblem(status, "consul-agent") {
 		t.Errorf("exit code %d, with %v", status.Code, status.Problems)
 	}
 	wantPage("/readyz", http.StatusServiceUnavailable)
