@@ -109,7 +109,8 @@ func TestUndoSucceedsOnlyIfTheEntryIsInTheCatalog(t *testing.T) {
 	s.Agent.WaitServices()
 
 	t.Log("a row without metadata or tags comes back as it was")
-	s.WriteFile(record, regexp.MustCompile(`"(Meta|Tags)":\s*(\{\}|\[\])`).ReplaceAllString(s.ReadFile(record), `"$1": null`))
+	empty := regexp.MustCompile(`"(Meta|Tags)":\s*(\{\}|\[\])`)
+	s.WriteFile(record, empty.ReplaceAllString(s.ReadFile(record), `"$1": null`))
 	undo(3, "catalog")
 	s.wantServices("web-1")
 
