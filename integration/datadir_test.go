@@ -14,7 +14,7 @@ func TestTheDataDirectoryIsFoundByDefault(t *testing.T) {
 	t.Parallel()
 	l := newLead(t, time.Hour, time.Hour)
 	d := l.daemon
-	flags := slices.Concat(d.Flags, l.tokenLogin("web"))
+	flags := slices.Concat(d.Flags, l.tokenLogin("web"), []string{"-cleanup-token-file", l.cleanupFile})
 	first := l.start(append(l.tokenLogin("web"), "-consul-data-dir=")...)
 
 	d.Rotate("-revoke-now")

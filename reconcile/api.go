@@ -62,6 +62,7 @@ func States() []State { return report.States() }
 // Origins of an entry.
 const (
 	OriginAdopted  = report.OriginAdopted
+	OriginAPI      = report.OriginAPI
 	OriginDeclared = report.OriginDeclared
 	OriginConfig   = report.OriginConfig
 	OriginUnknown  = report.OriginUnknown

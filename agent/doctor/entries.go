@@ -96,6 +96,9 @@ func (e *checker) checkEntries(ctx context.Context) {
 		e.checkEntry(entry, nodeIsWell)
 		if role := roles[entry.Token]; role != "" {
 			entry.InScope, entry.Role = true, role
+			if entry.Origin == reconcile.OriginAPI {
+				entry.Origin = reconcile.OriginAdopted
+			}
 		}
 		e.Entries = append(e.Entries, entry)
 	}

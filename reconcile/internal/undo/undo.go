@@ -22,7 +22,6 @@ import (
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
-	"regkeep/registry/rights"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -179,9 +178,8 @@ func (u Undo) checkReads(ctx context.Context, d intent.Deleted, rows *registry.V
 // rowWriter returns the token for the rows of a service, or with "" for those of the node.
 // The catalog stores no token, so the rows get only the write that their own token once made.
 func (u Undo) rowWriter(ctx context.Context, d intent.Deleted, service string) (secret.Token, error) {
-	write := []consul.Right{writeRight(d.Node, service)}
-	if err := rights.Check(rights.Loan{Party: rights.Party{Had: write}, Uses: write}); err != nil || service == "" {
-		return u.Cleanup, err
+	if service == "" {
+		return u.Cleanup, nil
 	}
 	return u.RowWriter(ctx, d.Role, service)
 }
