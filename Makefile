@@ -104,7 +104,7 @@ test:
 # start a timer that is already due.
 test-units:
 	$(GO_TEST) -race -cpu 1 -skip '$(HEAVY)' ./agent/... ./cmd/... ./reconcile/... ./registry/... ./tokens/...
-	$(GO_TEST) -run '$(HEAVY)' ./agent/config ./reconcile ./reconcile/internal/orphan ./registry/definitions ./tokens
+	$(GO_TEST) -run '$(HEAVY)' ./agent/config ./reconcile ./reconcile/orphan ./registry/definitions ./tokens
 
 test-servers:
 	$(GO_TEST) -race -timeout 15m -skip '$(ALONE)' ./integration/...

@@ -29,10 +29,10 @@ import (
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/health"
 	"regkeep/agent/internal/metrics"
-	"regkeep/reconcile"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
+	"regkeep/tokens/problem"
 )
 
 // ErrSetup marks an error that only a change of the settings will mend.
@@ -71,8 +71,8 @@ type daemon struct {
 	surveys surveys
 
 	session    atomic.Pointer[session]
-	reloaded   atomic.Pointer[reconcile.Problem] // why the settings file is not in force
-	httpClosed atomic.Pointer[reconcile.Problem] // why -http is not listening
+	reloaded   atomic.Pointer[problem.Problem] // why the settings file is not in force
+	httpClosed atomic.Pointer[problem.Problem] // why -http is not listening
 	health     *health.Set
 	metrics    *metrics.Metrics
 	publisher  *fleet.Publisher
@@ -205,7 +205,7 @@ func (d *daemon) reload(old *config.Settings) *session {
 
 func (d *daemon) refuseSettings(outcome string, err error) {
 	d.logger.Error(outcome, "error", err)
-	d.reloaded.Store(&reconcile.Problem{Code: "config", Message: outcome + ": " + err.Error()})
+	d.reloaded.Store(&problem.Problem{Code: problem.Config, Message: outcome + ": " + err.Error()})
 }
 
 // fixedSettings are those that a reload cannot change.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"regkeep/agent/internal/control"
-	"regkeep/reconcile"
+	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 )
@@ -60,7 +60,7 @@ func (d *daemon) controlHandler() http.Handler {
 	}))
 	mux.HandleFunc("POST /undo-record", timed(func(ctx context.Context, w http.ResponseWriter, r *http.Request) {
 		var deleted intent.Deleted
-		var undone reconcile.Undone
+		var undone undo.Outcome
 		err := json.NewDecoder(r.Body).Decode(&deleted)
 		if err == nil {
 			undone, err = d.session.Load().putBack(ctx, deleted)

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"regkeep/agent/internal/control"
-	"regkeep/reconcile"
+	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 )
@@ -86,17 +86,17 @@ func (c Control) Deletes(ctx context.Context) ([]DeleteSummary, error) {
 }
 
 // Undo has the daemon put back the service or check with an ID.
-func (c Control) Undo(ctx context.Context, id string) (reconcile.Undone, error) {
+func (c Control) Undo(ctx context.Context, id string) (undo.Outcome, error) {
 	query := url.Values{"id": {id}, "timeout": {time.Minute.String()}}
-	return control.Ask[reconcile.Undone](ctx, c.StateDir, http.MethodPost, "/undo?"+query.Encode(), time.Minute)
+	return control.Ask[undo.Outcome](ctx, c.StateDir, http.MethodPost, "/undo?"+query.Encode(), time.Minute)
 }
 
-func (c Control) undoRecord(ctx context.Context, deleted intent.Deleted) (reconcile.Undone, error) {
+func (c Control) undoRecord(ctx context.Context, deleted intent.Deleted) (undo.Outcome, error) {
 	body, err := json.Marshal(deleted)
 	if err != nil {
-		return reconcile.Undone{}, err
+		return undo.Outcome{}, err
 	}
-	return control.Send[reconcile.Undone](ctx, c.StateDir, http.MethodPost, "/undo-record?timeout=1m", body, time.Minute)
+	return control.Send[undo.Outcome](ctx, c.StateDir, http.MethodPost, "/undo-record?timeout=1m", body, time.Minute)
 }
 
 func (c Control) spare(ctx context.Context, keys []registry.Key) error {

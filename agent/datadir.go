@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"regkeep/reconcile"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -125,7 +125,7 @@ func (d *dataDirectory) use(path string, self consul.Self) error {
 	return d.follow(path)
 }
 
-func (d *dataDirectory) problems() []reconcile.Problem {
+func (d *dataDirectory) problems() []problem.Problem {
 	blind := d.mirror() == nil
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -133,11 +133,11 @@ func (d *dataDirectory) problems() []reconcile.Problem {
 	case d.trouble == nil:
 		return nil
 	case blind:
-		return []reconcile.Problem{{Code: "data-dir", Message: fmt.Sprintf(
+		return []problem.Problem{{Code: problem.DataDir, Message: fmt.Sprintf(
 			"%v; until regkeep can read it, only declared services move, and old leases are left to expire; "+
 				"run regkeep on the agent's machine as its user, with -consul-data-dir if it sees the directory at another path", d.trouble)}}
 	}
-	return []reconcile.Problem{{Code: "data-dir", Message: d.trouble.Error()}}
+	return []problem.Problem{{Code: problem.DataDir, Message: d.trouble.Error()}}
 }
 
 func (d *dataDirectory) close() {

@@ -12,6 +12,7 @@ import (
 
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
@@ -30,9 +31,9 @@ type Eviction struct {
 	// Revoked is set if the Consul leader does not know the token.
 	Revoked bool `json:"revoked"`
 	// Withheld is set if nothing was done, since regkeep would revoke the token under what may depend on it.
-	Withheld bool                    `json:"withheld"`
-	Moved    []reconcile.EntryStatus `json:"moved"`
-	Left     []reconcile.EntryStatus `json:"left"`
+	Withheld bool                 `json:"withheld"`
+	Moved    []report.EntryStatus `json:"moved"`
+	Left     []report.EntryStatus `json:"left"`
 	// Heartbeats has the IDs of the TTL checks whose heartbeats may be sent with it.
 	Heartbeats []string `json:"heartbeats"`
 	// Holders were seen to have it, and are no entries that regkeep could move.
@@ -66,7 +67,7 @@ func (s *session) evict(ctx context.Context, asked EvictOptions) (*Eviction, err
 	if err != nil {
 		return nil, err
 	}
-	result := &Eviction{Accessor: accessor, Token: token.Fingerprint(), Moved: []reconcile.EntryStatus{}, Left: []reconcile.EntryStatus{}}
+	result := &Eviction{Accessor: accessor, Token: token.Fingerprint(), Moved: []report.EntryStatus{}, Left: []report.EntryStatus{}}
 	if !token.IsZero() {
 		holders := slices.DeleteFunc(slices.Clone(s.verifiedKeepers().All()), func(k tokenset.Keeper) bool { return !holdsToken(k, token) })
 		if err := s.checkRevocation(ctx, result, holders, token, asked.Vouch); err != nil || result.Withheld {
@@ -234,24 +235,24 @@ func (s *session) replaceEvicted(ctx context.Context, holders []tokenset.Keeper,
 	return err
 }
 
-func (s *session) awaitEviction(ctx context.Context, result *Eviction, before []reconcile.EntryStatus, holders []tokenset.Keeper, token secret.Token) error {
+func (s *session) awaitEviction(ctx context.Context, result *Eviction, before []report.EntryStatus, holders []tokenset.Keeper, token secret.Token) error {
 	request, fingerprint := s.requestSync(), result.Token
 	// A sink or a slot may have regkeep's own token until its keeper has let that go.
 	held := func() bool {
 		return slices.ContainsFunc(holders, func(k tokenset.Keeper) bool { return holdsToken(k, token) || k.State().Revoking > 0 })
 	}
-	report, settled := s.reports.await(ctx, func(r reconcile.Report) bool {
+	step, settled := s.reports.await(ctx, func(r reconcile.Report) bool {
 		return r.SyncRequest >= request && r.Complete && !r.Busy && !r.Unconfirmed && r.Waiting[fingerprint] == 0 && (r.OnToken[fingerprint] > 0 || !held())
 	})
 	if !settled {
 		return errors.New("time ran out, so it is not safe to revoke the token yet; the daemon goes on, so see regkeep status and run this again")
 	}
-	report.Entries = s.entries()
-	result.Left = s.entriesOn(report, []secret.Fingerprint{fingerprint})
-	has := func(list []reconcile.EntryStatus, key registry.Key) bool {
-		return slices.ContainsFunc(list, func(e reconcile.EntryStatus) bool { return e.Key == key })
+	step.Entries = s.entries()
+	result.Left = s.entriesOn(step, []secret.Fingerprint{fingerprint})
+	has := func(list []report.EntryStatus, key registry.Key) bool {
+		return slices.ContainsFunc(list, func(e report.EntryStatus) bool { return e.Key == key })
 	}
-	for _, e := range report.Entries {
+	for _, e := range step.Entries {
 		if has(before, e.Key) && !has(result.Left, e.Key) {
 			result.Moved = append(result.Moved, e)
 		}

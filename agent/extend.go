@@ -11,7 +11,7 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/workloads"
-	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
@@ -32,7 +32,7 @@ func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gatew
 	node := workloads.Node{Log: e.log, Files: s.dataDir.mirror(), Consul: s.consul, Nomad: s.nomad, Exclude: s.settings.Exclude, Reader: e.awaitReader}
 	node.Extends = func(service intent.WorkloadService) bool {
 		return slices.ContainsFunc(s.settings.Tokens(), func(t config.Token) bool {
-			return t.ExtendWorkloads && t.Name == rolename.Block(service.Role) && reconcile.Globs(t.AdoptServices).Match(service.Name, strings.TrimSuffix(service.Name, registry.SidecarID("")))
+			return t.ExtendWorkloads && t.Name == rolename.Block(service.Role) && scope.Globs(t.AdoptServices).Match(service.Name, strings.TrimSuffix(service.Name, registry.SidecarID("")))
 		})
 	}
 	role, err := node.RoleFor(r.Context(), token, r.URL.Path, body)

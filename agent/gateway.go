@@ -9,9 +9,9 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/tokenset"
-	"regkeep/reconcile"
 	"regkeep/registry"
 	"regkeep/tokens"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -49,20 +49,20 @@ func (d *daemon) reloadGateway(settings *config.Settings) error {
 }
 
 // gatewayProblems is what status shows of the gateway, if there is one.
-func (d *daemon) gatewayProblems() []reconcile.Problem {
+func (d *daemon) gatewayProblems() []problem.Problem {
 	if d.gateway == nil {
 		return nil
 	}
-	var problems []reconcile.Problem
+	var problems []problem.Problem
 	if err := d.gateway.ListenError(); err != nil {
-		problems = append(problems, reconcile.Problem{Code: "gateway-closed",
+		problems = append(problems, problem.Problem{Code: problem.GatewayClosed,
 			Message: "the gateway is not listening, so its callers cannot reach Consul: " + err.Error()})
 	}
 	for _, fault := range d.gateway.KeyFaults() {
-		problems = append(problems, reconcile.Problem{Code: "gateway-key", Message: fault.Message, Role: fault.Role})
+		problems = append(problems, problem.Problem{Code: problem.GatewayKey, Message: fault.Message, Role: fault.Role})
 	}
 	if reached := d.gateway.LimitsReached(); len(reached) > 0 {
-		problems = append(problems, reconcile.Problem{Code: "gateway-full",
+		problems = append(problems, problem.Problem{Code: problem.GatewayFull,
 			Message: "the gateway turned callers away in the last minute, at its limit of " + strings.Join(reached, ", and of ") +
 				"; find who holds the connections with `ss -p`, and stop it or point it at the Consul agent itself"})
 	}
@@ -103,7 +103,7 @@ func (s *session) lendingKeepers() *tokenset.Set {
 	if keepers := s.verifiedKeepers(); keepers != nil {
 		return keepers
 	}
-	noReader := func(p reconcile.Problem) bool { return p.Message == errNoReader.Error() }
+	noReader := func(p problem.Problem) bool { return p.Message == errNoReader.Error() }
 	if slices.ContainsFunc(s.reports.read().Problems, noReader) {
 		return s.keepers.Load()
 	}

@@ -11,9 +11,11 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -51,7 +53,7 @@ func (s *session) verifyLeaseOwner(ctx context.Context) error {
 		case strings.EqualFold(s.store.Node(), self.Owner()):
 			return s.openSources()
 		}
-		problem := reconcile.Problem{Code: "state", Message: fmt.Sprintf("the stored leases are another node's: %v; let this user write the state directory", err)}
+		problem := problem.Problem{Code: problem.State, Message: fmt.Sprintf("the stored leases are another node's: %v; let this user write the state directory", err)}
 		if !s.pauseFor(ctx, problem, waits.NextBackOff()) {
 			return nil
 		}
@@ -87,7 +89,7 @@ func (s *session) awaitName(ctx context.Context, waits backoff.BackOff) (consul.
 		if errors.Is(err, secret.ErrNoAnswer) {
 			waits.Reset() // no server is asked, and the node is unprotected from the moment that the agent is back
 		}
-		problem := reconcile.AgentDown(err)
+		problem := report.AgentDown(err)
 		if errors.Is(err, errNoReader) {
 			problem.Message = err.Error()
 		}
@@ -98,9 +100,9 @@ func (s *session) awaitName(ctx context.Context, waits backoff.BackOff) (consul.
 }
 
 // pauseFor shows why the session has not started, and waits for the next try.
-func (s *session) pauseFor(ctx context.Context, problem reconcile.Problem, pause time.Duration) bool {
+func (s *session) pauseFor(ctx context.Context, why problem.Problem, pause time.Duration) bool {
 	s.beat.Store(new(time.Now()))
-	s.publish(reconcile.Report{Problems: s.reports.servers.explain(ctx, s.consul, []reconcile.Problem{problem})})
+	s.publish(reconcile.Report{Problems: s.reports.servers.explain(ctx, s.consul, []problem.Problem{why})})
 	return wait.Sleep(ctx, pause)
 }
 

@@ -19,7 +19,7 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 	defer due.Stop()
 	servers := &s.reports.servers
 	defer servers.watch(ctx, s.consul)()
-	var report reconcile.Report
+	var step reconcile.Report
 	for {
 		select {
 		case <-ctx.Done():
@@ -35,44 +35,44 @@ func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared de
 		in := states.Input(declared.of)
 		in.SyncRequest = request
 		blind := r.Mirror == nil
-		if (blind || report.Err != nil) && s.dataDir.search(ctx, s.consul, in.Cleanup) {
+		if (blind || step.Err != nil) && s.dataDir.search(ctx, s.consul, in.Cleanup) {
 			return nil
 		}
-		drifted := firstDrift(report)
+		drifted := firstDrift(step)
 		s.turn.Lock()
-		report = r.Step(ctx, in)
+		step = r.Step(ctx, in)
 		s.turn.Unlock()
-		drifts := firstDrift(report)
+		drifts := firstDrift(step)
 		servers.stepEnds(drifts != "" && drifts != drifted)
-		report.Problems = servers.explain(ctx, s.consul, report.Problems)
+		step.Problems = servers.explain(ctx, s.consul, step.Problems)
 		if ctx.Err() != nil {
 			return nil
 		}
-		if strict && errors.Is(report.Err, datadir.ErrForeign) {
-			return badSetup("-consul-data-dir: %w", report.Err)
+		if strict && errors.Is(step.Err, datadir.ErrForeign) {
+			return badSetup("-consul-data-dir: %w", step.Err)
 		}
-		strict = strict && !report.Observed
-		s.recordLeaseOwner(report.Self)
-		agentSlots.Note(report)
+		strict = strict && !step.Observed
+		s.recordLeaseOwner(step.Self)
+		agentSlots.Note(step)
 		for _, token := range agentSlots.Left(states.HasLease) {
-			report.OnToken[token]++
+			step.OnToken[token]++
 		}
 		if blind { // any entry may be on them
 			for _, token := range states.RetiringLeases() {
-				report.OnToken[token]++
+				step.OnToken[token]++
 			}
 		}
-		states.Release(report)
-		s.prune(report, states)
-		s.metrics.Count(report)
-		s.publish(report)
-		due.Reset(time.Until(report.Next))
+		states.Release(step)
+		s.prune(step, states)
+		s.metrics.Count(step)
+		s.publish(step)
+		due.Reset(time.Until(step.Next))
 	}
 }
 
 // firstDrift describes the first entry that drifts, or is "".
-func firstDrift(report reconcile.Report) string {
-	for _, e := range report.Examples {
+func firstDrift(step reconcile.Report) string {
+	for _, e := range step.Examples {
 		if e.Drift {
 			return e.Detail
 		}
@@ -80,18 +80,18 @@ func firstDrift(report reconcile.Report) string {
 	return ""
 }
 
-func (s *session) prune(report reconcile.Report, states tokenset.States) {
-	if !report.Observed || time.Now().Before(s.nextPruning) {
+func (s *session) prune(step reconcile.Report, states tokenset.States) {
+	if !step.Observed || time.Now().Before(s.nextPruning) {
 		return
 	}
 	s.nextPruning = time.Now().Add(10 * time.Minute)
-	s.log.ForgetAccessors(func(token secret.Fingerprint) bool { return report.OnToken[token] > 0 || states.Has(token) })
+	s.log.ForgetAccessors(func(token secret.Fingerprint) bool { return step.OnToken[token] > 0 || states.Has(token) })
 	s.log.ForgetDeleted()
 }
 
 // publish makes a report the latest, and logs the problems that have begun or ended.
-func (s *session) publish(report reconcile.Report) {
-	s.reports.write(report)
+func (s *session) publish(step reconcile.Report) {
+	s.reports.write(step)
 	s.health.Check()
 }
 

@@ -2,7 +2,7 @@ package agent
 
 import (
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/nomad"
@@ -23,8 +23,8 @@ func Clients(s *config.Settings, readOnly bool) (*consul.Client, *nomad.Client, 
 }
 
 // Rules picks the planner's rules from the settings.
-func Rules(s *config.Settings) reconcile.Rules {
-	return reconcile.Rules{Adopt: s.Adopt, Exclude: s.Exclude, Grace: s.Grace, MaxDeletes: s.MaxDeletes, IncludeLost: s.IncludeLost}
+func Rules(s *config.Settings) scope.Rules {
+	return scope.Rules{Adopt: s.Adopt, Exclude: s.Exclude, Grace: s.Grace, MaxDeletes: s.MaxDeletes, IncludeLost: s.IncludeLost}
 }
 
 // DataDir is the Consul agent's data directory; its Path is empty if none is set.

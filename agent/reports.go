@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/tokens/problem"
 )
 
 // lastReport is the controller's latest report.
@@ -34,13 +35,13 @@ func (s *reportStore) read() lastReport {
 	return s.last
 }
 
-func (s *reportStore) write(report reconcile.Report) {
+func (s *reportStore) write(step reconcile.Report) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.last.replaced != nil {
 		close(s.last.replaced)
 	}
-	s.last = lastReport{Report: report, at: time.Now()}
+	s.last = lastReport{Report: step, at: time.Now()}
 }
 
 // await returns the first report that matches, or false if ctx ends first.
@@ -64,11 +65,11 @@ func (s *reportStore) await(ctx context.Context, matches func(reconcile.Report) 
 const stalledAfter = time.Minute
 
 // stalled reports a loop whose last report is too old to stand for the present.
-func (r lastReport) stalled(now time.Time) []reconcile.Problem {
+func (r lastReport) stalled(now time.Time) []problem.Problem {
 	if r.at.IsZero() || now.Sub(r.at) < stalledAfter {
 		return nil
 	}
-	return []reconcile.Problem{{Code: "stalled", Message: fmt.Sprintf(
+	return []problem.Problem{{Code: problem.Stalled, Message: fmt.Sprintf(
 		"the daemon has made no step for %s, so the rest of this status is out of date; check that the Consul agent and the state disk answer, then restart regkeep",
 		now.Sub(r.at).Round(time.Second))}}
 }

@@ -11,6 +11,7 @@ import (
 
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
@@ -27,13 +28,13 @@ type Rotation struct {
 	// was asked for, or of the registration token, or else of the first.
 	Tokens []RotatedToken `json:"tokens"`
 	// Stranded are the entries in scope that could not be moved.
-	Stranded []reconcile.EntryStatus `json:"stranded"`
+	Stranded []report.EntryStatus `json:"stranded"`
 	// Unseen counts the entries whose token cannot be read, for want of the data directory. None of them has moved.
 	Unseen int `json:"unseen"`
 	// Kept are the replaced leases that -revoke-now left alive, as entries are on them.
 	Kept []secret.Fingerprint `json:"kept"`
 	// Holding are the entries that -revoke-now found on an old lease, kept or not.
-	Holding []reconcile.EntryStatus `json:"holding"`
+	Holding []report.EntryStatus `json:"holding"`
 	// Alive are the replaced tokens that regkeep has let go under -revoke-now, and that Consul still knows.
 	Alive []LivingToken `json:"alive"`
 	// AgentDown is set if the Consul agent is not running. Its entries move when it is back.
@@ -136,7 +137,7 @@ func (s *session) finishRotation(ctx context.Context, asked RotateOptions, keepe
 		return s.finishWithoutAgent(ctx, keepers, rotated, old)
 	}
 	request := s.requestSync()
-	report, moved := s.reports.await(ctx, func(r reconcile.Report) bool {
+	step, moved := s.reports.await(ctx, func(r reconcile.Report) bool {
 		return r.SyncRequest >= request && r.Complete && !r.Busy && !r.Unconfirmed
 	})
 	if force {
@@ -154,16 +155,16 @@ func (s *session) finishRotation(ctx context.Context, asked RotateOptions, keepe
 	}
 	if revokeNow {
 		var revoked bool
-		report, revoked = s.reports.await(ctx, func(r reconcile.Report) bool {
+		step, revoked = s.reports.await(ctx, func(r reconcile.Report) bool {
 			return r.Observed && !slices.ContainsFunc(keepers, func(k tokenset.Keeper) bool { return owesRevocation(k.State(), old, r, force) })
 		})
 		if !revoked {
 			return nil, s.timedOut("the old token to be revoked")
 		}
 	}
-	report.Entries = s.entries()
-	result := describeRotation(report, keepers, rotated, old)
-	result.Holding = s.entriesOn(report, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return !holds(report, fingerprint) }))
+	step.Entries = s.entries()
+	result := describeRotation(step, keepers, rotated, old)
+	result.Holding = s.entriesOn(step, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return !holds(step, fingerprint) }))
 	return result, nil
 }
 
@@ -181,7 +182,7 @@ func (s *session) finishWithoutAgent(ctx context.Context, keepers []tokenset.Kee
 		}
 	}
 	result := describeRotation(reconcile.Report{}, keepers, rotated, old)
-	result.AgentDown, result.Holding = true, []reconcile.EntryStatus{}
+	result.AgentDown, result.Holding = true, []report.EntryStatus{}
 	return result, nil
 }
 
@@ -204,26 +205,26 @@ func retiringLeases(state tokens.State) []secret.Fingerprint {
 }
 
 // holds reports whether entries are on a token that will not leave it by themselves.
-func holds(report reconcile.Report, fingerprint secret.Fingerprint) bool {
-	return report.OnToken[fingerprint] > report.Waiting[fingerprint]
+func holds(step reconcile.Report, fingerprint secret.Fingerprint) bool {
+	return step.OnToken[fingerprint] > step.Waiting[fingerprint]
 }
 
 // owesRevocation is true while an old lease is still to go.
-func owesRevocation(state tokens.State, old []secret.Fingerprint, report reconcile.Report, force bool) bool {
+func owesRevocation(state tokens.State, old []secret.Fingerprint, step reconcile.Report, force bool) bool {
 	return state.Revoking > 0 || slices.ContainsFunc(retiringLeases(state), func(fingerprint secret.Fingerprint) bool {
-		return slices.Contains(old, fingerprint) && (force || !holds(report, fingerprint))
+		return slices.Contains(old, fingerprint) && (force || !holds(step, fingerprint))
 	})
 }
 
 // describeRotation says where the entries are. Old lists the leases that were to go.
-func describeRotation(report reconcile.Report, keepers []tokenset.Keeper, rotated []RotatedToken, old []secret.Fingerprint) *Rotation {
-	r := &Rotation{Tokens: []RotatedToken{}, Stranded: []reconcile.EntryStatus{}, Kept: []secret.Fingerprint{}, Alive: []LivingToken{}}
+func describeRotation(step reconcile.Report, keepers []tokenset.Keeper, rotated []RotatedToken, old []secret.Fingerprint) *Rotation {
+	r := &Rotation{Tokens: []RotatedToken{}, Stranded: []report.EntryStatus{}, Kept: []secret.Fingerprint{}, Alive: []LivingToken{}}
 	onToken := map[secret.Fingerprint]int{}
-	for _, e := range report.Entries {
+	for _, e := range step.Entries {
 		switch {
-		case e.InScope && e.State == reconcile.StateStranded && (len(keepers) > 1 || e.Role == keepers[0].Role()):
+		case e.InScope && e.State == report.StateStranded && (len(keepers) > 1 || e.Role == keepers[0].Role()):
 			r.Stranded = append(r.Stranded, e)
-		case e.Origin == reconcile.OriginUnknown:
+		case e.Origin == report.OriginUnknown:
 			r.Unseen++
 		case e.Token != "":
 			onToken[e.Token]++
@@ -250,7 +251,7 @@ func describeRotation(report reconcile.Report, keepers []tokenset.Keeper, rotate
 }
 
 // entriesOn lists the entries that are on one of the tokens, or have a check that is.
-func (s *session) entriesOn(report reconcile.Report, fingerprints []secret.Fingerprint) []reconcile.EntryStatus {
+func (s *session) entriesOn(step reconcile.Report, fingerprints []secret.Fingerprint) []report.EntryStatus {
 	owners := map[registry.Key]bool{}
 	if mirror := s.dataDir.mirror(); mirror != nil && len(fingerprints) > 0 {
 		contents, _ := mirror.Read() // a full sync reports a directory that cannot be read
@@ -260,8 +261,8 @@ func (s *session) entriesOn(report reconcile.Report, fingerprints []secret.Finge
 			}
 		}
 	}
-	entries := []reconcile.EntryStatus{}
-	for _, e := range report.Entries {
+	entries := []report.EntryStatus{}
+	for _, e := range step.Entries {
 		if owners[e.Key] || slices.Contains(fingerprints, e.Token) {
 			entries = append(entries, e)
 		}

@@ -15,7 +15,7 @@ import (
 	"regkeep/agent/internal/control"
 	"regkeep/agent/internal/crowd"
 	"regkeep/agent/internal/health"
-	"regkeep/reconcile"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/wait"
 )
 
@@ -76,7 +76,7 @@ func (d *daemon) listenHTTP(address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		err = fmt.Errorf("-http: %w; choose a free address", err)
-		d.httpClosed.Store(&reconcile.Problem{Code: "config", Message: err.Error()})
+		d.httpClosed.Store(&problem.Problem{Code: problem.Config, Message: err.Error()})
 		return nil, err
 	}
 	d.httpClosed.Store(nil)

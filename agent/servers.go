@@ -9,14 +9,11 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"regkeep/reconcile"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/wait"
 )
 
 const (
-	codeAgent   = "consul-agent"
-	codeServers = "consul-servers"
-
 	// slowStep is how long a step may take before the servers are suspected.
 	slowStep = 2 * time.Second
 	// electionTime is how long they may be without a leader before that is a problem.
@@ -36,7 +33,7 @@ type outageFinder interface {
 //
 // It asks only when a step is slow or finds new drift, so at rest it sends nothing.
 type serverWatch struct {
-	outage atomic.Pointer[reconcile.Problem]
+	outage atomic.Pointer[problem.Problem]
 
 	// These belong to the loop's goroutine.
 	suspected   wait.Signal
@@ -102,15 +99,15 @@ func (w *serverWatch) follow(ctx context.Context, servers outageFinder) {
 	}
 }
 
-func outageProblem(err error) reconcile.Problem {
-	return reconcile.Problem{Code: codeServers, Message: err.Error() +
+func outageProblem(err error) problem.Problem {
+	return problem.Problem{Code: problem.ConsulServers, Message: err.Error() +
 		"; no change on this node reaches the catalog until they are back: see consul operator raft list-peers -stale"}
 }
 
-func blamesAgent(p reconcile.Problem) bool { return p.Code == codeAgent }
+func blamesAgent(p problem.Problem) bool { return p.Code == problem.ConsulAgent }
 
 // addTo puts an outage in place of the problems that are only its effects.
-func (w *serverWatch) addTo(problems []reconcile.Problem) []reconcile.Problem {
+func (w *serverWatch) addTo(problems []problem.Problem) []problem.Problem {
 	if outage := w.outage.Load(); outage != nil {
 		return replaceEffects(problems, *outage)
 	}
@@ -118,7 +115,7 @@ func (w *serverWatch) addTo(problems []reconcile.Problem) []reconcile.Problem {
 }
 
 // explain keeps the agent from being blamed for what its servers cause.
-func (w *serverWatch) explain(ctx context.Context, servers outageFinder, problems []reconcile.Problem) []reconcile.Problem {
+func (w *serverWatch) explain(ctx context.Context, servers outageFinder, problems []problem.Problem) []problem.Problem {
 	if !slices.ContainsFunc(problems, blamesAgent) {
 		return problems
 	}
@@ -131,7 +128,7 @@ func (w *serverWatch) explain(ctx context.Context, servers outageFinder, problem
 	return replaceEffects(problems, outageProblem(w.explanation))
 }
 
-func replaceEffects(problems []reconcile.Problem, outage reconcile.Problem) []reconcile.Problem {
-	effect := func(p reconcile.Problem) bool { return blamesAgent(p) || p.Code == codeServers }
-	return append([]reconcile.Problem{outage}, slices.DeleteFunc(slices.Clone(problems), effect)...)
+func replaceEffects(problems []problem.Problem, outage problem.Problem) []problem.Problem {
+	effect := func(p problem.Problem) bool { return blamesAgent(p) || p.Code == problem.ConsulServers }
+	return append([]problem.Problem{outage}, slices.DeleteFunc(slices.Clone(problems), effect)...)
 }

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"regkeep/reconcile"
+	"regkeep/tokens/problem"
 )
 
 // leaderless has no leader between two times.
@@ -43,8 +43,8 @@ func TestAnOutageOfTheServersIsReportedWhileAStepIsHeldUp(t *testing.T) {
 				reported := false
 				for range 14 {
 					<-time.After(time.Second)
-					problems := w.addTo([]reconcile.Problem{{Code: codeAgent}})
-					reported = reported || len(problems) == 1 && problems[0].Code == codeServers
+					problems := w.addTo([]problem.Problem{{Code: problem.ConsulAgent}})
+					reported = reported || len(problems) == 1 && problems[0].Code == problem.ConsulServers
 				}
 				if reported != c.reported {
 					t.Errorf("reported within 14 s: %t", reported)
@@ -74,7 +74,7 @@ func TestTheServersAreAskedOnlyWithAReason(t *testing.T) {
 		if asked := servers.asked.Load(); asked > 0 {
 			t.Errorf("at rest they were asked %d times", asked)
 		}
-		if got := w.explain(t.Context(), servers, []reconcile.Problem{{Code: codeAgent}}); got[0].Code != codeServers {
+		if got := w.explain(t.Context(), servers, []problem.Problem{{Code: problem.ConsulAgent}}); got[0].Code != problem.ConsulServers {
 			t.Errorf("the agent is blamed: %v", got)
 		}
 		w.stepEnds(true)

@@ -10,6 +10,7 @@ import (
 	"regkeep/agent/internal/slots"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/definitions"
@@ -142,7 +143,7 @@ func (s *session) watchDeclarations(ctx context.Context, background *sync.WaitGr
 }
 
 // entries is empty while the session is starting.
-func (s *session) entries() []reconcile.EntryStatus {
+func (s *session) entries() []report.EntryStatus {
 	if r := s.controller.Load(); r != nil {
 		return r.Entries()
 	}

@@ -4,8 +4,9 @@ import (
 	"slices"
 
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
 )
 
 // EndpointUses lists what the settings need of Consul's API, beyond what every node does.
@@ -26,13 +27,13 @@ func EndpointUses(settings *config.Settings) (uses []consul.Use) {
 }
 
 // setUpProblems reports what in Consul's own set-up will stop regkeep's work, before that work is due.
-func (d *daemon) setUpProblems() (problems []reconcile.Problem) {
+func (d *daemon) setUpProblems() (problems []problem.Problem) {
 	s := d.session.Load()
 	if err := s.reports.read().Self.CheckEndpoints(EndpointUses(s.settings)...); err != nil {
-		problems = append(problems, reconcile.AgentDown(err))
+		problems = append(problems, report.AgentDown(err))
 	}
 	if trouble := s.consul.ReplicationTrouble(); trouble != "" {
-		problems = append(problems, reconcile.Problem{Code: "consul-servers", Message: trouble})
+		problems = append(problems, problem.Problem{Code: problem.ConsulServers, Message: trouble})
 	}
 	return problems
 }

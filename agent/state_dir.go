@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"regkeep/agent/internal/control"
-	"regkeep/reconcile"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/textfile"
 	"regkeep/tokens/wait"
 )
@@ -79,12 +79,12 @@ func (s *stateDir) mendUnwrapped() error {
 	return nil
 }
 
-func (d *daemon) stateProblems() (problems []reconcile.Problem) {
+func (d *daemon) stateProblems() (problems []problem.Problem) {
 	s := &d.state
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	add := func(format string, args ...any) {
-		problems = append(problems, reconcile.Problem{Code: "state", Message: fmt.Sprintf(format, args...)})
+		problems = append(problems, problem.Problem{Code: problem.State, Message: fmt.Sprintf(format, args...)})
 	}
 	if errors.Is(s.err, intent.ErrLocked) {
 		add("the state directory was made anew, and %v; leases are renewed but not recorded: stop that one", s.err)

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"regkeep/agent/internal/metrics"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -21,11 +23,11 @@ type Status struct {
 	Ready         bool      `json:"ready"`
 	LastPass      time.Time `json:"last_pass,omitzero"`
 
-	Tokens   []TokenStatus           `json:"tokens"`
-	Slots    []SlotStatus            `json:"slots"`
-	Entries  []reconcile.EntryStatus `json:"entries"`
-	Orphans  []*reconcile.Orphan     `json:"orphans"`
-	Problems []reconcile.Problem     `json:"problems"`
+	Tokens   []TokenStatus        `json:"tokens"`
+	Slots    []SlotStatus         `json:"slots"`
+	Entries  []report.EntryStatus `json:"entries"`
+	Orphans  []*orphan.Orphan     `json:"orphans"`
+	Problems []problem.Problem    `json:"problems"`
 }
 
 // TokenStatus describes one token that regkeep holds.
@@ -50,26 +52,26 @@ type SlotStatus struct {
 // Troubled reports whether anything is wrong that an operator should look at.
 func (s *Status) Troubled() bool {
 	return len(s.Problems) > 0 || !s.Ready ||
-		slices.ContainsFunc(s.Orphans, func(o *reconcile.Orphan) bool { return o.Result != reconcile.Waiting }) ||
-		slices.ContainsFunc(s.Entries, func(e reconcile.EntryStatus) bool {
-			return e.State == reconcile.StateStranded || e.State == reconcile.StateDrift || s.DryRun && e.State == reconcile.StateMoving
+		slices.ContainsFunc(s.Orphans, func(o *orphan.Orphan) bool { return o.Result != orphan.Waiting }) ||
+		slices.ContainsFunc(s.Entries, func(e report.EntryStatus) bool {
+			return e.State == report.StateStranded || e.State == report.StateDrift || s.DryRun && e.State == report.StateMoving
 		})
 }
 
 func (d *daemon) status() *Status {
 	s := d.session.Load()
-	report := s.reports.read()
+	step := s.reports.read()
 	status := &Status{
-		Version: d.Version, Node: report.Self.Node, Datacenter: report.Self.Datacenter, ConsulVersion: report.Self.Version,
-		DryRun: s.settings.DryRun, GC: s.settings.GC, Adopting: s.dataDir.mirror() != nil, LastPass: report.Synced,
+		Version: d.Version, Node: step.Self.Node, Datacenter: step.Self.Datacenter, ConsulVersion: step.Self.Version,
+		DryRun: s.settings.DryRun, GC: s.settings.GC, Adopting: s.dataDir.mirror() != nil, LastPass: step.Synced,
 		Tokens:   []TokenStatus{},
 		Slots:    []SlotStatus{},
-		Entries:  append([]reconcile.EntryStatus{}, s.entries()...),
-		Orphans:  []*reconcile.Orphan{},
+		Entries:  append([]report.EntryStatus{}, s.entries()...),
+		Orphans:  []*orphan.Orphan{},
 		Problems: d.health.Check(),
 	}
-	for _, o := range report.Orphans {
-		if o.Result != reconcile.Removed && o.Result != reconcile.Kept {
+	for _, o := range step.Orphans {
+		if o.Result != orphan.Removed && o.Result != orphan.Kept {
 			status.Orphans = append(status.Orphans, o)
 		}
 	}
@@ -84,8 +86,8 @@ func (d *daemon) status() *Status {
 		status.Entries[i].Accessor = d.log.AccessorOf(e.Token)
 	}
 	// The last report does not stand for the present while the servers are out, or the loop is held up.
-	status.Ready = report.Complete && !slices.ContainsFunc(status.Problems, func(p reconcile.Problem) bool {
-		return p.Code == "consul-servers" || p.Code == "stalled"
+	status.Ready = step.Complete && !slices.ContainsFunc(status.Problems, func(p problem.Problem) bool {
+		return p.Code == problem.ConsulServers || p.Code == problem.Stalled
 	})
 	for _, k := range s.keepers.Load().All() {
 		state := k.State()

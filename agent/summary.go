@@ -7,10 +7,11 @@ import (
 
 	"regkeep/agent/fleet"
 	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
-
-const codeFleet = "fleet"
 
 // lookForFleet returns where to publish the node's summary, and the summary; or false while the
 // node's name or the cleanup token is missing. A dry run has no target, so the fleet shows it as missing.
@@ -27,33 +28,33 @@ func (d *daemon) lookForFleet() (fleet.Target, fleet.Summary, bool) {
 	return target, d.summarize(d.status(), last.Report), true
 }
 
-func (d *daemon) summarize(status *Status, report reconcile.Report) fleet.Summary {
+func (d *daemon) summarize(status *Status, step reconcile.Report) fleet.Summary {
 	// A summary that has been written shows that this problem is over.
-	status.Problems = slices.DeleteFunc(status.Problems, func(p reconcile.Problem) bool { return p.Code == codeFleet })
+	status.Problems = slices.DeleteFunc(status.Problems, func(p problem.Problem) bool { return p.Code == problem.Fleet })
 	s := fleet.Summary{
-		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready, Incomplete: !status.Adopting || !report.Complete,
+		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready, Incomplete: !status.Adopting || !step.Complete,
 		Problems: []fleet.Problem{}, Tokens: []fleet.Token{},
 	}
 	dead, others := map[secret.Fingerprint]bool{}, map[secret.Fingerprint]int{}
-	maps.Copy(others, report.OnToken)
+	maps.Copy(others, step.OnToken)
 	for _, e := range status.Entries {
 		others[e.Token]++
 		switch e.State {
-		case reconcile.StateStranded:
+		case report.StateStranded:
 			s.Stranded++
 			dead[e.Token] = true
-		case reconcile.StateDrift:
+		case report.StateDrift:
 			s.Drift++
 		}
 	}
 	for _, o := range status.Orphans {
-		if o.Result != reconcile.Waiting {
+		if o.Result != orphan.Waiting {
 			s.Orphans++
 		}
 	}
 	for _, p := range status.Problems {
-		s.Problems = append(s.Problems, fleet.Problem{Code: p.Code, Role: p.Role})
-		s.Incomplete = s.Incomplete || p.Code == "data-dir"
+		s.Problems = append(s.Problems, fleet.Problem{Code: string(p.Code), Role: p.Role})
+		s.Incomplete = s.Incomplete || p.Code == problem.DataDir
 	}
 	slices.SortFunc(s.Problems, func(a, b fleet.Problem) int { return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Role, b.Role)) })
 	s.Problems = slices.Compact(s.Problems)
@@ -86,9 +87,9 @@ func (d *daemon) addAgentTokens(s *fleet.Summary) {
 	}
 }
 
-func (d *daemon) fleetProblems() []reconcile.Problem {
+func (d *daemon) fleetProblems() []problem.Problem {
 	if failure := d.publisher.Failure(); failure != "" {
-		return []reconcile.Problem{{Code: codeFleet, Message: failure}}
+		return []problem.Problem{{Code: problem.Fleet, Message: failure}}
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
@@ -41,11 +41,11 @@ func (d *daemon) deletes() []DeleteSummary {
 }
 
 // undo puts back the service with an ID, or else the check.
-func (s *session) undo(ctx context.Context, id string) (reconcile.Undone, error) {
+func (s *session) undo(ctx context.Context, id string) (undo.Outcome, error) {
 	return s.carryOut(ctx, undoRequest{ID: id})
 }
 
-func (s *session) putBack(ctx context.Context, deleted intent.Deleted) (reconcile.Undone, error) {
+func (s *session) putBack(ctx context.Context, deleted intent.Deleted) (undo.Outcome, error) {
 	return s.carryOut(ctx, undoRequest{Record: &deleted})
 }
 
@@ -69,25 +69,25 @@ func (s *session) recordFor(request undoRequest) (intent.Deleted, error) {
 		"and -from takes the output of a cleanup", request.ID)
 }
 
-func (s *session) carryOut(ctx context.Context, request undoRequest) (reconcile.Undone, error) {
+func (s *session) carryOut(ctx context.Context, request undoRequest) (undo.Outcome, error) {
 	deleted, err := s.recordFor(request)
 	if err != nil {
-		return reconcile.Undone{}, err
+		return undo.Outcome{}, err
 	}
 	s.turn.Lock()
 	last, cleanup, controller := s.reports.read(), s.verifiedKeepers().States().Cleanup(), s.controller.Load()
-	daemon := &reconcile.UndoDaemon{Mirror: s.dataDir.mirror(), Token: s.tokenOf, Turn: &s.turn}
+	daemon := &undo.Daemon{Mirror: s.dataDir.mirror(), Token: s.tokenOf, Turn: &s.turn}
 	if controller != nil {
 		daemon.Policy = controller.Scope()
 	}
 	s.turn.Unlock()
 	switch {
 	case s.settings.DryRun:
-		return reconcile.Undone{}, errors.New("the daemon runs with -dry-run, and writes nothing")
+		return undo.Outcome{}, errors.New("the daemon runs with -dry-run, and writes nothing")
 	case !last.Observed || cleanup == nil:
-		return reconcile.Undone{}, errors.New("the daemon cannot read the node; see regkeep status")
+		return undo.Outcome{}, errors.New("the daemon cannot read the node; see regkeep status")
 	}
-	undone := reconcile.Undo{
+	undone := undo.Undo{
 		Consul: s.consul, Self: last.Self, Cleanup: *cleanup, RowWriter: s.rowWriter, Spare: s.spare,
 		Daemon: daemon, To: request.To,
 	}.PutBack(ctx, deleted)

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
@@ -18,7 +18,7 @@ import (
 // UndoAll puts back what a cleanup deleted, with the tokens of a cleanup. Those write only to the
 // catalog: what the local agent held goes to the daemon, which registers it under a token that it keeps.
 // to is as for Control.UndoTo, or "".
-func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string) ([]reconcile.Undone, error) {
+func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string) ([]undo.Outcome, error) {
 	client, err := s.ConsulClient(false)
 	if err != nil {
 		return nil, setupError{err}
@@ -29,7 +29,7 @@ func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, delet
 	}
 	defer borrowed.Release()
 	u := fileUndo{daemon: Control{StateDir: s.StateDir}}
-	u.Undo = reconcile.Undo{
+	u.Undo = undo.Undo{
 		Consul: client, Cleanup: borrowed.Cleanup, Spare: u.spare, To: to,
 		RowWriter: func(context.Context, string, string) (secret.Token, error) { return borrowed.Registration, nil },
 	}
@@ -37,7 +37,7 @@ func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, delet
 	if err != nil {
 		return nil, fmt.Errorf("%w; undo has to know which node is this one, and needs agent:read", err)
 	}
-	undone := []reconcile.Undone{}
+	undone := []undo.Outcome{}
 	for _, d := range deletes {
 		undone = append(undone, u.putBack(ctx, d))
 	}
@@ -46,7 +46,7 @@ func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, delet
 
 // fileUndo is one run of UndoAll.
 type fileUndo struct {
-	reconcile.Undo
+	undo.Undo
 	daemon Control
 	// untold is set when no daemon could be told to leave an entry alone.
 	untold bool
@@ -65,14 +65,14 @@ func (u *fileUndo) spare(ctx context.Context, keys []registry.Key) error {
 	return err
 }
 
-func (u *fileUndo) handOver(ctx context.Context, d intent.Deleted) (reconcile.Undone, error) {
+func (u *fileUndo) handOver(ctx context.Context, d intent.Deleted) (undo.Outcome, error) {
 	if u.To != "" {
 		return u.daemon.undoTo(ctx, undoRequest{Record: &d, To: u.To})
 	}
 	return u.daemon.undoRecord(ctx, d)
 }
 
-func (u *fileUndo) putBack(ctx context.Context, d intent.Deleted) reconcile.Undone {
+func (u *fileUndo) putBack(ctx context.Context, d intent.Deleted) undo.Outcome {
 	var notes []string
 	if u.belongsAtAgent(d) {
 		undone, err := u.handOver(ctx, d)

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"regkeep/agent/internal/control"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
@@ -30,7 +31,7 @@ func (d *daemon) withRegistrations(others http.Handler) http.Handler {
 		ctx, cancel := context.WithTimeout(r.Context(), undoWithin)
 		defer cancel()
 		var request undoRequest
-		var undone reconcile.Undone
+		var undone undo.Outcome
 		err := json.NewDecoder(r.Body).Decode(&request)
 		if err == nil {
 			undone, err = d.session.Load().carryOut(ctx, request)
@@ -38,7 +39,7 @@ func (d *daemon) withRegistrations(others http.Handler) http.Handler {
 		control.Answer(w, undone, err)
 	})
 	mux.HandleFunc("POST /tombstones", func(w http.ResponseWriter, r *http.Request) {
-		var tombstones []reconcile.Tombstone
+		var tombstones []orphan.Tombstone
 		err := json.NewDecoder(r.Body).Decode(&tombstones)
 		if err == nil {
 			err = d.session.Load().takeTombstones(tombstones)
@@ -49,16 +50,16 @@ func (d *daemon) withRegistrations(others http.Handler) http.Handler {
 }
 
 // UndoTo is Undo onto the token with a name, whichever the entry was on.
-func (c Control) UndoTo(ctx context.Context, id, to string) (reconcile.Undone, error) {
+func (c Control) UndoTo(ctx context.Context, id, to string) (undo.Outcome, error) {
 	return c.undoTo(ctx, undoRequest{ID: id, To: to})
 }
 
-func (c Control) undoTo(ctx context.Context, request undoRequest) (reconcile.Undone, error) {
+func (c Control) undoTo(ctx context.Context, request undoRequest) (undo.Outcome, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
-		return reconcile.Undone{}, err
+		return undo.Outcome{}, err
 	}
-	return control.Send[reconcile.Undone](ctx, c.StateDir, http.MethodPost, "/undo-to", body, undoWithin)
+	return control.Send[undo.Outcome](ctx, c.StateDir, http.MethodPost, "/undo-to", body, undoWithin)
 }
 
 // NoteNames adds to a cleanup's records the names of the tokens that the daemon holds. Without
@@ -83,7 +84,7 @@ func (c Control) NoteNames(ctx context.Context, deletes []intent.Deleted) {
 }
 
 // ClearTombstones has the daemon clear the tombstones of what a cleanup has removed.
-func (c Control) ClearTombstones(ctx context.Context, tombstones []reconcile.Tombstone) error {
+func (c Control) ClearTombstones(ctx context.Context, tombstones []orphan.Tombstone) error {
 	body, err := json.Marshal(tombstones)
 	if err == nil {
 		_, err = control.Send[bool](ctx, c.StateDir, http.MethodPost, "/tombstones", body, 0)
@@ -94,7 +95,7 @@ func (c Control) ClearTombstones(ctx context.Context, tombstones []reconcile.Tom
 	return nil
 }
 
-func (s *session) takeTombstones(tombstones []reconcile.Tombstone) error {
+func (s *session) takeTombstones(tombstones []orphan.Tombstone) error {
 	if s.settings.DryRun || s.dataDir.mirror() == nil || s.verifiedKeepers().Get(registry.RegistrationRole) == nil {
 		return errors.New("it needs a registration token and the agent's data directory, and no -dry-run")
 	}

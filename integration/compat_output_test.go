@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"regkeep/integration/cluster"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 )
 
 // addJSON notes the path and the type of every value in a document, and the
@@ -128,12 +128,12 @@ func TestCompatibleOutput(t *testing.T) {
 
 // observeRareFields covers the two fields that take a dead node, or one version of Consul, to appear.
 func observeRareFields(t *testing.T, seen observed) {
-	orphan := &reconcile.Orphan{Kind: reconcile.DeadNode, Result: reconcile.Capped, Services: []json.RawMessage{[]byte("{}")}}
-	document, err := json.Marshal(reconcile.Findings{Notes: []string{"a note"}, Orphans: []*reconcile.Orphan{orphan}})
+	orphan := &orphan.Orphan{Kind: orphan.DeadNode, Result: orphan.Capped, Services: []json.RawMessage{[]byte("{}")}}
+	document, err := json.Marshal(orphan.Findings{Notes: []string{"a note"}, Orphans: []*orphan.Orphan{orphan}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	seen.addJSON(t, "reconcile.Findings", string(document))
+	seen.addJSON(t, "orphan.Findings", string(document))
 }
 
 // command notes a command's exit code in a situation, and its JSON if it printed any.

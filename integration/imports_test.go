@@ -18,16 +18,16 @@ var importOrder = strings.Fields(`
 	agent/gateway agent/internal/crowd agent/config
 
 	reconcile
-	reconcile/internal/undo reconcile/internal/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl
-	reconcile/internal/extension reconcile/internal/intentlog reconcile/internal/observe reconcile/internal/tokenhealth reconcile/internal/queue
-	reconcile/internal/scope reconcile/internal/node reconcile/internal/task reconcile/internal/report reconcile/guard
+	reconcile/undo reconcile/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl
+	reconcile/internal/extension reconcile/internal/intentlog reconcile/internal/observe reconcile/internal/tokenhealth
+	reconcile/internal/queue reconcile/scope reconcile/internal/node reconcile/internal/task reconcile/report reconcile/guard
 
 	registry/intent registry/definitions registry/nomad registry/rights registry/consul
 	registry/datadir registry/datadir/internal/capture registry/datadir/internal/inotify registry
 
 	tokens tokens/internal/vault tokens/internal/bearer tokens/internal/refusal
 	tokens/internal/problems tokens/internal/timing tokens/internal/lease tokens/internal/privatefile
-	tokens/rolename tokens/secret tokens/textfile tokens/wait`)
+	tokens/problem tokens/rolename tokens/secret tokens/textfile tokens/wait`)
 
 // forbidden has imports that the order would allow, by the start of the importer's path.
 var forbidden = map[string][]string{
@@ -37,11 +37,11 @@ var forbidden = map[string][]string{
 	// Observing writes nothing, and these hold the writes.
 	"reconcile/internal/observe": {"regkeep/registry/intent", "regkeep/reconcile/guard"},
 	// Deciding is pure.
-	"reconcile/internal/plan":  {"context", "os", "net/http", "regkeep/reconcile/internal/observe", "regkeep/registry/datadir"},
-	"reconcile/internal/scope": {"context", "os", "net/http"},
-	"reconcile/internal/node":  {"context", "os", "net/http"},
-	"tokens/internal/lease":    {"os", "net/http"},
-	"registry/rights":          {"context", "os", "net/http", "time"},
+	"reconcile/internal/plan": {"context", "os", "net/http", "regkeep/reconcile/internal/observe", "regkeep/registry/datadir"},
+	"reconcile/scope":         {"context", "os", "net/http"},
+	"reconcile/internal/node": {"context", "os", "net/http"},
+	"tokens/internal/lease":   {"os", "net/http"},
+	"registry/rights":         {"context", "os", "net/http", "time"},
 }
 
 func TestImportsPointDown(t *testing.T) {

@@ -1,47 +1,46 @@
 package integration
 
 import (
-	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"regkeep/integration/cluster"
+	"regkeep/tokens/problem"
 )
-
-// problemCode matches a constant whose name says that it is a code, and a literal in a Problem.
-var problemCode = regexp.MustCompile(`(?:\b\w*[Cc]ode\w*\s*=|\bCode:|\bProblemf\()\s*"([a-z-]+)"`)
 
 func TestRunbookHasEveryAlertAndCode(t *testing.T) {
 	t.Parallel()
 	s := cluster.NewSandbox(t)
-	wanted := regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(s.Init("alerts"), -1)
-	for _, folder := range []string{"agent", "reconcile", "registry", "tokens"} {
-		err := fs.WalkDir(os.DirFS(".."), folder, func(path string, _ fs.DirEntry, err error) error {
-			if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
-				wanted = append(wanted, problemCode.FindAllStringSubmatch(s.ReadFile(filepath.Join("..", path)), -1)...)
-			}
-			return err
-		})
-		if err != nil {
-			t.Fatal(err)
+	runbook := regexp.MustCompile(`\[([^]]+)\]\([^)]+\)`).ReplaceAllString(s.ReadFile("../docs/runbook.md"), "$1")
+	var alerts []string
+	var kinds []problem.Kind
+	for _, row := range regexp.MustCompile("(?m)^\\| `([\\w-]+)` \\| (.+) \\| (.+) \\|$").FindAllStringSubmatch(runbook, -1) {
+		if strings.HasPrefix(row[1], "Regkeep") {
+			alerts = append(alerts, row[1])
+		} else {
+			kinds = append(kinds, problem.Kind{Code: problem.Code(row[1]), Meaning: row[2], Remedy: row[3]})
 		}
 	}
-	entries := map[string]bool{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `([\\w-]+)` \\| .+ \\| .+ \\|$").FindAllStringSubmatch(s.ReadFile("../docs/runbook.md"), -1) {
-		entries[row[1]] = false
+	var printed []string
+	for _, match := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(s.Init("alerts"), -1) {
+		printed = append(printed, match[1])
 	}
-	for _, match := range wanted {
-		if _, has := entries[match[1]]; !has {
-			t.Errorf("docs/runbook.md has no entry for %s", match[1])
+	wantSameRows(t, alerts, printed)
+	wantSameRows(t, kinds, problem.Kinds())
+}
+
+func wantSameRows[Row comparable](t *testing.T, inRunbook, inCode []Row) {
+	t.Helper()
+	for _, row := range inCode {
+		if !slices.Contains(inRunbook, row) {
+			t.Errorf("docs/runbook.md lacks %+v", row)
 		}
-		entries[match[1]] = true
 	}
-	for name, found := range entries {
-		if !found {
-			t.Errorf("docs/runbook.md has %s, which is no alert or code", name)
+	for _, row := range inRunbook {
+		if !slices.Contains(inCode, row) {
+			t.Errorf("only docs/runbook.md has %+v", row)
 		}
 	}
 }

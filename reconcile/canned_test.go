@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
@@ -153,7 +154,7 @@ func (s *canned) start(namespace string) func(time.Duration) reconcile.Report {
 	}
 }
 
-func stateOf(report reconcile.Report, id string) reconcile.State {
+func stateOf(report reconcile.Report, id string) report.State {
 	for _, entry := range report.Entries {
 		if entry.ID == id {
 			return entry.State
@@ -168,7 +169,7 @@ func TestTokenThatExistsAgainIsNoticedByRareQuestions(t *testing.T) {
 		s.add("theirs", object{"ID": "web", "Service": "web"})
 		s.dead["theirs"] = true
 		run := s.start("")
-		if state := stateOf(run(time.Hour), "web"); state != reconcile.StateStranded {
+		if state := stateOf(run(time.Hour), "web"); state != report.StateStranded {
 			t.Fatalf("on a dead token it is %q", state)
 		}
 		s.with(func() {
@@ -177,7 +178,7 @@ func TestTokenThatExistsAgainIsNoticedByRareQuestions(t *testing.T) {
 				t.Errorf("%d requests about tokens in an hour", s.probes)
 			}
 		})
-		if state := stateOf(run(2*time.Minute), "web"); state != reconcile.StateOK {
+		if state := stateOf(run(2*time.Minute), "web"); state != report.StateOK {
 			t.Errorf("two minutes after the token came back it is %q", state)
 		}
 	})
@@ -196,10 +197,10 @@ func TestProxysDeadTokenIsNoticedAmongAHundredOthers(t *testing.T) {
 		run(time.Minute)
 		s.with(func() { s.dead = map[string]bool{"proxy-0": true, "proxy-1": true, "proxy-2": true} })
 
-		report := run(2*time.Minute + time.Second)
+		last := run(2*time.Minute + time.Second)
 
 		for i := range 3 {
-			if state := stateOf(report, fmt.Sprint("proxy-", i)); state != reconcile.StateStranded {
+			if state := stateOf(last, fmt.Sprint("proxy-", i)); state != report.StateStranded {
 				t.Errorf("proxy-%d is %q", i, state)
 			}
 		}
@@ -210,7 +211,7 @@ func TestPassWithoutAMirrorMovesNothingAndSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newCanned(t)
 		s.add("replaced", object{"ID": "web", "Service": "web"})
-		if report := s.start("")(time.Minute); stateOf(report, "web") != reconcile.StateStranded || len(s.writes) > 0 {
+		if last := s.start("")(time.Minute); stateOf(last, "web") != report.StateStranded || len(s.writes) > 0 {
 			t.Errorf("got %+v and the writes %v", report.Entries, s.writes)
 		}
 	})
@@ -224,8 +225,8 @@ func TestServiceWithSeveralPortsNeitherDriftsNorIsWrittenWithBoth(t *testing.T) 
 		s.add("current", object{"ID": "web", "Service": "web", "Port": 80, "Ports": ports})
 		s.rows = []object{{"ID": "web", "Service": "web", "Port": 0, "Ports": ports}}
 		run := s.start("")
-		if report := run(time.Minute); stateOf(report, "web") != reconcile.StateOK || len(s.writes) > 0 {
-			t.Fatalf("got %+v and the writes %v", report.Entries, s.writes)
+		if last := run(time.Minute); stateOf(last, "web") != report.StateOK || len(s.writes) > 0 {
+			t.Fatalf("got %+v and the writes %v", last.Entries, s.writes)
 		}
 
 		s.with(func() { s.rows = []object{{"ID": "web", "Service": "web", "Ports": ports[:1]}} })

@@ -20,14 +20,15 @@ import (
 	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
-	"regkeep/reconcile/internal/orphan"
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
 	"regkeep/reconcile/internal/ttl"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -52,7 +53,7 @@ type Reconciler struct {
 	writes writeState
 
 	fights  task.Fights
-	notices report.Notices
+	notices problem.Notices
 	entries report.Table
 	// awaitSync is Report.AwaitSync.
 	awaitSync map[secret.Fingerprint]bool
@@ -131,7 +132,7 @@ func (r *Reconciler) Pass(ctx context.Context, in Input) Report {
 }
 
 // Entries lists the services and node-level checks as of the last step, in key order.
-func (r *Reconciler) Entries() []EntryStatus { return r.entries.List() }
+func (r *Reconciler) Entries() []report.EntryStatus { return r.entries.List() }
 
 // readWhatIsDue returns nil if nothing was read.
 func (r *Reconciler) readWhatIsDue(ctx context.Context) *node.Observation {
@@ -177,3 +178,6 @@ func (r *Reconciler) readConsistently(ctx context.Context) *node.Observation {
 	}
 	return r.fullSync(ctx)
 }
+
+// Scope returns what the last step decided scope from. It must not be called during a step.
+func (r *Reconciler) Scope() scope.Policy { return r.facts.Policy }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/tokens/problem"
 )
 
 func definitionsOf(ids ...string) map[string]string {
@@ -28,7 +29,7 @@ func TestDefinitionsThatAreHeldBackFollowRotations(t *testing.T) {
 			r.options.Rules.MaxDeletes = 2
 			r.declare(definitionsOf("a", "b", "c", "d"))
 			r.start()
-			stay := func(token, code string) {
+			stay := func(token string, code problem.Code) {
 				t.Helper()
 				time.Sleep(time.Minute)
 				r.rotate(token)

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
 )
@@ -53,16 +53,16 @@ func (r *Reconciler) syncBeforeRevocation() {
 	}
 }
 
-func (r *Reconciler) problems() []Problem {
+func (r *Reconciler) problems() []problem.Problem {
 	problems := slices.Concat(r.synced.problems, r.synced.node.Problems, r.units.totals.Problems(), r.fights.Problems(time.Now()), r.synced.cleanup.Problems)
 	if err := r.units.rightsErr; err != nil {
-		problems = append(problems, report.Problemf(report.CodePermission, "%v; no proxy or gateway moves until the agent answers", err))
+		problems = append(problems, problem.New(problem.Permission, "%v; no proxy or gateway moves until the agent answers", err))
 	}
 	if r.synced.observed {
 		problems = append(problems, r.cleaner.Problems()...)
 	}
 	if err := r.writes.flushErr; err != nil {
-		problems = append(problems, report.Problemf(report.CodeState, "%v; moves go on, deletes wait until the state directory can be written", err))
+		problems = append(problems, problem.New(problem.State, "%v; moves go on, deletes wait until the state directory can be written", err))
 	}
 	return slices.Concat(problems, r.syncer.Problems(), r.notices.List())
 }

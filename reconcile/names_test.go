@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/definitions"
 	"regkeep/tokens/secret"
@@ -56,10 +58,10 @@ func TestInAnyOrderOfEventsNoEntryPassesToAnotherName(t *testing.T) {
 		withRig(t, "1.16.4", func(r *rig) {
 			random, serial := rand.New(rand.NewPCG(seed, 12)), map[string]int{}
 			current := func(role string) string { return fmt.Sprint(role, "-", serial[role]) }
-			r.options.Rules.Adopt = reconcile.Globs{"*"}
+			r.options.Rules.Adopt = scope.Globs{"*"}
 			for _, role := range roles {
 				r.rotateName(current(role))
-				r.changeName(role, func(name *reconcile.Name) { name.AdoptServices = reconcile.Globs{"*"} })
+				r.changeName(role, func(name *reconcile.Name) { name.AdoptServices = scope.Globs{"*"} })
 				r.register(current(role), role+"-api")
 				r.put(current(role), "/v1/agent/check/register", fmt.Sprintf(`{"ID":"%s-probe","Name":"probe","ServiceID":"red-api","TTL":"24h"}`, role))
 			}
@@ -121,7 +123,7 @@ func TestATokenThatIsDeadUnnoticedHoldsUpNoOtherName(t *testing.T) {
 
 func TestTheEntriesOfAFormerNameAreNotAdopted(t *testing.T) {
 	withRig(t, "1.16.4", func(r *rig) {
-		r.options.Rules.Adopt = reconcile.Globs{"*"}
+		r.options.Rules.Adopt = scope.Globs{"*"}
 		r.rotateName("registration-0")
 		r.rotateName("red-0")
 		r.register("red-0", "api")
@@ -133,7 +135,7 @@ func TestTheEntriesOfAFormerNameAreNotAdopted(t *testing.T) {
 		r.put("owner", "/v1/agent/check/fail/service:api", "")
 		time.Sleep(5 * time.Minute)
 
-		if entry := r.last().Entries[0]; entry.State != reconcile.StateStranded || entry.Role != "red" || len(r.wrong("red-0")) != 0 {
+		if entry := r.last().Entries[0]; entry.State != report.StateStranded || entry.Role != "red" || len(r.wrong("red-0")) != 0 {
 			t.Errorf("got %+v and %v", entry, r.Entries())
 		}
 	})

@@ -5,11 +5,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -23,7 +27,7 @@ type Options struct {
 	Mirror  *datadir.Mirror
 	Log     *intent.Log
 	Logger  hclog.Logger
-	Rules   Rules
+	Rules   scope.Rules
 	DryRun  bool // plan everything, apply nothing
 	GC      bool
 	// ProbeAll lifts the limit on token probes, for a run that is soon over.
@@ -58,7 +62,7 @@ type Name struct {
 	Held, Ended []secret.Token
 	Declared    *registry.Declarations
 
-	AdoptServices Globs
+	AdoptServices scope.Globs
 	// Slots are the agent's slots that it is put in.
 	Slots []string
 
@@ -80,14 +84,14 @@ type Report struct {
 	Synced      time.Time
 	SyncRequest uint64
 	// Entries is set by Pass only. After Step, call Reconciler.Entries.
-	Entries []EntryStatus
+	Entries []report.EntryStatus
 	// Examples has the first entry that drifts, and the first that is stranded.
-	Examples []EntryStatus
-	// Orphans lists one that was Removed or Kept only in the report of the step that did so.
-	Orphans  []*Orphan
-	Problems []Problem
+	Examples []report.EntryStatus
+	// Orphans lists one that was orphan.Removed or Kept only in the report of the step that did so.
+	Orphans  []*orphan.Orphan
+	Problems []problem.Problem
 	// Unchecked has the entries that may or may not be orphans, where that is no problem of the node's.
-	Unchecked []Unchecked
+	Unchecked []orphan.Unchecked
 	// OnToken counts the entries that need each token; maintenance checks do not.
 	OnToken map[secret.Fingerprint]int
 	// Waiting counts those of them that move by themselves after their next probe.

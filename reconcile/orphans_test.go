@@ -12,7 +12,8 @@ import (
 	nomadapi "github.com/hashicorp/nomad/api"
 
 	"regkeep/integration/cluster"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/scope"
 	"regkeep/registry/nomad"
 	"regkeep/tokens/secret"
 )
@@ -169,25 +170,25 @@ func TestSweepListsAndThenRemovesOnlyWhatIsSelected(t *testing.T) {
 		r.register("owner", "alive")
 		r.plant("orphan")
 		r.plant("unselected")
-		sweep := reconcile.Sweep{
+		sweep := orphan.Sweep{
 			Consul: r.options.Consul, Registration: secret.New("token-0"), Cleanup: secret.New("cleanup"),
-			Select: reconcile.Selection{AllNodes: true, DeadNodes: true, IDs: reconcile.Globs{"orph*", "alive"}}, Progress: func(string, int, int) {},
+			Select: orphan.Selection{AllNodes: true, DeadNodes: true, IDs: scope.Globs{"orph*", "alive"}}, Progress: func(string, int, int) {},
 		}
-		want := func(result reconcile.Result, id string, left int) {
+		want := func(result orphan.Result, id string, left int) {
 			t.Helper()
 			found, err := sweep.Run(r.t.Context())
 			if err != nil || len(found.Orphans) != 1 || found.Orphans[0].Result != result || found.Orphans[0].ServiceID != id || len(r.Entries()) != left {
 				t.Errorf("got %+v and %v, and left are %v", found, err, r.Entries())
 			}
 		}
-		want(reconcile.Planned, "orphan", 4)
+		want(orphan.Planned, "orphan", 4)
 		sweep.Apply = true
-		want(reconcile.Removed, "orphan", 3)
-		sweep.Select = reconcile.Selection{Force: true, Nodes: []string{cluster.StandInNode}}
+		want(orphan.Removed, "orphan", 3)
+		sweep.Select = orphan.Selection{Force: true, Nodes: []string{cluster.StandInNode}}
 		if _, err := sweep.Run(r.t.Context()); err == nil || len(r.Entries()) != 3 {
 			t.Errorf("forcing with no ID gave %v, and left are %v", err, r.Entries())
 		}
-		sweep.Select.IDs = reconcile.Globs{"alive"}
-		want(reconcile.Removed, "alive", 1)
+		sweep.Select.IDs = scope.Globs{"alive"}
+		want(orphan.Removed, "alive", 1)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/tokens/secret"
 )
 
@@ -113,7 +114,7 @@ func TestAnyOrderOfEventsEndsAsOneFullSyncDoes(t *testing.T) {
 	t.Parallel()
 	for seed := range *histories {
 		withRig(t, "1.16.4", func(r *rig) {
-			r.options.Rules.Adopt = reconcile.Globs{"*"}
+			r.options.Rules.Adopt = scope.Globs{"*"}
 			h := &history{rig: r, random: rand.New(rand.NewPCG(seed, 11)), current: "token-0", wanted: map[string]string{}, owners: map[string]string{}}
 			r.afterStep = h.revokeReleased
 			r.start()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/tokens/secret"
 )
 
@@ -209,7 +210,7 @@ func TestDriftThatAReloadHidIsMendedWhenTheReloadEnds(t *testing.T) {
 
 func TestAReplacedTokenAwaitsASyncAfterAnOutageOfTheAgent(t *testing.T) {
 	withRig(t, "1.16.4", func(r *rig) {
-		r.options.Rules.Exclude = reconcile.Globs{"legacy"}
+		r.options.Rules.Exclude = scope.Globs{"legacy"}
 		r.register("token-0", "legacy")
 		r.start()
 		r.rotate("token-1")

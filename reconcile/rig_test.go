@@ -16,10 +16,13 @@ import (
 
 	"regkeep/integration/cluster"
 	"regkeep/reconcile"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/definitions"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -56,7 +59,7 @@ func withRig(t *testing.T, version string, test func(*rig)) {
 		r.StandIn = cluster.NewStandIn(t, cluster.StandInOptions{DataDir: dir.Path, Version: version, WriteTime: 8 * time.Millisecond, FilesChanged: r.wake.Notify})
 		r.options = reconcile.Options{
 			DataDir: dir, Mirror: mirror, Log: intent.InMemory(), Logger: hclog.NewNullLogger(),
-			Rules: reconcile.Rules{MaxDeletes: 100}, GC: true, Wake: r.wake.Notify,
+			Rules: scope.Rules{MaxDeletes: 100}, GC: true, Wake: r.wake.Notify,
 		}
 		r.connect(r.StandIn)
 		r.Mint("owner")
@@ -206,9 +209,9 @@ func (r *rig) gone(key string) func() bool {
 	return func() bool { return r.Entries()[key] == cluster.StandInEntry{} }
 }
 
-func (r *rig) hasProblem(code string) func() bool {
+func (r *rig) hasProblem(code problem.Code) func() bool {
 	return func() bool {
-		return slices.ContainsFunc(r.last().Problems, func(p reconcile.Problem) bool { return p.Code == code })
+		return slices.ContainsFunc(r.last().Problems, func(p problem.Problem) bool { return p.Code == code })
 	}
 }
 
@@ -229,6 +232,6 @@ func (r *rig) wholeReadings(since time.Time) (count int) {
 	return count
 }
 
-func (r *rig) stateOf(id string) reconcile.State {
+func (r *rig) stateOf(id string) report.State {
 	return stateOf(r.last(), id)
 }

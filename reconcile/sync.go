@@ -2,16 +2,16 @@ package reconcile
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/orphan"
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 )
 
 // syncState is what the last full sync found.
@@ -21,7 +21,7 @@ type syncState struct {
 	lastRequest        uint64
 	reloadSince        time.Time // zero unless a reload has left entries unlisted
 	err                error
-	problems           []Problem // of the reading
+	problems           []problem.Problem // of the reading
 	overflows          int
 
 	node    plan.NodeDecision
@@ -52,7 +52,7 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 		clear(r.fights) // an outage explains the repairs that follow it
 	}
 	if seen == nil {
-		if r.watchdog != nil && slices.ContainsFunc(result.Problems, func(p Problem) bool { return p.Code == report.CodeAgent }) {
+		if r.watchdog != nil && problem.ConsulAgent.In(result.Problems) {
 			r.watchdog.AgentDown()
 		}
 		r.forgetNode()
@@ -115,7 +115,7 @@ func (r *Reconciler) forgetUntied() {
 func (r *Reconciler) noteOverflow() {
 	if r.Mirror != nil && r.Mirror.Overflows() != r.synced.overflows {
 		r.synced.overflows = r.Mirror.Overflows()
-		r.notices.Add(report.Problemf(report.CodeRace, "the kernel dropped file events, so a move may have run unguarded; raise fs.inotify.max_queued_events"))
+		r.notices.Add(problem.New(problem.Race, "the kernel dropped file events, so a move may have run unguarded; raise fs.inotify.max_queued_events"))
 	}
 }
 
@@ -152,7 +152,7 @@ func (r *Reconciler) forgetNode() {
 func (r *Reconciler) listFromFiles() {
 	contents, err := r.observer.Files().Read()
 	if err != nil {
-		r.synced.problems = append(r.synced.problems, report.Problemf(report.CodeDataDir, "%v", err))
+		r.synced.problems = append(r.synced.problems, problem.New(problem.DataDir, "%v", err))
 		return
 	}
 	facts := r.facts

@@ -5,7 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/tokens/secret"
 )
 
@@ -30,7 +31,7 @@ const withCheck = `,"Check":{"TTL":"24h","Status":"passing"}`
 func TestWhatAWithdrawnTokenWritesStaysOnIt(t *testing.T) {
 	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
-		r.options.Rules.Adopt = reconcile.Globs{"*"}
+		r.options.Rules.Adopt = scope.Globs{"*"}
 		r.register("token-0", "changed", "repeated", "gone", "updated")
 		r.start()
 		r.withdraw()
@@ -50,7 +51,7 @@ func TestWhatAWithdrawnTokenWritesStaysOnIt(t *testing.T) {
 			"new": "token-0", "changed": "token-0", "gone": "token-0", "updated": "token-0", "repeated": "token-1",
 		} {
 			service, check := r.Entries()["service/"+id], r.Entries()["check/service:"+id]
-			stranded := r.stateOf(id) == reconcile.StateStranded
+			stranded := r.stateOf(id) == report.StateStranded
 			if service.Token != token || check.Token != token || stranded != (token == "token-0") {
 				t.Errorf("%s is %+v with %+v, and %s; want it on %s", id, service, check, r.stateOf(id), token)
 			}

@@ -7,14 +7,16 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/tokens/secret"
 )
 
 func TestFrozenHealthIsMendedAndOnlyEntriesInScopeMove(t *testing.T) {
 	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
-		r.options.Rules.Adopt = reconcile.Globs{"adopted", "disk"}
+		r.options.Rules.Adopt = scope.Globs{"adopted", "disk"}
 		r.Mint("theirs")
 		r.register("theirs", "adopted", "other")
 		r.put("theirs", "/v1/agent/check/register", `{"Name":"disk","TTL":"24h","Status":"warning"}`)
@@ -29,7 +31,7 @@ func TestFrozenHealthIsMendedAndOnlyEntriesInScopeMove(t *testing.T) {
 		if disk := entries["check/disk"]; disk.Token != "token-0" || disk.InCatalog != "warning" {
 			t.Errorf("the node-level check is %+v", disk)
 		}
-		if other := entries["check/service:other"]; other.Token != "theirs" || other.InCatalog != "critical" || r.stateOf("other") != reconcile.StateStranded {
+		if other := entries["check/service:other"]; other.Token != "theirs" || other.InCatalog != "critical" || r.stateOf("other") != report.StateStranded {
 			t.Errorf("the service out of scope is %+v, and %s", other, r.stateOf("other"))
 		}
 	})
@@ -170,7 +172,7 @@ func TestWithoutAValidTokenEntriesAreListedAsStranded(t *testing.T) {
 		r.start()
 		r.Revoke("token-0")
 		r.Revoke("cleanup")
-		r.within(2*time.Second, "it is stranded", func() bool { return r.stateOf("web") == reconcile.StateStranded && !r.last().Observed })
+		r.within(2*time.Second, "it is stranded", func() bool { return r.stateOf("web") == report.StateStranded && !r.last().Observed })
 		r.rotate("token-1")
 		r.within(time.Second, "the one valid token reads and moves", r.allOn("token-1"))
 	})
@@ -192,7 +194,7 @@ func TestADryRunReportsAndWritesNothing(t *testing.T) {
 				t.Errorf("it sent %+v", request)
 			}
 		}
-		if report := r.last(); len(report.Orphans) != 1 || report.Orphans[0].Result != reconcile.Planned || !report.Entries[0].Drift {
+		if report := r.last(); len(report.Orphans) != 1 || report.Orphans[0].Result != orphan.Planned || !report.Entries[0].Drift {
 			t.Errorf("got %+v", report)
 		}
 	})
@@ -254,8 +256,8 @@ func TestATokenThatDiesDuringDriftIsNoticedLongBeforeTheRoutineProbe(t *testing.
 		r.register("theirs", "web")
 		r.start()
 		r.put("owner", "/v1/catalog/deregister", `{"ServiceID":"web"}`)
-		r.within(2*time.Second, "it drifts", func() bool { return r.stateOf("web") == reconcile.StateDrift })
+		r.within(2*time.Second, "it drifts", func() bool { return r.stateOf("web") == report.StateDrift })
 		r.Revoke("theirs")
-		r.within(2*time.Second, "it is stranded", func() bool { return r.stateOf("web") == reconcile.StateStranded })
+		r.within(2*time.Second, "it is stranded", func() bool { return r.stateOf("web") == report.StateStranded })
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -64,7 +65,7 @@ func TestOnlyARefusedConsulLoginIsHeldBack(t *testing.T) {
 			method.failure = failure
 			r.start()
 			r.pass(10 * time.Minute)
-			r.wantProblems(codeConsulLogin)
+			r.wantProblems(problem.ConsulLogin)
 			r.wantCount("logins", &method.attempts, attempts[0], attempts[1])
 
 			r.with(func() { method.failure = nil })

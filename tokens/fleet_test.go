@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 )
 
 func TestARefusedLoginIsRepeatedRarely(t *testing.T) {
@@ -22,7 +22,7 @@ func TestARefusedLoginIsRepeatedRarely(t *testing.T) {
 		r.wantCount("logins in a restart loop", &r.servers.requests, 1, 1)
 		r.pass(11 * time.Hour)
 		r.wantCount("logins in eleven hours", &r.servers.requests, 2, 2)
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 
 		r.with(func() { r.vaultStatus = 0 })
 		paths, _ := filepath.Glob(r.path("state/refused-login-*"))
@@ -89,7 +89,7 @@ func TestLoginsThatDieAtOnceSlowDown(t *testing.T) {
 		r.loginTTL = 0
 		r.start()
 		r.pass(10 * time.Minute)
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 		r.wantCount("logins in ten minutes", &r.appRoleLogins, 5, 25)
 	})
 }

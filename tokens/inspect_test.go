@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -41,7 +42,7 @@ func TestANewTokenWaitsForTheAgent(t *testing.T) {
 		go func() { _, _ = r.Rotate(r.t.Context(), false) }()
 		r.pass(29 * time.Second)
 		r.wantCurrent(old)
-		r.wantProblems(codeUnverified)
+		r.wantProblems(problem.TokenUnverified)
 		r.pass(5 * time.Second)
 		r.wantProblems()
 		r.wantCount("mints", &r.servers.mints, 2, 2)
@@ -60,10 +61,10 @@ func TestAnExpiringTokenIsReportedInTime(t *testing.T) {
 			r.pass(life - left - time.Second)
 			r.wantProblems()
 			r.pass(2 * time.Second)
-			r.wantProblems(codeExpiring)
+			r.wantProblems(problem.TokenExpiring)
 			r.with(func() { r.known["SECRET-a"] = false })
 			r.pass(left)
-			r.wantProblems(codeDead)
+			r.wantProblems(problem.TokenDead)
 		})
 	}
 }
@@ -143,6 +144,6 @@ func TestForceRevokesATokenThatIsInUse(t *testing.T) {
 		r.pass(time.Second)
 		r.wantAlive(forced, false, "forced")
 		r.wantAlive(other, true, "not forced")
-		r.wantProblems(codeCutOff)
+		r.wantProblems(problem.TokenCutOff)
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -158,7 +159,7 @@ func (k *Keeper) save() {
 		k.problems.Clear(jobSave)
 		return
 	}
-	k.problems.Put(jobSave, codeState, fmt.Sprintf("cannot %v; free some space or fix the permissions, or a restart will forget the newest leases", err))
+	k.problems.Put(jobSave, problem.State, fmt.Sprintf("cannot %v; free some space or fix the permissions, or a restart will forget the newest leases", err))
 	if k.nextWake.Reached(k.saves.At) {
 		k.saves.Failed(timing.LocalPace())
 		k.nextWake.Reached(k.saves.At) // asks for a step at the new time

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -30,7 +31,7 @@ func (k *Keeper) reportCutOff() {
 		k.problems.Clear(jobCutOff)
 		return
 	}
-	k.problems.Put(jobCutOff, codeCutOff, fmt.Sprintf("entries are still on the %s token %s, which was revoked with -force; "+
+	k.problems.Put(jobCutOff, problem.TokenCutOff, fmt.Sprintf("entries are still on the %s token %s, which was revoked with -force; "+
 		"their health freezes, so register them again with a live token, or let regkeep move them", k.role, k.tokens.CutOff[0]))
 }
 

@@ -3,6 +3,8 @@ package tokens
 import (
 	"fmt"
 	"time"
+
+	"regkeep/tokens/problem"
 )
 
 // reportExpiry reports a current token that Consul is about to end, and has it
@@ -15,7 +17,7 @@ func (k *Keeper) reportExpiry() {
 	}
 	// A source with an issuer replaces the token in time, or reports why it cannot.
 	if k.source.issuer() == nil && k.nextWake.Reached(current.Life.WarnAt()) {
-		k.problems.Put(jobExpiry, codeExpiring, k.expiryMessage(current))
+		k.problems.Put(jobExpiry, problem.TokenExpiring, k.expiryMessage(current))
 	} else {
 		k.problems.Clear(jobExpiry)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 )
 
 // overdueAfter is when a mint without an answer is reported.
@@ -24,7 +25,6 @@ const (
 // The key of that problem in Keeper.problems, and its stable code.
 const (
 	jobLostMint = "lost mint"
-	codeLost    = "mint-lost"
 )
 
 // startMint asks the source for a token in a goroutine of its own, so that a slow answer
@@ -108,7 +108,7 @@ func (k *Keeper) reportLost(call *mintCall) {
 		"with no lease to end it; when Consul answers again, look in consul acl token list for a token of that role "+
 		"and about that time which regkeep status does not show on any node, and delete it",
 		k.source.name(), call.began.UTC().Format(time.RFC3339), time.Since(call.began).Round(time.Second))
-	k.problems.Put(jobLostMint, codeLost, message)
+	k.problems.Put(jobLostMint, problem.MintLost, message)
 }
 
 func (k *Keeper) reportOverdue() {

@@ -8,6 +8,7 @@ import (
 
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
 )
@@ -96,7 +97,7 @@ func (k *Keeper) obtain(ctx context.Context) {
 func (k *Keeper) read(ctx context.Context) {
 	rec, err := obtainRecord(ctx, k.source)
 	if err != nil {
-		k.problems.Put(jobRead, codeFile, err.Error())
+		k.problems.Put(jobRead, problem.TokenFile, err.Error())
 		k.abandonPending("")
 		k.answer(false, err)
 		return

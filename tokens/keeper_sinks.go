@@ -8,6 +8,7 @@ import (
 
 	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -107,7 +108,7 @@ func (k *Keeper) sinkMayBeNewer() bool {
 	}
 	for _, sink := range k.sinks {
 		if other, ok := sink.(comparableSink); ok && other.HoldsUnknown(known) {
-			k.problems.Put(jobSink, codeSink, fmt.Sprintf("%s has a token that regkeep has no record of, and that may be newer than its own; "+
+			k.problems.Put(jobSink, problem.TokenSink, fmt.Sprintf("%s has a token that regkeep has no record of, and that may be newer than its own; "+
 				"it stays there until Consul confirms regkeep's token, or there is a new one", sink.Name()))
 			return true
 		}
@@ -123,7 +124,7 @@ func (k *Keeper) sinkFailed(ctx context.Context, sink Sink, err error) {
 	k.sinkState.retry.Failed(pace)
 	if ctx.Err() == nil {
 		cause := problems.OneLine(k.tokens.Current.Token.Scrub(err.Error()))
-		k.problems.Put(jobSink, codeSink, fmt.Sprintf("cannot write the token to %s: %s", sink.Name(), cause))
+		k.problems.Put(jobSink, problem.TokenSink, fmt.Sprintf("cannot write the token to %s: %s", sink.Name(), cause))
 	}
 }
 
@@ -198,7 +199,7 @@ func (k *Keeper) commandEnded() {
 	k.sinkState.running = nil
 	if run.err != nil {
 		k.sinkState.retry.Failed(timing.SlowPace())
-		k.problems.Put(jobCommand, codeCommand, fmt.Sprintf("the -on-rotate command failed: %v; fix it (it is retried, and the old token is kept until it succeeds)", run.err))
+		k.problems.Put(jobCommand, problem.OnRotate, fmt.Sprintf("the -on-rotate command failed: %v; fix it (it is retried, and the old token is kept until it succeeds)", run.err))
 		return
 	}
 	k.tokens.Announced = run.token

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 )
 
 func TestShortLeasesRotateWithAtMostTwoAlive(t *testing.T) {
@@ -141,7 +141,7 @@ func TestRevocationIsRetried(t *testing.T) {
 		old := r.rotate(true)
 		r.releaseAll()
 		r.pass(5 * time.Minute)
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 		r.with(func() { r.denied = "" })
 		r.pass(time.Minute)
 		r.wantAlive(old, false, "allowed again")
@@ -183,7 +183,7 @@ func TestPendingLeaseSurvivesACrash(t *testing.T) {
 				r.start()
 				atCrash := read(r.t, r.path("state/leases.json"))
 				r.pass(30 * time.Second)
-				r.wantProblems(codeUnverified)
+				r.wantProblems(problem.TokenUnverified)
 				if r.State().Ready {
 					r.t.Fatal("an unverified token is current")
 				}
@@ -255,7 +255,7 @@ func TestTokensOfAnotherClusterAreRevokedAndNeverUsed(t *testing.T) {
 		r.lag = year
 		r.start()
 		r.pass(20 * time.Minute)
-		r.wantProblems(codeInvalid)
+		r.wantProblems(problem.TokenInvalid)
 		r.wantCount("most alive", &r.mostAlive, 1, 1)
 		r.wantCount("mints", &r.servers.mints, 2, 30)
 		if r.logged("history activate") > 0 {
@@ -313,7 +313,7 @@ func TestVaultOutageKeepsTheToken(t *testing.T) {
 		r.wantCount("attempts at one mint", &r.servers.requests, 1, 1)
 		r.pass(2 * time.Hour)
 		r.wantCurrent(current)
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 		r.wantCount("requests", &r.servers.requests, 100, 400)
 		r.setVaultStatus(0)
 		r.pass(46 * time.Second)
@@ -330,7 +330,7 @@ func TestWorkGoesOnWhileTheStoreCannotBeWritten(t *testing.T) {
 		must(r.t, os.Rename(r.path("state"), r.path("away")))
 		r.rotate(false)
 		current := r.State().Current
-		r.wantProblems(codeState)
+		r.wantProblems(problem.State)
 		must(r.t, os.Rename(r.path("away"), r.path("state")))
 		r.pass(time.Second)
 		r.wantProblems()

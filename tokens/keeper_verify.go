@@ -10,6 +10,7 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -109,7 +110,7 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 		checks.wanted, checks.askIssuer = true, true
 	}
 	if current != nil && current.Dead {
-		k.problems.Put(jobCurrentToken, codeDead, k.deadMessage())
+		k.problems.Put(jobCurrentToken, problem.TokenDead, k.deadMessage())
 	}
 	if current == nil || !checks.wanted && !current.Dead || !k.nextWake.Due(checks.current.At) {
 		return
@@ -129,7 +130,7 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 	default:
 		current.Dead, checks.wanted, checks.current = true, false, timing.Retry{At: time.Now().Add(suspectGap)}
 		k.mints.losses.Died(time.Since(current.Term.Start))
-		k.problems.Put(jobCurrentToken, codeDead, k.deadMessage())
+		k.problems.Put(jobCurrentToken, problem.TokenDead, k.deadMessage())
 		k.store.suspectRestore()
 		k.record("dead", current.fingerprint(), ErrDead.Error())
 	}
@@ -167,7 +168,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 	}
 
 	if errors.Is(err, errAgentLags) && !expired {
-		k.problems.Put(jobNewToken, codeUnverified, fmt.Sprintf("the new %s token %s is not used: %v; an agent that saw it before it existed refuses it for 30 s, so wait",
+		k.problems.Put(jobNewToken, problem.TokenUnverified, fmt.Sprintf("the new %s token %s is not used: %v; an agent that saw it before it existed refuses it for 30 s, so wait",
 			k.role, pending.fingerprint(), err))
 		return
 	}
@@ -177,7 +178,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 		}
 		message := fmt.Sprintf("cannot confirm the new %s token with the Consul servers: %s",
 			k.role, problems.OneLine(pending.Token.Scrub(err.Error())))
-		k.problems.Put(jobNewToken, codeUnverified, secret.Advise(message, err, reachConsul))
+		k.problems.Put(jobNewToken, problem.TokenUnverified, secret.Advise(message, err, reachConsul))
 		return
 	}
 	next := supplyValid
@@ -187,7 +188,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 		k.abandonPending(ErrDead.Error())
 	}
 	err = fmt.Errorf("%w %s from %s, so it is not used; %s", ErrDead, pending.fingerprint(), pending.Source, next)
-	k.problems.Put(jobNewToken, codeInvalid, err.Error())
+	k.problems.Put(jobNewToken, problem.TokenInvalid, err.Error())
 	k.answer(false, err)
 }
 

@@ -5,12 +5,12 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 )
 
 func (r *rig) wantProblemSaying(phrase string) {
 	r.t.Helper()
-	r.wantProblems(vault.ProblemCode)
+	r.wantProblems(problem.Vault)
 	if message := r.State().Problems[0].Message; !strings.Contains(message, phrase) {
 		r.t.Fatalf("%q lacks %q", message, phrase)
 	}

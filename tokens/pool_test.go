@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 )
 
 // startPool starts a pool, or restarts it from what is on disk. All its roles exist in the fake.
@@ -48,7 +48,7 @@ func TestAPoolHoldsALeaseForAsLongAsItIsWanted(t *testing.T) {
 		pool.Want(map[string]bool{"a": true, "b": true, "../../sys/x": true})
 		r.pass(time.Second)
 		r.wantCount("mints", &r.servers.mints, 2, 2)
-		if problems := pool.Keepers()[0].State().Problems; len(problems) != 1 || problems[0].Code != vault.ProblemCode {
+		if problems := pool.Keepers()[0].State().Problems; len(problems) != 1 || problems[0].Code != problem.Vault {
 			r.t.Fatalf("the bad name has %v", problems)
 		}
 

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -198,9 +199,9 @@ func (r *rig) setFile(content string, known bool) secret.Token {
 	return secret.New(content)
 }
 
-func (r *rig) wantProblems(codes ...string) {
+func (r *rig) wantProblems(codes ...problem.Code) {
 	r.t.Helper()
-	var have []string
+	var have []problem.Code
 	for _, p := range r.State().Problems {
 		have = append(have, p.Code)
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -52,7 +53,7 @@ func TestFailingCommandKeepsTheOldTokenAcrossARestart(t *testing.T) {
 		r.start()
 		r.releaseAll()
 		r.pass(2 * time.Minute)
-		r.wantProblems(codeCommand)
+		r.wantProblems(problem.OnRotate)
 		r.wantAlive(old, true, "while the command fails")
 		must(r.t, os.Remove(r.path("broken")))
 		r.pass(91 * time.Second)
@@ -68,7 +69,7 @@ func TestUnwritableSinkKeepsTheOldToken(t *testing.T) {
 		old := r.rotate(true)
 		r.releaseAll()
 		r.pass(time.Minute)
-		r.wantProblems(codeSink)
+		r.wantProblems(problem.TokenSink)
 		r.wantAlive(old, true, "while the sink fails")
 		must(r.t, os.Mkdir(r.path("missing"), 0o700))
 		r.pass(16 * time.Second)
@@ -158,7 +159,7 @@ func TestTheCommandAndTheRevocationWaitForEverySink(t *testing.T) {
 		current := r.State().Current
 		r.releaseAll()
 		r.pass(time.Minute)
-		r.wantProblems(codeSink)
+		r.wantProblems(problem.TokenSink)
 		r.wantAlive(old, true, "while one sink fails")
 		if got, want := r.State().Problems[0].Message, "cannot write the token to the test's sink: it refused [redacted] (the old token is kept until then)"; got != want {
 			r.t.Errorf("the problem is %q, want %q", got, want)
@@ -214,6 +215,6 @@ func TestAHangingSinkDoesNotStopRenewals(t *testing.T) {
 		r.leaseMax, r.opts.Sinks = year, []Sink{hangingSink{}}
 		r.start()
 		r.live(2*time.Hour, time.Minute)
-		r.wantProblems(codeSink)
+		r.wantProblems(problem.TokenSink)
 	})
 }

@@ -14,10 +14,9 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/refusal"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
-
-const codeConsulLogin = "consul-login"
 
 // LoginClient reaches Consul's auth methods.
 type LoginClient interface {
@@ -64,7 +63,7 @@ func (c *ConsulAuth) issuer() issuer {
 type consulIssuer struct{ client LoginClient }
 
 func (consulIssuer) Status() lease.IssuerStatus {
-	return lease.IssuerStatus{Name: "Consul", ProblemCode: codeConsulLogin, IfUnknown: "check that the Consul servers are in step, and that nothing deletes new tokens"}
+	return lease.IssuerStatus{Name: "Consul", ProblemCode: problem.ConsulLogin, IfUnknown: "check that the Consul servers are in step, and that nothing deletes new tokens"}
 }
 
 func (consulIssuer) Renew(_ context.Context, l lease.Lease) (lease.Term, error) { return l.Term, nil }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -18,7 +19,7 @@ func TestBadFileNeverDisplacesTheToken(t *testing.T) {
 	rigged(t, func(r *rig) {
 		good := r.setFile("SECRET-a", true)
 		r.start()
-		for content, code := range map[string]string{"": codeFile, "SECRET two words": codeFile, "SECRET-unknown": codeInvalid} {
+		for content, code := range map[string]problem.Code{"": problem.TokenFile, "SECRET two words": problem.TokenFile, "SECRET-unknown": problem.TokenInvalid} {
 			r.setFile(content, false)
 			r.pass(5 * time.Second)
 			r.wantProblems(code)
@@ -52,7 +53,7 @@ func TestFileTokenIsRetriedUntilKnown(t *testing.T) {
 			r.Suspect()
 		}
 		r.pass(time.Second)
-		r.wantProblems(codeDead)
+		r.wantProblems(problem.TokenDead)
 		r.wantCount("verifications", &r.verifications, 20, 140)
 	})
 }

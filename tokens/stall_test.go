@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -43,7 +43,7 @@ func TestASlowMintIsWaitedForWhileRenewalsGoOn(t *testing.T) {
 		r.rotateSoon(r.Keeper)
 		r.live(44*time.Second, time.Second)
 		r.wantCurrent(first)
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 		r.wantCount("mints", &r.servers.mints, 2, 2)
 		r.wantCount("hang-ups", &r.hangUps, 0, 0)
 	})
@@ -187,7 +187,7 @@ func TestAMintThatVaultGaveUpOnIsReportedAndFailsNoLaterRotation(t *testing.T) {
 
 		r.rotate(false)
 
-		r.wantProblems(codeLost)
+		r.wantProblems(problem.MintLost)
 		r.pass(lostShownFor)
 		r.wantProblems()
 	})

@@ -10,6 +10,7 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/privatefile"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -53,8 +54,8 @@ func (e endedToken) mayLinger(lag time.Duration) bool {
 	return left > -lag && left <= expiryLag
 }
 
-func (e endedToken) problem() Problem {
-	return Problem{Code: codeRevived, Message: fmt.Sprintf("the token %s works although its lease is over, as after the restore of a snapshot of Consul or Vault, and nothing will end it; delete it: consul acl token delete -id %s",
+func (e endedToken) problem() problem.Problem {
+	return problem.Problem{Code: problem.TokenRevived, Message: fmt.Sprintf("the token %s works although its lease is over, as after the restore of a snapshot of Consul or Vault, and nothing will end it; delete it: consul acl token delete -id %s",
 		e.Token.Fingerprint(), e.Accessor)}
 }
 
@@ -100,8 +101,8 @@ func (s *Store) ended() (list []endedToken, askAll bool) {
 }
 
 // Revived returns a problem for each token that WatchEnded has found alive.
-func (s *Store) Revived() []Problem {
-	var problems []Problem
+func (s *Store) Revived() []problem.Problem {
+	var problems []problem.Problem
 	list, _ := s.ended()
 	for _, e := range list {
 		if e.revived() {
@@ -113,7 +114,7 @@ func (s *Store) Revived() []Problem {
 
 // FindRevived asks about every ended token of the daemon that owns stateDir, if
 // this user may read its leases. It writes nothing.
-func FindRevived(ctx context.Context, stateDir string, consul Inspector) ([]Problem, error) {
+func FindRevived(ctx context.Context, stateDir string, consul Inspector) ([]problem.Problem, error) {
 	s := peekStore(stateDir)
 	s.suspectRestore()
 	err := s.askEnded(ctx, consul, 0)

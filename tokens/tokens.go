@@ -37,6 +37,7 @@ import (
 	"context"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -94,8 +95,8 @@ type State struct {
 	Revoking      int  // leases that are given up, and not yet revoked
 	// CutOff are tokens that Force revoked while in use. SetInUse(false) removes one.
 	CutOff    []secret.Fingerprint
-	Rotations int       // since the Store was opened
-	Problems  []Problem // at most one for each code; the Keeper does not log them
+	Rotations int               // since the Store was opened
+	Problems  []problem.Problem // at most one for each code; the Keeper does not log them
 	// FitToStart is set only with Options.StartsAgent. It is when Consul or the issuer was last
 	// asked about Current, and zero while that token is gone or about to be replaced.
 	// Suspect has them asked again.
@@ -117,21 +118,3 @@ type Retiring struct {
 	// NoIssuer says that its lease cannot be revoked, since the issuer has left the settings.
 	NoIssuer bool
 }
-
-// Problem is something that an operator should know. The Message names the
-// cause and the next step.
-type Problem = secret.Problem
-
-// The codes of Problems. They are stable. Each issuer has one more of its own.
-const (
-	codeFile       = "token-file"
-	codeInvalid    = "token-invalid"
-	codeUnverified = "token-unverified"
-	codeDead       = "token-dead"
-	codeExpiring   = "token-expiring"
-	codeRevived    = "token-revived"
-	codeCutOff     = "token-cut-off"
-	codeCommand    = "on-rotate"
-	codeSink       = "token-sink"
-	codeState      = "state"
-)

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens/internal/vault"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -29,7 +29,7 @@ func TestNoMintWhenTheParentEndsFirst(t *testing.T) {
 		r.start()
 		r.pass(48 * time.Minute)
 		r.wantCount("mints", &r.servers.mints, 1, 1)
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 		if left := time.Until(r.State().Expires); left > 2*time.Minute {
 			r.t.Fatalf("expires in %s, after its parent", left)
 		}
@@ -80,14 +80,14 @@ func TestFollowsTheVaultTokenFile(t *testing.T) {
 		}
 		r.logins["SECRET-a"], r.logins["SECRET-b"] = newGrant("", year, year), newGrant("", year, year)
 		r.start()
-		r.wantProblems(vault.ProblemCode)
+		r.wantProblems(problem.Vault)
 		r.wantCount("requests while the file is missing", &r.servers.requests, 0, 0)
 		set("SECRET-a")
 		r.wantProblems()
 		first := r.State().Current
 		for _, bad := range []string{"", "SECRET-invalid"} {
 			set(bad)
-			r.wantProblems(vault.ProblemCode)
+			r.wantProblems(problem.Vault)
 			r.wantCurrent(first)
 		}
 		set("SECRET-b")
@@ -112,7 +112,7 @@ func TestFailedLoginIsExplainedWithoutSecrets(t *testing.T) {
 			r.useAppRole()
 			r.vaultStatus = status
 			r.start()
-			r.wantProblems(vault.ProblemCode)
+			r.wantProblems(problem.Vault)
 			if message := r.State().Problems[0].Message; !strings.Contains(message, want) || strings.Contains(message, "\n") {
 				r.t.Errorf("%d: %q lacks %q or is not one line", status, message, want)
 			}

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"regkeep/agent/internal/slots"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
@@ -25,7 +25,7 @@ func (e *checker) checkAgentToken(ctx context.Context) {
 		e.tryAgentToken(ctx, token)
 	}
 	e.checkNodeWritten(ctx)
-	inCatalogOnly := func(o *reconcile.Orphan) bool { return o.Kind == reconcile.CatalogOnly }
+	inCatalogOnly := func(o *orphan.Orphan) bool { return o.Kind == orphan.CatalogOnly }
 	if !e.self.KeepsTombstones() && slices.ContainsFunc(e.Orphans, inCatalogOnly) {
 		e.add(Warning, agentTokenCheck, "this Consul version removes orphans with the agent's own token, and has not: "+
 			"that token may be dead or weak", remedy)

@@ -11,7 +11,7 @@ import (
 
 	"regkeep/agent"
 	"regkeep/agent/internal/control"
-	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
 )
@@ -44,14 +44,14 @@ func exists(path string) bool {
 }
 
 // handledEntries returns the entries that the daemon follows or is about to move.
-func handledEntries(status *agent.Status) map[registry.Key]reconcile.EntryStatus {
-	handled := map[registry.Key]reconcile.EntryStatus{}
+func handledEntries(status *agent.Status) map[registry.Key]report.EntryStatus {
+	handled := map[registry.Key]report.EntryStatus{}
 	if status == nil || status.DryRun || !status.Ready {
 		return handled
 	}
 	for _, entry := range status.Entries {
 		// An entry without a detail is one in which the daemon has seen nothing wrong yet.
-		if entry.InScope && entry.Detail != "" && (entry.State == reconcile.StateOK || entry.State == reconcile.StateMoving) {
+		if entry.InScope && entry.Detail != "" && (entry.State == report.StateOK || entry.State == report.StateMoving) {
 			handled[entry.Key] = entry
 		}
 	}
@@ -77,10 +77,10 @@ func (e *checker) checkDaemon(status *agent.Status) {
 	found := slices.Clone(e.Findings)
 	for _, problem := range status.Problems {
 		same := func(f Finding) bool {
-			return f.Check == problem.Code && (f.Role == "" || f.Role == problem.Role) && (f.Level == Problem || f.Level == Failed)
+			return f.Check == string(problem.Code) && (f.Role == "" || f.Role == problem.Role) && (f.Level == Problem || f.Level == Failed)
 		}
 		if !slices.ContainsFunc(found, same) {
-			e.addFor(problem.Role, Problem, problem.Code, "the daemon reports: "+problem.Message, "")
+			e.addFor(problem.Role, Problem, string(problem.Code), "the daemon reports: "+problem.Message, "")
 		}
 	}
 	switch {

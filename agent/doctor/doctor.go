@@ -21,7 +21,8 @@ import (
 
 	"regkeep/agent"
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
@@ -53,10 +54,10 @@ type Finding struct {
 
 // Report is what `regkeep doctor -json` prints.
 type Report struct {
-	Node     string                  `json:"node"`
-	Findings []Finding               `json:"findings"`
-	Entries  []reconcile.EntryStatus `json:"entries"`
-	Orphans  []*reconcile.Orphan     `json:"orphans"`
+	Node     string               `json:"node"`
+	Findings []Finding            `json:"findings"`
+	Entries  []report.EntryStatus `json:"entries"`
+	Orphans  []*orphan.Orphan     `json:"orphans"`
 }
 
 // Count returns the number of findings at a level.
@@ -100,7 +101,7 @@ type checker struct {
 // Run makes every check that it can. An error is one in the settings.
 func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*Report, error) {
 	e := &checker{settings: settings, logger: logger, tokens: map[string]*secret.Token{}}
-	e.Entries, e.Orphans = []reconcile.EntryStatus{}, []*reconcile.Orphan{}
+	e.Entries, e.Orphans = []report.EntryStatus{}, []*orphan.Orphan{}
 	var err error
 	e.consul, e.nomad, err = agent.Clients(settings, true)
 	if err != nil {
@@ -184,7 +185,7 @@ func (e *checker) cleanup() *secret.Token { return e.tokens[e.settings.CleanupTo
 func (e *checker) agentFailed(err error) {
 	switch {
 	case errors.Is(err, consul.ErrTooMany), secret.IsExplained(err):
-		e.add(Failed, "consul-agent", reconcile.AgentDown(err).Message, "")
+		e.add(Failed, "consul-agent", report.AgentDown(err).Message, "")
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
 		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr")
 	default:
@@ -258,7 +259,7 @@ func (e *checker) checkDataDir() {
 
 func (e *checker) checkNomad(ctx context.Context) {
 	if e.nomad == nil {
-		if slices.ContainsFunc(e.Entries, func(s reconcile.EntryStatus) bool { return nomad.AllocationOf(s.ID) != "" }) {
+		if slices.ContainsFunc(e.Entries, func(s report.EntryStatus) bool { return nomad.AllocationOf(s.ID) != "" }) {
 			e.add(Unknown, "nomad", "this node has Nomad's services, but Nomad is not asked about them", "set -nomad-addr or NOMAD_ADDR to find those of dead allocations")
 		}
 		return

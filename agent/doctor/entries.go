@@ -13,9 +13,12 @@ import (
 
 	"regkeep/agent"
 	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/definitions"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -54,56 +57,56 @@ func (e *checker) observe(ctx context.Context) reconcile.Report {
 	start := time.Now()
 	var since time.Time // of the first whole reading
 	for {
-		report := r.Pass(ctx, in)
-		if report.Complete && since.IsZero() {
+		step := r.Pass(ctx, in)
+		if step.Complete && since.IsZero() {
 			since = time.Now()
 		}
-		waiting := slices.ContainsFunc(report.Orphans, func(o *reconcile.Orphan) bool { return o.Result == reconcile.Waiting })
-		failing := !report.Complete && len(report.Problems) > 0 && time.Since(start) > watchFor
-		if failing || report.Complete && !waiting && time.Since(since) > watchFor || time.Since(start) > watchAtMost {
-			return report
+		waiting := slices.ContainsFunc(step.Orphans, func(o *orphan.Orphan) bool { return o.Result == orphan.Waiting })
+		failing := !step.Complete && len(step.Problems) > 0 && time.Since(start) > watchFor
+		if failing || step.Complete && !waiting && time.Since(since) > watchFor || time.Since(start) > watchAtMost {
+			return step
 		}
 		if !wait.Sleep(ctx, passEvery) {
-			return report
+			return step
 		}
 	}
 }
 
 func (e *checker) checkEntries(ctx context.Context) {
-	report := e.observe(ctx)
+	step := e.observe(ctx)
 	running := e.askDaemon(ctx)
 	before := len(e.Findings)
-	for _, problem := range report.Problems {
-		switch problem.Code {
-		case "permission", "nomad": // they are checked on their own, rule by rule
-			e.addFor(problem.Role, Unknown, "entries", "not every entry could be judged: "+problem.Message, "")
-		case "consul-agent", "consul-servers":
-			e.add(Failed, problem.Code, problem.Message, "")
+	for _, p := range step.Problems {
+		switch p.Code {
+		case problem.Permission, problem.Nomad: // they are checked on their own, rule by rule
+			e.addFor(p.Role, Unknown, "entries", "not every entry could be judged: "+p.Message, "")
+		case problem.ConsulAgent, problem.ConsulServers:
+			e.add(Failed, string(p.Code), p.Message, "")
 		default:
-			e.addFor(problem.Role, Problem, problem.Code, problem.Message, "")
+			e.addFor(p.Role, Problem, string(p.Code), p.Message, "")
 		}
 	}
-	if !report.Complete && e.Count(Failed) == 0 {
+	if !step.Complete && e.Count(Failed) == 0 {
 		e.add(Failed, "consul-servers", "the catalog could not be read", reachServers)
 	}
 	handled, roles := handledEntries(running), rolesOf(running)
-	nodeIsWell := !slices.ContainsFunc(report.Problems, func(p reconcile.Problem) bool { return p.Code == "node" })
-	for _, entry := range report.Entries {
-		if known, ok := handled[entry.Key]; ok && known.Token == entry.Token && !entry.Drift && entry.State != reconcile.StateOK {
+	nodeIsWell := !problem.Node.In(step.Problems)
+	for _, entry := range step.Entries {
+		if known, ok := handled[entry.Key]; ok && known.Token == entry.Token && !entry.Drift && entry.State != report.StateOK {
 			e.Entries = append(e.Entries, known)
 			continue
 		}
 		e.checkEntry(entry, nodeIsWell)
 		if role := roles[entry.Token]; role != "" {
 			entry.InScope, entry.Role = true, role
-			if entry.Origin == reconcile.OriginAPI {
-				entry.Origin = reconcile.OriginAdopted
+			if entry.Origin == report.OriginAPI {
+				entry.Origin = report.OriginAdopted
 			}
 		}
 		e.Entries = append(e.Entries, entry)
 	}
-	for _, o := range report.Orphans {
-		if o.Result == reconcile.Waiting {
+	for _, o := range step.Orphans {
+		if o.Result == orphan.Waiting {
 			e.add(Unknown, "orphan", fmt.Sprintf("%s may be an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence),
 				"regkeep cleanup watches it for long enough to tell")
 		} else {
@@ -111,18 +114,18 @@ func (e *checker) checkEntries(ctx context.Context) {
 			e.add(Problem, "orphan", fmt.Sprintf("%s is an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence), "regkeep cleanup lists it, and removes it with -apply")
 		}
 	}
-	for _, u := range report.Unchecked {
+	for _, u := range step.Unchecked {
 		e.add(Unknown, "orphan", fmt.Sprintf("%s may or may not be an orphan (%d in all): %s",
 			strings.Join(u.Examples, ", "), u.Count, u.Reason), "")
 	}
-	e.entriesListed = report.Complete
+	e.entriesListed = step.Complete
 	e.checkTokensAnswered(ctx)
-	if report.Complete && len(e.Findings) == before {
+	if step.Complete && len(e.Findings) == before {
 		troubles := "stranded or frozen"
 		if e.dataDir.Path == "" {
 			troubles = "frozen" // their tokens are unknown
 		}
-		e.add(OK, "entries", fmt.Sprintf("no entry is %s (%d checked), and no orphan was found", troubles, len(report.Entries)), "")
+		e.add(OK, "entries", fmt.Sprintf("no entry is %s (%d checked), and no orphan was found", troubles, len(step.Entries)), "")
 	}
 	e.checkDaemon(running)
 	e.checkMoveEffects()
@@ -153,33 +156,33 @@ func (e *checker) daemonCommand() string {
 	return command
 }
 
-func (e *checker) checkEntry(entry reconcile.EntryStatus, nodeIsWell bool) {
+func (e *checker) checkEntry(entry report.EntryStatus, nodeIsWell bool) {
 	message := entry.String() + ": " + entry.Detail
-	if entry.Drift && entry.State != reconcile.StateDrift {
+	if entry.Drift && entry.State != report.StateDrift {
 		message += "; the catalog is already out of date"
 	}
 	switch {
 	case entry.Drift && !nodeIsWell:
 		e.add(Problem, "frozen", message, "mend the node first; nothing can be repaired until then")
-	case entry.State == reconcile.StateMoving:
+	case entry.State == report.StateMoving:
 		e.add(Problem, "stranded", message, e.daemonCommand()+", will move it")
-	case entry.State == reconcile.StateStranded && entry.InScope:
+	case entry.State == report.StateStranded && entry.InScope:
 		e.add(Problem, "unmovable", message, "remove that obstacle, or have its owner register it again under a live token")
-	case entry.State == reconcile.StateStranded && entry.Role != "": // its block awaited an extension
+	case entry.State == report.StateStranded && entry.Role != "": // its block awaited an extension
 		e.addFor(entry.Role, Problem, "stranded", message, "")
-	case entry.State == reconcile.StateStranded:
+	case entry.State == report.StateStranded:
 		e.add(Problem, "stranded", message, "give that flag to "+e.daemonCommand()+"; or have its owner register it again under a live token")
-	case entry.State == reconcile.StateDrift && entry.InScope:
+	case entry.State == report.StateDrift && entry.InScope:
 		remedy := e.daemonCommand() + ", will repair it"
 		if strings.Contains(entry.Detail, "; ") { // the rest of it says why not
 			remedy = ""
 		}
 		e.add(Problem, "frozen", message, remedy)
-	case entry.State == reconcile.StateDrift:
+	case entry.State == report.StateDrift:
 		e.add(Problem, "frozen", message, "")
-	case entry.State == reconcile.StateExcluded && entry.Detail != "":
+	case entry.State == report.StateExcluded && entry.Detail != "":
 		e.add(Warning, "stranded", message+", and -exclude matches it", "have its owner register it again under a live token")
-	case entry.Origin == reconcile.OriginConfig && !entry.InScope:
+	case entry.Origin == report.OriginConfig && !entry.InScope:
 		e.add(Warning, "unmovable", entry.String()+" comes from Consul's own configuration, and will freeze if its token dies",
 			"move its file to regkeep's -services-dir, without the token; or have a token with agent_slots serve it")
 	case !e.self.ScriptChecks && e.hasScript(entry.Key):

@@ -7,7 +7,7 @@ import (
 
 	"regkeep/agent/config"
 	"regkeep/agent/fleet"
-	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 )
@@ -152,7 +152,7 @@ func (e *checker) checkNeed(ctx context.Context, n need, name string) {
 // own, that does harm only once the node has a proxy in scope.
 func (e *checker) checkOtherNodes(n need, readsNone bool) {
 	level := Warning
-	if readsNone || slices.ContainsFunc(e.Entries, func(entry reconcile.EntryStatus) bool {
+	if readsNone || slices.ContainsFunc(e.Entries, func(entry report.EntryStatus) bool {
 		file := e.files[entry.Key]
 		return entry.InScope && entry.Role == n.role && file != nil && file.Mesh
 	}) {

@@ -49,7 +49,7 @@ func tokenCheck(role string) string {
 func (e *checker) checkRevived(ctx context.Context) {
 	problems, err := tokens.FindRevived(ctx, e.settings.StateDir, e.consul)
 	for _, problem := range problems {
-		e.add(Problem, problem.Code, problem.Message, "")
+		e.add(Problem, string(problem.Code), problem.Message, "")
 	}
 	if err != nil {
 		e.serversFailed(fmt.Errorf("cannot ask whether revoked tokens work again: %w", err))

@@ -136,7 +136,7 @@ func TestTheLargestSummaryCanBeRead(t *testing.T) {
 	s, role := Summary{Version: strings.Repeat("v", 100)}, strings.Repeat("<\x00é", 500)
 	for i := range 3000 {
 		s.Problems = append(s.Problems, Problem{"token-unverified", role})
-		s.Tokens = append(s.Tokens, Token{role, "0123456789abcdef", fmt.Sprintf("%08x-0000-0000-0000-000000000000", i)})
+		s.Tokens = append(s.Tokens, Token{Role: role, Fingerprint: "0123456789abcdef", Accessor: fmt.Sprintf("%08x-0000-0000-0000-000000000000", i)})
 	}
 	value, _ := s.encode()
 	read, err := decode(value)

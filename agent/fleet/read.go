@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
@@ -47,7 +47,7 @@ type Report struct {
 type Query struct {
 	Prefix string
 	// With no Nodes, all are chosen.
-	Nodes, Skip reconcile.Globs
+	Nodes, Skip scope.Globs
 	Accessor    string // in lower case; may be empty
 }
 
@@ -82,7 +82,7 @@ func Read(ctx context.Context, client *consul.Client, token secret.Token, q Quer
 // choose refuses a pattern that matches nothing, since no answer would be given for the nodes that it means.
 func (q Query) choose(nodes []Node) ([]Node, error) {
 	for _, pattern := range q.Nodes {
-		if !slices.ContainsFunc(nodes, func(n Node) bool { return reconcile.Globs{pattern}.Match(n.Node) }) {
+		if !slices.ContainsFunc(nodes, func(n Node) bool { return scope.Globs{pattern}.Match(n.Node) }) {
 			return nil, fmt.Errorf("no node that the token may read matches %.80q; check -node", pattern)
 		}
 	}

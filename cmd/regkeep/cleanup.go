@@ -13,7 +13,7 @@ import (
 	"regkeep/agent"
 	"regkeep/agent/config"
 	"regkeep/cmd/regkeep/internal/undofile"
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
 	"regkeep/tokens/wait"
@@ -37,7 +37,7 @@ Examples:
   regkeep cleanup -force -node worker-7 -id web-1 -apply`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Cleanup)
-			var sel reconcile.Selection
+			var sel orphan.Selection
 			apply := fs.Bool("apply", false, "remove the orphans, instead of only listing them")
 			splay := fs.Duration("splay", 0, "first wait a random time of up to `DURATION`, so that a fleet does not start at once")
 			fs.BoolVar(&sel.AllNodes, "all-nodes", false, "cover every node of the datacenter; others than this one are judged from Nomad alone")
@@ -69,11 +69,11 @@ Examples:
 
 const kindNames = "catalog-only, dead-alloc, parentless-sidecar or dead-node"
 
-func collectKinds(kinds *[]reconcile.OrphanKind) func(string) error {
+func collectKinds(kinds *[]orphan.Kind) func(string) error {
 	return func(value string) error {
 		for name := range strings.SplitSeq(value, ",") {
-			switch kind := reconcile.OrphanKind(strings.ToLower(strings.TrimSpace(name))); kind {
-			case reconcile.CatalogOnly, reconcile.DeadAlloc, reconcile.ParentlessSidecar, reconcile.DeadNode:
+			switch kind := orphan.Kind(strings.ToLower(strings.TrimSpace(name))); kind {
+			case orphan.CatalogOnly, orphan.DeadAlloc, orphan.ParentlessSidecar, orphan.DeadNode:
 				*kinds = append(*kinds, kind)
 			default:
 				return errors.New("expected " + kindNames)
@@ -83,19 +83,19 @@ func collectKinds(kinds *[]reconcile.OrphanKind) func(string) error {
 	}
 }
 
-func checkSelection(sel reconcile.Selection) error {
+func checkSelection(sel orphan.Selection) error {
 	switch {
 	case sel.Force && (len(sel.Nodes) != 1 || len(sel.IDs) != 1):
 		return usagef("-force removes one entry; name it with exactly one -node and one -id")
 	case sel.Force && (sel.AllNodes || sel.DeadNodes || len(sel.Services)+len(sel.Kinds) > 0):
 		return usagef("-force takes only -node and -id; drop -all-nodes, -dead-nodes, -service and -kind")
-	case slices.Contains(sel.Kinds, reconcile.DeadNode) && !sel.DeadNodes:
+	case slices.Contains(sel.Kinds, orphan.DeadNode) && !sel.DeadNodes:
 		return usagef("-kind dead-node finds nothing without -dead-nodes; add it")
 	}
 	return nil
 }
 
-func cleanup(ctx context.Context, c console, settings *config.Settings, sel reconcile.Selection, apply bool) error {
+func cleanup(ctx context.Context, c console, settings *config.Settings, sel orphan.Selection, apply bool) error {
 	client, nomadClient, err := agent.Clients(settings, !apply)
 	if err != nil {
 		return usageError{err}
@@ -108,7 +108,7 @@ func cleanup(ctx context.Context, c console, settings *config.Settings, sel reco
 
 	undofile.Forget(settings.StateDir)
 	bar, daemon := newProgress(c.err), agent.Control{StateDir: settings.StateDir}
-	found, err := reconcile.Sweep{
+	found, err := orphan.Sweep{
 		Consul: client, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
 		DataDir: agent.DataDir(settings), Rules: agent.Rules(settings), Select: sel, Apply: apply, Progress: bar.update,
 		Record: func(deletes []intent.Deleted) (string, error) {
@@ -136,8 +136,8 @@ func cleanup(ctx context.Context, c console, settings *config.Settings, sel reco
 	return cleanupOutcome(found, apply, ctx.Err() != nil)
 }
 
-func cleanupOutcome(found reconcile.Findings, apply, interrupted bool) error {
-	left := len(found.Orphans) - countResults(found.Orphans, reconcile.Removed, reconcile.Kept)
+func cleanupOutcome(found orphan.Findings, apply, interrupted bool) error {
+	left := len(found.Orphans) - countResults(found.Orphans, orphan.Removed, orphan.Kept)
 	switch {
 	case interrupted:
 		return fmt.Errorf("interrupted, with %s left; run it again to finish", counted(left, "orphan", "orphans"))
@@ -155,7 +155,7 @@ func cleanupOutcome(found reconcile.Findings, apply, interrupted bool) error {
 	return nil
 }
 
-func countResults(orphans []*reconcile.Orphan, results ...reconcile.Result) (n int) {
+func countResults(orphans []*orphan.Orphan, results ...orphan.Result) (n int) {
 	for _, o := range orphans {
 		if slices.Contains(results, o.Result) {
 			n++

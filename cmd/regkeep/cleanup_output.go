@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 )
 
-func printOrphans(p printer, orphans []*reconcile.Orphan) {
+func printOrphans(p printer, orphans []*orphan.Orphan) {
 	if len(orphans) == 0 {
 		return
 	}
@@ -35,7 +35,7 @@ func orphanSubject(serviceID, checkID string) string {
 }
 
 // printFindings takes the arguments that the command was run with.
-func printFindings(p printer, found reconcile.Findings, applied bool, args []string) error {
+func printFindings(p printer, found orphan.Findings, applied bool, args []string) error {
 	p.line("Looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
 	printOrphans(p, found.Orphans)
 	if len(found.Unchecked) > 0 {
@@ -54,12 +54,12 @@ func printFindings(p printer, found reconcile.Findings, applied bool, args []str
 	for _, note := range found.Notes {
 		p.line("\nNote: %s", note)
 	}
-	switch planned := countResults(found.Orphans, reconcile.Planned); {
+	switch planned := countResults(found.Orphans, orphan.Planned); {
 	case applied && len(found.Orphans) > 0:
-		removed := countResults(found.Orphans, reconcile.Removed)
+		removed := countResults(found.Orphans, orphan.Removed)
 		p.line("\nRemoved %s of %s.", strconv.Itoa(removed), strconv.Itoa(len(found.Orphans)))
 		// A delete that failed may have removed it from the agent all the same.
-		if found.UndoFile != "" && removed == 0 && countResults(found.Orphans, reconcile.Failed) > 0 {
+		if found.UndoFile != "" && removed == 0 && countResults(found.Orphans, orphan.Failed) > 0 {
 			p.line("What it tried to remove is recorded in %s", found.UndoFile)
 		} else if found.UndoFile != "" && removed > 0 {
 			p.line("To put them back, run regkeep undo -from with %s", found.UndoFile)

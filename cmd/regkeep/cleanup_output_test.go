@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 )
 
 func TestTheApplyCommandShowsNoPartOfAPassword(t *testing.T) {
@@ -21,14 +21,14 @@ func TestTheApplyCommandShowsNoPartOfAPassword(t *testing.T) {
 }
 
 func TestCleanupOffersAnUndoOnlyOfWhatItRemoved(t *testing.T) {
-	for _, result := range []reconcile.Result{reconcile.Removed, reconcile.Kept, reconcile.Capped, reconcile.Failed} {
+	for _, result := range []orphan.Result{orphan.Removed, orphan.Kept, orphan.Capped, orphan.Failed} {
 		var out strings.Builder
-		orphans := []*reconcile.Orphan{{ServiceID: "web", Result: result}}
-		found := reconcile.Findings{Nodes: 1, Orphans: orphans, UndoFile: "saved.json"}
+		orphans := []*orphan.Orphan{{ServiceID: "web", Result: result}}
+		found := orphan.Findings{Nodes: 1, Orphans: orphans, UndoFile: "saved.json"}
 		if err := printFindings(newPrinter(&out), found, true, nil); err != nil {
 			t.Fatal(err)
 		}
-		if strings.Contains(out.String(), "regkeep undo") != (result == reconcile.Removed) {
+		if strings.Contains(out.String(), "regkeep undo") != (result == orphan.Removed) {
 			t.Errorf("for an orphan that is %s, it prints:\n%s", result, &out)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/tokens"
@@ -87,7 +87,7 @@ func (p *parameters) addRole(template, service string) error {
 }
 
 // servicesOnNode leaves out sidecars, which go with their parents.
-func servicesOnNode(dataDir string, adopted reconcile.Globs) (names []string, err error) {
+func servicesOnNode(dataDir string, adopted scope.Globs) (names []string, err error) {
 	contents, err := datadir.Dir{Path: dataDir}.Read()
 	if err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 
 	"regkeep/agent"
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 )
 
@@ -103,8 +103,8 @@ func printRotation(p printer, rotation *agent.Rotation) error {
 		p.line("The old token is gone, with %s still on it.", counted(len(rotation.Holding), "entry", "entries"))
 	}
 	left := slices.Concat(rotation.Stranded, rotation.Holding)
-	slices.SortFunc(left, func(a, b reconcile.EntryStatus) int { return a.Compare(b.Key) })
-	printEntries(p, slices.CompactFunc(left, func(a, b reconcile.EntryStatus) bool { return a.Key == b.Key }))
+	slices.SortFunc(left, func(a, b report.EntryStatus) int { return a.Compare(b.Key) })
+	printEntries(p, slices.CompactFunc(left, func(a, b report.EntryStatus) bool { return a.Key == b.Key }))
 	return p.flush()
 }
 

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"flag"
-	"slices"
 	"strconv"
 
 	"regkeep/agent"
 	"regkeep/agent/config"
-	"regkeep/reconcile"
+	"regkeep/reconcile/report"
+	"regkeep/tokens/problem"
 )
 
 func statusCommand() command {
@@ -61,7 +61,7 @@ func printStatus(p printer, s *agent.Status) error {
 	case !s.GC:
 		p.line("-gc=false: nothing is deleted.")
 	}
-	if !s.Adopting && slices.ContainsFunc(s.Problems, func(p reconcile.Problem) bool { return p.Code == "data-dir" }) {
+	if !s.Adopting && problem.DataDir.In(s.Problems) {
 		p.line("Consul's data directory is not being read, so only declared services move.")
 	}
 	if len(s.Tokens) > 0 {
@@ -83,13 +83,13 @@ func printStatus(p printer, s *agent.Status) error {
 	if len(s.Problems) > 0 {
 		p.line("\nProblems:")
 		for _, problem := range s.Problems {
-			p.line("  %s: %s", problem.Code, problem.Message)
+			p.line("  %s: %s", string(problem.Code), problem.Message)
 		}
 	}
 	return p.flush()
 }
 
-func printEntries(p printer, entries []reconcile.EntryStatus) {
+func printEntries(p printer, entries []report.EntryStatus) {
 	if len(entries) == 0 {
 		return
 	}

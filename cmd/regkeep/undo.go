@@ -12,7 +12,7 @@ import (
 	"regkeep/agent"
 	"regkeep/agent/config"
 	"regkeep/cmd/regkeep/internal/undofile"
-	"regkeep/reconcile"
+	"regkeep/reconcile/undo"
 )
 
 func undoCommand() command {
@@ -52,15 +52,15 @@ Examples:
 					return err
 				}
 				daemon := agent.Control{StateDir: settings.StateDir}
-				var undone []reconcile.Undone
+				var undone []undo.Outcome
 				switch {
 				case len(files) > 0:
 					undone, err = undoFrom(ctx, c, settings, files[0], id, *to)
 				case *to != "":
-					undone = make([]reconcile.Undone, 1)
+					undone = make([]undo.Outcome, 1)
 					undone[0], err = daemon.UndoTo(ctx, id, *to)
 				case given:
-					undone = make([]reconcile.Undone, 1)
+					undone = make([]undo.Outcome, 1)
 					undone[0], err = daemon.Undo(ctx, id)
 				default:
 					return listDeletes(ctx, c, daemon, settings.JSON)
@@ -74,7 +74,7 @@ Examples:
 	}
 }
 
-func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id, to string) ([]reconcile.Undone, error) {
+func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id, to string) ([]undo.Outcome, error) {
 	deletes, err := undofile.Read(path, id)
 	if err != nil {
 		return nil, usagef("-from: %w", err)
@@ -101,16 +101,16 @@ func listDeletes(ctx context.Context, c console, daemon agent.Control, asJSON bo
 	return p.flush()
 }
 
-func printUndone(c console, undone []reconcile.Undone, asJSON bool) (err error) {
+func printUndone(c console, undone []undo.Outcome, asJSON bool) (err error) {
 	failed := 0
 	for _, one := range undone {
-		if one.Result == reconcile.UndoFailed {
+		if one.Result == undo.Failed {
 			failed++
 		}
 	}
 	if asJSON {
 		err = printJSON(c.out, struct {
-			Undone []reconcile.Undone `json:"undone"`
+			Undone []undo.Outcome `json:"undone"`
 		}{undone})
 	} else {
 		p := newPrinter(c.out)
@@ -123,7 +123,7 @@ func printUndone(c console, undone []reconcile.Undone, asJSON bool) (err error) 
 	if err == nil && failed > 0 {
 		return fmt.Errorf("%s not put back; the output says why, and it is safe to run again", counted(failed, "orphan was", "orphans were"))
 	}
-	if err == nil && slices.ContainsFunc(undone, func(one reconcile.Undone) bool { return one.Transient }) {
+	if err == nil && slices.ContainsFunc(undone, func(one undo.Outcome) bool { return one.Transient }) {
 		return errProblems
 	}
 	return err

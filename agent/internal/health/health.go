@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/registry"
-	"regkeep/tokens/secret"
+	"regkeep/tokens/problem"
 )
 
 // remindEvery is how often a problem that lasts is logged again.
@@ -21,7 +21,7 @@ const remindEvery = 15 * time.Minute
 type Source struct {
 	// Read returns the present problems. With complete false there may be more, so
 	// those that are missing do not count as ended.
-	Read func() (problems []secret.Problem, complete bool)
+	Read func() (problems []problem.Problem, complete bool)
 	// LogOnly keeps them out of the list, for problems that status shows in another way.
 	LogOnly bool
 }
@@ -35,13 +35,16 @@ type Set struct {
 	logged []map[kind]time.Time // for each source, when each present kind was last logged
 }
 
-type kind struct{ code, role string }
+type kind struct {
+	code problem.Code
+	role string
+}
 
-func kindOf(p secret.Problem) kind { return kind{p.Code, p.Role} }
+func kindOf(p problem.Problem) kind { return kind{p.Code, p.Role} }
 
 // withNames puts the token's name in the message of each problem that is a named token's.
 // Those of the two that every node has say so by themselves.
-func withNames(problems []secret.Problem) []secret.Problem {
+func withNames(problems []problem.Problem) []problem.Problem {
 	problems = slices.Clone(problems)
 	for i, p := range problems {
 		if p.Role != "" && p.Role != registry.RegistrationRole && p.Role != registry.CleanupRole {
@@ -61,10 +64,10 @@ func New(logger hclog.Logger, sources ...Source) *Set {
 }
 
 // Check reads every source, logs what has changed, and returns the problems.
-func (s *Set) Check() []secret.Problem {
+func (s *Set) Check() []problem.Problem {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := []secret.Problem{}
+	all := []problem.Problem{}
 	for i, source := range s.sources {
 		problems, complete := source.Read()
 		problems = withNames(problems)
@@ -76,15 +79,15 @@ func (s *Set) Check() []secret.Problem {
 	return all
 }
 
-func (s *Set) log(logged map[kind]time.Time, problems []secret.Problem, complete bool) {
-	for _, problem := range problems {
-		if last, known := logged[kindOf(problem)]; !known || time.Since(last) >= remindEvery {
-			logged[kindOf(problem)] = time.Now()
-			s.logger.Warn("problem", "code", problem.Code, "detail", problem.Message)
+func (s *Set) log(logged map[kind]time.Time, problems []problem.Problem, complete bool) {
+	for _, p := range problems {
+		if last, known := logged[kindOf(p)]; !known || time.Since(last) >= remindEvery {
+			logged[kindOf(p)] = time.Now()
+			s.logger.Warn("problem", "code", p.Code, "detail", p.Message)
 		}
 	}
 	for k := range logged {
-		if complete && !slices.ContainsFunc(problems, func(p secret.Problem) bool { return kindOf(p) == k }) {
+		if complete && !slices.ContainsFunc(problems, func(p problem.Problem) bool { return kindOf(p) == k }) {
 			delete(logged, k)
 			s.logger.Info("problem resolved", "code", k.code, "role", k.role)
 		}
@@ -92,10 +95,10 @@ func (s *Set) log(logged map[kind]time.Time, problems []secret.Problem, complete
 }
 
 // Codes lists the codes of some problems, each once, in order.
-func Codes(problems []secret.Problem) []string {
+func Codes(problems []problem.Problem) []string {
 	var codes []string
-	for _, problem := range problems {
-		codes = append(codes, problem.Code)
+	for _, p := range problems {
+		codes = append(codes, string(p.Code))
 	}
 	slices.Sort(codes)
 	return slices.Compact(codes)

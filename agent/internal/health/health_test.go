@@ -6,18 +6,18 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
+	"regkeep/tokens/problem"
 
-	"regkeep/tokens/secret"
+	"github.com/hashicorp/go-hclog"
 )
 
 func TestAProblemIsLoggedWhenItStartsThenRarelyAndWhenItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		problems, complete := []secret.Problem{{Code: "a", Message: "first"}, {Code: "a", Message: "second"}}, true
+		problems, complete := []problem.Problem{{Code: "a", Message: "first"}, {Code: "a", Message: "second"}}, true
 		set := New(hclog.New(&hclog.LoggerOptions{Output: &log}),
-			Source{Read: func() ([]secret.Problem, bool) { return problems, complete }},
-			Source{LogOnly: true, Read: func() ([]secret.Problem, bool) { return []secret.Problem{{Code: "b"}}, true }})
+			Source{Read: func() ([]problem.Problem, bool) { return problems, complete }},
+			Source{LogOnly: true, Read: func() ([]problem.Problem, bool) { return []problem.Problem{{Code: "b"}}, true }})
 		want := func(listed, logged, resolved int) {
 			t.Helper()
 			if got := set.Check(); len(got) != listed || strings.Count(log.String(), "problem: code=a") != logged || strings.Count(log.String(), "resolved") != resolved {

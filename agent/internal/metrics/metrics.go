@@ -4,7 +4,6 @@ package metrics
 
 import (
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,6 +13,9 @@ import (
 	"regkeep/agent/internal/health"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/rolename"
 )
 
@@ -23,9 +25,9 @@ type Gauges struct {
 	Ready, DryRun bool
 	LastSync      time.Time
 	RealTime      *bool // nil without a race guard
-	Entries       []reconcile.EntryStatus
-	Orphans       []*reconcile.Orphan
-	Problems      []reconcile.Problem
+	Entries       []report.EntryStatus
+	Orphans       []*orphan.Orphan
+	Problems      []problem.Problem
 	Keepers       []tokenset.Keeper
 }
 
@@ -61,8 +63,8 @@ func New(read func() Gauges) *Metrics {
 	return m
 }
 
-func daemonKinds() []reconcile.OrphanKind {
-	return []reconcile.OrphanKind{reconcile.CatalogOnly, reconcile.DeadAlloc, reconcile.ParentlessSidecar}
+func daemonKinds() []orphan.Kind {
+	return []orphan.Kind{orphan.CatalogOnly, orphan.DeadAlloc, orphan.ParentlessSidecar}
 }
 
 // Register adds the metrics of another part.
@@ -74,11 +76,11 @@ func (m *Metrics) Handler() http.Handler {
 }
 
 // Count adds what one step did.
-func (m *Metrics) Count(report reconcile.Report) {
-	m.moves.Add(float64(report.Moves))
-	m.repairs.Add(float64(report.Repairs))
-	for _, o := range report.Orphans {
-		if o.Result == reconcile.Removed {
+func (m *Metrics) Count(step reconcile.Report) {
+	m.moves.Add(float64(step.Moves))
+	m.repairs.Add(float64(step.Repairs))
+	for _, o := range step.Orphans {
+		if o.Result == orphan.Removed {
 			m.deletes.WithLabelValues(string(o.Kind)).Inc()
 		}
 	}
@@ -98,18 +100,18 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 		gauge(describe("race_guard_real_time", "1 if the race guard has real-time priority."), number(*status.RealTime))
 	}
 
-	for _, state := range reconcile.States() {
-		entries := count(status.Entries, func(e reconcile.EntryStatus) bool { return e.State == state })
+	for _, state := range report.States() {
+		entries := count(status.Entries, func(e report.EntryStatus) bool { return e.State == state })
 		gauge(describe("entries", "Services and node-level checks.", "state"), entries, string(state))
 	}
 	gauge(describe("drift_entries", "Entries whose catalog rows differ from the agent, whatever their state."),
-		count(status.Entries, func(e reconcile.EntryStatus) bool { return e.Drift }))
+		count(status.Entries, func(e report.EntryStatus) bool { return e.Drift }))
 	for _, kind := range daemonKinds() {
-		left := count(status.Orphans, func(o *reconcile.Orphan) bool { return o.Kind == kind && o.Result != reconcile.Waiting })
+		left := count(status.Orphans, func(o *orphan.Orphan) bool { return o.Kind == kind && o.Result != orphan.Waiting })
 		gauge(describe("orphans", "Orphans past their grace that are still in the catalog.", "kind"), left, string(kind))
 	}
 	codes := health.Codes(status.Problems)
-	gauge(describe("delete_cap_reached", "1 while -max-deletes holds deletes back."), number(slices.Contains(codes, reconcile.CodeCapped)))
+	gauge(describe("delete_cap_reached", "1 while -max-deletes holds deletes back."), number(problem.MaxDeletes.In(status.Problems)))
 	gauge(describe("problems", "Problems in regkeep status."), float64(len(status.Problems)))
 	for _, code := range codes {
 		gauge(describe("problem", "1 for each kind of problem that is present.", "code"), 1, code)
@@ -133,7 +135,7 @@ func collectTokens(out chan<- prometheus.Metric, status Gauges) {
 		}
 	}
 	for _, p := range status.Problems {
-		if labels := (problemLabels{rolename.Block(p.Role), p.Code}); p.Role != "" && !problems[labels] {
+		if labels := (problemLabels{rolename.Block(p.Role), string(p.Code)}); p.Role != "" && !problems[labels] {
 			problems[labels] = true
 			gauge(describe("token_problem", "1 for each kind of problem that one token has.", "role", "code"), 1, labels.role, labels.code)
 		}

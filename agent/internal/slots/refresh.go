@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -37,7 +39,7 @@ func (s *Slots) Note(report reconcile.Report) {
 	if report.Observed {
 		s.self = report.Self
 	}
-	removed := slices.ContainsFunc(report.Orphans, func(o *reconcile.Orphan) bool { return o.Result == reconcile.Removed })
+	removed := slices.ContainsFunc(report.Orphans, func(o *orphan.Orphan) bool { return o.Result == orphan.Removed })
 	if report.Complete && !s.inSync || report.Repairs > 0 || removed {
 		s.Doubt()
 	}
@@ -110,25 +112,23 @@ func (s *Slots) noteFailure(err error) {
 	s.failure = err
 }
 
-const problemCode = "agent-slot"
-
 // Problems reports a token in the slot default that writes, a refresh that failed, and the slots that have left the settings.
-func (s *Slots) Problems() (problems []reconcile.Problem) {
+func (s *Slots) Problems() (problems []problem.Problem) {
 	s.mu.Lock()
 	failure, foundWriting := s.failure, s.foundWriting
 	s.mu.Unlock()
 	if foundWriting != nil {
-		problems = append(problems, reconcile.Problem{
-			Code: problemCode, Role: s.Names[consul.SlotDefault],
+		problems = append(problems, problem.Problem{
+			Code: problem.AgentSlot, Role: s.Names[consul.SlotDefault],
 			Message: "the token in the slot default has turned out to write: " + foundWriting.Error(),
 		})
 	}
 	if failure != nil {
-		problems = append(problems, reconcile.Problem{Code: problemCode, Message: fmt.Sprintf("the Consul agent may lose its own tokens in a reload or a restart: %v", failure)})
+		problems = append(problems, problem.Problem{Code: problem.AgentSlot, Message: fmt.Sprintf("the Consul agent may lose its own tokens in a reload or a restart: %v", failure)})
 	}
 	for _, held := range s.List() {
 		if s.Names[held.Slot] == "" {
-			problems = append(problems, reconcile.Problem{Code: problemCode, Role: held.Role, Message: fmt.Sprintf(
+			problems = append(problems, problem.Problem{Code: problem.AgentSlot, Role: held.Role, Message: fmt.Sprintf(
 				"the slot %s has left the settings, and may still hold the token %s, which is not replaced there; give the agent another, and then run: regkeep rotate -name %s -revoke-now -force",
 				held.Slot, held.Token, held.Role)})
 		}

@@ -6,17 +6,17 @@ import (
 
 	"regkeep/registry"
 	"regkeep/tokens"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
 const (
-	codeServices = "service-tokens"
 	// maxListed is how many problems of one block's services are shown one by one.
 	maxListed = 20
 )
 
 // Problems lists what the keepers report, each once: they may share a Vault login.
-func (s *Set) Problems() (problems []tokens.Problem) {
+func (s *Set) Problems() (problems []problem.Problem) {
 	if s == nil {
 		return nil
 	}
@@ -38,10 +38,10 @@ func (s *Set) Problems() (problems []tokens.Problem) {
 	for _, p := range s.pools {
 		name := p.settings.Name
 		if ofBlock[name] > maxListed {
-			problems = append(problems, tokens.Problem{Code: codeServices, Role: name, Message: fmt.Sprintf("its services have more problems than the %d that are shown; mend those first", maxListed)})
+			problems = append(problems, problem.Problem{Code: problem.ServiceTokens, Role: name, Message: fmt.Sprintf("its services have more problems than the %d that are shown; mend those first", maxListed)})
 		}
 		if p.Full() {
-			problems = append(problems, tokens.Problem{Code: codeServices, Role: name, Message: fmt.Sprintf(
+			problems = append(problems, problem.Problem{Code: problem.ServiceTokens, Role: name, Message: fmt.Sprintf(
 				"more than the limit of %d services need a token, and the rest get none; share them between two blocks", tokens.MaxServices)})
 		}
 	}
@@ -49,15 +49,15 @@ func (s *Set) Problems() (problems []tokens.Problem) {
 }
 
 // ownProblems are those that a keeper cannot see. holders has the earlier keepers' tokens.
-func (k Keeper) ownProblems(state tokens.State, holders map[secret.Token]string) []tokens.Problem {
+func (k Keeper) ownProblems(state tokens.State, holders map[secret.Token]string) []problem.Problem {
 	switch other := holders[state.Current]; {
 	case k.Role() == registry.CleanupRole:
 	case k.Former && slices.ContainsFunc(state.Retiring, func(old tokens.Retiring) bool { return !old.Released }):
-		return []tokens.Problem{{Code: "token-retiring", Role: k.Role(), Message: "it has left the settings, but is still in use and is no longer replaced; " +
+		return []problem.Problem{{Code: problem.TokenRetiring, Role: k.Role(), Message: "it has left the settings, but is still in use and is no longer replaced; " +
 			"put its settings back, or register what is on it under another token"}}
 	case state.Current.IsZero():
 	case other != "":
-		return []tokens.Problem{{Code: "token-shared", Role: k.Role(), Message: fmt.Sprintf(
+		return []problem.Problem{{Code: problem.TokenShared, Role: k.Role(), Message: fmt.Sprintf(
 			"it is the same token as %q, so entries on it count as that one's; give each name a token of its own", other)}}
 	default:
 		holders[state.Current] = k.Role()

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
@@ -58,7 +59,7 @@ type Node struct {
 	Files   Files
 	Consul  Agent
 	Nomad   Nomad
-	Exclude reconcile.Globs
+	Exclude scope.Globs
 	// Extends reports whether the service's block still extends it.
 	Extends func(intent.WorkloadService) bool
 	// Reader returns what is needed to read the whole node. It may wait for that, as after a start.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
@@ -29,7 +30,7 @@ type world struct {
 	status string // of the allocation; "" if Nomad cannot be asked
 	leaked bool
 	// exclude and dropped are the settings: an exclusion, and a block that no longer extends.
-	exclude reconcile.Globs
+	exclude scope.Globs
 	dropped bool
 }
 
@@ -194,7 +195,7 @@ func TestAHeartbeatIsExtendedOnlyWhileEveryConditionHolds(t *testing.T) {
 		"all hold":                  {func(*world) {}, nil},
 		"not extended yet":          {func(w *world) { w.record.Extended = false }, ErrNotExtended},
 		"another digest":            {func(w *world) { w.record.Digest = "0123" }, ErrNotExtended},
-		"excluded":                  {func(w *world) { w.exclude = reconcile.Globs{"_nomad-*"} }, errExcluded},
+		"excluded":                  {func(w *world) { w.exclude = scope.Globs{"_nomad-*"} }, errExcluded},
 		"no longer in the settings": {func(w *world) { w.dropped = true }, errExcluded},
 	} {
 		w := newWorld(intent.WriteOn("web"))

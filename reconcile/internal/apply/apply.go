@@ -16,12 +16,13 @@ import (
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/ttl"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -36,7 +37,7 @@ type Applier struct {
 	Mirror   *datadir.Mirror
 	Watchdog *ttl.Watchdog // nil without a Mirror
 	Late     *guard.Late
-	Notices  *report.Notices
+	Notices  *problem.Notices
 	Cache    *node.Cache
 	Facts    *plan.Facts
 	// Reader is the token that the agent is read with.
@@ -169,7 +170,7 @@ func NewGuard(client *consul.Client, mirror *datadir.Mirror, self consul.Self, w
 // NoteRace reports a race that the guard could not settle.
 func (a Applier) NoteRace(key registry.Key, err error) {
 	if errors.Is(err, guard.ErrLost) || errors.Is(err, guard.ErrUnsettled) {
-		a.Notices.Add(report.Problemf(report.CodeRace, "%s: %v", key, err))
+		a.Notices.Add(problem.New(problem.Race, "%s: %v", key, err))
 	}
 }
 

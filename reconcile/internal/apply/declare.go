@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/definitions"

@@ -12,10 +12,11 @@ import (
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -60,7 +61,7 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 		o.Written = append(o.Written, e.Key)
 	}
 	if o.Reverts {
-		m.Notices.Add(report.Problemf(report.CodeScope, "%s was changed under a token that had been withdrawn, and is "+
+		m.Notices.Add(problem.New(problem.Scope, "%s was changed under a token that had been withdrawn, and is "+
 			"put back as it was; if its owner made the change, have it register again under another token", head.Key))
 	}
 	if o.Raced {

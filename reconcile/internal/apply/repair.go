@@ -6,7 +6,7 @@ import (
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"

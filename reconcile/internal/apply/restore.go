@@ -4,8 +4,9 @@ import (
 	"context"
 
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
+	"regkeep/tokens/problem"
 )
 
 // restore registers a unit that was lost with the data directory.
@@ -22,7 +23,7 @@ func (a Applier) restore(ctx context.Context, s plan.Step) error {
 			continue
 		}
 		if err := a.Consul.Maintain(ctx, s.Token, e); err != nil {
-			a.Notices.Add(report.Problemf(report.CodeRestore, "maintenance mode was lost with the agent's data directory and could not be restored (%s): %v", e.ID, err))
+			a.Notices.Add(problem.New(problem.Restore, "maintenance mode was lost with the agent's data directory and could not be restored (%s): %v", e.ID, err))
 			return err
 		}
 	}
@@ -36,7 +37,7 @@ func (a Applier) GiveUp(lost plan.GivenUp) {
 	}
 	if head := lost.Unit.Head.Key; lost.Reason != "" {
 		a.Add(task.NotRestored, head, lost.Reason)
-		a.Notices.Add(report.Problemf(report.CodeRestore,
+		a.Notices.Add(problem.New(problem.Restore,
 			"%s was lost with the agent's data directory and is not restored, since %s; have its owner register it again", head, lost.Reason))
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -33,7 +33,7 @@ type Syncer struct {
 
 	// endangered has the lost entries that the agent still holds in its memory.
 	endangered map[registry.Key]bool
-	notices    report.Notices
+	notices    problem.Notices
 }
 
 // NewSyncer returns a Syncer for the log of history.

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 )
 
 // markLosses marks, in the log and in records, the entries whose files went in a way that no
@@ -75,18 +75,18 @@ func (s *Syncer) giveUpEndangered(key registry.Key, now time.Time) {
 	const reason = "a reload of the agent cannot be told from a deregistration"
 	s.depart(key, registry.Key{}, now)
 	s.Add(task.NotRestored, key, reason)
-	s.notices.Add(report.Problemf(report.CodeRestore,
+	s.notices.Add(problem.New(problem.Restore,
 		"%s had lost its file, has left the agent and is not restored, since %s; "+
 			"unless it was deregistered, have its owner register it again", key, reason))
 }
 
 // Problems reports the entries that have lost their files under a running agent.
-func (s *Syncer) Problems() []report.Problem {
+func (s *Syncer) Problems() []problem.Problem {
 	problems := s.notices.List()
 	if len(s.endangered) > 0 {
 		keys := slices.Collect(maps.Keys(s.endangered))
 		first := slices.MinFunc(keys, func(a, b registry.Key) int { return strings.Compare(a.ID, b.ID) })
-		problems = append(problems, report.Problemf(report.CodeRestore,
+		problems = append(problems, problem.New(problem.Restore,
 			"the agent holds %d entries whose files are lost, such as %s; they cannot be moved, and a reload of the agent "+
 				"drops them: have their owners register them again, or restart the agent", len(keys), first))
 	}

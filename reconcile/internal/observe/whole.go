@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -34,7 +35,7 @@ func (t Tokens) List() (list []secret.Token) {
 type Result struct {
 	// Seen is nil if the agent could not be read.
 	Seen     *node.Observation
-	Problems []report.Problem
+	Problems []problem.Problem
 	// Err is why the agent was not read, if the data directory is to blame.
 	Err error
 	// Dead lists those of the tokens that Consul called dead.
@@ -43,8 +44,8 @@ type Result struct {
 	Retry time.Time
 }
 
-func (r *Result) problem(code string, err error) {
-	r.Problems = append(r.Problems, report.Problem{Code: code, Message: err.Error()})
+func (r *Result) problem(code problem.Code, err error) {
+	r.Problems = append(r.Problems, problem.Problem{Code: code, Message: err.Error()})
 }
 
 type candidate struct {
@@ -85,13 +86,13 @@ func (o *Observer) Whole(ctx context.Context, tokens Tokens, consistent bool) (r
 		case errors.Is(err, secret.ErrDead):
 			result.Dead = append(result.Dead, c.token)
 		case errors.Is(err, consul.ErrDenied):
-			result.problem(report.CodePermission, report.Needs(err, c.role, report.Rule("agent_prefix", "", "read")))
+			result.problem(problem.Permission, report.Needs(err, c.role, report.Rule("agent_prefix", "", "read")))
 			if c.token.IsZero() {
-				result.problem(report.CodePermission, errors.New("no token was given; set -token-file, -vault-creds or CONSUL_HTTP_TOKEN"))
+				result.problem(problem.Permission, errors.New("no token was given; set -token-file, -vault-creds or CONSUL_HTTP_TOKEN"))
 			}
 		case errors.Is(err, errDataDir):
 			result.Err = err
-			result.problem(report.CodeDataDir, err)
+			result.problem(problem.DataDir, err)
 			return result
 		default:
 			result.Problems = append(result.Problems, report.AgentDown(err))
@@ -128,9 +129,9 @@ func (o *Observer) readAs(ctx context.Context, token secret.Token, consistent bo
 	case errors.Is(err, secret.ErrDead):
 		return err
 	case errors.Is(err, consul.ErrBlocked):
-		result.problem(report.CodeAgent, err)
+		result.problem(problem.ConsulAgent, err)
 	case err != nil:
-		result.problem(report.CodeServers, fmt.Errorf("%w; nothing is deleted or repaired until the Consul servers answer", err))
+		result.problem(problem.ConsulServers, fmt.Errorf("%w; nothing is deleted or repaired until the Consul servers answer", err))
 	}
 	if o.serverErr != nil {
 		result.Retry = o.serverRetry
@@ -207,7 +208,7 @@ func (o *Observer) checkReadAccess(ctx context.Context, role string, registratio
 	}
 	if len(unlisted) == 0 {
 		if role == registry.RegistrationRole && !o.token.IsZero() && o.token == o.preferred {
-			result.problem(report.CodePermission, errors.New("the cleanup token cannot read every service, so the registration token reads instead; it needs "+
+			result.problem(problem.Permission, errors.New("the cleanup token cannot read every service, so the registration token reads instead; it needs "+
 				report.Rule("service_prefix", "", "read")))
 		}
 		return
@@ -216,7 +217,7 @@ func (o *Observer) checkReadAccess(ctx context.Context, role string, registratio
 	if !errors.Is(err, consul.ErrDenied) {
 		return
 	}
-	result.problem(report.CodePermission, report.Needs(err, role, report.Rule("service_prefix", "", "read")))
+	result.problem(problem.Permission, report.Needs(err, role, report.Rule("service_prefix", "", "read")))
 	if role == registry.CleanupRole && registration != nil && *registration != o.preferred {
 		if view, err := o.Consul.AgentView(ctx, *registration); err == nil && len(view.Services) > len(local.Agent.Services) {
 			o.preferred, result.Retry = *registration, time.Now()

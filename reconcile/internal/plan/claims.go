@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 )
 
 // An ID belongs to one name: the one from which the agent has accepted it. So one team's
@@ -74,13 +74,13 @@ func (f *inForce) settleClaims(in NodeInput, facts *Facts) {
 			taken = taken && (c.turn == untried || rival.Key == c.Key)
 		}
 		if taken {
-			f.problem(c.role, report.CodeDeclared,
+			f.problem(c.role, problem.ServicesDir,
 				"%s in %s is not applied, since %s is declared for the %s token too, in %s; give it another ID",
 				c.Key, c.File, key, rival.role, rival.File)
 			continue
 		}
 		if missing, _ := facts.Rights.Missing(c.role, in.rightsToTakeOver(c.declaration)); missing != "" {
-			f.problem(c.role, report.CodeDeclared, "%s in %s is not applied, since the %s token has registered that ID, and %s",
+			f.problem(c.role, problem.ServicesDir, "%s in %s is not applied, since the %s token has registered that ID, and %s",
 				c.Key, c.File, RoleOf(in.Applied[c.Key]), missing)
 			continue
 		}

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -76,7 +76,7 @@ func (p *nodePlanner) planDeclared() {
 	}
 	for _, dir := range p.Directories {
 		for _, message := range dir.Problems {
-			p.problemOf(dir.Role, report.CodeDeclared, "%s", message)
+			p.problemOf(dir.Role, problem.ServicesDir, "%s", message)
 		}
 	}
 	force := p.inForce(p.Facts)
@@ -116,7 +116,7 @@ func (p *nodePlanner) planRegister(d declaration) {
 	// Without the right to read its target, such a check can crash the agent.
 	hasToken := p.Policy.Token(d.role) != nil
 	if missing, _ := p.Rights.Missing(d.role, tokenhealth.ReadsOfDeclaration(d.Declaration)); missing != "" && hasToken {
-		p.problemOf(d.role, report.CodeDeclared, "%s is not registered, since it has a check with alias_node and %s", d.Key, missing)
+		p.problemOf(d.role, problem.ServicesDir, "%s is not registered, since it has a check with alias_node and %s", d.Key, missing)
 		return
 	}
 	t := task.Task{Action: task.Register, Key: d.Key}
@@ -132,7 +132,7 @@ func (p *nodePlanner) planDeregister(key registry.Key) {
 	case !gone || isExcluded(p.Facts, p.Applied[key]) || scope.Protects(p.Policy.Rules, key, p.agent):
 	case !p.Reached(since.Add(scope.ShortGrace(p.Policy.Rules))):
 	case !p.GC:
-		p.problem(report.CodeDeclared, "%s is no longer declared, and stays registered because of -gc=false", key)
+		p.problem(problem.ServicesDir, "%s is no longer declared, and stays registered because of -gc=false", key)
 	default:
 		p.planDeclaration(Step{Task: t, Role: RoleOf(p.Applied[key]), Reason: "it is no longer declared in " + p.Applied[key].File})
 	}
@@ -177,7 +177,7 @@ func (p *nodePlanner) whyMove(d declaration) string {
 	lacks, answered := p.Rights.Missing(d.role, tokenhealth.ReadsOfProxy(d.Proxy(), p.Self))
 	if applied.Token == token.Fingerprint() {
 		if lacks != "" && answered {
-			p.problem(report.CodePermission, "the proxy of %s reads the catalog with its token and gets only a part of it: %s", d.Key, lacks)
+			p.problem(problem.Permission, "the proxy of %s reads the catalog with its token and gets only a part of it: %s", d.Key, lacks)
 		}
 		return ""
 	}
@@ -203,7 +203,7 @@ func (p *nodePlanner) whyMove(d declaration) string {
 func (p *nodePlanner) planDeclaration(s Step) {
 	retry, token := p.Retries.Of(s.Task), p.Policy.Token(s.Role)
 	if retry.Stuck() {
-		p.problemOf(s.Role, report.CodeDeclared, "%s: %s failed: %v", s.Key, s.Action, retry.Err)
+		p.problemOf(s.Role, problem.ServicesDir, "%s: %s failed: %v", s.Key, s.Action, retry.Err)
 	}
 	applied, known := p.Applied[s.Key]
 	if known {

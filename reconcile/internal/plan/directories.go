@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"regkeep/reconcile/internal/report"
 	"regkeep/registry"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 )
 
 // Directory is the services directory of one named token.
@@ -33,11 +33,11 @@ func (in NodeInput) hasDirectory(role string) bool {
 type inForce struct {
 	// wanted has the declarations in the files, and those that a fault may be hiding, as they were last applied.
 	wanted   map[registry.Key]declaration
-	problems []report.Problem
+	problems []problem.Problem
 }
 
-func (f *inForce) problem(role, code, format string, args ...any) {
-	f.problems = append(f.problems, report.Problem{Code: code, Role: role, Message: fmt.Sprintf(format, args...)})
+func (f *inForce) problem(role string, code problem.Code, format string, args ...any) {
+	f.problems = append(f.problems, problem.Problem{Code: code, Role: role, Message: fmt.Sprintf(format, args...)})
 }
 
 func (in NodeInput) inForce(facts *Facts) inForce {
@@ -67,7 +67,7 @@ func (f *inForce) keepStillDeclared(dir Directory, all map[registry.Key]intent.A
 		}
 	}
 	if dir.Empty && kept > 0 {
-		f.problem(dir.Role, report.CodeDeclared, "the services directory has no definition file, as if a mount were lost, "+
+		f.problem(dir.Role, problem.ServicesDir, "the services directory has no definition file, as if a mount were lost, "+
 			"so what it declared stays (%d in all); put the files back, "+
 			"or to deregister it all add a file with services = []", kept)
 	}
@@ -90,7 +90,7 @@ func (f *inForce) capRemovals(in NodeInput, facts *Facts) {
 		f.wanted[applied.Key] = declaration{applied.Declaration, RoleOf(applied)}
 	}
 	first := slices.MinFunc(gone, func(a, b intent.Applied) int { return a.Compare(b.Key) })
-	f.problem("", report.CodeCapped, "%d definitions have left the services directory, such as %s in %s; "+
+	f.problem("", problem.MaxDeletes, "%d definitions have left the services directory, such as %s in %s; "+
 		"that is more than -max-deletes %d, so none of them is deregistered; put the files back, or raise the limit",
 		len(gone), first.Key, first.File, facts.Policy.MaxDeletes)
 }

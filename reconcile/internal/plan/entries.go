@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 )
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/nomad"

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
 )

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 	"regkeep/registry/rights"

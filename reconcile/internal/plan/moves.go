@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
 )

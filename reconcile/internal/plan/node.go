@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
 	"regkeep/registry"
 	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
 )
 
 // NodeInput is what the node is planned from, besides the Facts.
@@ -30,7 +30,7 @@ type NodeDecision struct {
 	Summary
 	// Steps are to be taken in order.
 	Steps    []Step
-	Problems []report.Problem
+	Problems []problem.Problem
 	Declared Declared
 	// GivenUp has the lost units that are not restored.
 	GivenUp []GivenUp
@@ -69,7 +69,7 @@ func Node(now time.Time, facts *Facts, in NodeInput) NodeDecision {
 	p.planRestores()
 	p.planOtherNamespaces()
 	if facts.Trouble != "" {
-		p.problem(report.CodeNode, "%s", facts.Trouble)
+		p.problem(problem.Node, "%s", facts.Trouble)
 	}
 	p.decision.Summary, p.decision.Needed, p.decision.PlanAt = p.summary, p.needed, p.Next
 	return p.decision
@@ -98,13 +98,13 @@ func (in NodeInput) Needs(facts *Facts) Needs {
 	return needs
 }
 
-func (p *nodePlanner) problem(code, format string, args ...any) {
+func (p *nodePlanner) problem(code problem.Code, format string, args ...any) {
 	p.problemOf("", code, format, args...)
 }
 
 // problemOf is for a problem that is one named token's.
-func (p *nodePlanner) problemOf(role, code, format string, args ...any) {
-	p.decision.Problems = append(p.decision.Problems, report.Problem{Code: code, Message: fmt.Sprintf(format, args...), Role: role})
+func (p *nodePlanner) problemOf(role string, code problem.Code, format string, args ...any) {
+	p.decision.Problems = append(p.decision.Problems, problem.Problem{Code: code, Message: fmt.Sprintf(format, args...), Role: role})
 }
 
 // planBrokenFiles counts a file that cannot be read as a user of every token that
@@ -116,7 +116,7 @@ func (p *nodePlanner) planBrokenFiles() {
 		p.decision.brokenSince = p.Now
 	}
 	for _, message := range broken {
-		p.problem(report.CodeDataDir, "%s; the entry in it cannot be moved, and no token that it may hold is let go until the file is mended or removed", message)
+		p.problem(problem.DataDir, "%s; the entry in it cannot be moved, and no token that it may hold is let go until the file is mended or removed", message)
 	}
 	for fingerprint, holder := range p.Policy.Held {
 		if len(broken) > 0 && !holder.Since.After(p.decision.brokenSince) {
@@ -134,7 +134,7 @@ func (p *nodePlanner) planOtherNamespaces() {
 		}
 	}
 	if len(ours) > 0 {
-		p.problem(report.CodeScope, "%s (%d in all) is on one of regkeep's tokens but outside -consul-namespace, and is not moved; "+
+		p.problem(problem.Scope, "%s (%d in all) is on one of regkeep's tokens but outside -consul-namespace, and is not moved; "+
 			"register it under another token, or run a second regkeep for that namespace", slices.Min(ours), len(ours))
 	}
 }

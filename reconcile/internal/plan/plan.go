@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"slices"
 
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/nomad"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -132,14 +132,14 @@ func (p *nodePlanner) planRestore(u *registry.Unit) {
 		role, token = registry.CleanupRole, p.Cleanup // it takes node:write
 	}
 	if retry := p.Retries.Of(t); retry.Stuck() {
-		p.problem(report.CodeRestore, "%s could not be restored: %v", t.Key, retry.Err)
+		p.problem(problem.Restore, "%s could not be restored: %v", t.Key, retry.Err)
 	}
 	switch missing, _ := p.Rights.Missing(role, readsOf(p.Self, u.Entries())); {
 	case token == nil && role != registry.RegistrationRole:
-		p.problem(report.CodeRestore, "%s is not restored yet, since %s", t.Key, p.noToken(role, "register it with"))
+		p.problem(problem.Restore, "%s is not restored yet, since %s", t.Key, p.noToken(role, "register it with"))
 	case token == nil:
 	case missing != "":
-		p.problem(report.CodeRestore, "%s is not restored yet, since it reads the catalog with its token and %s", t.Key, missing)
+		p.problem(problem.Restore, "%s is not restored yet, since it reads the catalog with its token and %s", t.Key, missing)
 	case !p.Unguarded && p.attempt(t):
 		p.decision.Steps = append(p.decision.Steps, Step{Task: t, Token: *token, Role: role, Put: u, Reason: "the agent lost its file"})
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 )

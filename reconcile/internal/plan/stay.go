@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
 )

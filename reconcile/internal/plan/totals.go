@@ -5,8 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -40,26 +41,26 @@ type oneCase struct {
 }
 
 // problem reports count cases of one kind, of which c is the first.
-func (c oneCase) problem(count int) report.Problem {
+func (c oneCase) problem(count int) problem.Problem {
 	e := c.entry
 	switch c.kind {
 	case unexplainedMove:
-		return report.Problemf(report.CodeScope, "%q (%d in all) left one of regkeep's tokens for an unknown one while the intent log was not being written, as on a full disk, and is no longer moved; "+
+		return problem.New(problem.Scope, "%q (%d in all) left one of regkeep's tokens for an unknown one while the intent log was not being written, as on a full disk, and is no longer moved; "+
 			"give %s, or have its owner register it again", e.ID, count, c.detail)
 	case readsTooLittle:
-		return report.Problemf(report.CodePermission, "%s reads the catalog with its token and gets only a part of it: %s", e.Key, c.detail)
+		return problem.New(problem.Permission, "%s reads the catalog with its token and gets only a part of it: %s", e.Key, c.detail)
 	case writtenAfterWithdrawal:
-		return report.Problemf(report.CodeScope, "%s (%d in all) was written under a token that had been withdrawn, "+
+		return problem.New(problem.Scope, "%s (%d in all) was written under a token that had been withdrawn, "+
 			"and regkeep does not publish it; deregister it, or have its owner register it again under another token",
 			e.Key, count)
 	case noWriter:
-		return report.Problemf(report.CodePermission, "the health of %s (%d in all) is frozen, and none of regkeep's tokens "+
+		return problem.New(problem.Permission, "the health of %s (%d in all) is frozen, and none of regkeep's tokens "+
 			"may write it to the catalog; give one of them %s, or -exclude the service", e.Key, count, c.detail)
 	case heartbeatsWillEnd:
-		return report.Problemf(report.CodeHeartbeat, "%s of %q (%d in all) gets its heartbeats under a token that expires at %s; from then on they are refused, and its status is frozen; "+
+		return problem.New(problem.Heartbeat, "%s of %q (%d in all) gets its heartbeats under a token that expires at %s; from then on they are refused, and its status is frozen; "+
 			"give its owner a token that lasts: for Nomad's workload identities, set extend_workloads, or remove MaxTokenTTL from the auth method, and restart the allocation", e.Key, e.ServiceID, count, c.detail)
 	default:
-		return report.Problemf(report.CodeHeartbeat, "Nomad's heartbeats for %s of %q (%d in all) have stopped; if Nomad runs, its Consul token is dead, so restart it with a live one; for an extended token, point it at the gateway",
+		return problem.New(problem.Heartbeat, "Nomad's heartbeats for %s of %q (%d in all) have stopped; if Nomad runs, its Consul token is dead, so restart it with a live one; for an extended token, point it at the gateway",
 			e.Key, e.ServiceID, count)
 	}
 }
@@ -146,7 +147,7 @@ func (t *Totals) Uses() (entries, waiting map[secret.Fingerprint]int) {
 func (t *Totals) Needed(token secret.Fingerprint) bool { return t.entries[token] > t.waiting[token] }
 
 // Problems reports each kind of case once, by its first entry.
-func (t *Totals) Problems() (problems []report.Problem) {
+func (t *Totals) Problems() (problems []problem.Problem) {
 	first, count := map[caseKind]oneCase{}, map[caseKind]int{}
 	for unit := range t.unwell {
 		for _, c := range t.summaries[unit].cases {

@@ -8,10 +8,10 @@ import (
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/queue"
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"

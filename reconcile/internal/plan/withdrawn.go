@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/rights"
 )

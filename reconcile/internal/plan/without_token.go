@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 )

@@ -3,7 +3,7 @@ package plan
 import (
 	"fmt"
 
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 )
 

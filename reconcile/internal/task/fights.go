@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/report"
+	"regkeep/tokens/problem"
 )
 
 const (
@@ -48,7 +48,7 @@ func (f Fights) Expire(now time.Time) {
 }
 
 // Problems reports the fights that are on, by the first of them.
-func (f Fights) Problems(now time.Time) []report.Problem {
+func (f Fights) Problems(now time.Time) []problem.Problem {
 	var on []Task
 	for t := range f {
 		if f.On(t, now) {
@@ -63,6 +63,6 @@ func (f Fights) Problems(now time.Time) []report.Problem {
 	if t.Action == Register {
 		where = "deregisters it at the agent"
 	}
-	return []report.Problem{report.Problemf(report.CodeFight,
+	return []problem.Problem{problem.New(problem.Fight,
 		"%s (%d in all) was put back %d times, and something still %s; find and stop that, or -exclude the entry", t.Key, len(on), f[t].count, where)}
 }

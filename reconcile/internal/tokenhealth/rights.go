@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"

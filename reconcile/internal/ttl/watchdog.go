@@ -20,8 +20,8 @@ import (
 
 	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/queue"
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -44,9 +45,9 @@ type Parent struct {
 
 // IssuerStatus is what is known of an issuer without asking it.
 type IssuerStatus struct {
-	Name        string // for messages, such as "Vault"
-	ProblemCode string // for a mint, renewal or revocation that fails
-	IfUnknown   string // the next step when Consul does not know a new token
+	Name        string       // for messages, such as "Vault"
+	ProblemCode problem.Code // for a mint, renewal or revocation that fails
+	IfUnknown   string       // the next step when Consul does not know a new token
 
 	// Credentials changes when there may be another credential to mint with.
 	Credentials int64
@@ -58,5 +59,5 @@ type IssuerStatus struct {
 	DeadParent secret.Fingerprint
 
 	Parent   Parent
-	Problems []secret.Problem
+	Problems []problem.Problem
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"regkeep/tokens/secret"
+	"regkeep/tokens/problem"
 )
 
 // Set holds at most one problem for each job. The zero value is empty. It is not
@@ -17,12 +17,12 @@ type Set struct {
 
 type jobProblem struct {
 	job     string
-	problem secret.Problem
+	problem problem.Problem
 }
 
 // Put adds the job's problem, or replaces it.
-func (s *Set) Put(job, code, message string) {
-	next := jobProblem{job, secret.Problem{Code: code, Message: message}}
+func (s *Set) Put(job string, code problem.Code, message string) {
+	next := jobProblem{job, problem.Problem{Code: code, Message: message}}
 	if i := slices.IndexFunc(s.open, func(p jobProblem) bool { return p.job == job }); i >= 0 {
 		s.open[i] = next
 	} else {
@@ -36,9 +36,9 @@ func (s *Set) Clear(job string) {
 }
 
 // AppendTo adds the oldest problem of each code that the list lacks.
-func (s *Set) AppendTo(list []secret.Problem) []secret.Problem {
+func (s *Set) AppendTo(list []problem.Problem) []problem.Problem {
 	for _, open := range s.open {
-		if !slices.ContainsFunc(list, func(p secret.Problem) bool { return p.Code == open.problem.Code }) {
+		if !slices.ContainsFunc(list, func(p problem.Problem) bool { return p.Code == open.problem.Code }) {
 			list = append(list, open.problem)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 )
 
 // clockMoved reports whether the login's end may be another than its Term says, as after a reboot,
@@ -36,7 +37,7 @@ func (s *Session) confirmTerm(ctx context.Context, next *timing.NextWake) {
 	}
 	if e, ok := errors.AsType[*requestError](err); ok && (e.showsVaultDown() || e.busy()) {
 		s.renewals.FailedWith(err, timing.IssuerPace())
-		s.problems.Put(jobRenewLogin, ProblemCode, explain(err, "find out how long the Vault token has left", "").Error())
+		s.problems.Put(jobRenewLogin, problem.Vault, explain(err, "find out how long the Vault token has left", "").Error())
 		return
 	}
 	l := *s.login

@@ -13,6 +13,7 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/privatefile"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -171,7 +172,7 @@ func (s *Session) receiveIfDue(ctx context.Context, next *timing.NextWake) {
 		s.problems.Clear(jobReceive)
 	} else if ctx.Err() == nil {
 		s.receipts.FailedWith(err, timing.IssuerPace())
-		s.problems.Put(jobReceive, ProblemCode, err.Error())
+		s.problems.Put(jobReceive, problem.Vault, err.Error())
 	}
 }
 
@@ -183,7 +184,7 @@ func (s *Session) reportEnd(next *timing.NextWake) {
 		s.problems.Clear(jobLoginEnds)
 		return
 	}
-	s.problems.Put(jobLoginEnds, ProblemCode, fmt.Sprintf("the Vault token cannot be renewed past %s, and its Consul tokens die with it; %s",
+	s.problems.Put(jobLoginEnds, problem.Vault, fmt.Sprintf("the Vault token cannot be renewed past %s, and its Consul tokens die with it; %s",
 		l.Term.Ends.UTC().Format(time.RFC3339), s.traits.supplyAnother))
 }
 
@@ -197,7 +198,7 @@ func (s *Session) logInIfDue(ctx context.Context, next *timing.NextWake) {
 		s.loginErr = err
 		s.logins.FailedWith(err, timing.IssuerPace())
 		if ctx.Err() == nil {
-			s.problems.Put(jobLogIn, ProblemCode, err.Error())
+			s.problems.Put(jobLogIn, problem.Vault, err.Error())
 		}
 		return
 	}
@@ -266,7 +267,7 @@ func (s *Session) renewIfDue(ctx context.Context, next *timing.NextWake) error {
 	}
 	err = explain(err, "renew the Vault token", `give it the default policy, or update on "auth/token/renew-self"`)
 	s.renewals.FailedWith(err, timing.IssuerPace())
-	s.problems.Put(jobRenewLogin, ProblemCode, err.Error())
+	s.problems.Put(jobRenewLogin, problem.Vault, err.Error())
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -86,7 +87,7 @@ func (s *Session) EndLoan(ctx context.Context) {
 func (s *Session) RenewLoginIfDue(ctx context.Context, next *timing.NextWake) {
 	_ = s.locked(ctx, func() { // it fails only when ctx has ended
 		if err := s.renewIfDue(ctx, next); err != nil {
-			s.renewalWarnings.Do(func() { s.config.Log.Warn("token problem", "code", ProblemCode, "problem", err.Error()) })
+			s.renewalWarnings.Do(func() { s.config.Log.Warn("token problem", "code", problem.Vault, "problem", err.Error()) })
 		}
 	})
 }

@@ -25,6 +25,7 @@ import (
 	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/refusal"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -32,8 +33,6 @@ import (
 const (
 	// Name is how messages name this issuer.
 	Name = "Vault"
-	// ProblemCode is the code of every problem with Vault.
-	ProblemCode = "vault"
 )
 
 // Store keeps the login across restarts, and knows which Consul tokens are held.
@@ -103,7 +102,7 @@ type Session struct {
 	shownParent   lease.Parent
 	workedWith    secret.Fingerprint // the last login with which a request succeeded
 	deadParent    secret.Fingerprint
-	shownProblems []secret.Problem
+	shownProblems []problem.Problem
 	subscribers   []*func()
 }
 
@@ -172,7 +171,7 @@ func (s *Session) Status() lease.IssuerStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return lease.IssuerStatus{
-		Name: Name, ProblemCode: ProblemCode, IfUnknown: "check that Vault's Consul secrets engine points at this cluster",
+		Name: Name, ProblemCode: problem.Vault, IfUnknown: "check that Vault's Consul secrets engine points at this cluster",
 		Parent: s.shownParent, DeadParent: s.deadParent, Problems: s.shownProblems, Outage: outage,
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/reconcile"
+	"regkeep/reconcile/orphan"
 	"regkeep/registry/intent"
 	"regkeep/tokens/textfile"
 )
@@ -94,7 +94,7 @@ func Read(path, id string) ([]intent.Deleted, error) {
 		return nil, fmt.Errorf("%s is not the whole output of regkeep cleanup -json, nor a file that a cleanup has named; give one of those", path)
 	}
 	deletes := slices.DeleteFunc(file.Orphans, func(d intent.Deleted) bool {
-		notDeleted := slices.Contains([]reconcile.Result{reconcile.Waiting, reconcile.Planned, reconcile.Capped, reconcile.Kept}, reconcile.Result(d.Result))
+		notDeleted := slices.Contains([]orphan.Result{orphan.Waiting, orphan.Planned, orphan.Capped, orphan.Kept}, orphan.Result(d.Result))
 		return notDeleted || id != "" && !strings.EqualFold(d.Key().ID, id) && (d.Key().ID != "" || !strings.EqualFold(d.Node, id))
 	})
 	if len(deletes) == 0 {

@@ -9,12 +9,12 @@ import (
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
 	"regkeep/reconcile/internal/plan"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
+	"regkeep/tokens/problem"
 )
 
 // Cleaner finds and removes the local node's orphans for the daemon. Every delete is
@@ -42,7 +42,7 @@ func NewCleaner(observer *observe.Observer, log *intent.Log, facts *plan.Facts) 
 // Plan is what a reading of the whole node calls for.
 type Plan struct {
 	Orphans  []*Orphan
-	Problems []report.Problem
+	Problems []problem.Problem
 	// Unchecked has the entries on which nothing could be decided, other than those in Problems.
 	Unchecked []Unchecked
 	// ReadAgain has the units to read again, and when.
@@ -62,7 +62,7 @@ func (p Plan) Writes() bool { return len(p.deletes)+len(p.tombstones) > 0 }
 func (c *Cleaner) Interrupt() { c.tracker.interrupt() }
 
 // Problems reports what earlier deletes have shown.
-func (c *Cleaner) Problems() []report.Problem { return c.agentToken.problems(c.facts.Self.Node) }
+func (c *Cleaner) Problems() []problem.Problem { return c.agentToken.problems(c.facts.Self.Node) }
 
 // Some takes in a reading of some units. It returns the units to read again and when,
 // and whether the whole node should be read now.
@@ -167,8 +167,8 @@ type cleanupPlanner struct {
 	needed map[task.Task]bool
 }
 
-func (p *cleanupPlanner) problem(code, format string, args ...any) {
-	p.plan.Problems = append(p.plan.Problems, report.Problemf(code, format, args...))
+func (p *cleanupPlanner) problem(code problem.Code, format string, args ...any) {
+	p.plan.Problems = append(p.plan.Problems, problem.New(code, format, args...))
 }
 
 // attempt notes that a task is needed, and reports whether it may be tried now.
@@ -180,13 +180,13 @@ func (p *cleanupPlanner) attempt(t task.Task) bool {
 func (p *cleanupPlanner) reportUnchecked(unchecked []Unchecked) {
 	for _, u := range unchecked {
 		if u.Failure {
-			p.problem(report.CodeOrphan, "%s could not be checked (%d in all): %s", u.Examples[0], u.Count, u.Reason)
+			p.problem(problem.Orphan, "%s could not be checked (%d in all): %s", u.Examples[0], u.Count, u.Reason)
 		} else {
 			p.plan.Unchecked = append(p.plan.Unchecked, u)
 		}
 	}
 	if said := p.plan.seen.Nomad; said != nil && said.NodeErr != nil {
-		p.problem(report.CodeNomad, "%v; no allocation counts as gone until Nomad answers", said.NodeErr)
+		p.problem(problem.Nomad, "%v; no allocation counts as gone until Nomad answers", said.NodeErr)
 	}
 }
 
@@ -199,7 +199,7 @@ func (p *cleanupPlanner) planDeletes(evidence []Evidence) {
 		}
 	}
 	if reason := capDeletes(p.plan.Orphans, rules.MaxDeletes); reason != "" {
-		p.problem(report.CodeCapped, "%s", reason)
+		p.problem(problem.MaxDeletes, "%s", reason)
 	}
 	waiting := map[registry.Key]bool{}
 	for _, o := range p.plan.Orphans {
@@ -208,13 +208,13 @@ func (p *cleanupPlanner) planDeletes(evidence []Evidence) {
 		case o.Result == Waiting:
 			waiting[o.key] = !p.Now.Before(p.sparedUntil(o.key))
 		case o.Result == CameBack:
-			p.problem(report.CodeOrphan, "%s: %s", o.key, o.Detail)
+			p.problem(problem.Orphan, "%s: %s", o.key, o.Detail)
 		case o.Result != Planned || !p.facts.GC || p.facts.Cleanup == nil:
 		case p.attempt(t):
 			p.plan.deletes = append(p.plan.deletes, o)
 		case failure != nil:
 			o.Result, o.Detail = Failed, failure.Error()
-			p.problem(report.CodeOrphan, "%s could not be removed: %s", o.key, o.Detail)
+			p.problem(problem.Orphan, "%s could not be removed: %s", o.key, o.Detail)
 		}
 	}
 	for _, e := range evidence {

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/nomad"
 )

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"

@@ -1,5 +1,4 @@
-// Package report has the words in which regkeep says how a node stands: the state
-// of each entry, and problems with their stable codes.
+// Package report has the words in which regkeep says how the entries of a node stand.
 package report
 
 import (

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/nomad"
 )

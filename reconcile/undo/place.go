@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	"regkeep/reconcile/internal/scope"
 	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"

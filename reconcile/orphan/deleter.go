@@ -12,8 +12,8 @@ import (
 
 	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
 	"regkeep/reconcile/internal/task"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"

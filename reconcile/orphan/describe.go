@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 )
 

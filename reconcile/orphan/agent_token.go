@@ -3,9 +3,10 @@ package orphan
 import (
 	"time"
 
-	"regkeep/reconcile/internal/report"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
 )
 
 // settledAfter is how long after an outage the agent may still be retrying deregistrations.
@@ -44,11 +45,11 @@ func (a *agentToken) finished(key registry.Key, now time.Time) {
 	}
 }
 
-func (a *agentToken) problems(nodeName string) []report.Problem {
-	if a.count == 0 || time.Since(a.last) > report.NoticeFor {
+func (a *agentToken) problems(nodeName string) []problem.Problem {
+	if a.count == 0 || time.Since(a.last) > problem.NoticeFor {
 		return nil
 	}
-	return []report.Problem{report.Problemf(report.CodeAgentToken,
+	return []problem.Problem{problem.New(problem.AgentToken,
 		"the Consul agent left %s in the catalog when it was deregistered (%d in all), so the agent's own token is missing, dead or weak; "+
 			"it needs %s and %s; unless regkeep keeps it (agent_slots), %s; "+
 			"this ends with the next deregistration that the agent finishes, or in an hour",

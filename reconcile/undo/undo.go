@@ -15,8 +15,8 @@ import (
 
 	"regkeep/reconcile/guard"
 	"regkeep/reconcile/internal/apply"
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"

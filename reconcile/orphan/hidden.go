@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/report"
-	"regkeep/reconcile/internal/scope"
+	"regkeep/reconcile/report"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
