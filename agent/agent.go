@@ -5,44 +5,36 @@
 // keepers which old tokens are still needed, and publishes the report that status,
 // metrics and rotate read.
 //
-// A daemon owns what lasts as long as the process: the state directory, its
-// control socket and the listeners. A session owns what the settings describe,
-// and is replaced on a reload. Stopping deregisters and revokes nothing.
-//
-// The package also has what the other commands use: Control, the client of the control
-// socket, and for those that need no daemon, Clients, BorrowTokens and UndoAll.
+// The daemon owns its state, its listeners, the controller and the reports for its whole life.
+// A reload replaces only the clients and the keepers whose settings have changed: see reload.go.
+// Stopping deregisters and revokes nothing.
 package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/agent/fleet"
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/health"
 	"regkeep/agent/internal/metrics"
+	"regkeep/agent/internal/tokenset"
+	"regkeep/agent/logs"
+	"regkeep/reconcile"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
 	"regkeep/tokens/problem"
+	"regkeep/tokens/wait"
 )
-
-// ErrSetup marks an error that only a change of the settings will mend.
-var ErrSetup = errors.New("bad set-up")
-
-type setupError struct{ error }
-
-func (e setupError) Unwrap() []error { return []error{e.error, ErrSetup} }
-
-func badSetup(format string, args ...any) error { return setupError{fmt.Errorf(format, args...)} }
 
 // Options configure a daemon.
 type Options struct {
@@ -57,21 +49,33 @@ type Options struct {
 
 type daemon struct {
 	Options
-	logger hclog.Logger
-	log    *intent.Log
-	store  *tokens.Store
-	state  stateDir
-	// budget counts the requests at the Consul agent, across reloads.
-	budget *consul.Budget
-	// ownerVerified is set once the stored leases are known to be this node's. Sessions
-	// use it in turn.
-	ownerVerified bool
-	// turn is held by each step of the controller, and by an undo while it writes.
-	turn    sync.Mutex
-	surveys surveys
+	logger  hclog.Logger
+	log     *intent.Log
+	store   *tokens.Store
+	state   stateDir
+	network connect.Network
 
-	session    atomic.Pointer[session]
-	reloaded   atomic.Pointer[problem.Problem] // why the settings file is not in force
+	// inForce has the settings, and the clients that were made from them. It is never nil.
+	inForce atomic.Pointer[parts]
+	// changing is held while inForce is replaced. It guards jobs.
+	changing sync.Mutex
+	jobs     jobs
+	keepers  *tokenset.Set
+	declared declarations
+	dataDir  dataDirectory
+
+	// turn is held by each step of the controller, and by an undo while it writes.
+	turn         sync.Mutex
+	controller   reconcile.Reconciler
+	wake         wait.Signal
+	syncRequests atomic.Uint64
+	reports      reportStore
+	servers      serverWatch
+	surveys      surveys
+	// beat is when the loop last showed that it is not stuck.
+	beat atomic.Pointer[time.Time]
+
+	refused    atomic.Pointer[problem.Problem] // why the settings file is not in force
 	httpClosed atomic.Pointer[problem.Problem] // why -http is not listening
 	health     *health.Set
 	metrics    *metrics.Metrics
@@ -81,146 +85,116 @@ type daemon struct {
 
 // Run runs the daemon until ctx ends. It does not need any server to be up.
 func Run(ctx context.Context, o Options) error {
-	settings, refused := o.Load()
+	d := newDaemon(o)
+	if err := d.open(); err != nil {
+		return err
+	}
+	defer d.close()
+	stopServing, err := d.serve(d.settings())
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+	return d.run(ctx)
+}
+
+func newDaemon(o Options) *daemon {
+	d := &daemon{Options: o, network: connect.Network{Budget: consul.NewBudget()}, wake: wait.NewSignal()}
+	d.dataDir.changed, d.declared.changed = d.wake.Notify, d.wake.Notify
+	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
+	d.beat.Store(new(time.Now()))
+	return d
+}
+
+// open reads the settings and the state, and makes the clients. It contacts no server.
+func (d *daemon) open() error {
+	settings, err := d.firstSettings()
+	if err != nil {
+		return err
+	}
+	if err := d.openState(settings.StateDir); err != nil {
+		return err
+	}
+	d.health = d.newHealth()
+	d.keepers = tokenset.New(tokens.Options{Store: d.store, Log: d.logger, Record: d.recordToken, Changed: d.wake.Notify})
+	first, err := d.build(settings, ownerUnknown, parts{})
+	if err != nil {
+		d.close()
+		return err
+	}
+	d.inForce.Store(first)
+	d.dataDir.use(settings.DataDir())
+	settings.LogWarnings(d.logger)
+	return nil
+}
+
+func (d *daemon) close() {
+	d.dataDir.close()
+	_ = d.log.Close()
+	_ = d.state.lock.Close()
+}
+
+// firstSettings falls back on the last good settings, and makes the logger.
+func (d *daemon) firstSettings() (*config.Settings, error) {
+	settings, refused := d.Load()
 	edited := false
 	if refused != nil {
-		settings, edited = o.Resume()
+		settings, edited = d.Resume()
 	}
 	if settings == nil {
-		return setupError{refused}
+		return nil, config.BadSetup("%w", refused)
 	}
-	d := &daemon{Options: o, logger: settings.Logger(o.Logs), budget: consul.NewBudget()}
+	d.logger = logs.New(d.Logs, settings.LogLevel, settings.LogJSON)
 	if edited {
 		d.refuseSettings("the settings were refused at the start, and the last good ones are in force", refused)
 	} else if refused != nil {
 		d.logger.Warn("starting all the same, so that the leases are renewed", "error", refused)
 	}
-	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
-
-	lock, err := intent.Lock(settings.StateDir)
-	if errors.Is(err, intent.ErrLocked) {
-		return fmt.Errorf("-state-dir %w; stop that one, or give this one another directory", err)
-	} else if err != nil {
-		return badSetup("-state-dir: %w; give a directory of its own that this user may write", err)
-	}
-	defer func() { _ = lock.Close() }()
-	d.log, err = intent.Open(settings.StateDir)
-	if err != nil {
-		return fmt.Errorf("open the intent log: %w", err)
-	}
-	defer func() { _ = d.log.Close() }()
-	d.store, err = tokens.OpenStore(settings.StateDir, d.logger)
-	if err != nil {
-		return fmt.Errorf("open the leases: %w", err)
-	}
-	d.state.path, d.state.lock = settings.StateDir, lock
-	d.log.WriteOnlyIf(lock.Hold)
-	d.store.WriteOnlyIf(lock.Hold)
-	d.health = d.newHealth()
-
-	s, err := d.newSession(settings)
-	if err != nil {
-		return err
-	}
-	d.session.Store(s)
-	stopServing, err := d.serve(settings)
-	if err != nil {
-		s.close()
-		return err
-	}
-	defer stopServing()
-	defer d.store.AwaitAnswers() // a mint that is abandoned can leave a token that never expires
-
-	d.logger.Info("started", "version", o.Version, "state_dir", settings.StateDir, "dry_run", settings.DryRun)
-	return d.supervise(ctx, s)
+	return settings, nil
 }
 
 // holdsTokens is false at a first start, which fails on any wrong setting. A later one carries on
 // with what works, since the node may by then depend on the daemon's tokens.
 func (d *daemon) holdsTokens() bool { return len(d.store.Tokens()) > 0 }
 
-// supervise runs sessions, one after another, until ctx ends or one fails.
-func (d *daemon) supervise(ctx context.Context, s *session) error {
+// run does the daemon's work and takes reloads, until ctx ends or the loop fails.
+func (d *daemon) run(ctx context.Context) error {
+	d.logger.Info("started", "version", d.Version, "state_dir", d.settings().StateDir, "dry_run", d.settings().DryRun)
+	defer d.store.AwaitAnswers() // a mint that is abandoned can leave a token that never expires
+	l := &loop{daemon: d, strict: !d.holdsTokens()}
+	d.rememberSettings()
+	d.startJobs(d.inForce.Load())
+	defer d.stopJobs()
+
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	background.Go(func() { d.feedWatchdog(ctx) })
-	background.Go(func() { d.keepState(ctx) })
-	background.Go(func() { d.publisher.Run(ctx) })
+	for _, job := range []func(context.Context){d.feedWatchdog, d.publisher.Run, d.keepSurveying} {
+		background.Go(func() { job(ctx) })
+	}
+
+	// A step must not go on with a client that has been replaced, as by one for a dry run.
+	var looping wait.Job[*consul.Client]
+	failed := make(chan error, 1)
+	defer d.controller.Close()
+	defer looping.Stop()
 	defer d.notify(stopping)
-
-	for strict := !d.holdsTokens(); ; strict = false {
-		if err := s.settings.Remember(); err != nil {
-			d.logger.Warn("could not keep a copy of the settings", "error", err)
-		}
-		sessionCtx, end := context.WithCancel(ctx)
-		done := make(chan error, 1)
-		go func() { done <- s.run(sessionCtx, strict) }()
-		d.notify(ready)
-
-		var next *session
-		for next == nil {
-			select {
-			case err := <-done:
-				end()
-				d.logger.Debug("stopped")
-				return err
-			case <-d.Reload:
-				next = d.reload(s.settings)
+	for {
+		client := d.consul()
+		looping.Keep(client, func(ctx context.Context) {
+			if err := l.run(ctx, client); err != nil && len(failed) == 0 {
+				failed <- err
 			}
-		}
-		end()
-		<-done
-		s = next
-		d.session.Store(s)
-	}
-}
-
-// reload returns a session for the new settings, or nil if they are bad.
-func (d *daemon) reload(old *config.Settings) *session {
-	settings, err := d.Load()
-	if err == nil {
-		err = fixedSettingsOf(old).checkReload(settings)
-	}
-	var s *session
-	if err == nil {
-		s, err = d.newSession(settings)
-	}
-	if err == nil {
-		err = d.reloadGateway(settings)
-		if err != nil {
-			s.close()
+		})
+		d.notify(ready)
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-d.Reload:
+			d.reload()
 		}
 	}
-	if err != nil {
-		d.refuseSettings("the last reload was refused, and the old settings stay in force", err)
-		return nil
-	}
-	d.reloaded.Store(nil)
-	d.logger.SetLevel(hclog.LevelFromString(settings.LogLevel))
-	d.logger.Info("settings reloaded")
-	return s
-}
-
-func (d *daemon) refuseSettings(outcome string, err error) {
-	d.logger.Error(outcome, "error", err)
-	d.reloaded.Store(&problem.Problem{Code: problem.Config, Message: outcome + ": " + err.Error()})
-}
-
-// fixedSettings are those that a reload cannot change.
-type fixedSettings struct {
-	StateDir, HTTP, Gateway string
-	LogJSON                 bool
-}
-
-func fixedSettingsOf(s *config.Settings) fixedSettings {
-	return fixedSettings{s.StateDir, s.HTTP, s.Gateway, s.LogJSON}
-}
-
-func (f fixedSettings) checkReload(next *config.Settings) error {
-	if f != fixedSettingsOf(next) {
-		return errors.New("state_dir, http, gateway and log_json change only with a restart")
-	}
-	return nil
 }

@@ -61,14 +61,15 @@ func (d *daemon) agentAccessors() (accessors []string, complete bool) {
 	return d.surveys.accessors, d.surveys.complete
 }
 
-// keepSurveying keeps agentAccessors up to date until ctx ends.
-func (s *session) keepSurveying(ctx context.Context) {
+// keepSurveying keeps agentAccessors up to date, while the node reports to the fleet, until ctx ends.
+func (d *daemon) keepSurveying(ctx context.Context) {
 	for {
-		if _, observed := s.reports.await(ctx, func(r reconcile.Report) bool { return r.Observed }); !observed {
+		wanted := func(r reconcile.Report) bool { return r.Observed && d.settings().FleetPrefix != "" }
+		if _, due := d.reports.await(ctx, wanted); !due {
 			return
 		}
 		pause := surveyEvery
-		if s.surveyAgent(ctx).unasked != nil {
+		if d.surveyAgent(ctx).unasked != nil {
 			pause = surveyRetry
 		}
 		if !wait.Sleep(ctx, pause) {
@@ -78,22 +79,22 @@ func (s *session) keepSurveying(ctx context.Context) {
 }
 
 // surveyAgent looks for the agent's own tokens now.
-func (s *session) surveyAgent(ctx context.Context) survey {
-	memory := &s.surveys
+func (d *daemon) surveyAgent(ctx context.Context) survey {
+	memory := &d.surveys
 	memory.running.Lock()
 	defer memory.running.Unlock()
-	process, reading := s.readConsulConfiguration()
+	process, reading := d.readConsulConfiguration()
 	if memory.seen == nil || process != "" && process != memory.process {
 		memory.process, memory.seen = process, map[string][]string{}
 	}
 	found := survey{Reading: reading, inFiles: map[string][]string{}, formerly: maps.Clone(memory.seen)}
-	found.defaultToken, found.unasked = s.consul.DefaultAccessor(ctx)
-	holders := s.log.Holders()
+	found.defaultToken, found.unasked = d.consul().DefaultAccessor(ctx)
+	holders := d.log.Holders()
 	for _, value := range reading.Values {
 		fingerprint := value.Token.Fingerprint()
-		accessor := s.log.AccessorOf(fingerprint)
+		accessor := d.log.AccessorOf(fingerprint)
 		if accessor == "" && value.IsToken && found.unasked == nil {
-			accessor, found.unasked = s.consul.Accessor(ctx, value.Token)
+			accessor, found.unasked = d.consul().Accessor(ctx, value.Token)
 		}
 		if accessor == "" {
 			continue
@@ -118,8 +119,8 @@ func (s *session) surveyAgent(ctx context.Context) survey {
 
 // readConsulConfiguration also reads the files in which the agent keeps tokens that it was given while it ran.
 // The process is "" if it cannot be seen.
-func (s *session) readConsulConfiguration() (process string, reading consulconf.Reading) {
-	self, dir := s.reports.read().Self, s.dataDir.dir().Path
+func (d *daemon) readConsulConfiguration() (process string, reading consulconf.Reading) {
+	self, dir := d.reports.read().Self, d.dataDir.dir().Path
 	if dir == "" {
 		return "", consulconf.Reading{Unreadable: []string{"the Consul agent's data directory is not being read"}}
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"regkeep/agent/control"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
@@ -18,30 +19,8 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// Topic is a kind of thing that can depend on a token.
-type Topic string
-
-// The topics. An operator can vouch for what regkeep cannot see of each.
-const (
-	TopicAccessor   Topic = "accessor"
-	TopicAgent      Topic = "agent"
-	TopicConfig     Topic = "config"
-	TopicFiles      Topic = "files"
-	TopicHeartbeats Topic = "heartbeats"
-	TopicProxies    Topic = "proxies"
-	TopicSlots      Topic = "slots"
-)
-
-// Topics lists every Topic.
-func Topics() []Topic {
-	return []Topic{TopicAccessor, TopicAgent, TopicConfig, TopicFiles, TopicHeartbeats, TopicProxies, TopicSlots}
-}
-
-// Dependent is something other than an entry that depends on a token, or may.
-type Dependent struct {
-	Topic  Topic  `json:"topic"`
-	Reason string `json:"reason"`
-	Next   string `json:"next"`
+func dependent(topic control.Topic, reason, next string) control.Dependent {
+	return control.Dependent{Topic: topic, Reason: reason, Next: next}
 }
 
 // tokenUse is all that the node shows of the use of one token.
@@ -72,28 +51,27 @@ type user struct {
 }
 
 // lookAtUse gathers the facts about a token, which may be zero.
-func (s *session) lookAtUse(ctx context.Context, accessor string, token secret.Token) (tokenUse, error) {
-	files, err := s.dataDir.mirror().Read()
+func (d *daemon) lookAtUse(ctx context.Context, accessor string, token secret.Token) (tokenUse, error) {
+	files, err := d.dataDir.read()
 	if err != nil {
 		return tokenUse{}, err
 	}
 	u := tokenUse{
-		accessor: accessor, token: token, self: s.reports.read().Self, files: files, survey: s.surveyAgent(ctx),
+		accessor: accessor, token: token, self: d.reports.read().Self, files: files, survey: d.surveyAgent(ctx),
 		slots: map[string]secret.Fingerprint{},
 	}
-	_, u.shown = s.surveys.evictedBefore(accessor)
-	if agentSlots := s.slots.Load(); agentSlots != nil {
-		for _, held := range agentSlots.List() {
-			u.slots[held.Slot] = held.Token
-		}
-		if len(agentSlots.Problems()) == 0 {
-			u.keptSlots = agentSlots.Names
-		}
+	_, u.shown = d.surveys.evictedBefore(accessor)
+	agentSlots := d.slots()
+	for _, held := range agentSlots.List() {
+		u.slots[held.Slot] = held.Token
+	}
+	if len(agentSlots.Problems()) == 0 {
+		u.keptSlots = agentSlots.Names
 	}
 	var viewErr, tokenErr error
-	u.view, viewErr = s.wholeAgentView(ctx)
+	u.view, viewErr = d.wholeAgentView(ctx)
 	if !token.IsZero() {
-		tokenErr = s.consul.Verify(ctx, token)
+		tokenErr = d.consul().Verify(ctx, token)
 		u.dead = errors.Is(tokenErr, tokens.ErrDead)
 	}
 	if !token.IsZero() && tokenErr == nil {
@@ -101,23 +79,23 @@ func (s *session) lookAtUse(ctx context.Context, accessor string, token secret.T
 		for _, one := range slices.Concat(u.heartbeatSenders(), u.proxies(), u.configured(), u.hiddenSlots()) {
 			rights = append(rights, one.needs)
 		}
-		u.lacks, tokenErr = s.consul.Lacks(ctx, token, slices.Compact(rights)...)
+		u.lacks, tokenErr = d.consul().Lacks(ctx, token, slices.Compact(rights)...)
 	}
 	u.unasked = cmp.Or(u.survey.unasked, viewErr, tokenErr)
 	return u, nil
 }
 
 // wholeAgentView returns an error, and an empty view, unless the lists are known to be unfiltered.
-func (s *session) wholeAgentView(ctx context.Context) (*registry.View, error) {
-	empty, reader := registry.NewView(nil, nil), s.verifiedKeepers().States().Cleanup()
+func (d *daemon) wholeAgentView(ctx context.Context) (*registry.View, error) {
+	empty, reader := registry.NewView(nil, nil), d.keepers.Verified().Cleanup()
 	if reader == nil {
 		return empty, errors.New("there is no valid cleanup token to list the agent's services with")
 	}
-	lacking, err := s.consul.Lacks(ctx, *reader, consul.Right{Resource: "service", Access: "read"})
+	lacking, err := d.consul().Lacks(ctx, *reader, consul.Right{Resource: "service", Access: "read"})
 	if err != nil || len(lacking) > 0 {
 		return empty, cmp.Or(err, errors.New("the cleanup token may not read every service"))
 	}
-	view, err := s.consul.AgentView(ctx, *reader)
+	view, err := d.consul().AgentView(ctx, *reader)
 	return cmp.Or(view, empty), err
 }
 
@@ -223,36 +201,36 @@ func (u tokenUse) howToReload() string {
 }
 
 // holders lists what was seen to have the token, besides the entries that are registered under it.
-func (u tokenUse) holders() []Dependent {
-	found := []Dependent{}
+func (u tokenUse) holders() []control.Dependent {
+	found := []control.Dependent{}
 	if strings.EqualFold(u.survey.defaultToken, u.accessor) {
-		found = append(found, Dependent{TopicSlots,
+		found = append(found, dependent(control.TopicSlots,
 			"it is the Consul agent's default token, which serves DNS, requests without a token, and entries without one",
-			"give the agent another: consul acl set-agent-token default TOKEN"})
+			"give the agent another: consul acl set-agent-token default TOKEN"))
 	}
 	for _, where := range u.survey.inFiles[u.accessor] {
-		found = append(found, Dependent{TopicConfig, "it is in " + where,
-			"put another token there and " + u.howToReload() + "; for acl-tokens.json, use consul acl set-agent-token"})
+		found = append(found, dependent(control.TopicConfig, "it is in "+where,
+			"put another token there and "+u.howToReload()+"; for acl-tokens.json, use consul acl set-agent-token"))
 	}
 	if u.token.IsZero() {
 		return found
 	}
 	for _, slot := range slices.Sorted(maps.Keys(u.slots)) {
 		if u.slots[slot] == u.token.Fingerprint() {
-			found = append(found, Dependent{TopicSlots, "regkeep put it in the Consul agent's slot " + slot,
-				"name that slot in a token's agent_slots, so that regkeep replaces it"})
+			found = append(found, dependent(control.TopicSlots, "regkeep put it in the Consul agent's slot "+slot,
+				"name that slot in a token's agent_slots, so that regkeep replaces it"))
 		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(u.files.Entries), registry.Key.Compare) {
 		if bytes.Contains(u.files.Entries[key].Definition, []byte(u.token.Reveal())) {
-			found = append(found, Dependent{TopicFiles, "it is in the definition of the " + key.String() + ", as in a header",
-				"have its owner register it with another token there"})
+			found = append(found, dependent(control.TopicFiles, "it is in the definition of the "+key.String()+", as in a header",
+				"have its owner register it with another token there"))
 		}
 	}
 	for _, e := range u.files.OtherNamespaces {
 		if e.Token == u.token {
-			found = append(found, Dependent{TopicFiles, fmt.Sprintf("the %s of the namespace %s is on it", e.Key, e.Namespace),
-				"run evict against that namespace's daemon, or register the entry under another token"})
+			found = append(found, dependent(control.TopicFiles, fmt.Sprintf("the %s of the namespace %s is on it", e.Key, e.Namespace),
+				"run evict against that namespace's daemon, or register the entry under another token"))
 		}
 	}
 	return found
@@ -260,12 +238,12 @@ func (u tokenUse) holders() []Dependent {
 
 // holdersOfLease lists the holders that the revocation of a lease of regkeep's would lock out.
 // If its name fills slots, regkeep replaces it there and in the files that have them.
-func (u tokenUse) holdersOfLease(fillsSlots bool) []Dependent {
-	return slices.DeleteFunc(u.holders(), func(d Dependent) bool { return u.dead || fillsSlots && d.Topic != TopicFiles })
+func (u tokenUse) holdersOfLease(fillsSlots bool) []control.Dependent {
+	return slices.DeleteFunc(u.holders(), func(d control.Dependent) bool { return u.dead || fillsSlots && d.Topic != control.TopicFiles })
 }
 
 // latecomers names the stored entries on the token. The controller's last report may be older than they are.
-func (u tokenUse) latecomers() []Dependent {
+func (u tokenUse) latecomers() []control.Dependent {
 	var names []string
 	for key, e := range u.files.Entries {
 		if !u.token.IsZero() && e.Token == u.token && !e.Maintenance {
@@ -276,46 +254,47 @@ func (u tokenUse) latecomers() []Dependent {
 		return nil
 	}
 	slices.Sort(names)
-	return []Dependent{{TopicFiles, "the agent has stored it for " + listSome(names), "find what registers with it, and run this again"}}
+	return []control.Dependent{dependent(control.TopicFiles, "the agent has stored it for "+listSome(names),
+		"find what registers with it, and run this again")}
 }
 
 // unknowns lists what may depend on the token, and cannot be seen. Nothing can depend on a dead one.
-func (u tokenUse) unknowns() []Dependent {
-	found := []Dependent{}
+func (u tokenUse) unknowns() []control.Dependent {
+	found := []control.Dependent{}
 	if u.dead {
 		return found
 	}
-	add := func(topic Topic, names []string, reason, next string) {
+	add := func(topic control.Topic, names []string, reason, next string) {
 		if len(names) > 0 {
-			found = append(found, Dependent{topic, fmt.Sprintf(reason, listSome(names)), next})
+			found = append(found, dependent(topic, fmt.Sprintf(reason, listSome(names)), next))
 		}
 	}
 	if !u.shown {
-		found = append(found, Dependent{TopicAccessor,
+		found = append(found, dependent(control.TopicAccessor,
 			"this node has not shown that token since the daemon started, so regkeep cannot ask what it may do",
-			"check the accessor, and its rights, with consul acl token read -id " + u.accessor})
+			"check the accessor, and its rights, with consul acl token read -id "+u.accessor))
 	}
 	if u.unasked != nil {
-		found = append(found, Dependent{TopicAgent, u.unasked.Error(), "mend that, and run this again"})
+		found = append(found, dependent(control.TopicAgent, u.unasked.Error(), "mend that, and run this again"))
 	}
-	add(TopicFiles, u.files.Broken, "an entry in a file that cannot be read may be on it: %s",
+	add(control.TopicFiles, u.files.Broken, "an entry in a file that cannot be read may be on it: %s",
 		"mend or remove the file, and run this again")
-	add(TopicHeartbeats, u.heartbeats(), "it may send the heartbeats of %s, and Consul does not show which token does",
+	add(control.TopicHeartbeats, u.heartbeats(), "it may send the heartbeats of %s, and Consul does not show which token does",
 		"give whatever sends them another token, or those checks will lapse")
-	add(TopicProxies, u.served(u.proxies()), "%s may connect to the agent with it, and Consul does not show with which token",
+	add(control.TopicProxies, u.served(u.proxies()), "%s may connect to the agent with it, and Consul does not show with which token",
 		"start them with another token, or they will get no more certificates or updates")
 	if !u.self.PersistsTokens {
-		add(TopicSlots, u.served(u.hiddenSlots()), "it may have been put in the slot %s through the API, and Consul does not show that",
+		add(control.TopicSlots, u.served(u.hiddenSlots()), "it may have been put in the slot %s through the API, and Consul does not show that",
 			"if it was, give that slot another with consul acl set-agent-token; "+
 				"with acl.enable_token_persistence regkeep can see them")
 	}
 	reload := u.howToReload() + "; after a restart of the agent regkeep can tell by itself"
-	add(TopicConfig, u.survey.Unreadable, "it may be in Consul's configuration: %s",
+	add(control.TopicConfig, u.survey.Unreadable, "it may be in Consul's configuration: %s",
 		"look for it there yourself, or run regkeep beside the agent as its user")
 	if former := u.survey.formerly[u.accessor]; len(former) > 0 {
-		add(TopicConfig, former, "it was in %s, and Consul does not show whether it has reloaded since", reload)
+		add(control.TopicConfig, former, "it was in %s, and Consul does not show whether it has reloaded since", reload)
 	} else if len(u.served(slices.Concat(u.configured(), u.hiddenSlots()))) > 0 {
-		add(TopicConfig, u.survey.Changed, "%s changed after the agent started, and Consul does not show whether it has reloaded", reload)
+		add(control.TopicConfig, u.survey.Changed, "%s changed after the agent started, and Consul does not show whether it has reloaded", reload)
 	}
 	return found
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/agent/control"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
@@ -69,7 +70,7 @@ func TestWhatDependsOnAToken(t *testing.T) {
 		}
 		u.files.Entries = registry.Set{}
 		c.change(&u)
-		topics := func(dependents []Dependent) string {
+		topics := func(dependents []control.Dependent) string {
 			var list []string
 			for _, d := range dependents {
 				list = append(list, string(d.Topic))
@@ -86,7 +87,7 @@ func TestALeaseInACheckHeaderHasAHolderEvenIfItsNameFillsSlots(t *testing.T) {
 	u := tokenUse{accessor: "accessor", token: secret.New("leaked"), survey: survey{defaultToken: "accessor"}}
 	u.files.Entries = registry.Set{registry.CheckKey("c"): {Definition: []byte(`{"Header":["leaked"]}`)}}
 
-	if got := u.holdersOfLease(true); len(got) != 1 || got[0].Topic != TopicFiles {
+	if got := u.holdersOfLease(true); len(got) != 1 || got[0].Topic != control.TopicFiles {
 		t.Errorf("with slots, the holders are %v", got)
 	}
 	if got := u.holdersOfLease(false); len(got) != 2 {

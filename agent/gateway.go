@@ -24,28 +24,22 @@ func (d *daemon) serveGateway(settings *config.Settings) (stop func(), err error
 		}
 		return gateway.TurnAway(passed), nil
 	}
-	backend, err := gatewayBackend(settings)
-	if err != nil {
-		return nil, setupError{err}
-	}
-	d.gateway = gateway.New(backend, d.provide(registry.RegistrationRole), d.logger)
+	d.gateway = gateway.New(d.inForce.Load().gateway, d.provide(registry.RegistrationRole), d.logger)
 	d.gateway.UseNamed(d.namedKeyFiles(settings))
 	d.gateway.UseExtender(extender{d})
 	d.metrics.Register(d.gateway)
 	return d.gateway.Open(settings.Gateway, passed), nil
 }
 
-// reloadGateway points the gateway, if there is one, at what the new settings name.
-func (d *daemon) reloadGateway(settings *config.Settings) error {
+// reloadGateway points the gateway, if there is one, at what the next settings name.
+func (d *daemon) reloadGateway(old, next *parts) {
 	if d.gateway == nil {
-		return nil
+		return
 	}
-	backend, err := gatewayBackend(settings)
-	if err == nil {
-		d.gateway.Use(backend)
-		d.gateway.UseNamed(d.namedKeyFiles(settings))
+	if next.gateway != old.gateway {
+		d.gateway.Use(next.gateway)
 	}
-	return err
+	d.gateway.UseNamed(d.namedKeyFiles(next.settings))
 }
 
 // gatewayProblems is what status shows of the gateway, if there is one.
@@ -69,11 +63,10 @@ func (d *daemon) gatewayProblems() []problem.Problem {
 	return problems
 }
 
-func gatewayBackend(settings *config.Settings) (backend gateway.Backend, err error) {
-	backend = gateway.Backend{KeyFile: settings.GatewayKeyFile}
-	backend.Own, err = settings.Consul()
+func (d *daemon) gatewayBackend(agent config.Server) (backend gateway.Backend, err error) {
+	backend.Own, err = d.network.Endpoint(agent)
 	if err == nil {
-		backend.Anonymous, err = settings.ConsulAnonymous()
+		backend.Anonymous, err = d.network.AnonymousEndpoint(agent)
 	}
 	return backend, err
 }
@@ -88,26 +81,25 @@ func (d *daemon) namedKeyFiles(settings *config.Settings) (list []gateway.Named)
 	return list
 }
 
-// tokenProvider gives the gateway a token of whichever session is running. It returns
-// nil while that is starting.
+// tokenProvider gives the gateway the keeper of a name as it is now. It returns nil while the daemon is starting.
 type tokenProvider func() *tokens.Keeper
 
 func (d *daemon) provide(name string) tokenProvider {
-	return func() *tokens.Keeper { return d.session.Load().lendingKeepers().Get(name) }
+	return func() *tokens.Keeper { return d.lendingKeepers().Get(name) }
 }
 
 // lendingKeepers are the verified ones, since the stored leases may be those of the machine that
 // this one was cloned from. But if no token has the right to ask the agent its name, that may
 // last, and the gateway's callers get the tokens that there are.
-func (s *session) lendingKeepers() *tokenset.Set {
-	if keepers := s.verifiedKeepers(); keepers != nil {
-		return keepers
+func (d *daemon) lendingKeepers() *tokenset.Keepers {
+	if verified := d.keepers.Verified(); verified.Started() {
+		return verified
 	}
 	noReader := func(p problem.Problem) bool { return p.Message == errNoReader.Error() }
-	if slices.ContainsFunc(s.reports.read().Problems, noReader) {
-		return s.keepers.Load()
+	if slices.ContainsFunc(d.reports.read().Problems, noReader) {
+		return d.keepers.Now()
 	}
-	return nil
+	return &tokenset.Keepers{}
 }
 
 func (p tokenProvider) Current() (secret.Token, bool) {

@@ -5,69 +5,102 @@ import (
 	"errors"
 	"time"
 
+	"regkeep/agent/config"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
+	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
 )
 
-// loop runs the controller's steps until ctx ends, or another data directory has been found.
-// With strict, a data directory that turns out to be another agent's at the start is an error.
-func (s *session) loop(ctx context.Context, r *reconcile.Reconciler, declared declarations, strict bool) error {
-	keepers, agentSlots := s.keepers.Load(), s.slots.Load()
+// loop is what only the goroutine that takes the controller's steps uses.
+type loop struct {
+	*daemon
+	// strict makes it an error if the data directory in the settings turns out to be another agent's.
+	// It holds at a first start, until the agent has been read.
+	strict bool
+	last   reconcile.Report
+	// boundTo is the node that the leases were last tied to.
+	boundTo string
+	// nextPruning is when the log next drops what it no longer needs.
+	nextPruning time.Time
+}
+
+// run takes steps until ctx ends, or a reload has replaced the client.
+func (l *loop) run(ctx context.Context, client *consul.Client) error {
+	if err := l.verifyLeaseOwner(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	defer l.servers.watch(ctx, client)()
 	due := time.NewTimer(0)
 	defer due.Stop()
-	servers := &s.reports.servers
-	defer servers.watch(ctx, s.consul)()
-	var step reconcile.Report
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-due.C:
-		case <-s.wake:
+		case <-l.wake:
 		}
-		s.beat.Store(new(time.Now()))
-		servers.stepBegins()
-		// The request is read first: its caller may have rotated just before making it.
-		request := s.syncRequests.Load()
-		states := keepers.States()
-		in := states.Input(declared.of)
-		in.SyncRequest = request
-		blind := r.Mirror == nil
-		if (blind || step.Err != nil) && s.dataDir.search(ctx, s.consul, in.Cleanup) {
+		p := l.inForce.Load()
+		if p.consul != client {
 			return nil
 		}
-		drifted := firstDrift(step)
-		s.turn.Lock()
-		step = r.Step(ctx, in)
-		s.turn.Unlock()
-		drifts := firstDrift(step)
-		servers.stepEnds(drifts != "" && drifts != drifted)
-		step.Problems = servers.explain(ctx, s.consul, step.Problems)
-		if ctx.Err() != nil {
-			return nil
+		if err := l.step(ctx, p); err != nil || ctx.Err() != nil {
+			return err
 		}
-		if strict && errors.Is(step.Err, datadir.ErrForeign) {
-			return badSetup("-consul-data-dir: %w", step.Err)
-		}
-		strict = strict && !step.Observed
-		s.recordLeaseOwner(step.Self)
-		agentSlots.Note(step)
-		for _, token := range agentSlots.Left(states.HasLease) {
-			step.OnToken[token]++
-		}
-		if blind { // any entry may be on them
-			for _, token := range states.RetiringLeases() {
-				step.OnToken[token]++
-			}
-		}
-		states.Release(step)
-		s.prune(step, states)
-		s.metrics.Count(step)
-		s.publish(step)
-		due.Reset(time.Until(step.Next))
+		due.Reset(time.Until(l.last.Next))
 	}
+}
+
+func (l *loop) step(ctx context.Context, p *parts) error {
+	l.beat.Store(new(time.Now()))
+	l.servers.stepBegins()
+	// The request is read first: its caller may have rotated just before making it.
+	request := l.syncRequests.Load()
+	states := l.keepers.Now().States()
+	in := states.Input(l.declared.in)
+	in.SyncRequest, in.UsedElsewhere = request, p.slots.Left(states.HasLease)
+	l.dataDir.use(p.settings.DataDir())
+	l.dataDir.check(ctx, p.consul, in.Cleanup, l.last.Err != nil)
+	if l.dataDir.mirror() == nil { // any entry may be on them
+		in.UsedElsewhere = append(in.UsedElsewhere, states.RetiringLeases()...)
+	}
+
+	l.turn.Lock()
+	l.configureController(p)
+	step := l.controller.Step(ctx, in)
+	l.turn.Unlock()
+	l.dataDir.closeReplaced()
+
+	drifts := firstDrift(step)
+	l.servers.stepEnds(drifts != "" && drifts != firstDrift(l.last))
+	step.Problems = l.servers.explain(ctx, p.consul, step.Problems)
+	if ctx.Err() != nil {
+		return nil
+	}
+	if l.strict && errors.Is(step.Err, datadir.ErrForeign) {
+		return config.BadSetup("-consul-data-dir: %w", step.Err)
+	}
+	l.last, l.strict = step, l.strict && !step.Observed
+	l.recordLeaseOwner(step.Self)
+	p.slots.Note(step)
+	states.Release(step)
+	l.prune(step, states)
+	l.metrics.Count(step)
+	l.publish(step)
+	return nil
+}
+
+func (l *loop) configureController(p *parts) {
+	mirror, s := l.dataDir.mirror(), p.settings
+	if mirror != nil && mirror != l.controller.Mirror && s.RealTime && !mirror.RealTime() {
+		l.logger.Info("the race guard has no real-time priority, so on a busy machine it can miss an owner's write",
+			"remedy", "allow priority 1, as with LimitRTPRIO=1 in a systemd unit")
+	}
+	l.controller.Configure(reconcile.Options{
+		Consul: p.consul, Nomad: p.nomad, DataDir: l.dataDir.dir(), Mirror: mirror, Log: l.log, Logger: l.logger,
+		Rules: s.Rules(), DryRun: s.DryRun, GC: s.GC, Wake: l.wake.Notify,
+	})
 }
 
 // firstDrift describes the first entry that drifts, or is "".
@@ -80,24 +113,31 @@ func firstDrift(step reconcile.Report) string {
 	return ""
 }
 
-func (s *session) prune(step reconcile.Report, states tokenset.States) {
-	if !step.Observed || time.Now().Before(s.nextPruning) {
+func (l *loop) prune(step reconcile.Report, states tokenset.States) {
+	if !step.Observed || time.Now().Before(l.nextPruning) {
 		return
 	}
-	s.nextPruning = time.Now().Add(10 * time.Minute)
-	s.log.ForgetAccessors(func(token secret.Fingerprint) bool { return step.OnToken[token] > 0 || states.Has(token) })
-	s.log.ForgetDeleted()
+	l.nextPruning = time.Now().Add(10 * time.Minute)
+	l.log.ForgetAccessors(func(token secret.Fingerprint) bool {
+		return step.Use(token).Verdict(false) == reconcile.InUse || states.Has(token)
+	})
+	l.log.ForgetDeleted()
 }
 
 // publish makes a report the latest, and logs the problems that have begun or ended.
-func (s *session) publish(step reconcile.Report) {
-	s.reports.write(step)
-	s.health.Check()
+func (d *daemon) publish(step reconcile.Report) {
+	d.reports.write(step)
+	d.health.Check()
 }
 
-// requestSync asks for a full sync. A report whose SyncRequest is at least the result comes
-// after one, made with tokens no older than the present ones.
-func (s *session) requestSync() uint64 {
-	defer s.wake.Notify()
-	return s.syncRequests.Add(1)
+// awaitSettled asks for a full sync, made with tokens no older than the present ones. It returns the
+// first report after that which is settled and also matches, or false if ctx ends first.
+func (d *daemon) awaitSettled(ctx context.Context, matches func(reconcile.Report) bool) (reconcile.Report, bool) {
+	request := d.requestSync()
+	return d.reports.await(ctx, func(r reconcile.Report) bool { return r.Settled(request) && matches(r) })
+}
+
+func (d *daemon) requestSync() uint64 {
+	defer d.wake.Notify()
+	return d.syncRequests.Add(1)
 }

@@ -14,10 +14,10 @@ func (d *daemon) newHealth() *health.Set {
 	}
 	return health.New(d.logger,
 		health.Source{Read: d.tokenProblems},
-		always(d.slotProblems),
-		always(func() []problem.Problem { return d.session.Load().dataDir.problems() }),
+		always(func() []problem.Problem { return d.slots().Problems() }),
+		always(d.dataDir.problems),
 		always(d.store.Revived),
-		always(func() []problem.Problem { return d.lastReport().stalled(time.Now()) }),
+		always(func() []problem.Problem { return d.reports.read().stalled(time.Now()) }),
 		health.Source{Read: d.nodeProblems},
 		health.Source{Read: d.entryProblems, LogOnly: true},
 		always(d.stateProblems),
@@ -28,28 +28,19 @@ func (d *daemon) newHealth() *health.Set {
 	)
 }
 
-func (d *daemon) lastReport() lastReport { return d.session.Load().reports.read() }
-
 func (d *daemon) tokenProblems() ([]problem.Problem, bool) {
-	keepers := d.session.Load().keepers.Load()
-	return keepers.Problems(), keepers != nil
-}
-
-func (d *daemon) slotProblems() []problem.Problem {
-	if agentSlots := d.session.Load().slots.Load(); agentSlots != nil {
-		return agentSlots.Problems()
-	}
-	return nil
+	keepers := d.keepers.Now()
+	return keepers.Problems(), keepers.Started()
 }
 
 func (d *daemon) nodeProblems() ([]problem.Problem, bool) {
-	last := d.lastReport()
-	return d.session.Load().reports.servers.addTo(last.Problems), last.Observed
+	last := d.reports.read()
+	return d.servers.addTo(last.Problems), last.Observed
 }
 
 // entryProblems names the first entry that drifts, and the first that is stranded.
 func (d *daemon) entryProblems() (problems []problem.Problem, complete bool) {
-	last := d.lastReport()
+	last := d.reports.read()
 	for _, e := range last.Examples {
 		problems = append(problems, problem.Problem{Code: problem.Code(e.State), Message: e.String() + ": " + e.Detail, Role: e.Role})
 	}
@@ -57,7 +48,7 @@ func (d *daemon) entryProblems() (problems []problem.Problem, complete bool) {
 }
 
 func (d *daemon) settingsProblems() (problems []problem.Problem) {
-	for _, problem := range []*problem.Problem{d.reloaded.Load(), d.httpClosed.Load()} {
+	for _, problem := range []*problem.Problem{d.refused.Load(), d.httpClosed.Load()} {
 		if problem != nil {
 			problems = append(problems, *problem)
 		}

@@ -22,8 +22,6 @@ type lastReport struct {
 type reportStore struct {
 	mu   sync.Mutex
 	last lastReport
-	// servers says what a loop that is held up cannot report.
-	servers serverWatch
 }
 
 func (s *reportStore) read() lastReport {

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/agent/control"
 	"regkeep/agent/internal/tokenset"
+	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
@@ -15,12 +17,6 @@ import (
 
 // replicationLag is how long a revocation may take to reach a secondary datacenter.
 const replicationLag = 2 * time.Second
-
-// LivingToken is a token that an operator wanted gone, and that Consul still knows.
-type LivingToken struct {
-	Token    secret.Fingerprint `json:"token"`
-	Accessor string             `json:"accessor"`
-}
 
 // tokensOf lists the current and the retiring tokens of the keepers.
 func tokensOf(keepers []tokenset.Keeper) (list []secret.Token) {
@@ -37,9 +33,9 @@ func tokensOf(keepers []tokenset.Keeper) (list []secret.Token) {
 }
 
 // noLongerCurrent returns those of the tokens that no name has as its current one.
-func (s *session) noLongerCurrent(list []secret.Token) []secret.Token {
+func (d *daemon) noLongerCurrent(list []secret.Token) []secret.Token {
 	current := map[secret.Token]bool{}
-	for _, k := range s.keepers.Load().All() {
+	for _, k := range d.keepers.Now().All() {
 		current[k.State().Current] = true
 	}
 	return slices.DeleteFunc(slices.Clone(list), func(token secret.Token) bool { return current[token] })
@@ -47,14 +43,10 @@ func (s *session) noLongerCurrent(list []secret.Token) []secret.Token {
 
 // withdraw sees to it that nothing which is written under the tokens from now on is moved or published.
 // An error means that this holds only until the daemon restarts.
-func (s *session) withdraw(list ...secret.Token) (err error) {
-	var files registry.Set
-	if mirror := s.dataDir.mirror(); mirror != nil {
-		contents, _ := mirror.Read() // without the files, the log's own records stand in
-		files = contents.Entries
-	}
+func (d *daemon) withdraw(list ...secret.Token) (err error) {
+	files, _ := d.dataDir.read() // without the files, the log's own records stand in
 	for _, token := range list {
-		err = cmp.Or(s.log.Withdraw(token.Fingerprint(), files), err)
+		err = cmp.Or(d.log.Withdraw(token.Fingerprint(), files.Entries), err)
 	}
 	if err != nil {
 		return fmt.Errorf("the old token could not be recorded as withdrawn, so a restart of regkeep would forget that: %w; "+
@@ -65,24 +57,54 @@ func (s *session) withdraw(list ...secret.Token) (err error) {
 
 // stillAlive asks Consul about each replaced token that is not kept on purpose. A keeper also lets go of
 // tokens that it cannot revoke, and Vault reports success for a lease that it has lost.
-func (s *session) stillAlive(ctx context.Context, replaced []secret.Token, kept []secret.Fingerprint) ([]LivingToken, error) {
-	alive, patience := []LivingToken{}, time.Now().Add(replicationLag)
+func (d *daemon) stillAlive(ctx context.Context, replaced []secret.Token, kept []secret.Fingerprint) ([]control.LivingToken, error) {
+	alive, patience := []control.LivingToken{}, time.Now().Add(replicationLag)
 	for _, token := range replaced {
 		if slices.Contains(kept, token.Fingerprint()) {
 			continue
 		}
-		accessor, err := s.consul.Accessor(ctx, token)
+		accessor, err := d.consul().Accessor(ctx, token)
 		for err == nil && accessor != "" && time.Now().Before(patience) && wait.Sleep(ctx, replicationLag/10) {
-			accessor, err = s.consul.Accessor(ctx, token)
+			accessor, err = d.consul().Accessor(ctx, token)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("the token was rotated, but it is unknown whether the old token %s is revoked: %w; "+
 				"when Consul answers, look for it with consul acl token read -id %s",
-				token.Fingerprint(), err, s.log.AccessorOf(token.Fingerprint()))
+				token.Fingerprint(), err, d.log.AccessorOf(token.Fingerprint()))
 		}
 		if accessor != "" {
-			alive = append(alive, LivingToken{token.Fingerprint(), accessor})
+			alive = append(alive, control.LivingToken{Token: token.Fingerprint(), Accessor: accessor})
 		}
 	}
 	return alive, nil
+}
+
+// hasEnded reports whether the keeper of a role is done with a token.
+func (d *daemon) hasEnded(token secret.Fingerprint, role string) bool {
+	keepers := d.keepers.Now()
+	if k := keepers.Of(role); k.Keeper != nil {
+		return k.State().Ended(token)
+	}
+	return keepers.Started()
+}
+
+// entriesOn picks the entries that are on one of the tokens, or have a check that is.
+func (d *daemon) entriesOn(entries []report.EntryStatus, tokens ...secret.Fingerprint) []report.EntryStatus {
+	found := []report.EntryStatus{}
+	if len(tokens) == 0 {
+		return found
+	}
+	owners := map[registry.Key]bool{}
+	files, _ := d.dataDir.read() // a full sync reports a directory that cannot be read
+	for _, e := range files.Entries {
+		if e.ServiceID != "" && !e.Maintenance && slices.Contains(tokens, e.Token.Fingerprint()) {
+			owners[registry.ServiceKey(e.ServiceID)] = true
+		}
+	}
+	for _, e := range entries {
+		if owners[e.Key] || slices.Contains(tokens, e.Token) {
+			found = append(found, e)
+		}
+	}
+	return found
 }

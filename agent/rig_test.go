@@ -3,39 +3,36 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-	vaultapi "github.com/hashicorp/vault/api"
-
 	"regkeep/agent/config"
-	"regkeep/agent/fleet"
-	"regkeep/agent/internal/metrics"
+	"regkeep/agent/control"
 	"regkeep/integration/cluster"
 	"regkeep/registry"
-	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
-	"regkeep/registry/intent"
-	"regkeep/tokens"
-	"regkeep/tokens/secret"
 )
 
-// rig is a daemon's session, without listeners, beside a Consul and a Vault in memory.
+// rig is a daemon, without listeners, beside a Consul and a Vault in memory.
 // Vault's leases are named like their tokens: lease-1, lease-2 and so on.
 type rig struct {
 	*cluster.StandIn
 	t       *testing.T
 	daemon  *daemon
-	session *session
+	dir     string
+	dataDir datadir.Dir
+	hangups chan os.Signal
 
 	mu    sync.Mutex
 	mints int
@@ -43,31 +40,40 @@ type rig struct {
 	revoked map[string][]string
 }
 
+// fromVault is the settings of a node with one token.
+const fromVault = "vault_creds = \"consul/creds/web\"\n"
+
 // withRig runs a test in a bubble. The mirror is made outside, since its threads wait in the kernel.
-func withRig(t *testing.T, change func(*config.Settings), test func(*rig)) {
+func withRig(t *testing.T, settings string, test func(*rig)) {
 	t.Helper()
-	dir := datadir.Dir{Path: t.TempDir(), NoRealTime: true}
-	mirror, err := dir.Follow(func() {})
+	dataDir := datadir.Dir{Path: t.TempDir(), NoRealTime: true}
+	mirror, err := dataDir.Follow(func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer mirror.Close()
 	synctest.Test(t, func(t *testing.T) {
-		settings := &config.Settings{ConsulAddr: "agent:8500", Overlap: time.Minute, MaxDeletes: 100, GC: true}
-		if change != nil {
-			change(settings)
-		}
-		r := &rig{t: t, revoked: map[string][]string{}}
-		r.makeSession(settings)
+		r := &rig{t: t, dir: t.TempDir(), dataDir: dataDir, hangups: make(chan os.Signal), revoked: map[string][]string{}}
+		r.writeSettings(settings)
+		r.daemon = newDaemon(Options{Load: r.load, Reload: r.hangups, Logs: io.Discard,
+			Resume: func() (*config.Settings, bool) { return nil, false }})
 		r.StandIn = cluster.NewStandIn(t, cluster.StandInOptions{
-			DataDir: dir.Path, Version: "1.16.4", WriteTime: 8 * time.Millisecond, FilesChanged: r.session.wake.Notify,
+			DataDir: dataDir.Path, Version: "1.16.4", WriteTime: 8 * time.Millisecond, FilesChanged: r.daemon.wake.Notify,
 		})
 		r.Mint("owner")
-		r.connect()
-		r.session.dataDir.mirrors = []*datadir.Mirror{mirror}
+		r.daemon.network.StandIn = r
+		r.daemon.dataDir.given, r.daemon.dataDir.current = dataDir, mirror
+		if err := r.daemon.open(); err != nil {
+			t.Fatal(err)
+		}
+		defer func() {
+			r.daemon.dataDir.current = nil
+			r.daemon.close()
+		}()
 
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
-		running.Go(func() { r.must(r.session.run(ctx, true)) })
+		running.Go(func() { r.must(r.daemon.run(ctx)) })
 		defer func() {
 			cancel()
 			running.Wait()
@@ -85,31 +91,34 @@ func (r *rig) must(err error) {
 	}
 }
 
-func (r *rig) makeSession(settings *config.Settings) {
-	d := &daemon{logger: hclog.NewNullLogger(), log: intent.InMemory()}
-	var err error
-	d.store, err = tokens.OpenStore(r.t.TempDir(), d.logger)
-	r.must(err)
-	d.publisher = fleet.NewPublisher(d.lookForFleet)
-	d.metrics, d.health = metrics.New(d.gauges), d.newHealth()
-	r.session, err = d.newSession(settings)
-	r.must(err)
-	d.session.Store(r.session)
-	r.daemon = d
+func (r *rig) writeSettings(text string) {
+	r.must(os.WriteFile(filepath.Join(r.dir, "regkeep.hcl"), []byte(text), 0o600))
 }
 
-// connect replaces the session's clients.
-func (r *rig) connect() {
-	s := r.session
-	var err error
-	s.consul, err = consul.New(consul.Options{URL: &url.URL{Scheme: "http", Host: "agent"}, Transport: r.StandIn, ReadOnly: s.settings.DryRun})
-	r.must(err)
-	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://vault", HttpClient: &http.Client{Transport: vault{r}}})
-	r.must(err)
-	s.sources.Vault = tokens.NewVault(client, tokens.VaultLogin{Token: secret.New("vault-token")}, s.store, nil)
-	for _, t := range s.settings.Tokens() {
-		s.sources.ByName[t.Name] = s.sources.Vault.Creds("consul/creds/web")
+func (r *rig) load() (*config.Settings, error) {
+	fs := flag.NewFlagSet("", flag.ContinueOnError)
+	loader := config.Bind(fs, config.Agent)
+	r.must(fs.Parse([]string{
+		"-config", filepath.Join(r.dir, "regkeep.hcl"), "-state-dir", filepath.Join(r.dir, "state"),
+		"-consul-data-dir", r.dataDir.Path, "-real-time=false",
+	}))
+	env := map[string]string{"VAULT_ADDR": "http://vault.test", "VAULT_TOKEN": "vault-token"}
+	return loader.Load(func(name string) string { return env[name] })
+}
+
+// reload returns when the daemon has taken up the settings.
+func (r *rig) reload(settings string) {
+	r.writeSettings(settings)
+	r.hangups <- syscall.SIGHUP
+	synctest.Wait()
+}
+
+// RoundTrip takes each of the daemon's requests to its server.
+func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Host == "vault.test" {
+		return vault{r}.RoundTrip(request)
 	}
+	return r.StandIn.RoundTrip(request)
 }
 
 // vault mints leases of an hour that can be renewed for ever.
@@ -158,7 +167,7 @@ func (r *rig) entriesOn(token string) (keys []string) {
 }
 
 func (r *rig) current() string {
-	return r.session.keepers.Load().Get(registry.RegistrationRole).State().Current.Reveal()
+	return r.daemon.keepers.Now().StateOf(registry.RegistrationRole).Current.Reveal()
 }
 
 // revocation reports whether a token has been revoked, and which entries were on it then.
@@ -177,13 +186,20 @@ func (r *rig) register(token, id string) {
 	}
 }
 
-// ask calls the control socket's handler or, for other paths, that of -http.
-func (r *rig) ask(method, path string) (int, string) {
-	handler := r.daemon.controlHandler()
-	if strings.HasSuffix(path, "z") || path == "/metrics" {
-		handler = r.daemon.httpHandler()
-	}
+// get asks the listener of -http.
+func (r *rig) get(path string) (int, string) {
 	w := httptest.NewRecorder()
-	handler.ServeHTTP(w, httptest.NewRequestWithContext(r.t.Context(), method, path, nil))
+	r.daemon.httpHandler().ServeHTTP(w, httptest.NewRequestWithContext(r.t.Context(), http.MethodGet, path, nil))
 	return w.Code, w.Body.String()
+}
+
+func (r *rig) rotate(asked control.RotateOptions) *control.Rotation {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), 30*time.Second)
+	defer cancel()
+	rotation, err := r.daemon.Rotate(ctx, asked)
+	if err != nil {
+		r.t.Fatalf("rotate: %v", err)
+	}
+	return rotation
 }

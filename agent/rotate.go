@@ -5,267 +5,229 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 
+	"regkeep/agent/control"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
 
-// Rotation is what `regkeep rotate -json` prints.
-type Rotation struct {
-	// Changed is false if the source still holds the token that was current.
-	Changed bool               `json:"changed"`
-	Token   secret.Fingerprint `json:"token"`
-	Entries int                `json:"entries"` // now on that token
-	// Tokens has the same three for each name. Above, they are those of the one that
-	// was asked for, or of the registration token, or else of the first.
-	Tokens []RotatedToken `json:"tokens"`
-	// Stranded are the entries in scope that could not be moved.
-	Stranded []report.EntryStatus `json:"stranded"`
-	// Unseen counts the entries whose token cannot be read, for want of the data directory. None of them has moved.
-	Unseen int `json:"unseen"`
-	// Kept are the replaced leases that -revoke-now left alive, as entries are on them.
-	Kept []secret.Fingerprint `json:"kept"`
-	// Holding are the entries that -revoke-now found on an old lease, kept or not.
-	Holding []report.EntryStatus `json:"holding"`
-	// Alive are the replaced tokens that regkeep has let go under -revoke-now, and that Consul still knows.
-	Alive []LivingToken `json:"alive"`
-	// AgentDown is set if the Consul agent is not running. Its entries move when it is back.
-	AgentDown bool `json:"agent_down"`
-}
-
-// RotatedToken is the outcome for one name.
-type RotatedToken struct {
-	Role    string             `json:"role"`
-	Changed bool               `json:"changed"`
-	Token   secret.Fingerprint `json:"token"`
-	Entries int                `json:"entries"`
-}
-
-// chooseKeepers returns the keepers of one name or one service, or all for "".
-func (s *session) chooseKeepers(name string) ([]tokenset.Keeper, error) {
-	set := s.keepers.Load()
-	chosen := slices.DeleteFunc(slices.Clone(set.All()), func(k tokenset.Keeper) bool {
-		return name != "" && !strings.EqualFold(k.Role(), name) && !strings.EqualFold(k.Settings.Name, name)
+// chooseRoles returns the roles of one name or one service, or all for "". A request holds on to
+// roles and not to keepers, since a reload may restart those.
+func (d *daemon) chooseRoles(name string) ([]string, error) {
+	keepers := d.keepers.Now()
+	roles := rolesOf(keepers.All(), func(k tokenset.Keeper) bool {
+		return name == "" || strings.EqualFold(k.Role(), name) || strings.EqualFold(k.Settings.Name, name)
 	})
 	switch {
-	case s.settings.DryRun:
-		return nil, errors.New("the daemon runs with -dry-run, and would move nothing")
-	case set == nil:
+	case d.settings().DryRun:
+		return nil, errDryRun
+	case !keepers.Started():
 		return nil, errors.New("the daemon is starting; try again")
-	case len(chosen) == 0:
-		return nil, fmt.Errorf("the daemon holds no token named %q; its names are %s", name, strings.Join(set.Names(), ", "))
+	case len(roles) == 0:
+		return nil, fmt.Errorf("the daemon holds no token named %q; its names are %s",
+			name, strings.Join(keepers.Names(), ", "))
 	}
-	return chosen, nil
+	return roles, nil
 }
 
-// replaceTokens has the keepers rotate side by side, so that one that fails holds up no other.
-func (s *session) replaceTokens(ctx context.Context, keepers []tokenset.Keeper, revokeNow bool) ([]RotatedToken, []error) {
-	rotated, failures := make([]RotatedToken, len(keepers)), make([]error, len(keepers))
+var errDryRun = errors.New("the daemon runs with -dry-run, and would move nothing")
+
+func rolesOf(keepers []tokenset.Keeper, matches func(tokenset.Keeper) bool) (roles []string) {
+	for _, k := range keepers {
+		if matches(k) {
+			roles = append(roles, k.Role())
+		}
+	}
+	return roles
+}
+
+func (d *daemon) keepersOf(roles []string) []tokenset.Keeper { return d.keepers.Now().OfAll(roles) }
+
+// rotation is one request to rotate, from when its roles have their new tokens.
+type rotation struct {
+	*daemon
+	asked control.RotateOptions
+	// roles has those that did not fail, and changed those of them that have another token than before.
+	roles   []string
+	changed map[string]bool
+	// old has the role of each lease that is to go at once.
+	old map[secret.Fingerprint]string
+}
+
+// replaceTokens has the roles rotate side by side, so that one that fails holds up no other.
+// It returns the first failure.
+func (d *daemon) replaceTokens(ctx context.Context, roles []string, asked control.RotateOptions) (*rotation, error) {
+	changed, failures := make([]bool, len(roles)), make([]error, len(roles))
 	var running sync.WaitGroup
-	for i, k := range keepers {
-		running.Go(func() {
-			changed, err := k.Rotate(ctx, revokeNow)
-			rotated[i] = RotatedToken{Role: k.Role(), Changed: changed}
-			if err != nil {
-				failures[i] = fmt.Errorf("rotate the %s token: %w", k.Role(), err)
-			}
-		})
+	for i, role := range roles {
+		running.Go(func() { changed[i], failures[i] = d.keepers.Rotate(ctx, role, asked.RevokeNow) })
 	}
 	running.Wait()
-	return rotated, failures
+	r := &rotation{daemon: d, asked: asked, changed: map[string]bool{}, old: map[secret.Fingerprint]string{}}
+	for i, role := range roles {
+		if failures[i] != nil {
+			failures[i] = fmt.Errorf("rotate the %s token: %w", role, failures[i])
+		} else {
+			r.roles, r.changed[role] = append(r.roles, role), changed[i]
+		}
+	}
+	return r, cmp.Or(failures...)
 }
 
-// rotate replaces the tokens, and finishes the rotation of each name that has got one.
-func (s *session) rotate(ctx context.Context, asked RotateOptions) (*Rotation, error) {
-	chosen, err := s.chooseKeepers(asked.Name)
+// Rotate replaces the tokens, and finishes the rotation of each name that has got one.
+func (d *daemon) Rotate(ctx context.Context, asked control.RotateOptions) (*control.Rotation, error) {
+	roles, err := d.chooseRoles(asked.Name)
 	if err != nil {
 		return nil, err
 	}
-	before := tokensOf(chosen)
-	rotated, failures := s.replaceTokens(ctx, chosen, asked.RevokeNow)
-	replaced := s.noLongerCurrent(before)
+	before := tokensOf(d.keepersOf(roles))
+	r, failure := d.replaceTokens(ctx, roles, asked)
+	replaced := d.noLongerCurrent(before)
 	var unrecorded error
 	if asked.RevokeNow {
-		unrecorded = s.withdraw(replaced...)
+		unrecorded = d.withdraw(replaced...)
 	}
-	failure := cmp.Or(failures...)
-	if failure == nil {
-		result, err := s.finishRotation(ctx, asked, chosen, rotated)
-		if err == nil && asked.RevokeNow && (!result.AgentDown || len(result.Kept) == 0) {
-			result.Alive, err = s.stillAlive(ctx, replaced, result.Kept)
-		}
-		return result, cmp.Or(err, unrecorded)
-	}
-	var keepers []tokenset.Keeper
-	var succeeded []RotatedToken
-	for i, k := range chosen {
-		if failures[i] == nil {
-			keepers, succeeded = append(keepers, k), append(succeeded, rotated[i])
-		}
-	}
-	if len(keepers) == 0 {
+	if len(r.roles) == 0 {
 		return nil, failure
 	}
-	if _, err := s.finishRotation(ctx, asked, keepers, succeeded); err != nil {
+	result, err := r.finish(ctx)
+	switch {
+	case failure != nil && err != nil:
 		return nil, fmt.Errorf("%w; for the other names %w", failure, err)
+	case failure != nil:
+		return nil, fmt.Errorf("%w (%d of %d names were rotated; regkeep status shows the rest)",
+			failure, len(r.roles), len(roles))
+	case err == nil && asked.RevokeNow && (!result.AgentDown || len(result.Kept) == 0):
+		result.Alive, err = d.stillAlive(ctx, replaced, result.Kept)
 	}
-	return nil, fmt.Errorf("%w (%d of %d names were rotated; regkeep status shows the rest)", failure, len(keepers), len(chosen))
+	return result, cmp.Or(err, unrecorded)
 }
 
-// finishRotation waits until the catalog has confirmed the moves and, with RevokeNow, the
-// old leases that are no longer needed are gone. With Force the other old leases go too.
-func (s *session) finishRotation(ctx context.Context, asked RotateOptions, keepers []tokenset.Keeper, rotated []RotatedToken) (*Rotation, error) {
-	revokeNow, force := asked.RevokeNow, asked.Force
-	var old []secret.Fingerprint
-	for _, k := range keepers {
-		if revokeNow {
-			old = append(old, retiringLeases(k.State())...)
-		}
-	}
-	if _, err := s.consul.NotPassing(ctx, secret.Token{}); errors.Is(err, secret.ErrNoAnswer) && !force {
-		if secret.IsExplained(err) { // the agent is up, as when TLS fails
-			return nil, fmt.Errorf("the token was rotated, but its entries cannot be moved: %w", err)
-		}
-		return s.finishWithoutAgent(ctx, keepers, rotated, old)
-	}
-	request := s.requestSync()
-	step, moved := s.reports.await(ctx, func(r reconcile.Report) bool {
-		return r.SyncRequest >= request && r.Complete && !r.Busy && !r.Unconfirmed
-	})
-	if force {
-		for _, k := range keepers {
-			for _, fingerprint := range old {
-				k.Force(fingerprint)
+// finish waits until the catalog has confirmed the moves and, with RevokeNow, the old leases
+// that are no longer needed are gone. With Force the other old leases go too.
+func (r *rotation) finish(ctx context.Context) (*control.Rotation, error) {
+	if r.asked.RevokeNow {
+		for _, k := range r.keepersOf(r.roles) {
+			for _, lease := range k.State().OldLeases() {
+				r.old[lease] = k.Role()
 			}
 		}
 	}
-	switch {
-	case !moved && force:
-		return nil, s.timedOut("the entries to move, and the old token is being revoked all the same")
-	case !moved:
-		return nil, s.timedOut("the entries to move")
+	if _, err := r.consul().NotPassing(ctx, secret.Token{}); errors.Is(err, secret.ErrNoAnswer) && !r.asked.Force {
+		if secret.IsExplained(err) { // the agent is up, as when TLS fails
+			return nil, fmt.Errorf("the token was rotated, but its entries cannot be moved: %w", err)
+		}
+		return r.finishWithoutAgent(ctx)
 	}
-	if revokeNow {
-		var revoked bool
-		step, revoked = s.reports.await(ctx, func(r reconcile.Report) bool {
-			return r.Observed && !slices.ContainsFunc(keepers, func(k tokenset.Keeper) bool { return owesRevocation(k.State(), old, r, force) })
-		})
-		if !revoked {
-			return nil, s.timedOut("the old token to be revoked")
+	step, moved := r.awaitSettled(ctx, func(reconcile.Report) bool { return true })
+	if r.asked.Force {
+		for lease, role := range r.old {
+			r.keepers.Tell([]string{role}, func(k tokenset.Keeper) { k.Force(lease) })
 		}
 	}
-	step.Entries = s.entries()
-	result := describeRotation(step, keepers, rotated, old)
-	result.Holding = s.entriesOn(step, slices.DeleteFunc(old, func(fingerprint secret.Fingerprint) bool { return !holds(step, fingerprint) }))
+	switch {
+	case !moved && r.asked.Force:
+		return nil, r.timedOut("the entries to move, and the old token is being revoked all the same")
+	case !moved:
+		return nil, r.timedOut("the entries to move")
+	}
+	if r.asked.RevokeNow {
+		var revoked bool
+		step, revoked = r.reports.await(ctx, r.owesNoRevocation)
+		if !revoked {
+			return nil, r.timedOut("the old token to be revoked")
+		}
+	}
+	entries := r.controller.Entries()
+	result := r.describe(entries)
+	held := slices.DeleteFunc(slices.Collect(maps.Keys(r.old)), func(lease secret.Fingerprint) bool {
+		return !step.Use(lease).Held()
+	})
+	result.Holding = r.entriesOn(entries, held...)
 	return result, nil
+}
+
+// owesNoRevocation is true when each old lease has ended, or is kept for what is on it.
+func (r *rotation) owesNoRevocation(step reconcile.Report) bool {
+	for lease, role := range r.old {
+		kept := step.Use(lease).Held() && !r.asked.Force
+		if !kept && !r.hasEnded(lease, role) {
+			return false
+		}
+	}
+	return step.Observed
 }
 
 // finishWithoutAgent waits until the agent's next start would find the new tokens. The old
 // leases stay, since the agent's entries will come back on them.
-func (s *session) finishWithoutAgent(ctx context.Context, keepers []tokenset.Keeper, rotated []RotatedToken, old []secret.Fingerprint) (*Rotation, error) {
+func (r *rotation) finishWithoutAgent(ctx context.Context) (*control.Rotation, error) {
 	behind := func(k tokenset.Keeper) bool {
-		inFile, err := s.slots.Load().InFile()
+		inFile, err := r.slots().InFile()
 		token, belongs := inFile[k.Role()]
 		return err != nil || belongs && token != k.State().Current
 	}
-	for s.settings.AgentTokensFile != "" && slices.ContainsFunc(keepers, behind) {
+	for file := r.settings().AgentTokensFile; file != "" && slices.ContainsFunc(r.keepersOf(r.roles), behind); {
 		if !wait.Sleep(ctx, lookEvery) {
-			return nil, s.timedOut(s.settings.AgentTokensFile + " to be written")
+			return nil, r.timedOut(file + " to be written")
 		}
 	}
-	result := describeRotation(reconcile.Report{}, keepers, rotated, old)
+	result := r.describe(nil)
 	result.AgentDown, result.Holding = true, []report.EntryStatus{}
 	return result, nil
 }
 
-func (s *session) timedOut(waitingFor string) error {
+func (r *rotation) timedOut(waitingFor string) error {
 	cause := ""
-	if problems := s.status().Problems; len(problems) > 0 {
+	if problems := r.Status().Problems; len(problems) > 0 {
 		cause = " (" + problems[0].Message + ")"
 	}
-	return fmt.Errorf("the token was rotated, but time ran out waiting for %s%s; the daemon goes on, see regkeep status", waitingFor, cause)
+	return fmt.Errorf("the token was rotated, but time ran out waiting for %s%s; the daemon goes on, see regkeep status",
+		waitingFor, cause)
 }
 
-func retiringLeases(state tokens.State) []secret.Fingerprint {
-	var list []secret.Fingerprint
-	for _, old := range state.Retiring {
-		if old.Leased {
-			list = append(list, old.Token.Fingerprint())
-		}
+// describe says where the entries are, and which old leases were kept.
+func (r *rotation) describe(entries []report.EntryStatus) *control.Rotation {
+	result := &control.Rotation{
+		Tokens: []control.RotatedToken{}, Stranded: []report.EntryStatus{},
+		Kept: []secret.Fingerprint{}, Alive: []control.LivingToken{},
 	}
-	return list
-}
-
-// holds reports whether entries are on a token that will not leave it by themselves.
-func holds(step reconcile.Report, fingerprint secret.Fingerprint) bool {
-	return step.OnToken[fingerprint] > step.Waiting[fingerprint]
-}
-
-// owesRevocation is true while an old lease is still to go.
-func owesRevocation(state tokens.State, old []secret.Fingerprint, step reconcile.Report, force bool) bool {
-	return state.Revoking > 0 || slices.ContainsFunc(retiringLeases(state), func(fingerprint secret.Fingerprint) bool {
-		return slices.Contains(old, fingerprint) && (force || !holds(step, fingerprint))
-	})
-}
-
-// describeRotation says where the entries are. Old lists the leases that were to go.
-func describeRotation(step reconcile.Report, keepers []tokenset.Keeper, rotated []RotatedToken, old []secret.Fingerprint) *Rotation {
-	r := &Rotation{Tokens: []RotatedToken{}, Stranded: []report.EntryStatus{}, Kept: []secret.Fingerprint{}, Alive: []LivingToken{}}
 	onToken := map[secret.Fingerprint]int{}
-	for _, e := range step.Entries {
+	for _, e := range entries {
+		concerned := e.InScope && (len(r.roles) > 1 || e.Role == r.roles[0])
 		switch {
-		case e.InScope && e.State == report.StateStranded && (len(keepers) > 1 || e.Role == keepers[0].Role()):
-			r.Stranded = append(r.Stranded, e)
+		case concerned && e.State == report.StateStranded:
+			result.Stranded = append(result.Stranded, e)
 		case e.Origin == report.OriginUnknown:
-			r.Unseen++
+			result.Unseen++
 		case e.Token != "":
 			onToken[e.Token]++
 		}
 	}
-	for i, k := range keepers {
-		state, one := k.State(), rotated[i]
-		for _, retiring := range state.Retiring {
-			if fingerprint := retiring.Token.Fingerprint(); (!retiring.Dead || retiring.Expired) && slices.Contains(old, fingerprint) && k.Role() != registry.CleanupRole {
-				r.Kept = append(r.Kept, fingerprint)
+	for _, k := range r.keepersOf(r.roles) {
+		state := k.State()
+		for _, old := range state.Retiring {
+			lease, mayWork := old.Token.Fingerprint(), !old.Dead || old.Expired
+			if mayWork && r.old[lease] != "" && k.Role() != registry.CleanupRole {
+				result.Kept = append(result.Kept, lease)
 			}
 		}
 		if k.Former || !k.Wanted() {
 			continue
 		}
-		one.Token = state.Current.Fingerprint()
-		one.Entries = onToken[one.Token]
-		if len(r.Tokens) == 0 || k.Role() == registry.RegistrationRole {
-			r.Token, r.Entries = one.Token, one.Entries
+		token := state.Current.Fingerprint()
+		one := control.RotatedToken{Role: k.Role(), Changed: r.changed[k.Role()], Token: token, Entries: onToken[token]}
+		if len(result.Tokens) == 0 || k.Role() == registry.RegistrationRole {
+			result.Token, result.Entries = one.Token, one.Entries
 		}
-		r.Tokens, r.Changed = append(r.Tokens, one), r.Changed || one.Changed
+		result.Tokens, result.Changed = append(result.Tokens, one), result.Changed || one.Changed
 	}
-	return r
-}
-
-// entriesOn lists the entries that are on one of the tokens, or have a check that is.
-func (s *session) entriesOn(step reconcile.Report, fingerprints []secret.Fingerprint) []report.EntryStatus {
-	owners := map[registry.Key]bool{}
-	if mirror := s.dataDir.mirror(); mirror != nil && len(fingerprints) > 0 {
-		contents, _ := mirror.Read() // a full sync reports a directory that cannot be read
-		for _, e := range contents.Entries {
-			if e.ServiceID != "" && !e.Maintenance && slices.Contains(fingerprints, e.Token.Fingerprint()) {
-				owners[registry.ServiceKey(e.ServiceID)] = true
-			}
-		}
-	}
-	entries := []report.EntryStatus{}
-	for _, e := range step.Entries {
-		if owners[e.Key] || slices.Contains(fingerprints, e.Token) {
-			entries = append(entries, e)
-		}
-	}
-	return entries
+	return result
 }

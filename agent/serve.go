@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
-	"regkeep/agent/internal/control"
+	"regkeep/agent/control"
 	"regkeep/agent/internal/crowd"
 	"regkeep/agent/internal/health"
 	"regkeep/tokens/problem"
@@ -26,7 +26,7 @@ const (
 	stallLimit = 10 * time.Second
 )
 
-// serve opens the daemon's listeners, and returns how to close them.
+// serve opens the listeners, and keeps the state directory with its socket whole. It returns how to end both.
 func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	stopGateway, err := d.serveGateway(settings)
 	if err != nil {
@@ -34,7 +34,7 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	d.state.socket = control.NewSocket(settings.StateDir, d.newServer(d.withRegistrations(d.controlHandler())))
+	d.state.socket = control.NewSocket(settings.StateDir, d.newServer(control.Handler(d)))
 	stop = func() {
 		stopGateway()
 		cancel()
@@ -46,16 +46,17 @@ func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
 	if err := d.state.socket.Mend(); err != nil && !d.holdsTokens() {
 		stopGateway()
 		cancel()
-		return nil, badSetup("-state-dir: %w; give a directory that can hold a socket", err)
+		return nil, config.BadSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
 	if settings.HTTP != "" {
 		listener, err := d.listenHTTP(settings.HTTP)
 		if err != nil && !d.holdsTokens() {
 			stop()
-			return nil, setupError{err}
+			return nil, config.BadSetup("%w", err)
 		}
 		running.Go(func() { d.serveHTTP(ctx, settings.HTTP, listener) })
 	}
+	running.Go(func() { d.keepState(ctx) })
 	return stop, nil
 }
 
@@ -112,7 +113,7 @@ func (d *daemon) httpHandler() http.Handler {
 		_, _ = fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if status := d.status(); !status.Ready {
+		if status := d.Status(); !status.Ready {
 			http.Error(w, strings.Join(append([]string{"not ready"}, health.Codes(status.Problems)...), " "), http.StatusServiceUnavailable)
 			return
 		}

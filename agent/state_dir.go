@@ -10,8 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"regkeep/agent/internal/control"
+	"regkeep/agent/config"
+	"regkeep/agent/control"
 	"regkeep/registry/intent"
+	"regkeep/tokens"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/textfile"
 	"regkeep/tokens/wait"
@@ -36,6 +38,30 @@ type stateDir struct {
 	leases intent.Rewrite // the last time that a file of leases was written anew
 }
 
+// openState locks the state directory, and opens the intent log and the leases.
+func (d *daemon) openState(path string) error {
+	lock, err := intent.Lock(path)
+	if errors.Is(err, intent.ErrLocked) {
+		return fmt.Errorf("-state-dir %w; stop that one, or give this one another directory", err)
+	} else if err != nil {
+		return config.BadSetup("-state-dir: %w; give a directory of its own that this user may write", err)
+	}
+	d.log, err = intent.Open(path)
+	if err != nil {
+		_ = lock.Close()
+		return fmt.Errorf("open the intent log: %w", err)
+	}
+	d.state.path, d.state.lock = path, lock
+	d.store, err = tokens.OpenStore(path, d.logger)
+	if err != nil {
+		d.close()
+		return fmt.Errorf("open the leases: %w", err)
+	}
+	d.log.WriteOnlyIf(lock.Hold)
+	d.store.WriteOnlyIf(lock.Hold)
+	return nil
+}
+
 // keepState mends the state directory until ctx ends.
 func (d *daemon) keepState(ctx context.Context) {
 	for wait.Sleep(ctx, mendStateEvery) {
@@ -50,7 +76,7 @@ func (d *daemon) mendState() {
 	if err == nil {
 		var leasesErr error
 		rewritten, leasesErr = d.store.Mend()
-		settingsErr := d.session.Load().settings.Remember()
+		settingsErr := d.settings().Remember()
 		err = cmp.Or(leasesErr, s.mendUnwrapped(), settingsErr, d.log.Mend(), s.socket.Mend())
 	}
 	s.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"regkeep/agent/control"
 	"regkeep/agent/fleet"
 	"regkeep/reconcile"
 	"regkeep/reconcile/orphan"
@@ -16,19 +17,19 @@ import (
 // lookForFleet returns where to publish the node's summary, and the summary; or false while the
 // node's name or the cleanup token is missing. A dry run has no target, so the fleet shows it as missing.
 func (d *daemon) lookForFleet() (fleet.Target, fleet.Summary, bool) {
-	s := d.session.Load()
-	if s.settings.FleetPrefix == "" || s.settings.DryRun {
+	p := d.inForce.Load()
+	if p.settings.FleetPrefix == "" || p.settings.DryRun {
 		return fleet.Target{}, fleet.Summary{}, true
 	}
-	last, cleanup := s.reports.read(), s.verifiedKeepers().States().Cleanup()
+	last, cleanup := d.reports.read(), d.keepers.Verified().Cleanup()
 	if last.Self.Node == "" || cleanup == nil {
 		return fleet.Target{}, fleet.Summary{}, false
 	}
-	target := fleet.Target{Consul: s.consul, Token: *cleanup, Prefix: s.settings.FleetPrefix, Node: last.Self.Node, TTL: s.settings.FleetTTL}
-	return target, d.summarize(d.status(), last.Report), true
+	target := fleet.Target{Consul: p.consul, Token: *cleanup, Prefix: p.settings.FleetPrefix, Node: last.Self.Node, TTL: p.settings.FleetTTL}
+	return target, d.summarize(d.Status(), last.Report), true
 }
 
-func (d *daemon) summarize(status *Status, step reconcile.Report) fleet.Summary {
+func (d *daemon) summarize(status *control.Status, step reconcile.Report) fleet.Summary {
 	// A summary that has been written shows that this problem is over.
 	status.Problems = slices.DeleteFunc(status.Problems, func(p problem.Problem) bool { return p.Code == problem.Fleet })
 	s := fleet.Summary{
@@ -36,7 +37,9 @@ func (d *daemon) summarize(status *Status, step reconcile.Report) fleet.Summary 
 		Problems: []fleet.Problem{}, Tokens: []fleet.Token{},
 	}
 	dead, others := map[secret.Fingerprint]bool{}, map[secret.Fingerprint]int{}
-	maps.Copy(others, step.OnToken)
+	for token := range step.TokensInUse() {
+		others[token]++
+	}
 	for _, e := range status.Entries {
 		others[e.Token]++
 		switch e.State {

@@ -27,7 +27,7 @@ func (d *daemon) notify(state string) {
 }
 
 // alive is about the process alone: an outage elsewhere is no reason to restart it.
-func (d *daemon) alive() bool { return time.Since(*d.session.Load().beat.Load()) < stuckAfter }
+func (d *daemon) alive() bool { return time.Since(*d.beat.Load()) < stuckAfter }
 
 func (d *daemon) feedWatchdog(ctx context.Context) {
 	interval, err := systemd.SdWatchdogEnabled(false)

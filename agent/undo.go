@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/agent/control"
+	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
-	"regkeep/tokens"
-	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -21,47 +21,24 @@ import (
 // spareFor is how long the daemon leaves alone what was put back.
 const spareFor = time.Hour
 
-// DeleteSummary describes a delete of the daemon's that can be undone.
-type DeleteSummary struct {
-	Time      time.Time `json:"time"`
-	ServiceID string    `json:"service_id"`
-	CheckID   string    `json:"check_id"`
-	Name      string    `json:"name"`
-	Evidence  string    `json:"evidence"`
-}
-
-// deletes lists the record of deletes, oldest first. The rows may hold check headers.
-func (d *daemon) deletes() []DeleteSummary {
-	list := []DeleteSummary{}
+// Deletes lists the record of deletes, oldest first. The rows may hold check headers.
+func (d *daemon) Deletes() []control.DeleteSummary {
+	list := []control.DeleteSummary{}
 	for _, one := range d.log.Deleted.All() {
-		list = append(list, DeleteSummary{one.Time, one.ServiceID, one.CheckID, one.Name, one.Evidence})
+		list = append(list, control.DeleteSummary{
+			Time: one.Time, ServiceID: one.ServiceID, CheckID: one.CheckID, Name: one.Name, Evidence: one.Evidence,
+		})
 	}
-	slices.SortFunc(list, func(a, b DeleteSummary) int { return a.Time.Compare(b.Time) })
+	slices.SortFunc(list, func(a, b control.DeleteSummary) int { return a.Time.Compare(b.Time) })
 	return list
 }
 
-// undo puts back the service with an ID, or else the check.
-func (s *session) undo(ctx context.Context, id string) (undo.Outcome, error) {
-	return s.carryOut(ctx, undoRequest{ID: id})
-}
-
-func (s *session) putBack(ctx context.Context, deleted intent.Deleted) (undo.Outcome, error) {
-	return s.carryOut(ctx, undoRequest{Record: &deleted})
-}
-
-// undoRequest has a record, or else the ID of one of the daemon's own.
-type undoRequest struct {
-	ID     string          `json:"id,omitempty"`
-	Record *intent.Deleted `json:"record,omitempty"`
-	To     string          `json:"to"`
-}
-
-func (s *session) recordFor(request undoRequest) (intent.Deleted, error) {
+func (d *daemon) recordFor(request control.UndoOptions) (intent.Deleted, error) {
 	if request.Record != nil {
 		return *request.Record, nil
 	}
 	for _, key := range []registry.Key{registry.ServiceKey(request.ID), registry.CheckKey(request.ID)} {
-		if deleted, recorded := s.log.Deleted.Get(key.Folded()); recorded {
+		if deleted, recorded := d.log.Deleted.Get(key.Folded()); recorded {
 			return deleted, nil
 		}
 	}
@@ -69,56 +46,50 @@ func (s *session) recordFor(request undoRequest) (intent.Deleted, error) {
 		"and -from takes the output of a cleanup", request.ID)
 }
 
-func (s *session) carryOut(ctx context.Context, request undoRequest) (undo.Outcome, error) {
-	deleted, err := s.recordFor(request)
+// Undo implements control.Daemon.
+func (d *daemon) Undo(ctx context.Context, request control.UndoOptions) (undo.Outcome, error) {
+	deleted, err := d.recordFor(request)
 	if err != nil {
 		return undo.Outcome{}, err
 	}
-	s.turn.Lock()
-	last, cleanup, controller := s.reports.read(), s.verifiedKeepers().States().Cleanup(), s.controller.Load()
-	daemon := &undo.Daemon{Mirror: s.dataDir.mirror(), Token: s.tokenOf, Turn: &s.turn}
-	if controller != nil {
-		daemon.Policy = controller.Scope()
-	}
-	s.turn.Unlock()
+	d.turn.Lock()
+	last, cleanup := d.reports.read(), d.keepers.Verified().Cleanup()
+	daemon := &undo.Daemon{Mirror: d.dataDir.mirror(), Token: d.tokenOf, Turn: &d.turn, Policy: d.controller.Scope()}
+	d.turn.Unlock()
 	switch {
-	case s.settings.DryRun:
+	case d.settings().DryRun:
 		return undo.Outcome{}, errors.New("the daemon runs with -dry-run, and writes nothing")
 	case !last.Observed || cleanup == nil:
 		return undo.Outcome{}, errors.New("the daemon cannot read the node; see regkeep status")
 	}
 	undone := undo.Undo{
-		Consul: s.consul, Self: last.Self, Cleanup: *cleanup, RowWriter: s.rowWriter, Spare: s.spare,
+		Consul: d.consul(), Self: last.Self, Cleanup: *cleanup, RowWriter: d.rowWriter, Spare: d.Spare,
 		Daemon: daemon, To: request.To,
 	}.PutBack(ctx, deleted)
 	key := deleted.Key()
-	s.log.Append(intent.Event{
+	d.log.Append(intent.Event{
 		Action: "undo", Kind: string(key.Kind), ID: key.ID,
 		Reason: fmt.Sprintf("%s: %s", undone.Result, cmp.Or(undone.Detail, "it is back")),
 	})
-	s.requestSync()
+	d.requestSync()
 	return undone, nil
 }
 
-// spare returns once the entries are safe from this daemon, also if it is restarted.
-func (d *daemon) spare(_ context.Context, keys []registry.Key) error {
+// Spare returns once the entries are safe from this daemon, also if it is restarted.
+func (d *daemon) Spare(_ context.Context, keys []registry.Key) error {
 	for _, key := range keys {
 		d.log.Spared.Put(key.Folded(), time.Now().Add(spareFor))
 	}
 	return d.log.Flush()
 }
 
-// keeperOf returns nil if the settings do not have a name.
-func (s *session) keeperOf(role string) *tokens.Keeper {
-	if rolename.IsOfService(role) {
-		return s.verifiedKeepers().Need(role)
-	}
-	return s.verifiedKeepers().Get(role)
-}
-
 // tokenOf returns the current token of a name, and waits for one that is being obtained.
-func (s *session) tokenOf(ctx context.Context, role string) (secret.Token, error) {
-	for keeper := s.keeperOf(role); keeper != nil; wait.Sleep(ctx, 20*time.Millisecond) {
+func (d *daemon) tokenOf(ctx context.Context, role string) (secret.Token, error) {
+	for ; ; wait.Sleep(ctx, 20*time.Millisecond) {
+		keeper := d.keepers.Verified().Need(role)
+		if keeper == nil {
+			break
+		}
 		if state := keeper.State(); state.Ready {
 			return state.Current, nil
 		} else if len(state.Problems) > 0 || ctx.Err() != nil {
@@ -130,17 +101,29 @@ func (s *session) tokenOf(ctx context.Context, role string) (secret.Token, error
 
 // rowWriter returns the token of a role. If the settings lack that, it returns the first named
 // token that may write the service. It is only for the catalog, which stores no token.
-func (s *session) rowWriter(ctx context.Context, role, service string) (secret.Token, error) {
-	if s.keeperOf(role) != nil {
-		return s.tokenOf(ctx, role)
+func (d *daemon) rowWriter(ctx context.Context, role, service string) (secret.Token, error) {
+	if d.keepers.Verified().Need(role) != nil {
+		return d.tokenOf(ctx, role)
 	}
 	right := consul.Right{Resource: "service", Segment: service, Access: "write"}
-	for _, k := range s.verifiedKeepers().All() {
+	for _, k := range d.keepers.Verified().All() {
 		if state := k.State(); state.Ready && k.Role() != registry.CleanupRole {
-			if lacking, err := s.consul.Lacks(ctx, state.Current, right); err != nil || len(lacking) == 0 {
+			if lacking, err := d.consul().Lacks(ctx, state.Current, right); err != nil || len(lacking) == 0 {
 				return state.Current, err
 			}
 		}
 	}
 	return secret.Token{}, errors.New("none of the daemon's tokens has " + right.Rule())
+}
+
+// TakeTombstones implements control.Daemon.
+func (d *daemon) TakeTombstones(_ context.Context, tombstones []orphan.Tombstone) error {
+	if d.settings().DryRun || d.dataDir.mirror() == nil || d.keepers.Verified().Get(registry.RegistrationRole) == nil {
+		return errors.New("it needs a registration token and the agent's data directory, and no -dry-run")
+	}
+	for _, t := range tombstones {
+		d.log.Tombstones.Put(t.Key, intent.Tombstone{Checks: t.Checks, Since: time.Now()})
+	}
+	d.requestSync()
+	return d.log.Flush()
 }

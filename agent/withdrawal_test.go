@@ -5,11 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/agent/config"
+	"regkeep/agent/control"
 	"regkeep/tokens/secret"
 )
 
-func adoptAll(s *config.Settings) { s.Adopt = []string{"*"} }
+const adoptAll = fromVault + `adopt = "*"`
 
 // wantLateWriteLeft has a withdrawn token register a service just before the agent refuses it.
 func (r *rig) wantLateWriteLeft(token string) {
@@ -27,7 +27,7 @@ func (r *rig) wantLateWriteLeft(token string) {
 func TestRevokeNowWithdrawsTheOldToken(t *testing.T) {
 	withRig(t, adoptAll, func(r *rig) {
 		r.register("lease-1", "web")
-		r.rotate("revoke-now=true")
+		r.rotate(control.RotateOptions{RevokeNow: true})
 		r.wantLateWriteLeft("lease-1")
 	})
 }
@@ -37,7 +37,7 @@ func TestAnEvictionWithdrawsSomeoneElsesToken(t *testing.T) {
 		r.register("owner", "web")
 		time.Sleep(time.Minute)
 		token := secret.New("owner")
-		r.must(r.session.moveOff(r.t.Context(), &Eviction{Token: token.Fingerprint()}, nil, token, ""))
+		r.must(r.daemon.moveOff(r.t.Context(), &control.Eviction{Token: token.Fingerprint()}, nil, token, ""))
 		r.wantLateWriteLeft("owner")
 	})
 }

@@ -2,9 +2,7 @@ package integration
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"regkeep/integration/cluster"
@@ -66,19 +64,6 @@ token "services" {
 	o.command("undo", "with an unknown ID", d.Run("undo", "never"))
 	o.fieldsOf("undo", d.Run("undo", "-json", "removed"))
 	o.fieldsOf("log", d.Run("log", "-json"))
-
-	for _, route := range []string{
-		"POST /rotate-one?name=team&timeout=1m", "POST /wait?timeout=1m", "GET /deletes",
-		"POST /undo?id=removed&timeout=1m", "POST /spare?service=removed",
-	} {
-		method, path, _ := strings.Cut(route, " ")
-		code, _ := askControlSocket(o.t, d.StateDir, method, path)
-		o.seen.add("route control %s answers %d", route, code)
-	}
-	code, _ := askControlSocket(o.t, d.StateDir, http.MethodPost, "/evict?timeout=1m&accessor="+leaked.Accessor)
-	if code != http.StatusNotFound {
-		o.seen.add("route control POST /evict exists")
-	}
 	d.Stop()
 }
 

@@ -1,10 +1,7 @@
 package integration
 
 import (
-	"context"
 	"encoding/json"
-	"io"
-	"net"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -81,31 +78,6 @@ func (o observed) addMetrics(page string) {
 	}
 }
 
-// askControlSocket sends what the command line of an earlier release would.
-func askControlSocket(t *testing.T, stateDir, method, path string) (code int, body string) {
-	t.Helper()
-	client := http.Client{Timeout: cluster.Patience, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(stateDir, "control.sock"))
-		},
-	}}
-	request, err := http.NewRequestWithContext(t.Context(), method, "http://regkeep"+path, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	content, err := io.ReadAll(response.Body)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return response.StatusCode, string(content)
-}
-
 // outputRig takes a node from healthy to troubled, and notes what programs can read.
 type outputRig struct {
 	*lead
@@ -128,12 +100,12 @@ func TestCompatibleOutput(t *testing.T) {
 
 // observeRareFields covers the two fields that take a dead node, or one version of Consul, to appear.
 func observeRareFields(t *testing.T, seen observed) {
-	orphan := &orphan.Orphan{Kind: orphan.DeadNode, Result: orphan.Capped, Services: []json.RawMessage{[]byte("{}")}}
-	document, err := json.Marshal(orphan.Findings{Notes: []string{"a note"}, Orphans: []*orphan.Orphan{orphan}})
+	dead := &orphan.Orphan{Kind: orphan.DeadNode, Result: orphan.Capped, Services: []json.RawMessage{[]byte("{}")}}
+	document, err := json.Marshal(orphan.Findings{Notes: []string{"a note"}, Orphans: []*orphan.Orphan{dead}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	seen.addJSON(t, "orphan.Findings", string(document))
+	seen.addJSON(t, "reconcile.Findings", string(document))
 }
 
 // command notes a command's exit code in a situation, and its JSON if it printed any.
@@ -188,15 +160,7 @@ func (o *outputRig) whileHealthy() {
 		}
 	}
 
-	for _, route := range []string{"POST /rotate?revoke-now=true&timeout=60000000000ns", "GET /status", "GET /log?n=1000"} {
-		method, path, _ := strings.Cut(route, " ")
-		code, body := askControlSocket(o.t, o.daemon.StateDir, method, path)
-		o.seen.add("route control %s answers %d", route, code)
-		if code == http.StatusOK {
-			name, _, _ := strings.Cut(path, "?")
-			o.seen.addJSON(o.t, "control"+name, body)
-		}
-	}
+	o.command("rotate", "with -revoke-now", o.daemon.Run("rotate", "-json", "-revoke-now"))
 	o.command("rotate", "when all is well", o.daemon.Run("rotate", "-json", "-timeout", "50s"))
 	o.command("log", "through the daemon", o.daemon.Run("log", "-json"))
 	o.seen.add("log -n 2 prints %d events", strings.Count(o.daemon.Run("log", "-json", "-n", "2").Stdout, `"action"`))

@@ -12,10 +12,9 @@ var importOrder = strings.Fields(`
 	cmd/regkeep cmd/regkeep/deploy cmd/regkeep/internal/undofile
 	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process
 
-	agent/doctor agent agent/fleet
-	agent/internal/workloads agent/internal/metrics agent/internal/slots agent/internal/tokenset agent/internal/health agent/internal/control
-	agent/internal/consulconf
-	agent/gateway agent/internal/crowd agent/config
+	agent/doctor agent/oneshot agent agent/fleet agent/control
+	agent/internal/workloads agent/internal/metrics agent/internal/tokenset agent/internal/slots agent/internal/health
+	agent/internal/consulconf agent/gateway agent/internal/crowd agent/connect agent/logs agent/config
 
 	reconcile
 	reconcile/undo reconcile/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl

@@ -212,7 +212,7 @@ func TestPassWithoutAMirrorMovesNothingAndSaysSo(t *testing.T) {
 		s := newCanned(t)
 		s.add("replaced", object{"ID": "web", "Service": "web"})
 		if last := s.start("")(time.Minute); stateOf(last, "web") != report.StateStranded || len(s.writes) > 0 {
-			t.Errorf("got %+v and the writes %v", report.Entries, s.writes)
+			t.Errorf("got %+v and the writes %v", last.Entries, s.writes)
 		}
 	})
 }
@@ -253,8 +253,8 @@ func TestInANamespaceRowsAreRepairedAndOtherNamespacesKeepTheirToken(t *testing.
 		if len(s.writes) == 0 || len(report.Orphans) > 0 {
 			t.Errorf("got the writes %v and the orphans %v", s.writes, report.Orphans)
 		}
-		if report.OnToken[secret.New("replaced").Fingerprint()] != 1 || !strings.Contains(fmt.Sprint(report.Problems), `db in the namespace "other"`) {
-			t.Errorf("the other namespace's entry is not counted and reported: %v, %v", report.OnToken, report.Problems)
+		if !report.Use(secret.New("replaced").Fingerprint()).Held() || !strings.Contains(fmt.Sprint(report.Problems), `db in the namespace "other"`) {
+			t.Errorf("the other namespace's entry is not counted and reported: %v", report.Problems)
 		}
 	})
 }

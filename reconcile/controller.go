@@ -33,7 +33,7 @@ import (
 )
 
 // Reconciler is the controller of the local node. One goroutine calls Step or Pass, and
-// owns all of its state. Only Entries may be called from others.
+// owns all of its state. Only Entries may be called from others. The zero value needs Configure.
 type Reconciler struct {
 	Options
 	observer   *observe.Observer
@@ -55,55 +55,18 @@ type Reconciler struct {
 	fights  task.Fights
 	notices problem.Notices
 	entries report.Table
-	// awaitSync is Report.AwaitSync.
+	// awaitSync has the tokens that no consistent full sync has been seen to do without, since they
+	// were replaced or since an entry left them.
 	awaitSync map[secret.Fingerprint]bool
 	// out is the report of the step under way.
 	out Report
-}
-
-// New starts the TTL watchdog, if there is a Mirror. Close stops it.
-func New(o Options) *Reconciler {
-	r := &Reconciler{
-		Options: o, units: newUnits(), pace: newPace(), fights: task.Fights{}, writes: writeState{paused: map[secret.Token]time.Time{}},
-		awaitSync: map[secret.Fingerprint]bool{},
-		prober:    tokenhealth.NewProber(o.Consul, o.ProbeAll),
-		witness:   tokenhealth.NewWitness(o.Consul, o.Log),
-		syncer:    intentlog.NewSyncer(intentlog.History{Log: o.Log, Logger: o.Logger}, o.DataDir),
-	}
-	r.observer = observe.New(observe.Options{
-		Consul: o.Consul, Nomad: o.Nomad, DataDir: o.DataDir, Mirror: o.Mirror, Wake: o.Wake,
-		Listed: func(key registry.Key) bool { return r.units.cache.Lists(key) },
-	})
-	r.facts = plan.Facts{
-		Policy: scope.Policy{Rules: o.Rules}, GC: o.GC, DryRun: o.DryRun,
-		HasFiles: r.observer.Files() != nil, Unguarded: o.Mirror == nil && !o.DryRun,
-		Status: r.prober.Status, Rights: tokenhealth.Rights{}, Record: o.Log.Entries.Get, Retries: task.Retries{}, Writes: task.Writes{},
-		Untied: o.Log.Untied.Get, Withdrawal: o.Log.Withdrawn.Get, Had: o.Log.Rights.Get, Unasked: r.witness.Failure,
-	}
-	r.extensions = extension.NewTracker(o.Consul, intentlog.History{Log: o.Log, Logger: o.Logger})
-	r.cleaner = orphan.NewCleaner(r.observer, o.Log, &r.facts)
-	if o.Mirror != nil && !o.DryRun {
-		r.watchdog = ttl.Start(ttl.Options{History: r.syncer.History, Consul: o.Consul, Files: o.Mirror, Recorded: o.Wake})
-		r.facts.Unrecorded = r.watchdog.Unrecorded
-	}
-	r.late = guard.NewLate(o.Consul.AwaitOverdue, r.settledLate)
-	return r
-}
-
-// Close ends the background work.
-func (r *Reconciler) Close() {
-	r.observer.Close()
-	r.late.Close()
-	if r.watchdog != nil {
-		r.watchdog.Stop()
-	}
 }
 
 // Step does what is due, and takes about half a second at most for moves. Call it again
 // after Wake, after a change of the Input, and at the Report's Next. Queries that it
 // starts run until ctx ends or the Reconciler is closed.
 func (r *Reconciler) Step(ctx context.Context, in Input) Report {
-	r.out = Report{}
+	r.out = Report{uses: uses{left: map[secret.Fingerprint]bool{}}}
 	r.takeInput(in)
 	r.decideExtensions(ctx)
 	r.takeEvents(ctx)

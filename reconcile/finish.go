@@ -27,8 +27,11 @@ func (r *Reconciler) finish() Report {
 	out.SyncRequest = r.synced.lastRequest
 	out.Orphans, out.Problems, out.Examples = r.synced.cleanup.Orphans, r.problems(), totals.Examples()
 	out.Unchecked = r.synced.cleanup.Unchecked
-	out.OnToken, out.Waiting = totals.Uses()
-	out.AwaitSync = slices.Collect(maps.Keys(r.awaitSync))
+	out.uses.users, out.uses.waiting = totals.Uses()
+	for _, token := range r.input.usedElsewhere {
+		out.uses.users[token]++
+	}
+	out.uses.unsynced = maps.Clone(r.awaitSync)
 	out.Busy, out.Wanted = totals.Busy(), totals.Wanted()
 	out.Unconfirmed = !r.DryRun && (r.pace.consistentRead || r.pace.consistentSync || len(r.awaitSync) > 0)
 

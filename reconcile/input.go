@@ -18,10 +18,11 @@ import (
 
 // inputState is the last Input, and what is made of it.
 type inputState struct {
-	names       []Name
-	cleanup     *secret.Token
-	syncRequest uint64
-	requested   time.Time // when that last grew
+	names         []Name
+	cleanup       *secret.Token
+	syncRequest   uint64
+	usedElsewhere []secret.Fingerprint
+	requested     time.Time // when that last grew
 	// held has the name of each token. One that two names hold counts for the first.
 	held        map[secret.Token]string
 	directories []plan.Directory
@@ -65,6 +66,7 @@ func sameToken(a, b *secret.Token) bool { return a == b || a != nil && b != nil 
 func (r *Reconciler) takeInput(in Input) {
 	old, oldEnded := r.input, r.facts.Ended
 	r.input.names, r.input.cleanup, r.input.syncRequest = in.names(), in.Cleanup, in.SyncRequest
+	r.input.usedElsewhere = in.UsedElsewhere
 	r.input.held, r.input.directories, r.facts.Ended = map[secret.Token]string{}, nil, nil
 	moreHeld, newlyEnded := false, map[secret.Token]bool{}
 	for _, name := range r.input.names {
@@ -90,6 +92,9 @@ func (r *Reconciler) takeInput(in Input) {
 	if !slices.Equal(r.input.directories, old.directories) {
 		r.pace.syncAtOnce()
 	}
+	if r.synced.observed && r.input.configuredRole(r.facts.Self) != r.facts.Policy.Configured {
+		r.planAnew()
+	}
 	if in.SyncRequest > old.syncRequest {
 		r.input.requested = time.Now()
 		r.pace.syncSoon()
@@ -110,7 +115,9 @@ func (r *Reconciler) useTokens(moreHeld bool) {
 	}
 	policy, cleanup := &r.facts.Policy, r.input.usable(r.input.cleanup)
 	same := func(a, b scope.Name) bool {
-		return a.Role == b.Role && a.Failing == b.Failing && sameToken(a.Current, b.Current)
+		return a.Role == b.Role && a.Failing == b.Failing && sameToken(a.Current, b.Current) &&
+			a.PerService == b.PerService && a.ExtendWorkloads == b.ExtendWorkloads &&
+			slices.Equal(a.AdoptServices, b.AdoptServices)
 	}
 	changed := moreHeld || !slices.EqualFunc(names, policy.Names, same) || !sameToken(cleanup, r.facts.Cleanup)
 	onlyServices := changed && len(r.synced.steps) == 0 && sameToken(cleanup, r.facts.Cleanup) &&

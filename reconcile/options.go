@@ -48,6 +48,8 @@ type Input struct {
 	// Names, if not empty, lists every token that entries can be on, the registration token
 	// too. Registration, Held, Ended and Declared are short for a list of that one alone.
 	Names []Name
+	// UsedElsewhere lists the tokens that something other than a known entry needs, such as a slot of the agent.
+	UsedElsewhere []secret.Fingerprint
 	// SyncRequest asks for a full sync by being greater than in the last step.
 	SyncRequest uint64
 }
@@ -92,16 +94,8 @@ type Report struct {
 	Problems []problem.Problem
 	// Unchecked has the entries that may or may not be orphans, where that is no problem of the node's.
 	Unchecked []orphan.Unchecked
-	// OnToken counts the entries that need each token; maintenance checks do not.
-	OnToken map[secret.Fingerprint]int
-	// Waiting counts those of them that move by themselves after their next probe.
-	Waiting map[secret.Fingerprint]int
-	// Left lists the replaced tokens that an entry left in this step. It may have come
-	// to that token in this step too, so that OnToken never counted it.
-	Left []secret.Fingerprint
-	// AwaitSync lists the tokens that must not be revoked yet, whatever OnToken says:
-	// no consistent full sync has run since they were replaced, or since an entry left them.
-	AwaitSync []secret.Fingerprint
+	// uses is behind Use.
+	uses uses
 	// Wanted lists the roles of the services that need a token of their own.
 	Wanted []string
 	// Busy is set while moves or repairs are owed, and Unconfirmed until the

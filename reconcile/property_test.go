@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -157,7 +158,8 @@ func (h *history) compare() error {
 	h.in.Held = []secret.Token{secret.New(h.current), secret.New("replaced")} // so that the first reading is consistent
 	whole := fresh.Pass(h.t.Context(), h.in)
 	if !whole.Complete || whole.Moves+whole.Repairs+len(whole.Orphans)+len(stepwise.Orphans) > 0 || stepwise.Busy || stepwise.Unconfirmed ||
-		!reflect.DeepEqual(whole.Entries, stepwise.Entries) || !maps.Equal(whole.OnToken, stepwise.OnToken) {
+		!reflect.DeepEqual(whole.Entries, stepwise.Entries) ||
+		!slices.Equal(slices.Sorted(whole.TokensInUse()), slices.Sorted(stepwise.TokensInUse())) {
 		return fmt.Errorf("the steps end with\n%+v\nand a full sync with\n%+v", stepwise, whole)
 	}
 	return nil

@@ -104,7 +104,7 @@ func TestAtRestOnlyThePollAndTheAuditRead(t *testing.T) {
 
 // mayRevoke is the rule by which the daemon lets a token go.
 func mayRevoke(report reconcile.Report, token secret.Token) bool {
-	return report.Complete && report.OnToken[token.Fingerprint()] == 0 && !slices.Contains(report.AwaitSync, token.Fingerprint())
+	return report.Use(token.Fingerprint()).Verdict(false) == reconcile.Free
 }
 
 func TestATokenIsLetGoOnlyAfterAConsistentFullSync(t *testing.T) {
@@ -167,7 +167,7 @@ func TestAnEntryThatComesAndMovesInOneStepCountsAsAUserOfItsToken(t *testing.T) 
 		defer controller.Close()
 		r.register("token-0", "late")
 		time.Sleep(time.Second)
-		if report := controller.Step(r.t.Context(), r.in); report.Moves != 1 || !slices.Contains(report.Left, secret.New("token-0").Fingerprint()) {
+		if report := controller.Step(r.t.Context(), r.in); report.Moves != 1 || report.Use(secret.New("token-0").Fingerprint()).Verdict(true) != reconcile.InUse {
 			t.Errorf("got %+v", report)
 		}
 	})
@@ -218,7 +218,7 @@ func TestAReplacedTokenAwaitsASyncAfterAnOutageOfTheAgent(t *testing.T) {
 
 		r.Fail("/v1/agent/self", http.StatusInternalServerError)
 		r.within(time.Minute, "the agent counts as down", r.hasProblem("consul-agent"))
-		if old := secret.New("token-0").Fingerprint(); !slices.Contains(r.last().AwaitSync, old) {
+		if old := secret.New("token-0").Fingerprint(); r.last().Use(old).Verdict(false) != reconcile.Unconfirmed {
 			t.Errorf("its entries are no longer counted, and %s awaits no sync", old)
 		}
 	})

@@ -204,10 +204,7 @@ func (r *Reconciler) account(unit registry.Key, summary plan.Summary, needed []t
 	for _, token := range r.units.totals.Set(unit, summary) {
 		holder, held := r.facts.Policy.Held[token]
 		if current := r.facts.Policy.Token(holder.Role); held && (current == nil || token != current.Fingerprint()) {
-			r.awaitSync[token] = true
-			if !slices.Contains(r.out.Left, token) {
-				r.out.Left = append(r.out.Left, token)
-			}
+			r.awaitSync[token], r.out.uses.left[token] = true, true
 		}
 	}
 	r.entries.Set(unit, summary.Entries)

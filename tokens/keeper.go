@@ -109,6 +109,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		k.step(ctx)
 		if !k.nextWake.Sleep(ctx, k.wake) {
 			k.awaitCommand()
+			k.followReleases() // the next keeper carries out a late Force
 			k.save()
 			return
 		}
@@ -169,7 +170,7 @@ func (k *Keeper) save() {
 func (k *Keeper) snapshot() State {
 	s := State{
 		Ready: tokenless(k.source), Source: k.source.name(), Rotations: k.tokens.rotations,
-		Full: len(k.tokens.Retiring) >= maxRetiring, Revoking: len(k.tokens.Unwanted), CutOff: slices.Clone(k.tokens.CutOff),
+		Full: len(k.tokens.Retiring) >= maxRetiring, CutOff: slices.Clone(k.tokens.CutOff),
 		FitToStart: k.fitToStart(),
 	}
 	if i := k.source.issuer(); i != nil {
@@ -186,6 +187,9 @@ func (k *Keeper) snapshot() State {
 	}
 	if schedule, ok := k.schedule(); ok {
 		s.Rotates = schedule.Forecast()
+	}
+	for _, rec := range k.tokens.Unwanted {
+		s.Revoking = append(s.Revoking, rec.fingerprint())
 	}
 	for _, rec := range k.tokens.Retiring {
 		s.Retiring = append(s.Retiring, Retiring{

@@ -13,7 +13,8 @@ import (
 
 // This file has what other goroutines ask of a Keeper, and how Run takes it up.
 
-var errStopped = errors.New("the rotation was interrupted by a reload or a shutdown; try again")
+// ErrStopped is returned by Rotate if the keeper stops first.
+var ErrStopped = errors.New("the rotation was interrupted: the daemon is stopping, or the token has left its settings")
 
 // rotation is one call of Rotate.
 type rotation struct {
@@ -119,7 +120,7 @@ func (k *Keeper) Rotate(ctx context.Context, revokeNow bool) (changed bool, err 
 	case <-r.done:
 		return r.changed, r.err
 	case <-k.stopped:
-		return false, errStopped
+		return false, ErrStopped
 	case <-ctx.Done():
 		if problems := k.State().Problems; len(problems) > 0 {
 			return false, fmt.Errorf("no new token yet: %w (%s)", ctx.Err(), problems[0].Message)

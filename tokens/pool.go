@@ -91,6 +91,16 @@ func (p *Pool) Keepers() []*Keeper {
 	return p.list
 }
 
+// Keeper returns the keeper of one service, or nil.
+func (p *Pool) Keeper(service string) *Keeper {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if m := p.members[service]; m != nil {
+		return m.Keeper
+	}
+	return nil
+}
+
 // Full reports whether the last call of Want named a service that got no keeper,
 // because the pool had MaxServices already.
 func (p *Pool) Full() bool {
@@ -157,6 +167,7 @@ func (p *Pool) Run(ctx context.Context) {
 	}
 	running.Wait()
 	for _, k := range p.Keepers() {
+		k.followReleases()
 		k.save()
 		close(k.stopped)
 	}

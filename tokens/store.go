@@ -229,9 +229,12 @@ func (s *Store) TokensOf(role string) (list []secret.Token) {
 	return list
 }
 
-// HasVaultLeases reports whether any stored token has a lease in Vault.
-func (s *Store) HasVaultLeases() bool {
+// HasVaultLeases reports whether any stored token has a lease in Vault. If names are given, only theirs count.
+func (s *Store) HasVaultLeases(names ...string) bool {
 	return slices.ContainsFunc(s.Roles(), func(role string) bool {
+		if len(names) > 0 && !slices.Contains(names, rolename.Block(role)) {
+			return false
+		}
 		r := s.role(role)
 		return slices.ContainsFunc(r.all(), func(rec *tokenRecord) bool { return rec.leased() && rec.issuerName() == unnamedIssuer })
 	})

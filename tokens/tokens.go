@@ -35,6 +35,7 @@ package tokens
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"regkeep/tokens/problem"
@@ -91,8 +92,8 @@ type State struct {
 	Expires       time.Time // unless renewed; zero if unknown
 	Rotates       time.Time // zero if unknown
 	Retiring      []Retiring
-	Full          bool // the next rotation cuts short the overlap of a retiring token
-	Revoking      int  // leases that are given up, and not yet revoked
+	Full          bool                 // the next rotation cuts short the overlap of a retiring token
+	Revoking      []secret.Fingerprint // leases that are given up, and not yet revoked
 	// CutOff are tokens that Force revoked while in use. SetInUse(false) removes one.
 	CutOff    []secret.Fingerprint
 	Rotations int               // since the Store was opened
@@ -101,6 +102,30 @@ type State struct {
 	// asked about Current, and zero while that token is gone or about to be replaced.
 	// Suspect has them asked again.
 	FitToStart time.Time
+}
+
+// Holds reports whether a token is the current one or is retiring.
+func (s State) Holds(token secret.Fingerprint) bool {
+	isIt := func(old Retiring) bool { return old.Token.Fingerprint() == token }
+	return s.Current.Fingerprint() == token || slices.ContainsFunc(s.Retiring, isIt)
+}
+
+// Ended reports whether the keeper is done with a token. It has then revoked the token, or has let go
+// of one that it cannot revoke. An issuer also reports success for a lease that it has lost, so only
+// Consul can say that the token is dead.
+func (s State) Ended(token secret.Fingerprint) bool {
+	return !s.Holds(token) && !slices.Contains(s.Revoking, token)
+}
+
+// OldLeases lists the leases that are yet to be revoked, other than the current one.
+func (s State) OldLeases() []secret.Fingerprint {
+	leases := slices.Clone(s.Revoking)
+	for _, old := range s.Retiring {
+		if old.Leased {
+			leases = append(leases, old.Token.Fingerprint())
+		}
+	}
+	return leases
 }
 
 // Retiring is a token that has been replaced.

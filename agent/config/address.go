@@ -44,23 +44,43 @@ func (s *Settings) nomad() server {
 
 func (s *Settings) servers() []server { return []server{s.consul(), s.vault(), s.nomad()} }
 
-// address is where a server is.
-type address struct {
-	url    *url.URL // without credentials
-	socket string   // if set, the URL's host is a placeholder
-	auth   secret.Token
+func (srv server) value() Server {
+	return Server{srv.name, srv.title, *srv.addr, *srv.auth, *srv.tls, srv.example, srv.scheme}
 }
 
-func (srv server) parse() (address, error) {
-	text := *srv.addr
-	bad := func(why string) (address, error) {
-		return address{}, fmt.Errorf("%q %s; give an address such as %s or unix:///path", withoutAuth(text), why, srv.example)
+// Server is the way to reach Consul, Vault or Nomad.
+type Server struct {
+	Name, Title string // as in a flag, and as in a sentence
+	Addr        string // without user and password
+	Auth        secret.Token
+	TLS         TLS
+
+	example, scheme string
+}
+
+// Address is where a server is.
+type Address struct {
+	URL    *url.URL // without credentials
+	Socket string   // if set, the URL's host is a placeholder
+	Auth   secret.Token
+}
+
+// IsLocal reports whether the server is on this machine.
+func (a Address) IsLocal() bool { return loopback(a.URL.Hostname()) }
+
+func (srv server) parse() (Address, error) { return srv.value().Parse() }
+
+// Parse does not fail for settings that Load has returned, if the server has an address.
+func (srv Server) Parse() (Address, error) {
+	text := srv.Addr
+	bad := func(why string) (Address, error) {
+		return Address{}, fmt.Errorf("%q %s; give an address such as %s or unix:///path", withoutAuth(text), why, srv.example)
 	}
 	if socket, ok := strings.CutPrefix(text, "unix://"); ok {
 		if socket == "" {
 			return bad("names no socket")
 		}
-		return address{url: &url.URL{Scheme: "http", Host: "localhost"}, socket: socket, auth: *srv.auth}, nil
+		return Address{URL: &url.URL{Scheme: "http", Host: "localhost"}, Socket: socket, Auth: srv.Auth}, nil
 	}
 	full, bare := text, !strings.Contains(text, "://")
 	if bare && srv.scheme == "" {
@@ -83,10 +103,10 @@ func (srv server) parse() (address, error) {
 	case u.RawQuery != "" || u.Fragment != "" || strings.Contains(u.Path, "@"):
 		return bad("has more than a host and a path")
 	}
-	a := address{url: &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}, auth: *srv.auth}
+	a := Address{URL: &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}, Auth: srv.Auth}
 	if u.User != nil {
 		password, _ := u.User.Password()
-		a.auth = secret.New(u.User.Username() + ":" + password)
+		a.Auth = secret.New(u.User.Username() + ":" + password)
 	}
 	return a, nil
 }

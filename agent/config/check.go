@@ -42,7 +42,7 @@ func (s *Settings) checkServers(from origins) error {
 		if srv.name != "consul" && *srv.addr == "" {
 			continue
 		}
-		if srv.name == "vault" && !s.usesVault() && from[name].level == fromEnv {
+		if srv.name == "vault" && !s.UsesVault() && from[name].level == fromEnv {
 			*srv.addr = "" // meant for some other tool
 			continue
 		}
@@ -53,7 +53,7 @@ func (s *Settings) checkServers(from origins) error {
 		if err != nil {
 			return from.errorAt(name, err)
 		}
-		*srv.addr, *srv.auth = withoutAuth(*srv.addr), a.auth
+		*srv.addr, *srv.auth = withoutAuth(*srv.addr), a.Auth
 		if srv.usesTLSFiles(from) {
 			if err := checkPair(from, srv.name+"-cert-file", srv.tls.CertFile, srv.name+"-key-file", srv.tls.KeyFile); err != nil {
 				return err
@@ -79,7 +79,7 @@ func (srv server) namesTLSFiles(from origins) bool {
 
 func (srv server) usesTLSFiles(from origins) bool {
 	a, err := srv.parse()
-	return *srv.addr != "" && err == nil && (srv.namesTLSFiles(from) || a.url.Scheme == "https")
+	return *srv.addr != "" && err == nil && (srv.namesTLSFiles(from) || a.URL.Scheme == "https")
 }
 
 func checkPair(from origins, a, aValue, b, bValue string) error {
@@ -128,7 +128,7 @@ func (s *Settings) checkListeners(from origins) error {
 	if !s.ExtendsWorkloads() && !slices.ContainsFunc(s.Tokens(), func(t Token) bool { return t.GatewayKeyFile != "" }) {
 		return from.errorAt("gateway", errors.New("it needs -gateway-key-file too; put a long random key in a file and name it"))
 	}
-	if a, err := s.consul().parse(); err == nil && (s.Gateway == a.url.Host || s.Gateway == "unix://"+a.socket) {
+	if a, err := s.consul().parse(); err == nil && (s.Gateway == a.URL.Host || s.Gateway == "unix://"+a.Socket) {
 		return from.errorAt("gateway", fmt.Errorf("it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr")))
 	}
 	return nil

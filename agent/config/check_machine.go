@@ -31,10 +31,10 @@ func (srv server) checkTLSFiles(from origins) error {
 	if !srv.usesTLSFiles(from) {
 		return nil
 	}
-	if _, err := srv.tls.loadRoots(); err != nil {
+	if _, err := srv.tls.LoadRoots(); err != nil {
 		return from.errorAt(srv.caSetting(), err)
 	}
-	if _, err := srv.tls.loadPair(); err != nil {
+	if _, err := srv.tls.LoadPair(); err != nil {
 		return fmt.Errorf("%s and %s: %w", from.where(srv.name+"-cert-file"), from.where(srv.name+"-key-file"), err)
 	}
 	return nil

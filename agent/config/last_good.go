@@ -1,7 +1,6 @@
 package config
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -92,8 +91,8 @@ func (l *Loader) stateDirInFile() string {
 }
 
 // LoadForDaemon is Load, but also refuses settings that are well formed and would end the
-// leases that the last good ones keep alive.
-func (l *Loader) LoadForDaemon(ctx context.Context, getenv func(string) string) (*Settings, error) {
+// leases that the last good ones keep alive. reach returns nil if a Vault answers.
+func (l *Loader) LoadForDaemon(getenv func(string) string, reach func(Vault) error) (*Settings, error) {
 	s, err := l.Load(getenv)
 	if err != nil {
 		return nil, err
@@ -104,26 +103,11 @@ func (l *Loader) LoadForDaemon(ctx context.Context, getenv func(string) string) 
 	case s.consulToken.IsZero() && !slices.ContainsFunc(s.Tokens(), func(t Token) bool { return t.tokenSource != tokenSource{} }):
 		return nil, fmt.Errorf("%s gives no token a source, so the node's leases would end under their entries; put the sources back, "+
 			"or to start afresh, stop the daemon and delete %s", s.File, filepath.Join(s.StateDir, lastGoodName))
-	case s.usesVault() && old.usesVault() && (s.VaultAddr != old.VaultAddr || s.VaultTLS != old.VaultTLS):
-		if err := s.reachVault(ctx); err != nil && old.reachVault(ctx) == nil {
+	case s.UsesVault() && old.UsesVault() && (s.VaultAddr != old.VaultAddr || s.VaultTLS != old.VaultTLS):
+		if err := reach(s.Vault()); err != nil && reach(old.Vault()) == nil {
 			return nil, fmt.Errorf("%s: Vault answers under the last good settings, but not under these: %w; "+
 				"check vault_addr and its TLS files", s.File, err)
 		}
 	}
 	return s, nil
-}
-
-// reachVault returns nil if Vault answers, even if it is sealed.
-func (s *Settings) reachVault(ctx context.Context) error {
-	client, err := s.vaultClient()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	_, err = client.Sys().SealStatusWithContext(ctx)
-	if err != nil {
-		return fmt.Errorf("%.300s", strings.Join(strings.Fields(err.Error()), " "))
-	}
-	return nil
 }

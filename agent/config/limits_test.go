@@ -90,8 +90,8 @@ func TestAProtectionThatIsNotInForceIsLogged(t *testing.T) {
 		}
 	}
 	var logged strings.Builder
-	_, _, _, err := load(t, Cleanup, "-exclude a,b", nil).Sources(nil, hclog.New(&hclog.LoggerOptions{Output: &logged}))
-	if err != nil || !strings.Contains(logged.String(), "is one pattern") {
-		t.Errorf("got %v, and the log %q", err, logged.String())
+	load(t, Cleanup, "-exclude a,b", nil).LogWarnings(hclog.New(&hclog.LoggerOptions{Output: &logged}))
+	if !strings.Contains(logged.String(), "is one pattern") {
+		t.Errorf("the log is %q", logged.String())
 	}
 }

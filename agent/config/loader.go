@@ -262,7 +262,7 @@ func (s *Settings) readSecrets(getenv func(string) string) error {
 		wanted bool
 	}{
 		{"CONSUL_HTTP_TOKEN", &s.consulToken, registration == tokenSource{} && !hasName(s.blocks, registry.RegistrationRole)},
-		{"VAULT_TOKEN", &s.vaultToken, s.usesVault() && s.needsVaultVariable()},
+		{"VAULT_TOKEN", &s.vaultToken, s.UsesVault() && s.needsVaultVariable()},
 		{"NOMAD_TOKEN", &s.nomadToken, s.NomadAddr != "" && s.NomadTokenFile == ""},
 	} {
 		if !v.wanted {

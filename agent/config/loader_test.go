@@ -188,9 +188,9 @@ func TestAddresses(t *testing.T) {
 		{"", env{"CONSUL_CACERT": "for-another-tool"}, "http://127.0.0.1:8500"},
 	} {
 		s := load(t, Agent, c.args, c.env)
-		e, err := s.Consul()
+		e, err := s.Consul().Parse()
 		must(t, err)
-		if printed := fmt.Sprintf("%+v %s", s, e.Address); e.URL.String() != c.want || strings.Contains(printed, "SECRET") {
+		if printed := fmt.Sprintf("%+v %s", s, s.Consul().Addr); e.URL.String() != c.want || strings.Contains(printed, "SECRET") {
 			t.Errorf("%s %v: %s, want %s; prints as %s", c.args, c.env, e.URL, c.want, printed)
 		}
 	}

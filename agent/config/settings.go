@@ -1,4 +1,4 @@
-// Package config loads regkeep's settings and builds the clients they describe.
+// Package config loads and checks regkeep's settings. Package connect makes the clients that they describe.
 //
 // One table lists every setting. Each is a flag, and a key of the file given
 // by -config; some have one of the usual CONSUL_*, VAULT_* or NOMAD_* variables
@@ -10,20 +10,25 @@
 // Load reads local files and opens no connection, so regkeep can start before
 // its servers. Token files and Consul's data directory need not exist yet. Every error is one line that
 // names the flag, key or variable at fault and quotes no credential.
-//
-// The clients re-read certificates and token files when those change, follow
-// no redirect, and have no overall time-out: callers set one per request.
-//
-// One caveat: Vault's library reads the process's VAULT_* variables whenever a
-// client is made. Their values are overridden, but a malformed one is an error.
 package config
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
-	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
 )
+
+// ErrSetup marks an error that only a change of the settings will mend.
+var ErrSetup = errors.New("bad set-up")
+
+type setupError struct{ error }
+
+func (e setupError) Unwrap() []error { return []error{e.error, ErrSetup} }
+
+// BadSetup makes an error that is ErrSetup, and has only the given text.
+func BadSetup(format string, args ...any) error { return setupError{fmt.Errorf(format, args...)} }
 
 // Command selects the settings that a subcommand takes.
 type Command string
@@ -85,23 +90,12 @@ type Settings struct {
 	LogLevel                string
 	LogJSON                 bool
 
-	// ConsulBudget is no setting. The daemon sets it, so that all its clients share one.
-	ConsulBudget *consul.Budget
-
 	// These have no flag or key, since a command line is public.
 	consulToken, vaultToken, nomadToken secret.Token
 	consulAuth, vaultAuth, nomadAuth    secret.Token // user:password
 
 	text     secret.Token // of the file as it was read, which may have a password
-	warnings []string     // logged by TokenSources
-}
-
-// TLS is how to authenticate one server, and to it.
-type TLS struct {
-	CAFile, CAPath    string // CAFile wins; with neither, the system's roots
-	CertFile, KeyFile string
-	ServerName        string
-	SkipVerify        bool
+	warnings []string     // for LogWarnings
 }
 
 func defaults() *Settings {

@@ -7,6 +7,7 @@ import (
 
 	"regkeep/registry"
 	"regkeep/tokens"
+	"regkeep/tokens/secret"
 )
 
 // Token is the settings of one named token: a token block, or the flat settings that
@@ -14,6 +15,9 @@ import (
 type Token struct {
 	Name string
 	tokenSource
+	// Given is the token of CONSUL_HTTP_TOKEN, which serves if there is no other source.
+	Given secret.Token
+
 	RotateEvery, Overlap time.Duration
 
 	TokenSink, TokenSinkGroup, TokenSinkTemplate string
@@ -87,7 +91,8 @@ func (s *Settings) Tokens() []Token {
 	hasSource := registration != tokenSource{} || !s.consulToken.IsZero()
 	if hasSource || !slices.ContainsFunc(list, func(t Token) bool { return t.Name != registry.CleanupRole }) {
 		list = append(list, Token{
-			Name: registry.RegistrationRole, tokenSource: registration, RotateEvery: s.RotateEvery, Overlap: s.Overlap,
+			Name: registry.RegistrationRole, tokenSource: registration, Given: s.consulToken,
+			RotateEvery: s.RotateEvery, Overlap: s.Overlap,
 			TokenSink: s.TokenSink, TokenSinkGroup: s.TokenSinkGroup, TokenSinkTemplate: s.TokenSinkTemplate, OnRotate: s.OnRotate,
 			AgentSlots: s.AgentSlots, ServicesDir: s.ServicesDir, GatewayKeyFile: s.GatewayKeyFile, AdoptServices: s.AdoptServices,
 		})
@@ -96,6 +101,16 @@ func (s *Settings) Tokens() []Token {
 		list = append(list, Token{Name: registry.CleanupRole, tokenSource: cleanup, RotateEvery: s.RotateEvery, Overlap: s.Overlap})
 	}
 	return list
+}
+
+// Token returns the settings of one name. They are empty, but for the name, if there is none such.
+func (s *Settings) Token(name string) Token {
+	for _, t := range s.Tokens() {
+		if t.Name == name {
+			return t
+		}
+	}
+	return Token{Name: name}
 }
 
 func hasName(list []Token, name string) bool {

@@ -71,7 +71,7 @@ func (s *Settings) checkVault(from origins) error {
 	switch {
 	case s.VaultAuthMount != "" && !validVaultPath(s.VaultAuthMount):
 		return from.errorAt("vault-auth-mount", fmt.Errorf("%q is not a path under auth/; give one such as jwt-nomad", withoutAuth(s.VaultAuthMount)))
-	case method == tokens.AuthCert && s.usesVault() && !strings.HasPrefix(strings.ToLower(s.VaultAddr), "https://"):
+	case method == tokens.AuthCert && s.UsesVault() && !strings.HasPrefix(strings.ToLower(s.VaultAddr), "https://"):
 		return from.errorAt("vault-auth", errors.New("a certificate is presented only over TLS; give -vault-addr an https address"))
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/hashicorp/go-hclog"
 )
 
 // findWarnings lists the protections that were asked for and are not in force.
@@ -17,12 +19,12 @@ func (s *Settings) findWarnings(from origins, list []givenToken) []string {
 	}
 	for _, srv := range s.servers() {
 		addr, err := srv.parse()
-		if err != nil || addr.socket != "" {
+		if err != nil || addr.Socket != "" {
 			continue // not set, or not on the network
 		}
 		ca := srv.caSetting()
 		asked := from[ca].explicit()
-		plain := addr.url.Scheme == "http"
+		plain := addr.URL.Scheme == "http"
 		switch {
 		case asked && plain:
 			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s is an http address; write https://", from.where(ca), from.where(srv.name+"-addr")))
@@ -36,4 +38,14 @@ func (s *Settings) findWarnings(from origins, list []givenToken) []string {
 		warnings = append(warnings, fmt.Sprintf("the exclusion %.80q is one pattern, and its comma must be in the ID; give each pattern on its own", s.Exclude[i]))
 	}
 	return warnings
+}
+
+// LogWarnings says which settings do not do what they seem to.
+func (s *Settings) LogWarnings(log hclog.Logger) {
+	if s.RotateEvery > 0 && !slices.ContainsFunc(s.Tokens(), Token.Leased) {
+		log.Warn("-rotate-every has no effect, since no token comes from Vault or a Consul login")
+	}
+	for _, warning := range s.warnings {
+		log.Warn("a setting does not protect what it seems to", "detail", warning)
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/agent/internal/slots"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
@@ -53,7 +54,7 @@ type unasked struct{}
 func (unasked) Verify(context.Context, secret.Token) error { return nil }
 
 // rehearseColdStart takes each slot's token from Vault, as the daemon must while the agent is down.
-func (e *checker) rehearseColdStart(ctx context.Context, sources config.TokenSources) {
+func (e *checker) rehearseColdStart(ctx context.Context, sources connect.Issuers) {
 	var names []config.Token
 	for _, t := range e.settings.Tokens() {
 		if len(t.AgentSlots) > 0 && t.VaultCreds != "" {
@@ -64,7 +65,7 @@ func (e *checker) rehearseColdStart(ctx context.Context, sources config.TokenSou
 		return
 	}
 	for _, t := range names {
-		token, release, err := tokens.Rehearse(ctx, sources.ByName[t.Name], unasked{})
+		token, release, err := tokens.Rehearse(ctx, sources.Source(t), unasked{})
 		if err != nil {
 			e.notObtained(t.Name, err)
 			continue

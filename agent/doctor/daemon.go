@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"regkeep/agent"
-	"regkeep/agent/internal/control"
+	"regkeep/agent/control"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
@@ -20,15 +19,15 @@ import (
 // knows which old tokens were its own. So doctor asks the daemon, if there is one.
 
 // askDaemon returns the status of this node's daemon, or nil.
-func (e *checker) askDaemon(ctx context.Context) *agent.Status {
+func (e *checker) askDaemon(ctx context.Context) *control.Status {
 	dir := e.settings.StateDir
-	status, err := agent.Control{StateDir: dir}.Status(ctx)
+	status, err := control.Client{StateDir: dir}.Status(ctx)
 	switch {
 	case err == nil && (status.Node == "" || strings.EqualFold(status.Node, e.self.Node)):
 		return status
 	case err == nil:
 		e.add(Unknown, "daemon", "the daemon in "+dir+" is that of the node "+status.Node, "give this node's -state-dir")
-	case !errors.Is(err, agent.ErrNotRunning):
+	case !errors.Is(err, control.ErrNotRunning):
 		e.add(Unknown, "daemon", "the daemon was not asked: "+err.Error(), "")
 	case exists(control.Path(dir)): // a daemon that stops in order removes it
 		e.add(Problem, "daemon", "the daemon in "+dir+" has died, so nothing renews its leases or moves its entries", "start regkeep agent, and read the end of its log")
@@ -44,7 +43,7 @@ func exists(path string) bool {
 }
 
 // handledEntries returns the entries that the daemon follows or is about to move.
-func handledEntries(status *agent.Status) map[registry.Key]report.EntryStatus {
+func handledEntries(status *control.Status) map[registry.Key]report.EntryStatus {
 	handled := map[registry.Key]report.EntryStatus{}
 	if status == nil || status.DryRun || !status.Ready {
 		return handled
@@ -59,9 +58,9 @@ func handledEntries(status *agent.Status) map[registry.Key]report.EntryStatus {
 }
 
 // rolesOf returns the name of each of the daemon's tokens that entries can be on.
-func rolesOf(status *agent.Status) map[secret.Fingerprint]string {
+func rolesOf(status *control.Status) map[secret.Fingerprint]string {
 	roles := map[secret.Fingerprint]string{}
-	for _, token := range cmp.Or(status, &agent.Status{}).Tokens {
+	for _, token := range cmp.Or(status, &control.Status{}).Tokens {
 		if token.Role != registry.CleanupRole {
 			roles[token.Fingerprint] = token.Role
 		}
@@ -70,7 +69,7 @@ func rolesOf(status *agent.Status) map[secret.Fingerprint]string {
 }
 
 // checkDaemon adds the daemon's problems that doctor has not found by itself.
-func (e *checker) checkDaemon(status *agent.Status) {
+func (e *checker) checkDaemon(status *control.Status) {
 	if status == nil {
 		return
 	}

@@ -19,8 +19,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
@@ -103,17 +103,22 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	e := &checker{settings: settings, logger: logger, tokens: map[string]*secret.Token{}}
 	e.Entries, e.Orphans = []report.EntryStatus{}, []*orphan.Orphan{}
 	var err error
-	e.consul, e.nomad, err = agent.Clients(settings, true)
+	var network connect.Network
+	e.consul, err = network.Consul(settings.Consul(), true)
 	if err != nil {
 		return nil, err
 	}
-	sources, err := settings.TokenSources(nil, logger)
+	e.nomad, err = network.Nomad(settings.Nomad())
+	if err != nil {
+		return nil, err
+	}
+	settings.LogWarnings(logger)
+	sources, err := network.OneShotIssuers(settings, logger)
 	if err != nil {
 		return nil, err
 	}
 	e.checkGateway(ctx)
 	e.checkColdStart()
-	e.settings.OneShot(sources.Vault)
 	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
 		e.agentFailed(err)
 		e.rehearseColdStart(ctx, sources)
@@ -128,7 +133,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 }
 
 // checkNode makes the checks that need the agent.
-func (e *checker) checkNode(ctx context.Context, sources config.TokenSources) {
+func (e *checker) checkNode(ctx context.Context, sources connect.Issuers) {
 	replicationErr := e.checkReplication(ctx)
 	e.obtainTokens(ctx, sources)
 	if !e.identify(ctx) {
@@ -139,7 +144,7 @@ func (e *checker) checkNode(ctx context.Context, sources config.TokenSources) {
 	if replicationErr != nil && e.self.Secondary {
 		e.add(Unknown, replicationCheck, replicationErr.Error(), "")
 	}
-	if err := e.self.CheckEndpoints(agent.EndpointUses(e.settings)...); err != nil {
+	if err := e.self.CheckEndpoints(e.settings.EndpointUses()...); err != nil {
 		e.add(Problem, "consul-agent", err.Error(), "")
 	}
 	e.checkDataDir()
@@ -231,7 +236,7 @@ func (e *checker) identify(ctx context.Context) bool {
 
 // checkDataDir tries the directory that the agent names if none was given.
 func (e *checker) checkDataDir() {
-	dir := agent.DataDir(e.settings)
+	dir := e.settings.DataDir()
 	given := dir.Path != ""
 	if !given {
 		dir.Path = e.self.DataDir

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"regkeep/agent"
 	"regkeep/reconcile"
 	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/report"
@@ -32,7 +31,7 @@ const (
 
 // observe runs dry passes until drift and orphans have lasted long enough to be reported.
 func (e *checker) observe(ctx context.Context) reconcile.Report {
-	rules := agent.Rules(e.settings)
+	rules := e.settings.Rules()
 	rules.Grace = time.Second // nothing is deleted on this evidence
 	r := reconcile.New(reconcile.Options{
 		Consul: e.consul, Nomad: e.nomad, DataDir: e.dataDir, Log: intent.InMemory(), Logger: hclog.NewNullLogger(),

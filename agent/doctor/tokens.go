@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
@@ -16,14 +17,14 @@ import (
 const loginCheck = "consul-login"
 
 // obtainTokens gets one token of each name.
-func (e *checker) obtainTokens(ctx context.Context, sources config.TokenSources) {
+func (e *checker) obtainTokens(ctx context.Context, sources connect.Issuers) {
 	e.checkRevived(ctx)
 	if sources.Vault != nil && !e.checkVault(ctx, sources.Vault) {
 		return
 	}
 	for _, t := range e.settings.Tokens() {
 		if !t.PerService() {
-			e.tokens[t.Name] = e.obtain(ctx, t, sources.ByName[t.Name])
+			e.tokens[t.Name] = e.obtain(ctx, t, sources.Source(t))
 		}
 	}
 	e.checkSharedLogin(ctx, sources.Vault)

@@ -39,7 +39,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/agent/internal/crowd"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
@@ -67,14 +67,14 @@ type Tokens interface {
 // Backend is the part of a gateway that a reload replaces.
 type Backend struct {
 	// Own carries regkeep's client certificate and password; Anonymous does not.
-	Own, Anonymous config.Endpoint
+	Own, Anonymous connect.Endpoint
 	// KeyFile is empty if only named tokens are lent.
 	KeyFile string
 }
 
 func (b *Backend) closeIdle() { closeIdle(b.Own, b.Anonymous) }
 
-func closeIdle(endpoints ...config.Endpoint) {
+func closeIdle(endpoints ...connect.Endpoint) {
 	for _, endpoint := range endpoints {
 		if pool, ok := endpoint.Transport.(interface{ CloseIdleConnections() }); ok {
 			pool.CloseIdleConnections()

@@ -16,7 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/tokens/secret"
 )
 
@@ -100,8 +100,8 @@ func newRig(t *testing.T, consul http.HandlerFunc) *rig {
 		}
 	})}
 	go func() { _ = server.Serve(r.agent) }()
-	endpoint := func(host string) config.Endpoint {
-		return config.Endpoint{URL: &url.URL{Scheme: "http", Host: host}, Transport: &http.Transport{
+	endpoint := func(host string) connect.Endpoint {
+		return connect.Endpoint{URL: &url.URL{Scheme: "http", Host: host}, Transport: &http.Transport{
 			DialContext: r.agent.dial, MaxIdleConnsPerHost: maxIdle / 2, DisableCompression: true,
 		}}
 	}

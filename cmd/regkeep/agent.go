@@ -10,6 +10,7 @@ import (
 
 	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 )
 
 func agentCommand() command {
@@ -41,7 +42,7 @@ Examples:
 				signal.Notify(hangups, syscall.SIGHUP)
 				return agent.Run(ctx, agent.Options{
 					Version: buildVersion(), Logs: c.err, Reload: hangups,
-					Load:   func() (*config.Settings, error) { return loader.LoadForDaemon(ctx, os.Getenv) },
+					Load:   func() (*config.Settings, error) { return loader.LoadForDaemon(os.Getenv, connect.Network{}.ReachVault) },
 					Resume: func() (*config.Settings, bool) { return loader.Resume(os.Getenv) },
 				})
 			}

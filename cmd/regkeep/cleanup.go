@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
+	"regkeep/agent/control"
+	"regkeep/agent/oneshot"
 	"regkeep/cmd/regkeep/internal/undofile"
 	"regkeep/reconcile/orphan"
 	"regkeep/registry/datadir"
@@ -96,21 +98,25 @@ func checkSelection(sel orphan.Selection) error {
 }
 
 func cleanup(ctx context.Context, c console, settings *config.Settings, sel orphan.Selection, apply bool) error {
-	client, nomadClient, err := agent.Clients(settings, !apply)
+	client, err := connect.Network{}.Consul(settings.Consul(), !apply)
 	if err != nil {
-		return usageError{err}
+		return err
 	}
-	borrowed, err := agent.BorrowTokens(ctx, settings, client, settings.Logger(c.err))
+	nomadClient, err := connect.Network{}.Nomad(settings.Nomad())
+	if err != nil {
+		return err
+	}
+	borrowed, err := oneshot.BorrowTokens(ctx, settings, client, c.logger(settings))
 	if err != nil {
 		return err
 	}
 	defer borrowed.Release()
 
 	undofile.Forget(settings.StateDir)
-	bar, daemon := newProgress(c.err), agent.Control{StateDir: settings.StateDir}
+	bar, daemon := newProgress(c.err), control.Client{StateDir: settings.StateDir}
 	found, err := orphan.Sweep{
 		Consul: client, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
-		DataDir: agent.DataDir(settings), Rules: agent.Rules(settings), Select: sel, Apply: apply, Progress: bar.update,
+		DataDir: settings.DataDir(), Rules: settings.Rules(), Select: sel, Apply: apply, Progress: bar.update,
 		Record: func(deletes []intent.Deleted) (string, error) {
 			daemon.NoteNames(ctx, deletes)
 			return undofile.Record(settings.StateDir, deletes)

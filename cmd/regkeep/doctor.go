@@ -27,7 +27,7 @@ Examples:
 				if err != nil {
 					return err
 				}
-				report, err := doctor.Run(ctx, settings, settings.Logger(c.err))
+				report, err := doctor.Run(ctx, settings, c.logger(settings))
 				switch {
 				case err != nil:
 					return usageError{err}

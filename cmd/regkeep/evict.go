@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/control"
 )
 
 func evictCommand() command {
@@ -29,7 +29,7 @@ Examples:
   regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511 -vouch heartbeats,config`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Client)
-			var asked agent.EvictOptions
+			var asked control.EvictOptions
 			var names []string
 			fs.Func("accessor", "the token's accessor `ID`, as Consul and Vault show it", parseAccessor(&asked.Accessor))
 			fs.Func("to", "move the entries to the token `NAME`; if not given, the adoption rules choose", collect(&names))
@@ -44,7 +44,7 @@ Examples:
 					return usagef("give -accessor, at most one -to, and a -timeout that is positive")
 				}
 				asked.To = strings.TrimSpace(strings.Join(names, ""))
-				eviction, err := agent.Control{StateDir: settings.StateDir}.Evict(ctx, asked, *timeout)
+				eviction, err := control.Client{StateDir: settings.StateDir}.Evict(ctx, asked, *timeout)
 				switch {
 				case err != nil:
 				case eviction.Unknown == nil:
@@ -64,12 +64,12 @@ Examples:
 	}
 }
 
-func parseTopics(topics *[]agent.Topic) func(string) error {
+func parseTopics(topics *[]control.Topic) func(string) error {
 	return func(value string) error {
 		for word := range strings.SplitSeq(value, ",") {
-			topic := agent.Topic(strings.TrimSpace(word))
-			if !slices.Contains(agent.Topics(), topic) {
-				return fmt.Errorf("there is no topic %q; give some of %s", topic, joinTopics(agent.Topics()))
+			topic := control.Topic(strings.TrimSpace(word))
+			if !slices.Contains(control.Topics(), topic) {
+				return fmt.Errorf("there is no topic %q; give some of %s", topic, joinTopics(control.Topics()))
 			}
 			*topics = append(*topics, topic)
 		}
@@ -77,7 +77,7 @@ func parseTopics(topics *[]agent.Topic) func(string) error {
 	}
 }
 
-func joinTopics(topics []agent.Topic) string {
+func joinTopics(topics []control.Topic) string {
 	var words []string
 	for _, topic := range topics {
 		words = append(words, string(topic))
@@ -86,15 +86,15 @@ func joinTopics(topics []agent.Topic) string {
 	return strings.Join(slices.Compact(words), ",")
 }
 
-func topicsOf(dependents []agent.Dependent) string {
-	var topics []agent.Topic
+func topicsOf(dependents []control.Dependent) string {
+	var topics []control.Topic
 	for _, d := range dependents {
 		topics = append(topics, d.Topic)
 	}
 	return joinTopics(topics)
 }
 
-func printEviction(p printer, e *agent.Eviction) error {
+func printEviction(p printer, e *control.Eviction) error {
 	switch {
 	case e.Withheld:
 		p.line("Nothing was done: the token %s is a lease of regkeep's, and evict would revoke it at once.", string(e.Token))
@@ -125,7 +125,7 @@ func printEviction(p printer, e *agent.Eviction) error {
 	return p.flush()
 }
 
-func printDependents(p printer, heading string, dependents []agent.Dependent) {
+func printDependents(p printer, heading string, dependents []control.Dependent) {
 	if len(dependents) > 0 {
 		p.line("\n%s", heading)
 	}

@@ -7,9 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/agent/fleet"
+	"regkeep/agent/oneshot"
 )
 
 func fleetCommand() command {
@@ -59,11 +60,11 @@ Examples:
 }
 
 func readFleet(ctx context.Context, c console, settings *config.Settings, query fleet.Query) (fleet.Report, error) {
-	client, err := settings.ConsulClient(true)
+	client, err := connect.Network{}.Consul(settings.Consul(), true)
 	if err != nil {
-		return fleet.Report{}, usageError{err}
+		return fleet.Report{}, err
 	}
-	borrowed, err := agent.BorrowTokens(ctx, settings, client, settings.Logger(c.err))
+	borrowed, err := oneshot.BorrowTokens(ctx, settings, client, c.logger(settings))
 	if err != nil {
 		return fleet.Report{}, err
 	}

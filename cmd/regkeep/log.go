@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/control"
 	"regkeep/registry/intent"
 )
 
@@ -33,7 +33,7 @@ Examples:
 				if *last > 0 {
 					n = int(min(*last, math.MaxInt32))
 				}
-				events, err := agent.Control{StateDir: settings.StateDir}.History(ctx, n)
+				events, err := control.Client{StateDir: settings.StateDir}.History(ctx, n)
 				if err != nil {
 					return err
 				}

@@ -15,7 +15,10 @@ import (
 	"strings"
 	"syscall"
 
-	"regkeep/agent"
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/agent/config"
+	"regkeep/agent/logs"
 	"regkeep/registry"
 )
 
@@ -56,6 +59,10 @@ func commands() []command {
 // console is where a command writes.
 type console struct{ out, err io.Writer }
 
+func (c console) logger(s *config.Settings) hclog.Logger {
+	return logs.New(c.err, s.LogLevel, s.LogJSON)
+}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
@@ -71,7 +78,7 @@ func run(ctx context.Context, args []string, c console) int {
 		return exitProblems
 	}
 	_, _ = fmt.Fprintln(c.err, "regkeep:", registry.OneLine(err.Error()))
-	if _, usage := errors.AsType[usageError](err); usage || errors.Is(err, agent.ErrSetup) {
+	if _, usage := errors.AsType[usageError](err); usage || errors.Is(err, config.ErrSetup) {
 		return exitUsage
 	}
 	return exitFailed

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/control"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
 )
@@ -32,7 +32,7 @@ Examples:
   regkeep rotate -revoke-now -force`,
 		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
 			loader := config.Bind(fs, config.Client)
-			var asked agent.RotateOptions
+			var asked control.RotateOptions
 			fs.Func("name", "rotate only the token `NAME`", func(name string) error {
 				if asked.Name != "" || strings.TrimSpace(name) == "" { // an unset shell variable must not rotate them all
 					return errors.New("give one name")
@@ -55,7 +55,7 @@ Examples:
 					return usagef("-force goes with -revoke-now; give both")
 				}
 				asked.Name = strings.TrimSpace(asked.Name)
-				rotation, err := agent.Control{StateDir: settings.StateDir}.RotateWith(ctx, asked, *timeout)
+				rotation, err := control.Client{StateDir: settings.StateDir}.Rotate(ctx, asked, *timeout)
 				if err != nil {
 					return err
 				}
@@ -76,8 +76,8 @@ Examples:
 	}
 }
 
-func printRotation(p printer, rotation *agent.Rotation) error {
-	named := func(t agent.RotatedToken) bool {
+func printRotation(p printer, rotation *control.Rotation) error {
+	named := func(t control.RotatedToken) bool {
 		return t.Role != registry.RegistrationRole && t.Role != registry.CleanupRole
 	}
 	switch entries := counted(rotation.Entries, "entry is", "entries are"); {
@@ -108,7 +108,7 @@ func printRotation(p printer, rotation *agent.Rotation) error {
 	return p.flush()
 }
 
-func stillAlive(alive []agent.LivingToken) error {
+func stillAlive(alive []control.LivingToken) error {
 	var commands []string
 	for _, t := range alive {
 		commands = append(commands, "consul acl token delete -id "+t.Accessor)
@@ -117,7 +117,7 @@ func stillAlive(alive []agent.LivingToken) error {
 		"once regkeep evict says that it is safe, run %s", alive[0].Token, strings.Join(commands, ", and "))
 }
 
-func notRevoked(rotation *agent.Rotation) error {
+func notRevoked(rotation *control.Rotation) error {
 	const most = 3
 	var names []string
 	for _, e := range rotation.Holding[:min(len(rotation.Holding), most)] {

@@ -6,8 +6,8 @@ import (
 	"flag"
 	"strconv"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/control"
 	"regkeep/reconcile/report"
 	"regkeep/tokens/problem"
 )
@@ -28,7 +28,7 @@ Examples:
 				if err != nil {
 					return err
 				}
-				status, err := agent.Control{StateDir: settings.StateDir}.Status(ctx)
+				status, err := control.Client{StateDir: settings.StateDir}.Status(ctx)
 				switch {
 				case err != nil:
 				case settings.JSON:
@@ -45,7 +45,7 @@ Examples:
 	}
 }
 
-func printStatus(p printer, s *agent.Status) error {
+func printStatus(p printer, s *control.Status) error {
 	state := "not ready"
 	if s.Ready {
 		state = "ready"

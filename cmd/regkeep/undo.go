@@ -9,8 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/control"
+	"regkeep/agent/oneshot"
 	"regkeep/cmd/regkeep/internal/undofile"
 	"regkeep/reconcile/undo"
 )
@@ -51,17 +52,14 @@ Examples:
 				if err != nil {
 					return err
 				}
-				daemon := agent.Control{StateDir: settings.StateDir}
+				daemon := control.Client{StateDir: settings.StateDir}
 				var undone []undo.Outcome
 				switch {
 				case len(files) > 0:
 					undone, err = undoFrom(ctx, c, settings, files[0], id, *to)
-				case *to != "":
-					undone = make([]undo.Outcome, 1)
-					undone[0], err = daemon.UndoTo(ctx, id, *to)
 				case given:
 					undone = make([]undo.Outcome, 1)
-					undone[0], err = daemon.Undo(ctx, id)
+					undone[0], err = daemon.Undo(ctx, control.UndoOptions{ID: id, To: *to})
 				default:
 					return listDeletes(ctx, c, daemon, settings.JSON)
 				}
@@ -79,17 +77,17 @@ func undoFrom(ctx context.Context, c console, settings *config.Settings, path, i
 	if err != nil {
 		return nil, usagef("-from: %w", err)
 	}
-	return agent.UndoAll(ctx, settings, settings.Logger(c.err), deletes, to)
+	return oneshot.UndoAll(ctx, settings, c.logger(settings), deletes, to)
 }
 
-func listDeletes(ctx context.Context, c console, daemon agent.Control, asJSON bool) error {
+func listDeletes(ctx context.Context, c console, daemon control.Client, asJSON bool) error {
 	deletes, err := daemon.Deletes(ctx)
 	if err != nil {
 		return err
 	}
 	if asJSON {
 		return printJSON(c.out, struct {
-			Deletes []agent.DeleteSummary `json:"deletes"`
+			Deletes []control.DeleteSummary `json:"deletes"`
 		}{deletes})
 	}
 	p := newPrinter(c.out)

@@ -7,8 +7,9 @@ import (
 	"os"
 	"slices"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
+	"regkeep/agent/control"
 	"regkeep/cmd/regkeep/internal/process"
 )
 
@@ -46,10 +47,10 @@ Examples:
 				case slices.ContainsFunc(given, func(name string) bool { return name != "daemon" && name != "reload" }):
 					return usagef("-daemon takes that daemon's flags; give no others")
 				default:
-					settings, err = loadAsDaemon(ctx, *pid)
+					settings, err = loadAsDaemon(*pid)
 				}
 				if err == nil && *reload {
-					err = agent.Control{StateDir: settings.StateDir}.ConfirmReload(ctx, settings)
+					err = control.Client{StateDir: settings.StateDir}.ConfirmReload(ctx, settings)
 				}
 				if err != nil {
 					return usageError{err}
@@ -86,7 +87,7 @@ func getenvAssumingSecrets(name string) string {
 }
 
 // loadAsDaemon reads the settings as the daemon with that process ID would.
-func loadAsDaemon(ctx context.Context, pid int) (*config.Settings, error) {
+func loadAsDaemon(pid int) (*config.Settings, error) {
 	daemon, err := process.ReadInvocation(pid)
 	if err != nil {
 		return nil, usagef("-daemon: %w; give the ID of a running regkeep agent, as its user or as root", err)
@@ -103,5 +104,5 @@ func loadAsDaemon(ctx context.Context, pid int) (*config.Settings, error) {
 	if err := daemon.Imitate(); err != nil {
 		return nil, usagef("-daemon: take the user and directory of process %d: %w; run this as that user", pid, err)
 	}
-	return loader.LoadForDaemon(ctx, daemon.Getenv)
+	return loader.LoadForDaemon(daemon.Getenv, connect.Network{}.ReachVault)
 }

@@ -5,8 +5,8 @@ import (
 	"flag"
 	"time"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
+	"regkeep/agent/control"
 )
 
 func waitCommand() command {
@@ -34,7 +34,7 @@ Examples:
 				if *timeout <= 0 {
 					return usagef("-timeout must be positive, such as 1m")
 				}
-				file, err := agent.Control{StateDir: settings.StateDir}.AwaitTokensFile(ctx, *timeout)
+				file, err := control.Client{StateDir: settings.StateDir}.AwaitTokensFile(ctx, *timeout)
 				switch {
 				case err != nil:
 					return err
@@ -47,13 +47,13 @@ Examples:
 	}
 }
 
-func printTokensFile(p printer, file agent.TokensFile) error {
+func printTokensFile(p printer, file control.TokensFile) error {
 	p.line("%s has the daemon's current tokens.", file.File)
 	for _, token := range file.Tokens {
 		switch token.Basis {
-		case agent.BasisConsul:
+		case control.BasisConsul:
 			p.line("The %s token is alive: Consul has confirmed it.", token.Name)
-		case agent.BasisLease:
+		case control.BasisLease:
 			p.line("The %s token's lease has not ended, but Consul has not confirmed it: %s", token.Name, token.Reason)
 		default:
 			p.line("The %s token is the one from its file, but Consul has not confirmed it: %s", token.Name, token.Reason)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/cmd/regkeep/internal/consulunit"
 )
 
@@ -33,12 +34,12 @@ Examples:
 				if err != nil {
 					return usageError{err}
 				}
-				logger := settings.Logger(c.err)
+				logger := c.logger(settings)
 				if settings.AgentTokensFile == "" {
 					logger.Info("there is nothing to watch without agent_tokens_file", "file", *file)
 					return nil
 				}
-				consul, err := settings.Consul()
+				consul, err := connect.Network{}.Endpoint(settings.Consul().Server)
 				if err != nil {
 					return usageError{err}
 				}
@@ -70,7 +71,7 @@ func settingsInForce(file string) (*config.Settings, error) {
 }
 
 // refusal returns a test of whether nothing listens at the agent's address. The test sends nothing.
-func refusal(consul config.Endpoint) func(context.Context) bool {
+func refusal(consul connect.Endpoint) func(context.Context) bool {
 	network, address := "tcp", net.JoinHostPort(consul.URL.Hostname(), cmp.Or(consul.URL.Port(), consul.URL.Scheme))
 	if socket, ok := strings.CutPrefix(consul.Address, "unix://"); ok {
 		network, address = "unix", socket

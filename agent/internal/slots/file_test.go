@@ -34,7 +34,8 @@ func TestWhatTheTokensFileGets(t *testing.T) {
 				t.Fatal(err)
 			}
 			log.Hold(secret.New("old").Fingerprint(), "node")
-			s := New(Options{Names: map[string]string{"agent": "node", "dns": "node"}, File: file, FileOnly: true, Log: log,
+			s := New(Options{Settings: Settings{Names: map[string]string{"agent": "node", "dns": "node"}, File: file, FileOnly: true},
+				Log:    log,
 				IsDead: func(string, secret.Token) bool { return false }})
 			s.Note(reconcile.Report{Observed: true, Self: consul.Self{Version: c.version}})
 
@@ -57,7 +58,8 @@ func TestWhatTheTokensFileGets(t *testing.T) {
 func TestALostTokensFileGetsTheSlotsThatTheAgentHasTaken(t *testing.T) {
 	file, log := File{Path: filepath.Join(t.TempDir(), "tokens.json")}, intent.InMemory()
 	log.Slots.Put(consul.SlotConfigFile, intent.Slot{Role: "web", Token: secret.New("old").Fingerprint()})
-	s := New(Options{Names: map[string]string{consul.SlotConfigFile: "web"}, File: file, FileOnly: true, Log: log,
+	s := New(Options{Settings: Settings{Names: map[string]string{consul.SlotConfigFile: "web"}, File: file, FileOnly: true},
+		Log:    log,
 		IsDead: func(string, secret.Token) bool { return false }})
 
 	err := s.Sink("web").Put(t.Context(), secret.New("new"))

@@ -56,8 +56,11 @@ func (a *fakeAgent) slots(t *testing.T, defaultWriter string) *Slots {
 		t.Fatal(err)
 	}
 	return New(Options{
-		Names: map[string]string{"agent": "web", "default": "web"}, DefaultWriter: defaultWriter, Consul: client,
-		File: File{Path: filepath.Join(t.TempDir(), "tokens.json")}, Log: intent.InMemory(), Changed: func() {},
+		Settings: Settings{
+			Names: map[string]string{"agent": "web", "default": "web"}, DefaultWriter: defaultWriter, Consul: client,
+			File: File{Path: filepath.Join(t.TempDir(), "tokens.json")},
+		},
+		Log: intent.InMemory(), Changed: func() {},
 		Cleanup: func() *secret.Token { return new(secret.New("cleanup")) },
 		IsDead:  func(string, secret.Token) bool { return false },
 	})

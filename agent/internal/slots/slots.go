@@ -31,8 +31,8 @@ const (
 	cleanupWithin = time.Second
 )
 
-// Options are the parts of a Slots.
-type Options struct {
+// Settings say which slots are kept, and where.
+type Settings struct {
 	// Names has the name of the token for each slot.
 	Names map[string]string
 	// DefaultWriter is the name that may go in the slot default although its token can write, or "".
@@ -42,6 +42,17 @@ type Options struct {
 	// FileOnly leaves the agent alone.
 	FileOnly bool
 	Consul   *consul.Client
+}
+
+// Equal reports whether Slots with these settings would do the same.
+func (s Settings) Equal(other Settings) bool {
+	return maps.Equal(s.Names, other.Names) && s.DefaultWriter == other.DefaultWriter &&
+		s.File == other.File && s.FileOnly == other.FileOnly && s.Consul == other.Consul
+}
+
+// Options are the parts of a Slots.
+type Options struct {
+	Settings
 	// Cleanup returns the token that may set slots, or nil.
 	Cleanup func() *secret.Token
 	// IsDead reports whether a name's token is known to be dead. It is then not set again,

@@ -16,17 +16,14 @@ const (
 )
 
 // Problems lists what the keepers report, each once: they may share a Vault login.
-func (s *Set) Problems() (problems []problem.Problem) {
-	if s == nil {
-		return nil
-	}
+func (k *Keepers) Problems() (problems []problem.Problem) {
 	holders, ofBlock := map[secret.Token]string{}, map[string]int{}
-	for _, k := range s.All() {
-		state := k.State()
-		for _, problem := range append(state.Problems, k.ownProblems(state, holders)...) {
-			if k.OfService() && problem.Role != "" {
-				ofBlock[k.Settings.Name]++
-				if ofBlock[k.Settings.Name] > maxListed {
+	for _, keeper := range k.All() {
+		state := keeper.State()
+		for _, problem := range append(state.Problems, keeper.ownProblems(state, holders)...) {
+			if keeper.OfService() && problem.Role != "" {
+				ofBlock[keeper.Settings.Name]++
+				if ofBlock[keeper.Settings.Name] > maxListed {
 					continue
 				}
 			}
@@ -35,12 +32,12 @@ func (s *Set) Problems() (problems []problem.Problem) {
 			}
 		}
 	}
-	for _, p := range s.pools {
-		name := p.settings.Name
+	for n := range k.pools() {
+		name := n.name
 		if ofBlock[name] > maxListed {
 			problems = append(problems, problem.Problem{Code: problem.ServiceTokens, Role: name, Message: fmt.Sprintf("its services have more problems than the %d that are shown; mend those first", maxListed)})
 		}
-		if p.Full() {
+		if n.pool.Full() {
 			problems = append(problems, problem.Problem{Code: problem.ServiceTokens, Role: name, Message: fmt.Sprintf(
 				"more than the limit of %d services need a token, and the rest get none; share them between two blocks", tokens.MaxServices)})
 		}

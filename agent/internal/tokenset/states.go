@@ -1,7 +1,6 @@
 package tokenset
 
 import (
-	"cmp"
 	"slices"
 
 	"regkeep/reconcile"
@@ -13,36 +12,19 @@ import (
 
 // States is what the keepers held at one moment, by name.
 type States struct {
-	set     *Set
+	set     *Keepers
 	keepers []Keeper
 	states  map[string]tokens.State
 }
 
 // States reads every keeper.
-func (s *Set) States() States {
-	all := s.All()
-	states := States{s, all, make(map[string]tokens.State, len(all))}
-	for _, k := range all {
-		states.states[k.Role()] = k.State()
+func (k *Keepers) States() States {
+	all := k.All()
+	states := States{k, all, make(map[string]tokens.State, len(all))}
+	for _, keeper := range all {
+		states.states[keeper.Role()] = keeper.State()
 	}
 	return states
-}
-
-// current returns nil for a name without a valid token, or that the settings do not have.
-func (s States) current(name string) *secret.Token {
-	if state := s.states[name]; state.Ready && s.set.Get(name) != nil {
-		return &state.Current
-	}
-	return nil
-}
-
-// Cleanup returns the token that serves as the cleanup token, or nil. While the one that is
-// meant to is out of order, which is reported, the registration token may still serve.
-func (s States) Cleanup() *secret.Token {
-	if s.set == nil {
-		return nil
-	}
-	return cmp.Or(s.current(s.set.cleanup), s.current(registry.RegistrationRole))
 }
 
 // Has reports whether a token is a current one.
@@ -74,13 +56,16 @@ func (s States) RetiringLeases() (leases []secret.Fingerprint) {
 	return leases
 }
 
-// Input returns the tokens for a step of the controller. declared returns a name's declarations.
-func (s States) Input(declared func(name string) *registry.Declarations) reconcile.Input {
-	in := reconcile.Input{Cleanup: s.Cleanup(), Names: make([]reconcile.Name, 0, len(s.set.order)+len(s.keepers))}
-	for _, t := range s.set.order {
-		if t.Name != registry.CleanupRole {
+// Input returns the tokens for a step of the controller. declared returns what a services directory has.
+func (s States) Input(declared func(path string) *registry.Declarations) reconcile.Input {
+	in := reconcile.Input{
+		Cleanup: s.set.cleanupAmong(func(role string) tokens.State { return s.states[role] }),
+		Names:   make([]reconcile.Name, 0, len(s.set.names)+len(s.keepers)),
+	}
+	for _, n := range s.set.names {
+		if t := &n.settings; !n.former && t.Name != registry.CleanupRole {
 			name := s.name(t.Name, false)
-			name.Declared, name.AdoptServices, name.Slots = declared(t.Name), t.AdoptServices, t.AgentSlots
+			name.Declared, name.AdoptServices, name.Slots = declared(t.ServicesDir), t.AdoptServices, t.AgentSlots
 			name.PerService, name.ExtendWorkloads = t.PerService(), t.ExtendWorkloads
 			in.Names = append(in.Names, name)
 		}
@@ -95,8 +80,8 @@ func (s States) Input(declared func(name string) *registry.Declarations) reconci
 
 func (s States) name(role string, former bool) reconcile.Name {
 	name := reconcile.Name{Role: role, Former: former}
-	if p := s.set.pool(role); p != nil && !former && s.set.Get(role) == nil {
-		name.Failing = p.Full()
+	if n := s.set.byKey[nameKey{role, true}]; n != nil && !former && !n.former {
+		name.Failing = n.pool.Full()
 		return name // its services have the tokens
 	}
 	state := s.states[role]
@@ -138,14 +123,14 @@ func (s States) Release(report reconcile.Report) {
 
 // want tells each pool which of its services need a token.
 func (s States) want(roles []string) {
-	for _, p := range s.set.pools {
+	for n := range s.set.pools() {
 		services := map[string]bool{}
 		for _, role := range roles {
-			if block, service, _ := rolename.Split(role); block == p.settings.Name {
+			if block, service, _ := rolename.Split(role); block == n.name {
 				services[service] = true
 			}
 		}
-		p.Want(services)
+		n.pool.Want(services)
 	}
 }
 
@@ -153,20 +138,13 @@ func (s States) isCurrent(token secret.Token) bool {
 	return slices.ContainsFunc(s.keepers, func(k Keeper) bool { return k.Role() != registry.CleanupRole && s.states[k.Role()].Current == token })
 }
 
-// release lets an old token go only when no entry is on it, and a full sync has
-// confirmed the moves. Checks that only wait for their probe can do without their
-// token, since repairs follow their health. They do not count if the token must go.
-func (k Keeper) release(token secret.Fingerprint, report reconcile.Report, mustGo bool) {
-	users := report.OnToken[token]
-	if mustGo {
-		users -= report.Waiting[token]
+// release lets an old token go once nothing needs it. A token in use starts its overlap again.
+func (k Keeper) release(token secret.Fingerprint, report reconcile.Report, urgent bool) {
+	verdict := report.Use(token).Verdict(urgent)
+	if k.Role() == registry.CleanupRole { // nothing is registered under it
+		verdict = reconcile.Free
 	}
-	switch {
-	case k.Role() == registry.CleanupRole: // nothing is registered under it
-		k.SetInUse(token, false)
-	case users > 0 || slices.Contains(report.Left, token): // the overlap starts again
-		k.SetInUse(token, true)
-	case report.Complete && !slices.Contains(report.AwaitSync, token):
-		k.SetInUse(token, false)
+	if verdict != reconcile.Unconfirmed {
+		k.SetInUse(token, verdict == reconcile.InUse)
 	}
 }

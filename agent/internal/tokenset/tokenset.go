@@ -1,160 +1,239 @@
-// Package tokenset is the daemon's set of named token keepers. It starts them, stops
-// them, and retires the tokens of names that the settings no longer have.
+// Package tokenset is the daemon's set of named token keepers. It starts them, restarts those
+// whose settings have changed, and retires the tokens of names that the settings no longer have.
 package tokenset
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"maps"
+	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
+	"regkeep/agent/internal/slots"
+	"regkeep/registry/consul"
 	"regkeep/tokens"
 	"regkeep/tokens/rolename"
-	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
-// Spec describes one named token, or a block with a token for each service.
-type Spec struct {
-	config.Token
-	// These are as in tokens.Options.
-	Source      tokens.Source
-	Sinks       []tokens.Sink
-	StartsAgent bool
-	CheckEvery  time.Duration
-	// Inspector, if set, replaces the common one.
-	Inspector tokens.Inspector
+// checkSlotsEvery is how often Consul is asked about a token in a slot. No entry is on such a
+// token, so nothing else would show that it has been deleted.
+const checkSlotsEvery = 30 * time.Second
+
+// Plan says which keepers there should be, and what they work with.
+type Plan struct {
+	Tokens []config.Token
+	// Cleanup is the name that serves as the cleanup token.
+	Cleanup string
+	// FormerOverlap is the overlap of the names that the settings no longer have.
+	FormerOverlap time.Duration
+
+	Consul  *consul.Client
+	Issuers connect.Issuers
+	Slots   *slots.Slots
+	// DryRun and Provisional are as in tokens.Options.
+	DryRun, Provisional bool
 }
 
-// Keeper keeps the tokens of one name, or of one service.
-type Keeper struct {
-	*tokens.Keeper
-	// Settings are those of its block.
-	Settings *config.Token
-	// Former is set for a name that the settings no longer have. Its tokens retire.
-	Former bool
-}
-
-// OfService reports whether it keeps the tokens of one service.
-func (k Keeper) OfService() bool { return k.Role() != k.Settings.Name }
-
-// pool is a block with a token for each service.
-type pool struct {
-	*tokens.Pool
-	settings *config.Token
-	former   bool
-}
-
-// Set has the same names for as long as it lives; only the services in a pool change.
-// A nil Set has no keepers.
+// Set runs the keepers. It is safe for concurrent use.
 type Set struct {
-	// Provisional is as in tokens.Options.
-	Provisional bool
+	common tokens.Options
+	now    atomic.Pointer[Keepers]
 
-	keepers []Keeper
-	pools   []pool
-	// order has the settings of each name, as they are given.
-	order   []*config.Token
-	cleanup string
+	// changing is held while keepers are stopped and started. It guards the fields below.
+	changing sync.Mutex
+	vault    wait.Job[*tokens.Vault]
+	running  map[nameKey]*name
 }
 
-// New makes a keeper or a pool for each spec, and one for each other name that the store has
-// tokens of. cleanup names the spec that serves as the cleanup token. common has the options
-// that all share, and the overlap of the former names.
-func New(specs []Spec, cleanup string, common tokens.Options) *Set {
-	s := &Set{Provisional: common.Provisional, cleanup: cleanup}
-	add := func(spec Spec, perService, former bool) {
-		o := common
-		o.Role, o.Source, o.Sinks, o.OnRotate = spec.Name, spec.Source, spec.Sinks, spec.OnRotate
-		o.RotateEvery, o.Overlap, o.StartsAgent = spec.RotateEvery, spec.Overlap, spec.StartsAgent
-		o.CheckEvery, o.Inspector = spec.CheckEvery, cmp.Or(spec.Inspector, o.Inspector)
-		if perService {
-			s.pools = append(s.pools, pool{tokens.NewPool(o, spec.VaultCreds), &spec.Token, former})
-		} else {
-			s.keepers = append(s.keepers, Keeper{tokens.NewKeeper(o), &spec.Token, former})
-		}
-		if !former {
-			s.order = append(s.order, &spec.Token)
-		}
-	}
-	for _, spec := range specs {
-		add(spec, spec.PerService(), false)
-	}
-	for _, role := range common.Store.Roles() {
-		block, _, ofService := rolename.Split(role)
-		if ofService && s.pool(block) == nil || !ofService && s.Get(role) == nil {
-			add(Spec{Token: config.Token{Name: block, Overlap: common.Overlap}, Source: tokens.Static("none", secret.Token{})}, ofService, true)
-		}
-	}
+// nameKey tells the names apart. One whose kind has changed is there twice until its old tokens have retired.
+type nameKey struct {
+	name       string
+	perService bool
+}
+
+// name is a keeper, or a block with a token for each service.
+type name struct {
+	nameKey
+	settings config.Token
+	former   bool
+	plan     Plan // the one that it was started under
+
+	keeper *tokens.Keeper // nil if there is a pool
+	pool   *tokens.Pool
+	job    wait.Job[nameKey]
+}
+
+// New returns a Set that runs nothing yet. common has the store, the log and the callbacks.
+func New(common tokens.Options) *Set {
+	s := &Set{common: common, running: map[nameKey]*name{}}
+	s.now.Store(&Keepers{})
 	return s
 }
 
-func (s *Set) pool(block string) *pool {
-	if i := slices.IndexFunc(s.pools, func(p pool) bool { return p.settings.Name == block }); i >= 0 {
-		return &s.pools[i]
+// Now returns the keepers as they are. While one is being restarted, it has the state at which it stopped.
+func (s *Set) Now() *Keepers { return s.now.Load() }
+
+// Verified is Now, but has no keepers while they are provisional.
+func (s *Set) Verified() *Keepers {
+	if now := s.Now(); !now.provisional {
+		return now
 	}
-	return nil
+	return &Keepers{}
 }
 
-// Run runs every keeper until ctx ends. Stopping revokes nothing.
-func (s *Set) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	for _, k := range s.keepers {
-		running.Go(func() { k.Run(ctx) })
+// Apply restarts only the names that the plan changes. A keeper carries on from what its
+// predecessor has stored, so a restart mints and revokes nothing.
+func (s *Set) Apply(plan Plan) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.stopAllBut(s.wanted(plan))
+	s.vault.Keep(plan.Issuers.Vault, func(ctx context.Context) {
+		if plan.Issuers.Vault != nil {
+			plan.Issuers.Vault.Run(ctx)
+		}
+	})
+	wanted := s.wanted(plan) // one that has stopped may have stored its first token
+	s.stopAllBut(wanted)
+	var started []*name
+	for i, n := range wanted {
+		if s.running[n.nameKey] == nil {
+			s.running[n.nameKey], started = s.newKeeper(n), append(started, n)
+		}
+		wanted[i] = s.running[n.nameKey]
 	}
-	for _, p := range s.pools {
-		running.Go(func() { p.Run(ctx) })
+	s.now.Store(newKeepers(wanted, plan))
+	for _, n := range started {
+		n.job.Keep(n.nameKey, n.run)
 	}
-	running.Wait()
 }
 
-// All lists the keepers: those of the settings in their order, the former ones, and then the services'.
-func (s *Set) All() []Keeper {
-	if s == nil {
-		return nil
-	}
-	all := slices.Clip(s.keepers)
-	for _, p := range s.pools {
-		services := p.Keepers()
-		all = slices.Grow(all, len(services))
-		for _, k := range services {
-			all = append(all, Keeper{k, p.settings, p.former})
+// Stop stops every keeper, and revokes nothing.
+func (s *Set) Stop() {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.stopAllBut(nil)
+	s.vault.Stop()
+	s.now.Store(&Keepers{})
+}
+
+// wanted lists the names of the plan, and then each other one that the store has tokens of.
+func (s *Set) wanted(plan Plan) (list []*name) {
+	listed := map[nameKey]bool{}
+	add := func(n name) {
+		if !listed[n.nameKey] {
+			n.plan, listed[n.nameKey] = plan, true
+			list = append(list, &n)
 		}
 	}
-	return all
+	for _, t := range plan.Tokens {
+		add(name{nameKey: nameKey{t.Name, t.PerService()}, settings: t})
+	}
+	for _, role := range s.common.Store.Roles() {
+		block, _, ofService := rolename.Split(role)
+		settings := config.Token{Name: block, Overlap: plan.FormerOverlap}
+		add(name{nameKey: nameKey{block, ofService}, settings: settings, former: true})
+	}
+	return list
 }
 
-// Names lists the names of the settings.
-func (s *Set) Names() (names []string) {
-	if s == nil {
-		return nil
-	}
-	for _, t := range s.order {
-		names = append(names, t.Name)
-	}
-	return names
-}
-
-// Get returns nil for a name that the settings do not have, or that has a token for each service.
-func (s *Set) Get(name string) *tokens.Keeper {
-	if s == nil {
-		return nil
-	}
-	for _, k := range s.keepers {
-		if k.Role() == name && !k.Former {
-			return k.Keeper
+// stopAllBut leaves running only the names that are wanted just as they are.
+func (s *Set) stopAllBut(wanted []*name) {
+	unwanted := maps.Clone(s.running)
+	for _, next := range wanted {
+		if old := s.running[next.nameKey]; old != nil && s.same(old, next) {
+			delete(unwanted, next.nameKey)
 		}
 	}
-	return nil
+	var stopping sync.WaitGroup
+	for key, n := range unwanted {
+		stopping.Go(n.job.Stop)
+		delete(s.running, key)
+	}
+	stopping.Wait()
 }
 
-// Need returns the keeper of a service's role, which obtains a token if it has none. It
-// returns nil if the service can have no token.
-func (s *Set) Need(role string) *tokens.Keeper {
-	block, service, _ := rolename.Split(role)
-	if s == nil || s.pool(block) == nil {
-		return nil
+// same reports whether the running keeper of a name is the one that next describes.
+func (s *Set) same(running, next *name) bool {
+	a, b := running.plan, next.plan
+	switch {
+	case running.former != next.former, !reflect.DeepEqual(running.settings, next.settings):
+		return false
+	case a.Consul != b.Consul, a.Issuers.Consul != b.Issuers.Consul, a.DryRun != b.DryRun, a.Provisional != b.Provisional:
+		return false
+	case a.Slots != b.Slots && len(next.settings.AgentSlots) > 0:
+		return false
 	}
-	return s.pool(block).Need(service)
+	return a.Issuers.Vault == b.Issuers.Vault || next.settings.VaultCreds == "" && !s.common.Store.HasVaultLeases(next.name)
+}
+
+// newKeeper gives a name its keeper or its pool.
+func (s *Set) newKeeper(n *name) *name {
+	t, plan, o := n.settings, n.plan, s.common
+	o.Role, o.OnRotate, o.RotateEvery, o.Overlap = t.Name, t.OnRotate, t.RotateEvery, t.Overlap
+	o.Verifier, o.Inspector = plan.Consul, Inspector(t, plan.Consul)
+	o.Vault, o.Consul, o.DryRun, o.Provisional = plan.Issuers.Vault, plan.Issuers.Consul, plan.DryRun, plan.Provisional
+	if t.TokenSink != "" {
+		o.Sinks = []tokens.Sink{tokens.FileSink{Path: t.TokenSink, Template: t.TokenSinkTemplate, Group: t.TokenSinkGroup}}
+	}
+	if len(t.AgentSlots) > 0 {
+		o.Sinks = append(o.Sinks, plan.Slots.Sink(t.Name))
+		o.StartsAgent, o.CheckEvery = plan.Slots.File.Path != "", checkSlotsEvery
+	}
+	if n.perService {
+		n.pool = tokens.NewPool(o, t.VaultCreds)
+	} else {
+		o.Source = plan.Issuers.Source(t)
+		n.keeper = tokens.NewKeeper(o)
+	}
+	return n
+}
+
+func (n *name) run(ctx context.Context) {
+	if n.perService {
+		n.pool.Run(ctx)
+	} else {
+		n.keeper.Run(ctx)
+	}
+}
+
+// Inspector returns who is asked about a name's tokens. A secondary datacenter learns of a new
+// token by replication, so the primary is asked about the token that replication needs.
+func Inspector(t config.Token, client *consul.Client) tokens.Inspector {
+	if slices.Contains(t.AgentSlots, consul.SlotReplication) {
+		return consul.Primary{Client: client}
+	}
+	return client
+}
+
+// Rotate is tokens.Keeper.Rotate for a role. If a reload restarts its keeper, the next one is asked.
+func (s *Set) Rotate(ctx context.Context, role string, revokeNow bool) (changed bool, err error) {
+	var asked *tokens.Keeper
+	for {
+		s.changing.Lock()
+		keeper := s.Now().Of(role).Keeper
+		s.changing.Unlock()
+		if keeper == nil || keeper == asked {
+			return false, tokens.ErrStopped
+		}
+		asked = keeper
+		changed, err = keeper.Rotate(ctx, revokeNow)
+		if !errors.Is(err, tokens.ErrStopped) {
+			return changed, err
+		}
+	}
+}
+
+// Tell calls f with the keeper of each role that has one. No keeper stops meanwhile, so none misses what it is told.
+func (s *Set) Tell(roles []string, f func(Keeper)) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	for _, k := range s.Now().OfAll(roles) {
+		f(k)
+	}
 }

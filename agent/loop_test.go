@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -9,24 +8,15 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/agent/config"
+	"regkeep/agent/control"
 )
 
-func (r *rig) rotate(query string) (rotation Rotation) {
-	r.t.Helper()
-	status, body := r.ask(http.MethodPost, "/rotate?timeout=30s&"+query)
-	if status != http.StatusOK || json.Unmarshal([]byte(body), &rotation) != nil {
-		r.t.Fatalf("rotate: %d %s", status, body)
-	}
-	return rotation
-}
-
 func TestALeaseIsRevokedAfterItsMovesAndTheOverlap(t *testing.T) {
-	withRig(t, nil, func(r *rig) {
+	withRig(t, fromVault, func(r *rig) {
 		for i := range 100 {
 			r.register("lease-1", fmt.Sprint("web-", i))
 		}
-		if rotation := r.rotate(""); !rotation.Changed || rotation.Entries != 100 || len(r.entriesOn("lease-2")) != 200 {
+		if rotation := r.rotate(control.RotateOptions{}); !rotation.Changed || rotation.Entries != 100 || len(r.entriesOn("lease-2")) != 200 {
 			t.Errorf("got %+v", rotation)
 		}
 		time.Sleep(58 * time.Second)
@@ -34,11 +24,11 @@ func TestALeaseIsRevokedAfterItsMovesAndTheOverlap(t *testing.T) {
 			t.Error("it was revoked within the overlap")
 		}
 		time.Sleep(4 * time.Second)
-		if _, revoked := r.revocation("lease-1"); !revoked || r.daemon.status().Troubled() {
-			t.Errorf("it was not revoked, or the status is %+v", r.daemon.status())
+		if _, revoked := r.revocation("lease-1"); !revoked || r.daemon.Status().Troubled() {
+			t.Errorf("it was not revoked, or the status is %+v", r.daemon.Status())
 		}
 		for _, want := range []string{"regkeep_moves_total 100", `regkeep_entries{state="ok"} 100`, "regkeep_race_guard_real_time 0"} {
-			if _, page := r.ask(http.MethodGet, "/metrics"); !strings.Contains(page, want) {
+			if _, page := r.get("/metrics"); !strings.Contains(page, want) {
 				t.Errorf("the metrics lack %s", want)
 			}
 		}
@@ -46,17 +36,17 @@ func TestALeaseIsRevokedAfterItsMovesAndTheOverlap(t *testing.T) {
 }
 
 func TestAnExcludedEntryKeepsItsLeaseUntilThatIsForced(t *testing.T) {
-	withRig(t, func(s *config.Settings) { s.Exclude = []string{"legacy"} }, func(r *rig) {
+	withRig(t, fromVault+`exclude = "legacy"`, func(r *rig) {
 		r.register("lease-1", "legacy")
 		r.register("lease-1", "web")
-		if rotation := r.rotate("revoke-now=true"); len(rotation.Kept) != 1 || len(rotation.Holding) != 1 || rotation.Holding[0].ID != "legacy" {
+		if rotation := r.rotate(control.RotateOptions{RevokeNow: true}); len(rotation.Kept) != 1 || len(rotation.Holding) != 1 || rotation.Holding[0].ID != "legacy" {
 			t.Errorf("got %+v", rotation)
 		}
 		time.Sleep(2 * time.Hour)
 		if _, revoked := r.revocation("lease-1"); revoked {
 			t.Error("it was revoked")
 		}
-		r.rotate("revoke-now=true&force=true")
+		r.rotate(control.RotateOptions{RevokeNow: true, Force: true})
 		if entries, _ := r.revocation("lease-1"); len(entries) != 2 {
 			t.Errorf("at its revocation it had %v", entries)
 		}
@@ -64,28 +54,28 @@ func TestAnExcludedEntryKeepsItsLeaseUntilThatIsForced(t *testing.T) {
 }
 
 func TestARevokedTokenIsReplacedAndItsEntriesMove(t *testing.T) {
-	withRig(t, nil, func(r *rig) {
+	withRig(t, fromVault, func(r *rig) {
 		r.register("lease-1", "web")
 		time.Sleep(time.Minute)
 		r.Revoke("lease-1")
 		time.Sleep(3 * time.Second)
-		if len(r.entriesOn("lease-2")) != 2 || r.daemon.status().Troubled() {
-			t.Errorf("got %v and %+v", r.Entries(), r.daemon.status())
+		if len(r.entriesOn("lease-2")) != 2 || r.daemon.Status().Troubled() {
+			t.Errorf("got %v and %+v", r.Entries(), r.daemon.Status())
 		}
 	})
 }
 
 func TestAnOutageShowsInReadinessAndNotInLiveness(t *testing.T) {
-	withRig(t, nil, func(r *rig) {
+	withRig(t, fromVault, func(r *rig) {
 		r.Fail("/v1/agent/", http.StatusInternalServerError)
 		time.Sleep(10 * time.Minute)
-		live, _ := r.ask(http.MethodGet, "/healthz")
-		if ready, why := r.ask(http.MethodGet, "/readyz"); live != http.StatusOK || ready != http.StatusServiceUnavailable || !strings.Contains(why, "consul-agent") {
+		live, _ := r.get("/healthz")
+		if ready, why := r.get("/readyz"); live != http.StatusOK || ready != http.StatusServiceUnavailable || !strings.Contains(why, "consul-agent") {
 			t.Errorf("got %d, and %d: %s", live, ready, why)
 		}
 		r.Fail("/v1/agent/", 0)
 		time.Sleep(2 * time.Second)
-		if ready, why := r.ask(http.MethodGet, "/readyz"); ready != http.StatusOK {
+		if ready, why := r.get("/readyz"); ready != http.StatusOK {
 			t.Errorf("after it: %s", why)
 		}
 	})
@@ -94,7 +84,7 @@ func TestAnOutageShowsInReadinessAndNotInLiveness(t *testing.T) {
 // Owners register under the current token, or under the one that it has just replaced.
 func TestInAnyOrderOfEventsNoLeaseIsRevokedUnderAnEntry(t *testing.T) {
 	for seed := range uint64(5) {
-		withRig(t, func(s *config.Settings) { s.RotateEvery, s.Overlap = 10*time.Second, 2*time.Second }, func(r *rig) {
+		withRig(t, fromVault+"rotate_every = \"10s\"\noverlap = \"2s\"", func(r *rig) {
 			random := rand.New(rand.NewPCG(seed, 5))
 			for range 100 {
 				token, id := r.current(), fmt.Sprint("web-", random.IntN(8))

@@ -1,4 +1,4 @@
-package agent
+package oneshot
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
+	"regkeep/agent/control"
 	"regkeep/reconcile/undo"
 	"regkeep/registry"
 	"regkeep/registry/intent"
@@ -17,18 +19,20 @@ import (
 
 // UndoAll puts back what a cleanup deleted, with the tokens of a cleanup. Those write only to the
 // catalog: what the local agent held goes to the daemon, which registers it under a token that it keeps.
-// to is as for Control.UndoTo, or "".
-func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string) ([]undo.Outcome, error) {
-	client, err := s.ConsulClient(false)
+// to is as for control.UndoOptions.To.
+func UndoAll(
+	ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string,
+) ([]undo.Outcome, error) {
+	client, err := connect.Network{}.Consul(s.Consul(), false)
 	if err != nil {
-		return nil, setupError{err}
+		return nil, err
 	}
 	borrowed, err := BorrowTokens(ctx, s, client, logger)
 	if err != nil {
 		return nil, err
 	}
 	defer borrowed.Release()
-	u := fileUndo{daemon: Control{StateDir: s.StateDir}}
+	u := fileUndo{daemon: control.Client{StateDir: s.StateDir}}
 	u.Undo = undo.Undo{
 		Consul: client, Cleanup: borrowed.Cleanup, Spare: u.spare, To: to,
 		RowWriter: func(context.Context, string, string) (secret.Token, error) { return borrowed.Registration, nil },
@@ -47,7 +51,7 @@ func UndoAll(ctx context.Context, s *config.Settings, logger hclog.Logger, delet
 // fileUndo is one run of UndoAll.
 type fileUndo struct {
 	undo.Undo
-	daemon Control
+	daemon control.Client
 	// untold is set when no daemon could be told to leave an entry alone.
 	untold bool
 }
@@ -57,25 +61,18 @@ func (u *fileUndo) belongsAtAgent(d intent.Deleted) bool {
 }
 
 func (u *fileUndo) spare(ctx context.Context, keys []registry.Key) error {
-	err := u.daemon.spare(ctx, keys)
-	u.untold = errors.Is(err, ErrNotRunning)
+	err := u.daemon.Spare(ctx, keys)
+	u.untold = errors.Is(err, control.ErrNotRunning)
 	if u.untold {
 		return nil
 	}
 	return err
 }
 
-func (u *fileUndo) handOver(ctx context.Context, d intent.Deleted) (undo.Outcome, error) {
-	if u.To != "" {
-		return u.daemon.undoTo(ctx, undoRequest{Record: &d, To: u.To})
-	}
-	return u.daemon.undoRecord(ctx, d)
-}
-
 func (u *fileUndo) putBack(ctx context.Context, d intent.Deleted) undo.Outcome {
 	var notes []string
 	if u.belongsAtAgent(d) {
-		undone, err := u.handOver(ctx, d)
+		undone, err := u.daemon.Undo(ctx, control.UndoOptions{Record: &d, To: u.To})
 		if err == nil {
 			return undone
 		}

@@ -1,4 +1,4 @@
-package config
+package connect
 
 import (
 	"context"
@@ -20,7 +20,6 @@ import (
 	"testing"
 	"time"
 
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -74,9 +73,8 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 	write(t, "ca", secondCert)
 	write(t, "cert", firstCert)
 	write(t, "key", firstKey)
-	s := load(t, Agent, "-consul-ca-file ca -consul-cert-file cert -consul-key-file key -consul-addr "+srv.Listener.Addr().String(), env{"CONSUL_HTTP_AUTH": "u:p:q"})
-	e, err := s.Consul()
-	must(t, err)
+	s := load(t, "-consul-ca-file ca -consul-cert-file cert -consul-key-file key -consul-addr "+srv.Listener.Addr().String(), env{"CONSUL_HTTP_AUTH": "u:p:q"})
+	e := consulEndpoint(t, s)
 	for _, step := range []struct{ name, file, content, want string }{
 		{"wrong CA", "ca", secondCert, "failed"},
 		{"right CA", "ca", serverCert, "first/u/p:q"},
@@ -92,8 +90,7 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 	}
 	t.Log("files that have never loaded fail each request, until they do")
 	write(t, "ca", "")
-	late, err := s.Consul()
-	must(t, err)
+	late := consulEndpoint(t, s)
 	_, err = httpClient(late.Transport).Get(late.URL.String()) //nolint:bodyclose // There is no answer.
 	if !strings.Contains(fmt.Sprint(err), "TLS for Consul") {
 		t.Errorf("without a CA: %v", err)
@@ -103,7 +100,7 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 		t.Errorf("once the CA is there: %s", got)
 	}
 
-	anonymous, err := s.ConsulAnonymous()
+	anonymous, err := Network{}.AnonymousEndpoint(s.Consul().Server)
 	must(t, err)
 	if got := get(t, anonymous); got != "//" {
 		t.Errorf("the anonymous endpoint presented %s", got)
@@ -117,8 +114,7 @@ func TestUnixSocket(t *testing.T) {
 	srv := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(whoAmI)}}
 	srv.Start()
 	defer srv.Close()
-	e, err := load(t, Agent, "-consul-addr unix://s", env{"CONSUL_HTTP_AUTH": "u"}).Consul()
-	must(t, err)
+	e := consulEndpoint(t, load(t, "-consul-addr unix://s", env{"CONSUL_HTTP_AUTH": "u"}))
 	if got := get(t, e); got != "/u/" {
 		t.Fatalf("got %s", got)
 	}
@@ -131,7 +127,7 @@ func TestNomadTokenComesFromItsFileAlone(t *testing.T) {
 		fmt.Fprintf(w, `"%s %s"`, r.URL.RequestURI(), r.Header.Get("X-Nomad-Token"))
 	}))
 	defer srv.Close()
-	client, err := load(t, Agent, "-nomad-token-file t -nomad-region r -nomad-addr "+srv.URL+"/p", env{"NOMAD_TOKEN": "env"}).Nomad()
+	client, err := Network{}.nomadAPI(load(t, "-nomad-token-file t -nomad-region r -nomad-addr "+srv.URL+"/p", env{"NOMAD_TOKEN": "env"}).Nomad())
 	must(t, err)
 	if _, err := client.Status().Leader(); err == nil || !strings.Contains(err.Error(), "-nomad-token-file") {
 		t.Errorf("without the file: %v", err)
@@ -157,20 +153,17 @@ func TestNoRequestGoesElsewhere(t *testing.T) {
 		http.Redirect(w, r, elsewhere.URL, http.StatusTemporaryRedirect)
 	}))
 	defer srv.Close()
-	s := load(t, Agent, "-vault-creds consul/creds/web", env{"CONSUL_HTTP_ADDR": srv.URL, "VAULT_ADDR": srv.URL, "NOMAD_ADDR": srv.URL, "VAULT_TOKEN": "v"})
+	s := load(t, "-vault-creds consul/creds/web", env{"CONSUL_HTTP_ADDR": srv.URL, "VAULT_ADDR": srv.URL, "NOMAD_ADDR": srv.URL, "VAULT_TOKEN": "v"})
 
-	nomad, err := s.Nomad()
+	nomad, err := Network{}.nomadAPI(s.Nomad())
 	must(t, err)
 	if _, err := nomad.Status().Leader(); err == nil || !strings.Contains(err.Error(), "307") {
 		t.Errorf("Nomad: %v", err)
 	}
-	source, _, _, err := s.Sources(nil, nil)
-	must(t, err)
-	if _, _, err := tokens.Borrow(t.Context(), source, anyToken{}); err == nil || !strings.Contains(err.Error(), "redirects are not followed") {
+	if _, err := borrowFirst(t, s); err == nil || !strings.Contains(err.Error(), "redirects are not followed") {
 		t.Errorf("Vault: %v", err)
 	}
-	e, err := s.Consul()
-	must(t, err)
+	e := consulEndpoint(t, s)
 	e.URL, err = url.Parse(elsewhere.URL)
 	must(t, err)
 	if got := get(t, e); got != "failed" || strays.Load() != 0 || asked.Load() != 2 {
@@ -192,10 +185,8 @@ func TestSources(t *testing.T) {
 		{"", env{"CONSUL_HTTP_TOKEN": "from-env", "CONSUL_HTTP_TOKEN_FILE": "b"}, "from-env-file"},
 		{"-token-file a", env{"CONSUL_HTTP_TOKEN": "from-env", "CONSUL_HTTP_TOKEN_FILE": "b"}, "from-flag"},
 	} {
-		registration, cleanup, vault, err := load(t, Agent, c.args, c.env).Sources(nil, nil)
-		must(t, err)
-		token, _, err := tokens.Borrow(t.Context(), registration, anyToken{})
-		if token.Reveal() != c.want || err != nil || cleanup != nil || vault != nil {
+		token, err := borrowFirst(t, load(t, c.args, c.env))
+		if token.Reveal() != c.want || err != nil {
 			t.Errorf("%s %v: %q, %v; want %q", c.args, c.env, token.Reveal(), err, c.want)
 		}
 	}

@@ -1,4 +1,4 @@
-package config
+package connect
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"regkeep/agent/config"
 	"regkeep/tokens/secret"
 )
 
@@ -26,7 +27,7 @@ const (
 // Endpoint is a server and the way to reach it.
 type Endpoint struct {
 	URL     *url.URL // http(s)://host[/prefix]; the host is a placeholder for a unix socket
-	Address string   // as given but without a password, for messages
+	Address string   // as given but without a password
 	// Transport follows no redirect and has no overall time-out. It also has
 	// the method CloseIdleConnections.
 	Transport http.RoundTripper
@@ -34,26 +35,24 @@ type Endpoint struct {
 
 // transport reaches one server, and follows changes to its TLS files.
 type transport struct {
-	srv            server
-	addr           address
+	srv            config.Server
+	addr           config.Address
 	maxConnections int
+	standIn        http.RoundTripper
 
 	mu    sync.Mutex
 	certs certificates
 	inner *http.Transport // nil until the TLS files have loaded
 }
 
-// connect opens no connection. Anonymous means without client certificate or
-// basic authentication.
-func (srv server) connect(anonymous bool, connections int) (*transport, error) {
-	addr, err := srv.parse()
+// newTransport opens no connection.
+func (n Network) newTransport(srv config.Server, connections int) (*transport, error) {
+	addr, err := srv.Parse()
 	if err != nil {
-		return nil, fmt.Errorf("-%s-addr: %w", srv.name, err)
+		return nil, config.BadSetup("-%s-addr: %w", srv.Name, err)
 	}
-	t := &transport{srv: srv, addr: addr, maxConnections: connections, certs: certificates{files: *srv.tls}}
-	if anonymous {
-		t.addr.auth, t.certs.files.CertFile, t.certs.files.KeyFile = secret.Token{}, "", ""
-	}
+	t := &transport{srv: srv, addr: addr, maxConnections: connections, standIn: n.StandIn}
+	t.certs.files = srv.TLS
 	_, _ = t.current() // each request reports files that do not load
 	return t, nil
 }
@@ -61,15 +60,15 @@ func (srv server) connect(anonymous bool, connections int) (*transport, error) {
 func (t *transport) build() *http.Transport {
 	dialer := &net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}
 	inner := &http.Transport{
-		DialContext: dialer.DialContext, TLSClientConfig: t.certs.config(), TLSHandshakeTimeout: 2 * dialTimeout,
+		DialContext: dialer.DialContext, TLSClientConfig: t.certs.tlsConfig(), TLSHandshakeTimeout: 2 * dialTimeout,
 		MaxIdleConnsPerHost: idleConnections, MaxConnsPerHost: t.maxConnections,
 		IdleConnTimeout: 90 * time.Second, DisableCompression: true,
 	}
-	if socket := t.addr.socket; socket != "" {
+	if socket := t.addr.Socket; socket != "" {
 		inner.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialer.DialContext(ctx, "unix", socket)
 		}
-	} else if !loopback(t.addr.url.Hostname()) {
+	} else if !t.addr.IsLocal() {
 		inner.Proxy = http.ProxyFromEnvironment
 	}
 	return inner
@@ -81,7 +80,7 @@ func (t *transport) current() (inner *http.Transport, unloaded error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var changed bool
-	if t.addr.url.Scheme == "https" {
+	if t.addr.URL.Scheme == "https" {
 		if t.inner == nil {
 			t.certs.nextRootCheck = time.Time{} // a skipped check would pass for a good one
 		}
@@ -101,23 +100,26 @@ func (t *transport) current() (inner *http.Transport, unloaded error) {
 // RoundTrip refuses any other server, so that not even a client that follows
 // redirects can carry a token or the certificate elsewhere.
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.URL.Scheme != t.addr.url.Scheme || !strings.EqualFold(req.URL.Host, t.addr.url.Host) {
+	if req.URL.Scheme != t.addr.URL.Scheme || !strings.EqualFold(req.URL.Host, t.addr.URL.Host) {
 		return refuse(req, fmt.Errorf("%s://%s is not the configured address", req.URL.Scheme, req.URL.Host))
 	}
-	if !t.addr.auth.IsZero() && req.Header.Get("Authorization") == "" {
-		user, password, _ := strings.Cut(t.addr.auth.Reveal(), ":")
+	if !t.addr.Auth.IsZero() && req.Header.Get("Authorization") == "" {
+		user, password, _ := strings.Cut(t.addr.Auth.Reveal(), ":")
 		req = req.Clone(req.Context())
 		req.SetBasicAuth(user, password)
 	}
+	if t.standIn != nil {
+		return t.standIn.RoundTrip(req)
+	}
 	inner, unloaded := t.current()
 	if inner == nil {
-		return refuse(req, secret.Explained(fmt.Errorf("TLS for %s: %w", t.srv.title, unloaded)))
+		return refuse(req, secret.Explained(fmt.Errorf("TLS for %s: %w", t.srv.Title, unloaded)))
 	}
 	resp, err := inner.RoundTrip(req)
 	if err != nil {
-		return nil, t.srv.explainHandshake(err, unloaded)
+		return nil, explainHandshake(t.srv, err, unloaded)
 	}
-	return t.srv.checkScheme(resp)
+	return checkScheme(t.srv, resp)
 }
 
 func (t *transport) CloseIdleConnections() {

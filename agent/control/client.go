@@ -1,5 +1,3 @@
-// Package control is the socket in the state directory through which commands talk to
-// the daemon, as JSON over HTTP. Only the daemon's user and root can open it.
 package control
 
 import (
@@ -13,57 +11,15 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
 )
 
-const socketName = "control.sock"
+// Client talks to the daemon that owns a state directory.
+type Client struct{ StateDir string }
 
-// Path returns the socket's file.
-func Path(stateDir string) string { return filepath.Join(stateDir, socketName) }
-
-// atSocket calls f with an address of the control socket. A path too long for a
-// socket address is reached through the open directory.
-func atSocket(stateDir string, f func(address string) error) error {
-	const maxSocketPath = 100
-	if path, err := filepath.Abs(Path(stateDir)); err == nil && len(path) <= maxSocketPath {
-		return f(path)
-	}
-	dir, err := os.Open(stateDir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = dir.Close() }()
-	return f(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName))
-}
-
-// listen replaces any old socket: the caller holds the directory's lock.
-func listen(stateDir string) (listener net.Listener, err error) {
-	err = atSocket(stateDir, func(address string) error {
-		_ = os.Remove(address)
-		unix, err := net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
-		if err != nil {
-			return err
-		}
-		unix.SetUnlinkOnClose(false)
-		listener = unix
-		return os.Chmod(address, 0o600)
-	})
-	return listener, err
-}
-
-// Answer sends a value, or the error.
-func Answer[T any](w http.ResponseWriter, value T, err error) {
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	_ = json.NewEncoder(w).Encode(value) // the caller has gone
-}
-
-// ErrNotRunning is returned by Ask if no daemon listens.
+// ErrNotRunning is returned if no daemon listens.
 var ErrNotRunning = errors.New("no regkeep agent is running")
 
 // answerWithin is how long the daemon may take beyond the work itself.
@@ -82,13 +38,17 @@ func dial(ctx context.Context, stateDir string) (conn net.Conn, err error) {
 	return conn, err
 }
 
-// Ask sends one request, whose work may take as long as given.
-func Ask[T any](ctx context.Context, stateDir, method, path string, work time.Duration) (T, error) {
-	return Send[T](ctx, stateDir, method, path, nil, work)
-}
-
-// Send is Ask with a body.
-func Send[T any](ctx context.Context, stateDir, method, path string, body []byte, work time.Duration) (out T, err error) {
+// ask sends one request, whose work may take as long as given.
+func ask[Reply, Request any](
+	ctx context.Context, c Client, route string, request Request, work time.Duration,
+) (out Reply, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return out, err
+	}
+	stateDir := c.StateDir
+	method, path, _ := strings.Cut(route, " ")
+	path += fmt.Sprintf("?timeout=%dns", work)
 	ctx, cancel := context.WithTimeout(ctx, work+answerWithin)
 	defer cancel()
 	transport := &http.Transport{DisableKeepAlives: true}
@@ -111,7 +71,7 @@ func Send[T any](ctx context.Context, stateDir, method, path string, body []byte
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode == http.StatusNotFound {
-		return out, errors.New("the running daemon is older than this command; restart it")
+		return out, errors.New("the running daemon is of another version than this command; restart it")
 	}
 	if resp.StatusCode != http.StatusOK {
 		message, _ := io.ReadAll(resp.Body)

@@ -1,4 +1,5 @@
-package config
+// Package logs makes the logger of every command.
+package logs
 
 import (
 	"fmt"
@@ -14,11 +15,11 @@ import (
 // maxRecord bounds a whole record of the text log.
 const maxRecord = 8 << 10
 
-// Logger returns a logger with the configured level and format. In both formats
-// a record is one line. Text shortens long values; JSON keeps them whole.
-func (s *Settings) Logger(w io.Writer) hclog.Logger {
-	options := &hclog.LoggerOptions{Name: "regkeep", Output: w, Level: hclog.LevelFromString(s.LogLevel), JSONFormat: s.LogJSON}
-	if s.LogJSON {
+// New returns a logger for a level such as "info". In both formats a record is one line.
+// Text shortens long values; JSON keeps them whole.
+func New(w io.Writer, level string, asJSON bool) hclog.Logger {
+	options := &hclog.LoggerOptions{Name: "regkeep", Output: w, Level: hclog.LevelFromString(level), JSONFormat: asJSON}
+	if asJSON {
 		return hclog.New(options)
 	}
 	options.Output = recordWriter{w}

@@ -1,4 +1,4 @@
-package config
+package logs
 
 import (
 	"errors"
@@ -10,7 +10,7 @@ func TestALogRecordIsOneLine(t *testing.T) {
 	long := strings.Repeat("x", 100_000)
 	for _, asJSON := range []bool{false, true} {
 		var out strings.Builder
-		logger := (&Settings{LogLevel: "info", LogJSON: asJSON}).Logger(&out)
+		logger := New(&out, "info", asJSON)
 		logger.With("node", "a\nb").Warn("failed", "id", long, "error", errors.New("c\nd"), "ids", []string{"e\nf"})
 		logger.StandardLogger(nil).Print("g\nh")
 		got := out.String()

@@ -1,4 +1,6 @@
-package agent
+// Package oneshot is for the commands that run once and need no daemon: it borrows
+// their tokens, and puts back what a cleanup has deleted.
+package oneshot
 
 import (
 	"context"
@@ -8,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
+	"regkeep/agent/connect"
 	"regkeep/registry"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
@@ -22,20 +25,22 @@ type Borrowed struct {
 }
 
 // BorrowTokens obtains both tokens. Where only one is set, it serves as both.
-func BorrowTokens(ctx context.Context, s *config.Settings, verifier tokens.Verifier, logger hclog.Logger) (*Borrowed, error) {
-	registration, cleanup, vault, err := s.Sources(nil, logger)
+func BorrowTokens(
+	ctx context.Context, s *config.Settings, verifier tokens.Verifier, logger hclog.Logger,
+) (*Borrowed, error) {
+	s.LogWarnings(logger)
+	issuers, err := connect.Network{}.OneShotIssuers(s, logger)
 	if err != nil {
-		return nil, setupError{err}
+		return nil, err
 	}
-	s.OneShot(vault)
 	b := &Borrowed{logger: logger}
-	b.Registration, err = b.borrow(ctx, registry.RegistrationRole, registration, verifier)
+	b.Registration, err = b.borrow(ctx, issuers, s.Token(registry.RegistrationRole), verifier)
 	if err != nil {
 		return nil, err
 	}
 	b.Cleanup = b.Registration
-	if cleanup != nil {
-		b.Cleanup, err = b.borrow(ctx, s.CleanupToken(), cleanup, verifier)
+	if name := s.CleanupToken(); name != registry.RegistrationRole {
+		b.Cleanup, err = b.borrow(ctx, issuers, s.Token(name), verifier)
 		if err != nil {
 			return nil, err
 		}
@@ -46,12 +51,14 @@ func BorrowTokens(ctx context.Context, s *config.Settings, verifier tokens.Verif
 	return b, nil
 }
 
-func (b *Borrowed) borrow(ctx context.Context, role string, source tokens.Source, verifier tokens.Verifier) (secret.Token, error) {
-	token, release, err := tokens.Borrow(ctx, source, verifier)
+func (b *Borrowed) borrow(
+	ctx context.Context, issuers connect.Issuers, t config.Token, verifier tokens.Verifier,
+) (secret.Token, error) {
+	token, release, err := tokens.Borrow(ctx, issuers.Source(t), verifier)
 	b.releases = append(b.releases, release)
 	if err != nil {
 		b.Release()
-		return token, fmt.Errorf("get the %s token: %w", role, err)
+		return token, fmt.Errorf("get the %s token: %w", t.Name, err)
 	}
 	return token, nil
 }

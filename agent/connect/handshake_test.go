@@ -1,4 +1,4 @@
-package config
+package connect
 
 import (
 	"crypto/tls"
@@ -37,8 +37,7 @@ func TestFailedHandshakeNamesTheSetting(t *testing.T) {
 		{"half a new pair", "", otherCert + "\n", "the new ones do not load"},
 	} {
 		write(t, "cert", cert)
-		e, err := load(t, Agent, "-consul-ca-file ca -consul-cert-file cert -consul-key-file key -consul-addr "+secure.URL+" "+tc.args, nil).Consul()
-		must(t, err)
+		e := consulEndpoint(t, load(t, "-consul-ca-file ca -consul-cert-file cert -consul-key-file key -consul-addr "+secure.URL+" "+tc.args, nil))
 		write(t, "cert", tc.certLater)
 		resp, err := httpClient(e.Transport).Get(e.URL.String())
 		if err == nil {

@@ -1,0 +1,40 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"regkeep/agent/config"
+)
+
+// FixedSettings are those that a reload cannot change.
+type FixedSettings struct {
+	StateDir, HTTP, Gateway string
+	LogJSON                 bool
+}
+
+// FixedSettingsOf picks them.
+func FixedSettingsOf(s *config.Settings) FixedSettings {
+	return FixedSettings{s.StateDir, s.HTTP, s.Gateway, s.LogJSON}
+}
+
+// CheckReload returns an error if the next settings need a restart.
+func (f FixedSettings) CheckReload(next *config.Settings) error {
+	if f != FixedSettingsOf(next) {
+		return errors.New("state_dir, http, gateway and log_json change only with a restart")
+	}
+	return nil
+}
+
+// ConfirmReload returns nil only if the daemon has answered, and needs no restart for these settings.
+func (c Client) ConfirmReload(ctx context.Context, next *config.Settings) error {
+	fixed, err := ask[FixedSettings](ctx, c, routeFixedSettings, nothing{}, 0)
+	switch {
+	case errors.Is(err, ErrNotRunning):
+		return fmt.Errorf("the daemon does not answer in %s; if state_dir has changed, that needs a restart", c.StateDir)
+	case err != nil:
+		return fmt.Errorf("it is unknown whether the daemon can take these settings without a restart: %w", err)
+	}
+	return fixed.CheckReload(next)
+}

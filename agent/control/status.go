@@ -1,0 +1,81 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"regkeep/reconcile/orphan"
+	"regkeep/reconcile/report"
+	"regkeep/registry/intent"
+	"regkeep/tokens/problem"
+	"regkeep/tokens/secret"
+)
+
+// Status is what `regkeep status -json` prints.
+type Status struct {
+	Version       string    `json:"version"`
+	Node          string    `json:"node"`
+	Datacenter    string    `json:"datacenter"`
+	ConsulVersion string    `json:"consul_version"`
+	DryRun        bool      `json:"dry_run"`
+	GC            bool      `json:"gc"`
+	Adopting      bool      `json:"adopting"` // the data directory is being read
+	Ready         bool      `json:"ready"`
+	LastPass      time.Time `json:"last_pass,omitzero"`
+
+	Tokens   []TokenStatus        `json:"tokens"`
+	Slots    []SlotStatus         `json:"slots"`
+	Entries  []report.EntryStatus `json:"entries"`
+	Orphans  []*orphan.Orphan     `json:"orphans"`
+	Problems []problem.Problem    `json:"problems"`
+}
+
+// TokenStatus describes one token that regkeep holds.
+type TokenStatus struct {
+	Role        string             `json:"role"`
+	Source      string             `json:"source"`
+	Fingerprint secret.Fingerprint `json:"fingerprint"`
+	State       string             `json:"state"` // current, retiring, expired or dead
+	Expires     time.Time          `json:"expires,omitzero"`
+	Rotates     time.Time          `json:"rotates,omitzero"`
+	Entries     int                `json:"entries"`
+	Accessor    string             `json:"accessor,omitempty"`
+}
+
+// SlotStatus says which token regkeep last put in one of the Consul agent's slots.
+type SlotStatus struct {
+	Slot  string             `json:"slot"`
+	Role  string             `json:"role"`
+	Token secret.Fingerprint `json:"token"`
+}
+
+// Troubled reports whether anything is wrong that an operator should look at.
+func (s *Status) Troubled() bool {
+	return len(s.Problems) > 0 || !s.Ready ||
+		slices.ContainsFunc(s.Orphans, func(o *orphan.Orphan) bool { return o.Result != orphan.Waiting }) ||
+		slices.ContainsFunc(s.Entries, func(e report.EntryStatus) bool {
+			return e.State == report.StateStranded || e.State == report.StateDrift || s.DryRun && e.State == report.StateMoving
+		})
+}
+
+// Status returns the daemon's status.
+func (c Client) Status(ctx context.Context) (*Status, error) {
+	return ask[*Status](ctx, c, routeStatus, nothing{}, 0)
+}
+
+// History returns the latest n events, from the file if no daemon is running.
+func (c Client) History(ctx context.Context, n int) ([]intent.Event, error) {
+	events, err := ask[[]intent.Event](ctx, c, routeHistory, n, 0)
+	if !errors.Is(err, ErrNotRunning) {
+		return events, err
+	}
+	events, err = intent.ReadHistory(c.StateDir, n)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no intent log in %s; give the -state-dir or -config of the regkeep agent", c.StateDir)
+	}
+	return events, err
+}
