@@ -16,15 +16,15 @@ func TestALeaseIsRevokedAfterItsMovesAndTheOverlap(t *testing.T) {
 		for i := range 100 {
 			r.register("lease-1", fmt.Sprint("web-", i))
 		}
-		if rotation := r.rotate(control.RotateOptions{}); !rotation.Changed || rotation.Entries != 100 || len(r.entriesOn("lease-2")) != 200 {
+		if rotation := r.rotate(control.RotateOptions{}); !rotation.Changed || rotation.Entries != 100 || len(r.EntriesOn("lease-2")) != 200 {
 			t.Errorf("got %+v", rotation)
 		}
 		time.Sleep(58 * time.Second)
-		if _, revoked := r.revocation("lease-1"); revoked {
+		if _, revoked := r.vault.Revocation("lease-1"); revoked {
 			t.Error("it was revoked within the overlap")
 		}
 		time.Sleep(4 * time.Second)
-		if _, revoked := r.revocation("lease-1"); !revoked || r.daemon.Status().Troubled() {
+		if _, revoked := r.vault.Revocation("lease-1"); !revoked || r.daemon.Status().Troubled() {
 			t.Errorf("it was not revoked, or the status is %+v", r.daemon.Status())
 		}
 		for _, want := range []string{"regkeep_moves_total 100", `regkeep_entries{state="ok"} 100`, "regkeep_race_guard_real_time 0"} {
@@ -43,11 +43,11 @@ func TestAnExcludedEntryKeepsItsLeaseUntilThatIsForced(t *testing.T) {
 			t.Errorf("got %+v", rotation)
 		}
 		time.Sleep(2 * time.Hour)
-		if _, revoked := r.revocation("lease-1"); revoked {
+		if _, revoked := r.vault.Revocation("lease-1"); revoked {
 			t.Error("it was revoked")
 		}
 		r.rotate(control.RotateOptions{RevokeNow: true, Force: true})
-		if entries, _ := r.revocation("lease-1"); len(entries) != 2 {
+		if entries, _ := r.vault.Revocation("lease-1"); len(entries) != 2 {
 			t.Errorf("at its revocation it had %v", entries)
 		}
 	})
@@ -59,7 +59,7 @@ func TestARevokedTokenIsReplacedAndItsEntriesMove(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.Revoke("lease-1")
 		time.Sleep(3 * time.Second)
-		if len(r.entriesOn("lease-2")) != 2 || r.daemon.Status().Troubled() {
+		if len(r.EntriesOn("lease-2")) != 2 || r.daemon.Status().Troubled() {
 			t.Errorf("got %v and %+v", r.Entries(), r.daemon.Status())
 		}
 	})
@@ -99,14 +99,13 @@ func TestInAnyOrderOfEventsNoLeaseIsRevokedUnderAnEntry(t *testing.T) {
 				}
 			}
 			time.Sleep(15 * time.Second)
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			if len(r.revoked) < r.mints-2 || r.mints < 5 {
-				t.Errorf("seed %d: %d of %d leases were revoked", seed, len(r.revoked), r.mints)
+			if r.vault.Mints() < 5 {
+				t.Errorf("seed %d: only %d leases were minted", seed, r.vault.Mints())
 			}
-			for lease, entries := range r.revoked {
-				if len(entries) > 0 {
-					t.Errorf("seed %d: %s was revoked under %v", seed, lease, entries)
+			for i := range r.vault.Mints() {
+				entries, revoked := r.vault.Revocation(fmt.Sprint("lease-", i+1))
+				if len(entries) > 0 || !revoked && i < r.vault.Mints()-2 {
+					t.Errorf("seed %d: lease-%d was revoked: %t, under %v", seed, i+1, revoked, entries)
 				}
 			}
 			for key, e := range r.Entries() {

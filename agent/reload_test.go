@@ -60,8 +60,8 @@ func TestAReloadRestartsOnlyWhatHasChanged(t *testing.T) {
 			}
 			time.Sleep(time.Second)
 		}
-		if r.mints != 2 {
-			t.Errorf("%d tokens were minted for two names", r.mints)
+		if r.vault.Mints() != 2 {
+			t.Errorf("%d tokens were minted for two names", r.vault.Mints())
 		}
 	})
 }
@@ -80,7 +80,7 @@ func TestARotationOutlivesTheRestartOfItsKeeper(t *testing.T) {
 			})
 			defer reloading.Wait()
 			rotation := r.rotate(control.RotateOptions{RevokeNow: true})
-			if left, revoked := r.revocation("lease-1"); !revoked || len(left) > 0 || rotation.Entries != 10 {
+			if left, revoked := r.vault.Revocation("lease-1"); !revoked || len(left) > 0 || rotation.Entries != 10 {
 				t.Errorf("with a reload after %d ms: %+v; revoked: %t, under %v", delay*5, rotation, revoked, left)
 			}
 		})

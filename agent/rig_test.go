@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -25,19 +23,15 @@ import (
 )
 
 // rig is a daemon, without listeners, beside a Consul and a Vault in memory.
-// Vault's leases are named like their tokens: lease-1, lease-2 and so on.
+// Vault's tokens are lease-1, lease-2 and so on.
 type rig struct {
 	*cluster.StandIn
+	vault   *cluster.StandInVault
 	t       *testing.T
 	daemon  *daemon
 	dir     string
 	dataDir datadir.Dir
 	hangups chan os.Signal
-
-	mu    sync.Mutex
-	mints int
-	// revoked has the entries that were still on each token when it was revoked.
-	revoked map[string][]string
 }
 
 // fromVault is the settings of a node with one token.
@@ -53,13 +47,14 @@ func withRig(t *testing.T, settings string, test func(*rig)) {
 	}
 	defer mirror.Close()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, dir: t.TempDir(), dataDir: dataDir, hangups: make(chan os.Signal), revoked: map[string][]string{}}
+		r := &rig{t: t, dir: t.TempDir(), dataDir: dataDir, hangups: make(chan os.Signal)}
 		r.writeSettings(settings)
 		r.daemon = newDaemon(Options{Load: r.load, Reload: r.hangups, Logs: io.Discard,
 			Resume: func() (*config.Settings, bool) { return nil, false }})
 		r.StandIn = cluster.NewStandIn(t, cluster.StandInOptions{
 			DataDir: dataDir.Path, Version: "1.16.4", WriteTime: 8 * time.Millisecond, FilesChanged: r.daemon.wake.Notify,
 		})
+		r.vault = cluster.NewStandInVault(r.StandIn)
 		r.Mint("owner")
 		r.daemon.network.StandIn = r
 		r.daemon.dataDir.given, r.daemon.dataDir.current = dataDir, mirror
@@ -116,66 +111,13 @@ func (r *rig) reload(settings string) {
 // RoundTrip takes each of the daemon's requests to its server.
 func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.URL.Host == "vault.test" {
-		return vault{r}.RoundTrip(request)
+		return r.vault.RoundTrip(request)
 	}
 	return r.StandIn.RoundTrip(request)
 }
 
-// vault mints leases of an hour that can be renewed for ever.
-type vault struct{ *rig }
-
-func (v vault) RoundTrip(request *http.Request) (*http.Response, error) {
-	var body struct {
-		Lease string `json:"lease_id"`
-	}
-	if request.Body != nil {
-		_ = json.NewDecoder(request.Body).Decode(&body)
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	answer := `{"data":{"ttl":0}}`
-	path := request.URL.Path
-	if lease, inPath := strings.CutPrefix(path, "/v1/sys/leases/revoke/"); inPath {
-		path, body.Lease = "/v1/sys/leases/revoke", lease
-	}
-	switch path {
-	case "/v1/consul/creds/web":
-		v.mints++
-		body.Lease = fmt.Sprint("lease-", v.mints)
-		v.Mint(body.Lease)
-		fallthrough
-	case "/v1/sys/leases/renew":
-		answer = fmt.Sprintf(`{"lease_id":%[1]q,"lease_duration":3600,"renewable":true,"data":{"token":%[1]q}}`, body.Lease)
-	case "/v1/sys/leases/revoke":
-		v.revoked[body.Lease] = v.entriesOn(body.Lease)
-		v.Revoke(body.Lease)
-	}
-	w := httptest.NewRecorder()
-	_, _ = io.WriteString(w, answer)
-	response := w.Result()
-	response.Request = request
-	return response, nil
-}
-
-func (r *rig) entriesOn(token string) (keys []string) {
-	for key, e := range r.Entries() {
-		if e.Token == token {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
-
 func (r *rig) current() string {
 	return r.daemon.keepers.Now().StateOf(registry.RegistrationRole).Current.Reveal()
-}
-
-// revocation reports whether a token has been revoked, and which entries were on it then.
-func (r *rig) revocation(token string) (entries []string, revoked bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	entries, revoked = r.revoked[token]
-	return entries, revoked
 }
 
 func (r *rig) register(token, id string) {

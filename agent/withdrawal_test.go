@@ -18,7 +18,7 @@ func (r *rig) wantLateWriteLeft(token string) {
 	r.register(token, "late")
 	r.Revoke(token)
 	time.Sleep(10 * time.Minute)
-	left := r.entriesOn(token)
+	left := r.EntriesOn(token)
 	if slices.Sort(left); !slices.Equal(left, []string{"check/service:late", "service/late"}) {
 		r.t.Errorf("on the withdrawn token are %v", left)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -121,14 +120,12 @@ func TestStandInBehavesLikeConsul(t *testing.T) {
 	n := newOrphanNode(t, 1) // its agent's own full sync sees no service, and the stand-in has none
 	dir := t.TempDir()
 	memory := cluster.NewStandIn(t, cluster.StandInOptions{DataDir: dir, Version: n.Version.String()})
-	server := httptest.NewServer(memory)
-	defer server.Close()
 	minted := map[string]cluster.Token{}
 	genuine := scriptedConsul{client: n.Agent.Client, node: n.Agent.Node, dataDir: n.Agent.DataDir, tokens: map[string]string{},
 		revoke: func(name string) { n.Revoke(minted[name]); n.Revoke(n.Agent.Token) }}
 	standIn := scriptedConsul{client: n.Agent.Client, node: cluster.StandInNode, dataDir: dir, tokens: map[string]string{},
 		revoke: func(name string) { memory.Revoke("secret-of-" + name) }}
-	standIn.client.URL = server.URL
+	standIn.client.URL = cluster.ServeStandIn(t, memory)
 	for _, name := range []string{"reader", "first", "second"} {
 		minted[name] = n.Mint(`service_prefix "" { policy = "write" } node_prefix "" { policy = "write" }`)
 		genuine.tokens[name], standIn.tokens[name] = minted[name].Secret, "secret-of-"+name

@@ -51,6 +51,8 @@ func newCatalog() catalog {
 	}
 }
 
+func (c *catalog) indexText() string { return strconv.FormatUint(c.index, 10) }
+
 func (c *catalog) touch() {
 	c.index++
 	close(c.changed)
@@ -112,11 +114,9 @@ type nodeServices struct {
 	Services []service
 }
 
-type right struct{ Allow bool }
-
 func (c *Consul) routeCatalog() {
 	self := nodeRow{NodeID, Node, "dc1"}
-	setIndex := func(r call) { r.w.Header().Set("X-Consul-Index", strconv.FormatUint(c.catalog.index, 10)) }
+	setIndex := func(r call) { r.w.Header().Set("X-Consul-Index", c.catalog.indexText()) }
 	route(c, "GET /v1/catalog/node-services/"+Node, c.block, func(r call) (nodeServices, error) {
 		setIndex(r)
 		rows, err := filter(r, sortedValues(c.catalog.services), serviceField)
@@ -130,15 +130,8 @@ func (c *Consul) routeCatalog() {
 	route(c, "GET /v1/catalog/services", nil, func(call) (map[string][]string, error) { return map[string][]string{"consul": {}}, nil })
 	route(c, "PUT /v1/catalog/register", nil, c.registerRows)
 	route(c, "PUT /v1/catalog/deregister", nil, c.deregisterRow)
-	route(c, "GET /v1/acl/token/self", nil, func(r call) (struct{ AccessorID string }, error) {
-		return struct{ AccessorID string }{hashed(r.token)}, nil
-	})
-	route(c, "POST /v1/internal/acl/authorize", nil, func(r call) ([]right, error) {
-		rights, err := decode[[]right](r)
-		for i := range rights {
-			rights[i].Allow = true
-		}
-		return rights, err
+	route(c, "GET /v1/health/state/any", nil, func(r call) ([]check, error) {
+		return filter(r, sortedValues(c.catalog.checks), checkField)
 	})
 }
 

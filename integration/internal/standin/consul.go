@@ -1,17 +1,14 @@
-// Package standin is a Consul agent and its servers in memory, for unit tests under
-// testing/synctest. It writes a real data directory, with times from the test's clock.
+// Package standin is a Consul agent and its servers in memory, and a Vault for them. They serve unit
+// tests, also under testing/synctest. The agent writes a real data directory, with times from the test's clock.
 //
-// It has what regkeep's core depends on: each entry syncs with the token that
-// registered it, lists can be filtered, and catalog queries block. It has no policies,
+// It has what regkeep depends on: each entry syncs with the token that registered it, lists can be
+// filtered, and catalog queries block. It has slots, keys and sessions, but no policies,
 // sidecars, probes or anti-entropy. TestStandInBehavesLikeConsul holds it to the real one.
 package standin
 
 import (
 	"maps"
-	"net/http"
-	"net/http/httptest"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
@@ -35,18 +32,10 @@ type Options struct {
 	FilesChanged func()
 }
 
-// Request is one request that was received.
-type Request struct {
-	Time         time.Time
-	Method, Path string
-	Query, Token string
-	Body         string
-}
-
 // Consul is an http.Handler and an http.RoundTripper. It is safe for concurrent use.
 type Consul struct {
 	Options
-	mux    *http.ServeMux
+	front
 	writer chan struct{} // the agent's lock; a mutex would stop synctest's clock
 
 	mu       sync.Mutex
@@ -54,48 +43,26 @@ type Consul struct {
 	services map[string]*heldService
 	checks   map[string]*heldCheck
 	catalog  catalog
-	failures map[string]int
-	requests []Request
+	denials  map[denial]bool
+	slots    map[string]string
+	keys     map[string]key
+	sessions map[string]session
 	staged   int
 }
 
 // New returns a node without services.
 func New(o Options) (*Consul, error) {
 	c := &Consul{
-		Options: o, mux: http.NewServeMux(), writer: make(chan struct{}, 1), tokens: map[string]bool{}, failures: map[string]int{},
+		Options: o, front: newFront("X-Consul-Token"), writer: make(chan struct{}, 1),
+		tokens: map[string]bool{}, denials: map[denial]bool{}, slots: map[string]string{},
+		keys: map[string]key{}, sessions: map[string]session{},
 		services: map[string]*heldService{}, checks: map[string]*heldCheck{}, catalog: newCatalog(),
 	}
 	c.routeAgent()
 	c.routeCatalog()
+	c.routeACL()
+	c.routeKeys()
 	return c, c.makeDataDir()
-}
-
-// Mint makes a secret a living token with every right.
-func (c *Consul) Mint(secret string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.tokens[secret] = true
-}
-
-// Revoke ends a token at once.
-func (c *Consul) Revoke(secret string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.tokens, secret)
-}
-
-// Fail answers every request under a path with a status. The status 0 ends that.
-func (c *Consul) Fail(pathPrefix string, status int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.failures[pathPrefix] = status
-}
-
-// Requests returns the requests under a path, oldest first.
-func (c *Consul) Requests(pathPrefix string) []Request {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(c.requests), func(r Request) bool { return !strings.HasPrefix(r.Path, pathPrefix) })
 }
 
 // Entry is one service or check as all sides have it.
@@ -132,24 +99,15 @@ func (c *Consul) Entries() map[string]Entry {
 	return entries
 }
 
-// Do sends one request, and returns the answer's status and body.
-func (c *Consul) Do(token, method, path, body string) (int, string) {
-	request, w := httptest.NewRequest(method, path, strings.NewReader(body)), httptest.NewRecorder()
-	request.Header.Set("X-Consul-Token", token)
-	c.ServeHTTP(w, request)
-	return w.Code, w.Body.String()
-}
-
-// RoundTrip implements http.RoundTripper.
-func (c *Consul) RoundTrip(r *http.Request) (*http.Response, error) {
-	w := httptest.NewRecorder()
-	c.ServeHTTP(w, r.Clone(r.Context()))
-	if err := r.Context().Err(); err != nil {
-		return nil, err
+// EntriesOn lists the keys of the Entries that the agent has on a token, in order.
+func (c *Consul) EntriesOn(token string) (keys []string) {
+	for key, e := range c.Entries() {
+		if e.Token == token {
+			keys = append(keys, key)
+		}
 	}
-	response := w.Result()
-	response.Request = r
-	return response, nil
+	slices.Sort(keys)
+	return keys
 }
 
 func sortedValues[T any](m map[string]T) []T {

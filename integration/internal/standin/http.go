@@ -1,13 +1,12 @@
 package standin
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 	"strings"
-	"time"
 )
 
 // call is one request whose token is alive.
@@ -25,32 +24,6 @@ type refusal struct {
 
 func (r refusal) Error() string { return r.text }
 
-// ServeHTTP implements http.Handler.
-func (c *Consul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var body []byte
-	if r.Body != nil {
-		body, _ = io.ReadAll(r.Body)
-	}
-	r.Body = io.NopCloser(strings.NewReader(string(body)))
-	c.mu.Lock()
-	c.requests = append(c.requests, Request{time.Now(), r.Method, r.URL.Path, r.URL.RawQuery, r.Header.Get("X-Consul-Token"), string(body)})
-	failure := 0
-	for prefix, status := range c.failures {
-		if strings.HasPrefix(r.URL.Path, prefix) {
-			failure = max(failure, status)
-		}
-	}
-	c.mu.Unlock()
-	switch failure {
-	case 0:
-		c.mux.ServeHTTP(w, r)
-	case http.StatusForbidden:
-		http.Error(w, "Permission denied", failure)
-	default:
-		http.Error(w, "No cluster leader", failure)
-	}
-}
-
 // route serves a pattern. before, if not nil, may block, and returns what to do after
 // the answer. answer runs under mu.
 func route[T any](c *Consul, pattern string, before func(*http.Request) func(), answer func(call) (T, error)) {
@@ -60,7 +33,7 @@ func route[T any](c *Consul, pattern string, before func(*http.Request) func(), 
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		token := r.Header.Get("X-Consul-Token")
+		token := cmp.Or(r.Header.Get("X-Consul-Token"), c.slots["default"])
 		if !c.tokens[token] {
 			http.Error(w, "ACL not found", http.StatusForbidden)
 			return
