@@ -7,12 +7,14 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
 
 	"regkeep/agent/internal/consulconf"
 	"regkeep/reconcile"
+	"regkeep/registry"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -107,6 +109,16 @@ func (d *daemon) surveyAgent(ctx context.Context) survey {
 	}
 
 	accessors := slices.AppendSeq(slices.Collect(maps.Keys(found.inFiles)), maps.Keys(found.formerly))
+	files, _ := d.dataDir.read() // readConsulConfiguration reports a directory that is not read
+	for _, token := range tokensInHeaders(files.Entries) {
+		accessor := d.log.AccessorOf(token.Fingerprint())
+		if accessor == "" && found.unasked == nil {
+			accessor, found.unasked = d.consul().Accessor(ctx, token)
+		}
+		if accessor != "" {
+			accessors = append(accessors, accessor)
+		}
+	}
 	if found.defaultToken != "" && found.defaultToken != anonymousAccessor {
 		accessors = append(accessors, found.defaultToken)
 	}
@@ -114,6 +126,18 @@ func (d *daemon) surveyAgent(ctx context.Context) survey {
 	memory.mu.Lock()
 	defer memory.mu.Unlock()
 	memory.accessors, memory.complete = slices.Compact(accessors), found.unasked == nil && len(found.Unreadable) == 0
+	return found
+}
+
+var tokenHeader = regexp.MustCompile(`(?i)"x-consul-token":\s*\[\s*"([^"]+)"`)
+
+// tokensInHeaders lists the Consul tokens that the stored checks send with their probes.
+func tokensInHeaders(files registry.Set) (found []secret.Token) {
+	for _, e := range files {
+		for _, match := range tokenHeader.FindAllSubmatch(e.Definition, -1) {
+			found = append(found, secret.New(string(match[1])))
+		}
+	}
 	return found
 }
 

@@ -159,7 +159,7 @@ func (d *daemon) findToken(ctx context.Context, accessor string) (secret.Token, 
 		return secret.Token{}, err
 	}
 	found, candidates := d.surveyAgent(ctx), map[secret.Token]bool{}
-	for _, token := range d.store.Tokens() {
+	for _, token := range append(d.store.Tokens(), tokensInHeaders(files.Entries)...) {
 		candidates[token] = true
 	}
 	for _, e := range slices.AppendSeq(slices.Clone(files.OtherNamespaces), maps.Values(files.Entries)) {
@@ -196,7 +196,7 @@ func (d *daemon) findToken(ctx context.Context, accessor string) (secret.Token, 
 func (d *daemon) replaceEvicted(ctx context.Context, holders []string, token secret.Token) error {
 	isCurrent := func(k tokenset.Keeper) bool { return k.State().Current == token }
 	if _, err := d.replaceTokens(ctx, rolesOf(d.keepersOf(holders), isCurrent), control.RotateOptions{}); err != nil {
-		return err
+		return stillCurrent(err)
 	}
 	for _, k := range d.keepersOf(holders) {
 		if isCurrent(k) {

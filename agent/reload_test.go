@@ -49,7 +49,8 @@ func TestAReloadRestartsOnlyWhatHasChanged(t *testing.T) {
 					restarted = append(restarted, name)
 				}
 			}
-			if slices.Sort(restarted); strings.Join(restarted, " ") != c.want {
+			slices.Sort(restarted)
+			if strings.Join(restarted, " ") != c.want {
 				t.Errorf("a change of %s restarted %q, want %q", c.name, restarted, c.want)
 			}
 			if before.consul != after.consul { // the node is read from the start

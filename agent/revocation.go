@@ -55,6 +55,16 @@ func (d *daemon) withdraw(list ...secret.Token) (err error) {
 	return nil
 }
 
+// stillCurrent adds what a failure to replace a leaked token means. That token cannot be withdrawn,
+// since the node's own programs have no other to register with.
+func stillCurrent(failure error) error {
+	if failure == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; the old token is still the current one, and is not withdrawn: run this again "+
+		"when that is mended, and first look in regkeep status for entries that should not be there", failure)
+}
+
 // stillAlive asks Consul about each replaced token that is not kept on purpose. A keeper also lets go of
 // tokens that it cannot revoke, and Vault reports success for a lease that it has lost.
 func (d *daemon) stillAlive(ctx context.Context, replaced []secret.Token, kept []secret.Fingerprint) ([]control.LivingToken, error) {

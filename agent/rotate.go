@@ -93,7 +93,7 @@ func (d *daemon) Rotate(ctx context.Context, asked control.RotateOptions) (*cont
 	replaced := d.noLongerCurrent(before)
 	var unrecorded error
 	if asked.RevokeNow {
-		unrecorded = d.withdraw(replaced...)
+		unrecorded, failure = d.withdraw(replaced...), stillCurrent(failure)
 	}
 	if len(r.roles) == 0 {
 		return nil, failure

@@ -55,6 +55,7 @@ func (d *daemon) Undo(ctx context.Context, request control.UndoOptions) (undo.Ou
 	d.turn.Lock()
 	last, cleanup := d.reports.read(), d.keepers.Verified().Cleanup()
 	daemon := &undo.Daemon{Mirror: d.dataDir.mirror(), Token: d.tokenOf, Turn: &d.turn, Policy: d.controller.Scope()}
+	daemon.Withdrawn = d.log.Withdrawn.All()
 	d.turn.Unlock()
 	switch {
 	case d.settings().DryRun:

@@ -149,7 +149,8 @@ func (o *outputRig) whileHealthy() {
 	o.daemon.WaitStatus("both entries are listed", func(s cluster.Status) bool { return s.Code == 0 && len(s.Entries) == 2 })
 	o.command("status", "when all is well", o.daemon.Run("status", "-json"))
 	o.pages("when all is well")
-	o.oneShot("doctor", "when all is well", "-gateway", gateway, "-gateway-key-file", o.Path("gateway-key"))
+	o.oneShot("doctor", "when all is well", "-gateway", gateway, "-gateway-key-file", o.Path("gateway-key"),
+		"-state-dir", o.daemon.StateDir)
 	o.oneShot("cleanup", "when all is well")
 
 	caller := o.Agent.As(key)

@@ -55,6 +55,9 @@ func TestDrillOfALeakedToken(t *testing.T) {
 	if result := d.Run("evict", "-accessor", leaked.Secret); result.Code != 1 || !strings.Contains(result.Stderr, leaked.Accessor) {
 		t.Errorf("with the secret: %s", result)
 	}
+	if result := s.run(s.reader, "-accessor", leaked.Secret); result.Code != 1 || !strings.Contains(result.Stderr, leaked.Accessor) {
+		t.Errorf("fleet with the secret: %s", result)
+	}
 	if e := evict(t, d, 3, "-accessor", leaked.Accessor); len(e.Moved) != 1 || e.Moved[0].ID != "web-1" || len(e.Left) != 2 || len(e.Heartbeats) != 4 {
 		t.Errorf("by the adoption rules: %+v", e)
 	}
@@ -163,5 +166,21 @@ func TestADroppedLeaseIsNotCalledRevoked(t *testing.T) {
 	l.ConsulCommand(strings.Fields(remedy)...)
 	if l.Alive(first) {
 		t.Error("the remedy left the token alive")
+	}
+}
+
+func TestATokenThatIsOnlyInAChecksHeaderIsFound(t *testing.T) {
+	t.Parallel()
+	s := newFleetSite(t, 1)
+	inHeader := s.Mint(cluster.RegistrationPolicy(s.Agent.Node))
+	s.Agent.Register(s.Mint(cluster.RegistrationPolicy(s.Agent.Node)), object{"Name": "app", "Check": object{
+		"HTTP": "http://" + s.ClaimHost() + ":1", "Interval": "1h", "Header": object{"X-Consul-Token": []string{inHeader.Secret}},
+	}})
+	d, _ := s.startDaemon(s.Agent)
+
+	s.waitStates("client-1 ok", "-accessor", inHeader.Accessor)
+	e := evict(t, d, 3, "-accessor", inHeader.Accessor, "-vouch", "accessor,heartbeats,slots")
+	if len(e.Holders) != 1 || !strings.Contains(e.Holders[0].Reason, "as in a header") {
+		t.Errorf("got %+v", e)
 	}
 }

@@ -60,6 +60,10 @@ func TestManualGettingStarted(t *testing.T) {
 		}
 	}
 	d.WaitHealthy()
+	for _, ofStep2 := range []cluster.Token{first, next, c.ReadToken(r.path("/etc/regkeep/cleanup-token"))} {
+		c.Server().As(ofStep2.Secret).Get("/v1/acl/token/self", &ofStep2)
+		c.Revoke(ofStep2)
+	}
 	d.Stop()
 
 	t.Log("Gateway")

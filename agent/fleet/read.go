@@ -51,7 +51,7 @@ type Query struct {
 	Accessor    string // in lower case; may be empty
 }
 
-// Read takes four requests, whatever the number of nodes.
+// Read takes four requests, and one more for an accessor, whatever the number of nodes.
 func Read(ctx context.Context, client *consul.Client, token secret.Token, q Query) (Report, error) {
 	var agents []consul.AgentStatus
 	var keys []consul.Key
@@ -60,7 +60,7 @@ func Read(ctx context.Context, client *consul.Client, token secret.Token, q Quer
 	reading.Go(func() (err error) { members, err = client.GossipMembers(ctx, token); return err })
 	reading.Go(func() (err error) { agents, err = client.Agents(ctx, token); return err })
 	reading.Go(func() (err error) { keys, err = client.Keys(ctx, token, KeyOf(q.Prefix, "")); return err })
-	if err := cmp.Or(checkRights(ctx, client, token, q), reading.Wait()); err != nil {
+	if err := cmp.Or(checkRights(ctx, client, token, q), checkAccessor(ctx, client, q.Accessor), reading.Wait()); err != nil {
 		return Report{}, err
 	}
 	nodes, err := q.choose(merge(members, agents, keys, q.Prefix))
@@ -94,6 +94,18 @@ func (q Query) choose(nodes []Node) ([]Node, error) {
 		return nil, errors.New("no node that the token may read is chosen; check -node and -skip")
 	}
 	return nodes, nil
+}
+
+// checkAccessor refuses a token's secret, which no node would report. During a leak it is what people have in hand.
+func checkAccessor(ctx context.Context, client *consul.Client, given string) error {
+	if given == "" {
+		return nil
+	}
+	accessor, err := client.Accessor(ctx, secret.New(given))
+	if accessor != "" {
+		return fmt.Errorf("that is the token's SecretID; give its AccessorID, %s", accessor)
+	}
+	return err
 }
 
 // checkRights is needed because Consul filters in silence: a node without a daemon would be left out.

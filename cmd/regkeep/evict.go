@@ -105,7 +105,8 @@ func printEviction(p printer, e *control.Eviction) error {
 	}
 	printEntries(p, e.Left)
 	if len(e.Left) > 0 {
-		p.line("\nThose are still on it. Give -to a name, or have their owners register them under another token.")
+		p.line("\nThose are still on it. Have their owners register them under another token.\n" +
+			"-to NAME moves those that were there before the first evict.")
 	}
 	printDependents(p, "Still in use:", e.Holders)
 	printDependents(p, "Unknown:", e.Unknown)

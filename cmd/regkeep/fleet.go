@@ -74,6 +74,10 @@ func readFleet(ctx context.Context, c console, settings *config.Settings, query 
 
 func printFleet(p printer, report fleet.Report, accessor string) error {
 	// This is no table, so that one long name widens no other line.
+	if len(report.Nodes) == 0 && len(report.Unknown) == 0 {
+		p.line("No node reports a token with that accessor. Check it with: consul acl token read -id %s", accessor)
+		return p.flush()
+	}
 	p.line("STATE    NODE")
 	counts := map[fleet.State]int{}
 	for _, n := range report.Nodes {
@@ -103,7 +107,10 @@ func describeNode(n fleet.Node, accessor string) string {
 		case t.Role != "":
 			held = "has it as its " + t.Role + " token, " + string(t.Fingerprint)
 		case t.InAgent:
-			held = "has it in Consul's own slots or configuration"
+			held = "has it in Consul's own slots or configuration, or in a check's header"
+			if t.Fingerprint != "" {
+				held += ", and has entries on it"
+			}
 		default:
 			held = "has entries on it, as " + string(t.Fingerprint)
 		}

@@ -113,8 +113,9 @@ func stillAlive(alive []control.LivingToken) error {
 	for _, t := range alive {
 		commands = append(commands, "consul acl token delete -id "+t.Accessor)
 	}
-	return fmt.Errorf("the old token %s is not revoked: Consul still knows it, and regkeep has no lease by which to end it; "+
-		"once regkeep evict says that it is safe, run %s", alive[0].Token, strings.Join(commands, ", and "))
+	return fmt.Errorf("%s not revoked: regkeep has no lease by which to end what Consul still knows; "+
+		"once regkeep evict says that it is safe, run %s",
+		counted(len(alive), "old token is", "old tokens are"), strings.Join(commands, ", and "))
 }
 
 func notRevoked(rotation *control.Rotation) error {

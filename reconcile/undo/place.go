@@ -37,6 +37,8 @@ func (u Undo) placeFor(ctx context.Context, d intent.Deleted, unit *registry.Uni
 		return place{}, fmt.Errorf("-to: the daemon has no token %q that entries can be on; regkeep status lists its tokens", u.To)
 	}
 	switch err := c.check(u.Daemon != nil); {
+	case errors.Is(err, rights.ErrWithdrawn): // not even its rows are published
+		return place{}, fmt.Errorf("%w; have its owner register it under another token", err)
 	case errors.Is(err, rights.ErrBorrowed):
 		return place{refusal: fmt.Errorf("%w; have its owner register it, or run undo again while the daemon runs", err)}, nil
 	case err != nil:
@@ -68,6 +70,8 @@ type choice struct {
 	// granted is set if the operator has named the role, and adopted if the role takes the
 	// unit's parts off other people's tokens.
 	granted, adopted bool
+	// withdrawn is set if a part was on a token that has been given up as leaked.
+	withdrawn bool
 	// guessed is set if the role is only the default for a record that does not name its token.
 	guessed bool
 }
@@ -90,6 +94,7 @@ func (u Undo) choiceFor(d intent.Deleted, unit *registry.Unit, rows *registry.Vi
 		e, _ := registry.ParseEntry(file.Kind, file.Definition) // unitOf has parsed it before
 		if file.Token != nil {
 			tokens[e.Key] = *file.Token
+			c.withdrawn = c.withdrawn || u.Daemon != nil && !u.Daemon.Withdrawn[*file.Token].At.IsZero()
 			c.names[e.Key] = cmp.Or(file.Role, c.policy.Held[*file.Token].Role)
 		}
 		if c.names[e.Key] == "" && d.Kind == intent.Undeclared {
@@ -123,7 +128,7 @@ func (c choice) check(lasting bool) error {
 	}
 	for _, e := range c.unit.Entries() {
 		loan := rights.Loan{
-			Party:  rights.Party{Name: c.names[e.Key], Had: []consul.Right{c.write}},
+			Party:  rights.Party{Name: c.names[e.Key], Had: []consul.Right{c.write}, Withdrawn: c.withdrawn},
 			Lender: rights.Lender{Name: c.role, Lasting: lasting}, Stored: true,
 		}
 		if c.granted {
@@ -134,7 +139,7 @@ func (c choice) check(lasting bool) error {
 			loan.Uses = append(tokenhealth.ReadsOf(e, c.self), c.write)
 		}
 		switch err := rights.Check(loan); {
-		case errors.Is(err, rights.ErrBorrowed):
+		case errors.Is(err, rights.ErrBorrowed), errors.Is(err, rights.ErrWithdrawn):
 			return err
 		case err != nil:
 			return fmt.Errorf("%s is not known to have been on the token %q, and %w", e.Key, c.role, err)

@@ -3,12 +3,15 @@ package undo
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"testing"
+	"time"
 
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
+	"regkeep/registry/rights"
 	"regkeep/tokens/secret"
 )
 
@@ -75,5 +78,24 @@ func TestAnEntryGoesBackOnlyOnATokenThatItMayHave(t *testing.T) {
 				t.Errorf("got %+v and %v, want %q", got, err, c.want)
 			}
 		})
+	}
+}
+
+func TestNothingThatWasOnAWithdrawnTokenGoesBack(t *testing.T) {
+	current, leaked := secret.New("registration"), secret.New("leaked").Fingerprint()
+	for _, to := range []string{"", "registration"} {
+		policy := scope.Policy{Names: []scope.Name{{Role: "registration", Current: &current}}}
+		policy.Adopt = scope.Globs{"web"}
+		u := Undo{To: to, Daemon: &Daemon{
+			Policy: policy, Mirror: new(datadir.Mirror), Withdrawn: map[secret.Fingerprint]intent.Withdrawal{leaked: {At: time.Now()}},
+			Token: func(context.Context, string) (secret.Token, error) { return current, nil },
+		}}
+		d := intent.Deleted{Node: "n", ServiceID: "web", Files: []intent.DeletedFile{fileOn("leaked", plain)}}
+
+		got, err := u.placeFor(t.Context(), d, unitOf(d, true), registry.NewView(nil, nil))
+
+		if !errors.Is(err, rights.ErrWithdrawn) {
+			t.Errorf("with -to %q: got %+v and %v", to, got, err)
+		}
 	}
 }

@@ -68,6 +68,8 @@ type Undo struct {
 type Daemon struct {
 	Policy scope.Policy
 	Mirror *datadir.Mirror // nil if the agent's data directory cannot be read
+	// Withdrawn lists the tokens that an operator has given up as leaked.
+	Withdrawn map[secret.Fingerprint]intent.Withdrawal
 	// Token returns the current token of a name.
 	Token func(ctx context.Context, role string) (secret.Token, error)
 	// Turn is held by each step of the controller, which would take an entry that is

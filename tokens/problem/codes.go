@@ -55,8 +55,15 @@ type Kind struct {
 // Kinds lists every code, in the order of the runbook.
 func Kinds() []Kind {
 	return []Kind{
-		{ConsulAgent, "The agent gives no usable answer", "`systemctl status consul`"},
-		{ConsulServers, "The servers give no usable answer", "`consul operator raft list-peers`"},
+		{ConsulAgent,
+			"The agent gives no usable answer: it is down, [TLS](tls.md) fails, or it [blocks an " +
+				"endpoint](permissions.md#endpoints)",
+			"What the message says; `systemctl status consul`"},
+		{ConsulServers,
+			"The servers give no usable answer, or have no leader. Or, in a secondary datacenter, ACL " +
+				"replication has stopped",
+			"`consul operator raft list-peers -stale`. For replication, `consul members -wan`, and give the " +
+				"servers a live `replication` token"},
 		{Nomad, "Nomad gives no usable answer", "`nomad node status -self`"},
 		{Permission,
 			"A token lacks a rule, or no token may write a frozen check's row",
@@ -67,7 +74,8 @@ func Kinds() []Kind {
 			"`consul members` on a server"},
 		{AgentToken,
 			"The agent's own token is missing, dead or lacks a rule",
-			"`consul acl set-agent-token agent TOKEN`"},
+			"`consul acl set-agent-token agent TOKEN`, and put it in `acl.tokens.agent` of Consul's " +
+				"configuration too. If regkeep keeps that slot, mend its source and `regkeep rotate -name NAME`"},
 		{Heartbeat, "Heartbeats are refused, or will be", "`nomad alloc stop ALLOC`, or give the owner a token"},
 		{Fight,
 			"Something keeps undoing regkeep's writes",
@@ -105,7 +113,10 @@ func Kinds() []Kind {
 		{TokenInvalid,
 			"Consul does not know the new token",
 			"Put this cluster's SecretID in the file. For Vault, `vault read consul/config/access`"},
-		{TokenUnverified, "The new token is not confirmed yet", "Wait 30 s, `consul operator raft list-peers`"},
+		{TokenUnverified,
+			"The new token is not confirmed yet",
+			"Wait 30 s. If it lasts, the message has the cause, such as a blocked endpoint or stopped " +
+				"replication"},
 		{TokenDead, "The current token is gone", "`regkeep rotate -name NAME`"},
 		{TokenExpiring, "A supplied token is about to expire", "Supply another, `regkeep rotate`"},
 		{TokenCutOff,
@@ -121,7 +132,9 @@ func Kinds() []Kind {
 		{OnRotate, "The command fails", "Run it as the daemon's user"},
 		{AgentSlot, "A slot cannot be set, or left the settings", "`doctor`"},
 		{Vault, "A call to Vault fails, or the login is ending", "`vault status`, `doctor`"},
-		{ConsulLogin, "A login or logout fails", "`doctor`"},
+		{ConsulLogin,
+			"A login or logout fails, also if the servers cannot fetch the issuer's keys",
+			"`doctor`"},
 		{ServiceTokens,
 			"A block has over 1,000 service names, or over 20 with problems",
 			"`regkeep init vault-roles -config FILE`"},
