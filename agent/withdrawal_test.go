@@ -19,7 +19,8 @@ func (r *rig) wantLateWriteLeft(token string) {
 	r.Revoke(token)
 	time.Sleep(10 * time.Minute)
 	left := r.EntriesOn(token)
-	if slices.Sort(left); !slices.Equal(left, []string{"check/service:late", "service/late"}) {
+	slices.Sort(left)
+	if !slices.Equal(left, []string{"check/service:late", "service/late"}) {
 		r.t.Errorf("on the withdrawn token are %v", left)
 	}
 }

@@ -56,8 +56,7 @@ type Kind struct {
 func Kinds() []Kind {
 	return []Kind{
 		{ConsulAgent,
-			"The agent gives no usable answer: it is down, [TLS](tls.md) fails, or it [blocks an " +
-				"endpoint](permissions.md#endpoints)",
+			"The agent gives no usable answer: it is down, TLS fails, or it blocks an endpoint",
 			"What the message says; `systemctl status consul`"},
 		{ConsulServers,
 			"The servers give no usable answer, or have no leader. Or, in a secondary datacenter, ACL " +
