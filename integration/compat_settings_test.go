@@ -276,7 +276,7 @@ func TestCompatibleCommandLine(t *testing.T) {
 		}
 	}
 	for _, shell := range []string{"bash", "zsh", "fish"} {
-		if result := s.Regkeep("completion", shell); result.Code == 0 && strings.Contains(result.Stdout, "revoke-now") {
+		if result := s.Regkeep("completion", shell); result.Code == 0 && strings.Contains(result.Stdout, "_regkeep") {
 			seen.add("completion %s prints a script", shell)
 		}
 	}

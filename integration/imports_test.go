@@ -10,7 +10,7 @@ import (
 // importOrder lists every package of the product. Each may import only those after it.
 var importOrder = strings.Fields(`
 	cmd/regkeep cmd/regkeep/deploy cmd/regkeep/internal/undofile
-	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process
+	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process cmd/regkeep/internal/cleanenv
 
 	agent/doctor agent/oneshot agent agent/fleet agent/control
 	agent/internal/workloads agent/internal/metrics agent/internal/tokenset agent/internal/slots agent/internal/health

@@ -2,21 +2,23 @@ package main
 
 import (
 	"context"
-	"flag"
 	"os"
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent"
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
 )
 
-func agentCommand() command {
-	return command{
-		name: "agent", summary: "Run the daemon: move entries to each new token, mend drift, remove orphans",
-		help: `
+func agentCommand(c console) *cli.Command {
+	bound := bindSettings(config.Agent)
+	return &cli.Command{
+		Name: "agent", Usage: "Run the daemon: move entries to each new token, mend drift, remove orphans",
+		Description: `
 Runs beside one Consul agent, as that agent's user. SIGHUP reloads the settings.
 
 Examples:
@@ -30,22 +32,20 @@ Examples:
   # Get tokens from Vault, and hand each one on
   regkeep agent -vault-creds consul/creds/web \
     -token-sink /run/regkeep/token -on-rotate '/usr/local/bin/reload-web'`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Agent)
-			return func(ctx context.Context, c console) error {
-				// The heap is small and mostly at rest, so collecting it early costs
-				// little, and every node saves the memory.
-				if os.Getenv("GOGC") == "" {
-					debug.SetGCPercent(30)
-				}
-				hangups := make(chan os.Signal, 1)
-				signal.Notify(hangups, syscall.SIGHUP)
-				return agent.Run(ctx, agent.Options{
-					Version: buildVersion(), Logs: c.err, Reload: hangups,
-					Load:   func() (*config.Settings, error) { return loader.LoadForDaemon(os.Getenv, connect.Network{}.ReachVault) },
-					Resume: func() (*config.Settings, bool) { return loader.Resume(os.Getenv) },
-				})
+		Flags: bound.flags,
+		Action: func(ctx context.Context, _ *cli.Command) error {
+			// The heap is small and mostly at rest, so collecting it early costs
+			// little, and every node saves the memory.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(30)
 			}
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			return agent.Run(ctx, agent.Options{
+				Version: buildVersion(), Logs: c.err, Reload: hangups,
+				Load:   func() (*config.Settings, error) { return bound.LoadForDaemon(os.Getenv, connect.Network{}.ReachVault) },
+				Resume: func() (*config.Settings, bool) { return bound.Resume(os.Getenv) },
+			})
 		},
 	}
 }

@@ -1,14 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
@@ -21,10 +22,12 @@ import (
 	"regkeep/tokens/wait"
 )
 
-func cleanupCommand() command {
-	return command{
-		name: "cleanup", summary: "List orphans in the catalog with their evidence; -apply removes them",
-		help: `
+func cleanupCommand(c console) *cli.Command {
+	bound := bindSettings(config.Cleanup)
+	var sel orphan.Selection
+	return &cli.Command{
+		Name: "cleanup", Usage: "List orphans in the catalog with their evidence; -apply removes them",
+		Description: `
 Needs no daemon, only a token with node:write, service:read and
 agent:read. Without -apply it changes nothing, and exits 3 if it finds orphans.
 With NOMAD_ADDR or -nomad-addr it also finds the services of dead allocations.
@@ -37,35 +40,33 @@ Examples:
   regkeep cleanup -all-nodes -kind dead-alloc -service 'web*' -apply
   regkeep cleanup -dead-nodes -node worker-7 -apply
   regkeep cleanup -force -node worker-7 -id web-1 -apply`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Cleanup)
-			var sel orphan.Selection
-			apply := fs.Bool("apply", false, "remove the orphans, instead of only listing them")
-			splay := fs.Duration("splay", 0, "first wait a random time of up to `DURATION`, so that a fleet does not start at once")
-			fs.BoolVar(&sel.AllNodes, "all-nodes", false, "cover every node of the datacenter; others than this one are judged from Nomad alone")
-			fs.BoolVar(&sel.DeadNodes, "dead-nodes", false, "also remove failed nodes that -node names, or that Nomad has had down for an hour")
-			fs.BoolVar(&sel.Force, "force", false, "take the one entry that -node and -id name as an orphan, without evidence")
-			fs.Func("node", "look at the node `NAME` instead of this one; repeatable", collect(&sel.Nodes))
-			fs.Func("service", "only services whose name matches `GLOB`; repeatable", collect((*[]string)(&sel.Services)))
-			fs.Func("id", "only entries whose ID matches `GLOB`; repeatable", collect((*[]string)(&sel.IDs)))
-			fs.Func("kind", "only orphans of `KIND`: "+kindNames+"; repeatable", collectKinds(&sel.Kinds))
-			return func(ctx context.Context, c console) error {
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				if err := checkSelection(sel); err != nil {
-					return err
-				}
-				if *splay < 0 {
-					return usagef("-splay cannot be negative; give a duration such as 30s")
-				}
-				if *splay > 0 && !wait.Sleep(ctx, rand.N(*splay)) {
-					return errors.New("interrupted; nothing was removed")
-				}
-				return cleanup(ctx, c, settings, sel, *apply)
+		Flags: bound.with(
+			&cli.BoolFlag{Name: "apply", Usage: "remove the orphans, instead of only listing them"},
+			&cli.DurationFlag{Name: "splay",
+				Usage: "first wait a random time of up to `DURATION`, so that a fleet does not start at once"},
+			switchFlag("all-nodes", &sel.AllNodes,
+				"cover every node of the datacenter; others than this one are judged from Nomad alone"),
+			switchFlag("dead-nodes", &sel.DeadNodes,
+				"also remove failed nodes that -node names, or that Nomad has had down for an hour"),
+			switchFlag("force", &sel.Force, "take the one entry that -node and -id name as an orphan, without evidence"),
+			textFlag("node", collect(&sel.Nodes), "look at the node `NAME` instead of this one; repeatable"),
+			textFlag("service", collect(&sel.Services), "only services whose name matches `GLOB`; repeatable"),
+			textFlag("id", collect(&sel.IDs), "only entries whose ID matches `GLOB`; repeatable"),
+			textFlag("kind", collectKinds(&sel.Kinds), "only orphans of `KIND`: "+kindNames+"; repeatable"),
+		),
+		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
+			if err := checkSelection(sel); err != nil {
+				return err
 			}
-		},
+			splay := cmd.Duration("splay")
+			if splay < 0 {
+				return usagef("-splay cannot be negative; give a duration such as 30s")
+			}
+			if splay > 0 && !wait.Sleep(ctx, rand.N(splay)) {
+				return errors.New("interrupted; nothing was removed")
+			}
+			return cleanup(ctx, c, cmd, settings, sel)
+		}),
 	}
 }
 
@@ -97,7 +98,8 @@ func checkSelection(sel orphan.Selection) error {
 	return nil
 }
 
-func cleanup(ctx context.Context, c console, settings *config.Settings, sel orphan.Selection, apply bool) error {
+func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.Settings, sel orphan.Selection) error {
+	apply := cmd.Bool("apply")
 	client, err := connect.Network{}.Consul(settings.Consul(), !apply)
 	if err != nil {
 		return err
@@ -131,15 +133,9 @@ func cleanup(ctx context.Context, c console, settings *config.Settings, sel orph
 		return usageError{err}
 	case err != nil:
 		return fmt.Errorf("%w; nothing was removed", err)
-	case settings.JSON:
-		err = printJSON(c.out, found)
-	default:
-		err = printFindings(newPrinter(c.out), found, apply, os.Args[1:])
 	}
-	if err != nil {
-		return err
-	}
-	return cleanupOutcome(found, apply, ctx.Err() != nil)
+	describe := func(p printer, found orphan.Findings) { printFindings(p, found, apply, cmd.Root().Args().Slice()) }
+	return cmp.Or(show(c, settings.JSON, found, describe), cleanupOutcome(found, apply, ctx.Err() != nil))
 }
 
 func cleanupOutcome(found orphan.Findings, apply, interrupted bool) error {
@@ -155,10 +151,7 @@ func cleanupOutcome(found orphan.Findings, apply, interrupted bool) error {
 			return fmt.Errorf("not everything could be checked: %s", gap.Reason)
 		}
 	}
-	if left > 0 {
-		return errProblems
-	}
-	return nil
+	return problemsIf(left > 0)
 }
 
 func countResults(orphans []*orphan.Orphan, results ...orphan.Result) (n int) {

@@ -35,7 +35,7 @@ func orphanSubject(serviceID, checkID string) string {
 }
 
 // printFindings takes the arguments that the command was run with.
-func printFindings(p printer, found orphan.Findings, applied bool, args []string) error {
+func printFindings(p printer, found orphan.Findings, applied bool, args []string) {
 	p.line("Looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
 	printOrphans(p, found.Orphans)
 	if len(found.Unchecked) > 0 {
@@ -68,7 +68,6 @@ func printFindings(p printer, found orphan.Findings, applied bool, args []string
 		p.line("\nNothing was changed. To remove %s, run:", counted(planned, "orphan", "orphans"))
 		p.command(applyCommand(args))
 	}
-	return p.flush()
 }
 
 var (

@@ -25,7 +25,9 @@ func TestCleanupOffersAnUndoOnlyOfWhatItRemoved(t *testing.T) {
 		var out strings.Builder
 		orphans := []*orphan.Orphan{{ServiceID: "web", Result: result}}
 		found := orphan.Findings{Nodes: 1, Orphans: orphans, UndoFile: "saved.json"}
-		if err := printFindings(newPrinter(&out), found, true, nil); err != nil {
+		p := newPrinter(&out)
+		printFindings(p, found, true, nil)
+		if err := p.flush(); err != nil {
 			t.Fatal(err)
 		}
 		if strings.Contains(out.String(), "regkeep undo") != (result == orphan.Removed) {

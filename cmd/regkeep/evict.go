@@ -1,22 +1,25 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
 )
 
-func evictCommand() command {
-	return command{
-		name: "evict", summary: "Move this node's entries off a living token, so that it can be revoked",
-		help: `
+func evictCommand(c console) *cli.Command {
+	bound := bindSettings(config.Client)
+	var asked control.EvictOptions
+	return &cli.Command{
+		Name: "evict", Usage: "Move this node's entries off a living token, so that it can be revoked",
+		Description: `
 Has the daemon move every entry that is on the token, and says whether it is then
 safe to revoke. Exits 3 if anything on this node has the token, or may depend on it
 unseen, as heartbeats do. Once you have checked such a thing yourself, -vouch for it.
@@ -27,40 +30,28 @@ Examples:
   regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511
   regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511 -to payments
   regkeep evict -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511 -vouch heartbeats,config`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Client)
-			var asked control.EvictOptions
-			var names []string
-			fs.Func("accessor", "the token's accessor `ID`, as Consul and Vault show it", parseAccessor(&asked.Accessor))
-			fs.Func("to", "move the entries to the token `NAME`; if not given, the adoption rules choose", collect(&names))
-			fs.Func("vouch", "take your word for what regkeep cannot see of these `TOPICS`, with commas between them", parseTopics(&asked.Vouch))
-			timeout := fs.Duration("timeout", time.Minute, "stop waiting after `DURATION`; the daemon goes on")
-			return func(ctx context.Context, c console) error {
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				if asked.Accessor == "" || len(names) > 1 || *timeout <= 0 {
-					return usagef("give -accessor, at most one -to, and a -timeout that is positive")
-				}
-				asked.To = strings.TrimSpace(strings.Join(names, ""))
-				eviction, err := control.Client{StateDir: settings.StateDir}.Evict(ctx, asked, *timeout)
-				switch {
-				case err != nil:
-				case eviction.Unknown == nil:
-					err = errors.New("the running daemon is an older regkeep, which has moved the entries and checked nothing else; " +
-						"restart it, and run this again")
-				case settings.JSON:
-					err = printJSON(c.out, eviction)
-				default:
-					err = printEviction(newPrinter(c.out), eviction)
-				}
-				if err == nil && !eviction.Safe {
-					return errProblems
-				}
+		Flags: bound.with(
+			textFlag("accessor", parseAccessor(&asked.Accessor), "the token's accessor `ID`, as Consul and Vault show it"),
+			textFlag("to", once(&asked.To), "move the entries to the token `NAME`; if not given, the adoption rules choose"),
+			textFlag("vouch", parseTopics(&asked.Vouch),
+				"take your word for what regkeep cannot see of these `TOPICS`, with commas between them"),
+			timeoutFlag("stop waiting after `DURATION`; the daemon goes on"),
+		),
+		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
+			if asked.Accessor == "" {
+				return usagef("give -accessor, with the token's accessor ID")
+			}
+			asked.To = strings.TrimSpace(asked.To)
+			eviction, err := control.Client{StateDir: settings.StateDir}.Evict(ctx, asked, cmd.Duration("timeout"))
+			if err != nil {
 				return err
 			}
-		},
+			if eviction.Unknown == nil {
+				return errors.New("the running daemon is an older regkeep, which has moved the entries " +
+					"and checked nothing else; restart it, and run this again")
+			}
+			return cmp.Or(show(c, settings.JSON, eviction, printEviction), problemsIf(!eviction.Safe))
+		}),
 	}
 }
 
@@ -94,7 +85,7 @@ func topicsOf(dependents []control.Dependent) string {
 	return joinTopics(topics)
 }
 
-func printEviction(p printer, e *control.Eviction) error {
+func printEviction(p printer, e *control.Eviction) {
 	switch {
 	case e.Withheld:
 		p.line("Nothing was done: the token %s is a lease of regkeep's, and evict would revoke it at once.", string(e.Token))
@@ -123,7 +114,6 @@ func printEviction(p printer, e *control.Eviction) error {
 	default:
 		p.line("\nIt is safe to revoke for this node: no service, check, proxy or slot here depends on it. It is not revoked yet.")
 	}
-	return p.flush()
 }
 
 func printDependents(p printer, heading string, dependents []control.Dependent) {

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"flag"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
@@ -13,10 +15,12 @@ import (
 	"regkeep/agent/oneshot"
 )
 
-func fleetCommand() command {
-	return command{
-		name: "fleet", summary: "Show how every node stands, from any machine",
-		help: `
+func fleetCommand(c console) *cli.Command {
+	bound := bindSettings(config.Fleet)
+	var query fleet.Query
+	return &cli.Command{
+		Name: "fleet", Usage: "Show how every node stands, from any machine",
+		Description: `
 Prints one line for each node, trouble first. It needs no daemon, only the daemons'
 -fleet-prefix and a token with the rules of regkeep init policy-fleet. A node without
 a living daemon is missing, and so is one that has left, until Consul reaps it. Exits 3
@@ -27,35 +31,24 @@ Examples:
   regkeep fleet -fleet-prefix regkeep/fleet -skip 'server-*'
   regkeep fleet -config /etc/regkeep/regkeep.hcl -node 'web-*' -json
   regkeep fleet -fleet-prefix regkeep/fleet -accessor 6a1253d2-1785-24fd-91c2-f8e78c745511`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Fleet)
-			var query fleet.Query
-			fs.Func("node", "only nodes whose name matches `GLOB`; repeatable", collect((*[]string)(&query.Nodes)))
-			fs.Func("skip", "leave out nodes whose name matches `GLOB`, such as the servers; repeatable", collect((*[]string)(&query.Skip)))
-			fs.Func("accessor", "only nodes that hold the token with this accessor `ID`", parseAccessor(&query.Accessor))
-			return func(ctx context.Context, c console) error {
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				query.Prefix = settings.FleetPrefix
-				if query.Prefix == "" {
-					return usagef("give the daemons' -fleet-prefix, or their -config")
-				}
-				report, err := readFleet(ctx, c, settings, query)
-				switch {
-				case err != nil:
-				case settings.JSON:
-					err = printJSON(c.out, report)
-				default:
-					err = printFleet(newPrinter(c.out), report, query.Accessor)
-				}
-				if err == nil && (len(report.Unknown) > 0 || slices.ContainsFunc(report.Nodes, func(n fleet.Node) bool { return n.State != fleet.StateOK })) {
-					return errProblems
-				}
+		Flags: bound.with(
+			textFlag("node", collect(&query.Nodes), "only nodes whose name matches `GLOB`; repeatable"),
+			textFlag("skip", collect(&query.Skip), "leave out nodes whose name matches `GLOB`, such as the servers; repeatable"),
+			textFlag("accessor", parseAccessor(&query.Accessor), "only nodes that hold the token with this accessor `ID`"),
+		),
+		Action: bound.action(func(ctx context.Context, _ *cli.Command, settings *config.Settings) error {
+			query.Prefix = settings.FleetPrefix
+			if query.Prefix == "" {
+				return usagef("give the daemons' -fleet-prefix, or their -config")
+			}
+			report, err := readFleet(ctx, c, settings, query)
+			if err != nil {
 				return err
 			}
-		},
+			describe := func(p printer, report fleet.Report) { printFleet(p, report, query.Accessor) }
+			troubled := slices.ContainsFunc(report.Nodes, func(n fleet.Node) bool { return n.State != fleet.StateOK })
+			return cmp.Or(show(c, settings.JSON, report, describe), problemsIf(troubled || len(report.Unknown) > 0))
+		}),
 	}
 }
 
@@ -72,7 +65,7 @@ func readFleet(ctx context.Context, c console, settings *config.Settings, query 
 	return fleet.Read(ctx, client, borrowed.Registration, query)
 }
 
-func printFleet(p printer, report fleet.Report, accessor string) error {
+func printFleet(p printer, report fleet.Report, accessor string) {
 	// This is no table, so that one long name widens no other line.
 	if len(report.Nodes) == 0 && len(report.Unknown) == 0 {
 		p.line("No node reports a token with that accessor. Check it with: consul acl token read -id %s", accessor)
@@ -92,7 +85,6 @@ func printFleet(p printer, report fleet.Report, accessor string) error {
 	for _, node := range report.Unknown {
 		p.line("  %s", node)
 	}
-	return p.flush()
 }
 
 // describeNode adds, for a search by accessor, which of the node's tokens that is.

@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"context"
 	"embed"
-	"flag"
-	"fmt"
 	"slices"
 	"strings"
 	"text/template"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/urfave/cli/v3"
 )
 
 //go:embed deploy/*.tmpl
@@ -52,13 +51,6 @@ func documents() []document {
 	}
 }
 
-func documentNames() (names []string) {
-	for _, doc := range documents() {
-		names = append(names, doc.name)
-	}
-	return names
-}
-
 func (doc document) takes(flag string) bool { return slices.Contains(strings.Fields(doc.flags), flag) }
 
 // printsConfigPath reports whether the document names the file of -config. The others read that file.
@@ -66,17 +58,16 @@ func (doc document) printsConfigPath() bool {
 	return doc.name == "systemd" || doc.name == "systemd-consul-start"
 }
 
-func initCommand() command {
-	var list strings.Builder
-	for _, doc := range documents() {
-		fmt.Fprintf(&list, "  %-22s%s\n", doc.name, doc.summary)
-	}
-	return command{
-		name: "init", args: "WHAT", summary: "Print a configuration file, systemd unit, Nomad job, policy or alert rules",
-		help: `
-Prints one file. It writes nothing and contacts no server. WHAT is:
+func initCommand(c console) *cli.Command {
+	p := &parameters{}
+	// The flags are init's own too, so that they may stand before the document.
+	cmd := &cli.Command{
+		Name: "init", ArgsUsage: "DOCUMENT", Flags: p.flags(),
+		Usage: "Print a configuration file, systemd unit, Nomad job, policy or alert rules",
+		Description: `
+Prints one file. It writes nothing and contacts no server.
+regkeep init DOCUMENT -h lists the flags that a document takes.
 
-` + list.String() + `
 Examples:
   regkeep init config -consul-data-dir /var/lib/consul > /etc/regkeep/regkeep.hcl
   regkeep init systemd > /etc/systemd/system/regkeep.service
@@ -85,15 +76,13 @@ Examples:
   regkeep init policy-cleanup -node worker-7
   regkeep init policy-token -config regkeep.hcl -name payments
   regkeep init vault-roles -config regkeep.hcl -name services -service web -service db`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			p := bindParameters(fs)
-			return func(_ context.Context, c console) error {
-				what, err := oneOf(fs, documentNames())
-				if err != nil {
-					return err
-				}
-				doc := documents()[slices.Index(documentNames(), what)]
-				if err := p.complete(fs, doc); err != nil {
+	}
+	for _, doc := range documents() {
+		cmd.Commands = append(cmd.Commands, &cli.Command{
+			Name: doc.name, Usage: doc.summary,
+			Flags: slices.DeleteFunc(slices.Clone(cmd.Flags), func(f cli.Flag) bool { return !doc.takes(f.Names()[0]) }),
+			Action: func(context.Context, *cli.Command) error {
+				if err := p.complete(cmd.LocalFlagNames(), doc); err != nil {
 					return usageError{err}
 				}
 				text, err := doc.render(p)
@@ -102,9 +91,10 @@ Examples:
 				}
 				_, err = c.out.Write(text)
 				return err
-			}
-		},
+			},
+		})
 	}
+	return cmd
 }
 
 // render returns all of the document or nothing, so that a redirect never gets half a file.

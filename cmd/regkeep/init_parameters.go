@@ -3,12 +3,13 @@ package main
 import (
 	"cmp"
 	"errors"
-	"flag"
 	"fmt"
 	"net"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 )
@@ -80,19 +81,19 @@ func (p *parameters) table() []parameter {
 	}
 }
 
-func bindParameters(fs *flag.FlagSet) *parameters {
-	p := &parameters{}
+func (p *parameters) flags() (flags []cli.Flag) {
 	for _, row := range p.table() {
-		fs.StringVar(row.field, row.name, row.initial, row.usage+" ["+takers(row.name)+"]")
+		flags = append(flags, &cli.StringFlag{Name: row.name, Destination: row.field, Value: row.initial, Usage: row.usage})
 	}
-	fs.Func("datacenter", "run in the Nomad datacenter `NAME` instead of all; repeatable ["+takers("datacenter")+"]", collect(&p.Datacenters))
-	fs.BoolVar(&p.NodeChecks, "node-checks", false, "add node:write, to move node-level checks ["+takers("node-checks")+"]")
-	fs.BoolVar(&p.AgentSlots, "agent-slots", false, "add agent:write, to set the agent's slots ["+takers("agent-slots")+"]")
-	fs.Func("service", "let the token write the service `NAME`; for vault-roles, in place of the services on this node; "+
-		"repeatable ["+takers("service")+"]", collect(&p.Services))
-	fs.Func("service-pattern", "let the token write the services that match `GLOB`, such as 'web-*'; "+
-		"repeatable ["+takers("service-pattern")+"]", collect(&p.ServicePatterns))
-	return p
+	return append(flags,
+		textFlag("datacenter", collect(&p.Datacenters), "run in the Nomad datacenter `NAME` instead of all; repeatable"),
+		switchFlag("node-checks", &p.NodeChecks, "add node:write, to move node-level checks"),
+		switchFlag("agent-slots", &p.AgentSlots, "add agent:write, to set the agent's slots"),
+		textFlag("service", collect(&p.Services),
+			"let the token write the service `NAME`; for vault-roles, in place of the services on this node; repeatable"),
+		textFlag("service-pattern", collect(&p.ServicePatterns),
+			"let the token write the services that match `GLOB`, such as 'web-*'; repeatable"),
+	)
 }
 
 // takers lists the documents that take a flag.
@@ -107,9 +108,7 @@ func takers(flag string) string {
 }
 
 // complete checks what was given for a document, and fills in the defaults that depend on it.
-func (p *parameters) complete(fs *flag.FlagSet, doc document) error {
-	var given []string
-	fs.Visit(func(f *flag.Flag) { given = append(given, f.Name) })
+func (p *parameters) complete(given []string, doc document) error {
 	for _, name := range given {
 		if !doc.takes(name) {
 			return fmt.Errorf("-%s means nothing to %s; it is for %s", name, doc.name, takers(name))

@@ -2,9 +2,7 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -63,22 +61,6 @@ func TestInitTakesFlagsOnEitherSideAndEscapesThem(t *testing.T) {
 	} {
 		if _, stdout, stderr := runPrinting(t, args...); !strings.Contains(stdout, `node "a\"b" {`+"\n  policy = \"write\"") {
 			t.Errorf("%q printed %s%s", args, stdout, stderr)
-		}
-	}
-}
-
-func TestBashCompletes(t *testing.T) {
-	_, script, _ := runPrinting(t, "completion", "bash")
-	for typed, want := range map[string][]string{
-		"ro":                {"rotate"},
-		"init sys":          {"systemd", "systemd-socket", "systemd-tokens", "systemd-consul", "systemd-consul-start"},
-		"agent -token-f":    {"-token-file"},
-		"cleanup --ap":      {"--apply"},
-		"agent -overlap ''": nil,
-	} {
-		out, err := exec.Command("bash", "-c", script+"COMP_WORDS=(regkeep "+typed+`); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _regkeep; echo "${COMPREPLY[@]}"`).CombinedOutput()
-		if got := strings.Fields(string(out)); err != nil || !slices.Equal(got, want) {
-			t.Errorf("regkeep %s: got %q (%v), want %q", typed, got, err, want)
 		}
 	}
 }

@@ -1,24 +1,26 @@
 // Command regkeep keeps a Consul node's catalog true while ACL tokens rotate.
 //
-// Each subcommand has a file. Results go to stdout and logs to stderr; main only
-// turns a subcommand's error into a message and an exit code.
+// Each command has a file, and a line in rootCommand. Results go to stdout and logs to
+// stderr; main only turns a command's error into a message and an exit code.
 package main
 
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/logs"
+	_ "regkeep/cmd/regkeep/internal/cleanenv"
 	"regkeep/registry"
 )
 
@@ -34,25 +36,44 @@ const (
 // left them.
 var errProblems = errors.New("problems were found")
 
+func problemsIf(found bool) error {
+	if found {
+		return errProblems
+	}
+	return nil
+}
+
 // usageError is a mistake in the command line or the configuration.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// command is a subcommand.
-type command struct {
-	name, args string
-	summary    string
-	help       string // what it does, and examples
-	// bind declares the flags, and returns what to run once they are parsed.
-	bind func(fs *flag.FlagSet) func(ctx context.Context, c console) error
+func rootCommand(c console) *cli.Command {
+	root := &cli.Command{
+		Name: "regkeep", ArgsUsage: "COMMAND", Writer: c.out, ErrWriter: c.err,
+		Description: `
+regkeep keeps a Consul node's catalog true while ACL tokens rotate.
+regkeep COMMAND -h shows a command's flags, with examples.
+Exit codes: 0 all is well, 1 failed, 2 bad usage or configuration, 3 problems found and left.`,
+		Commands: []*cli.Command{
+			agentCommand(c), cleanupCommand(c), doctorCommand(c), validateCommand(c), statusCommand(c), logCommand(c),
+			rotateCommand(c), waitCommand(c), watchStartCommand(c), fleetCommand(c), evictCommand(c), undoCommand(c),
+			initCommand(c), versionCommand(c),
+		},
+		ArgValidator:          checkArguments,
+		HideHelpCommand:       true, // Every command would have one, and "undo help" must put back the entry "help".
+		EnableShellCompletion: true, ConfigureShellCompletionCommand: configureCompletion,
+		ExitErrHandler: func(context.Context, *cli.Command, error) {}, // The library's own would call os.Exit.
+	}
+	setHandlers(root)
+	return root
 }
 
-func commands() []command {
-	return []command{
-		agentCommand(), cleanupCommand(), doctorCommand(), validateCommand(), statusCommand(), logCommand(),
-		rotateCommand(), waitCommand(), watchStartCommand(), fleetCommand(), evictCommand(), undoCommand(),
-		initCommand(), completionCommand(), versionCommand(),
+// setHandlers sets what a sub-command does not inherit.
+func setHandlers(cmd *cli.Command) {
+	cmd.OnUsageError, cmd.ShellComplete = onUsageError, offer
+	for _, sub := range cmd.Commands {
+		setHandlers(sub)
 	}
 }
 
@@ -70,7 +91,7 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, c console) int {
-	err := dispatch(ctx, args, c)
+	err := rootCommand(c).Run(ctx, commandLine(args))
 	switch {
 	case err == nil:
 		return exitOK
@@ -84,68 +105,50 @@ func run(ctx context.Context, args []string, c console) int {
 	return exitFailed
 }
 
-func dispatch(ctx context.Context, args []string, c console) error {
-	if len(args) == 0 {
-		printOverview(c.err)
-		return usagef("name a command")
-	}
-	name, args := args[0], args[1:]
-	switch strings.TrimLeft(name, "-") {
-	case "h", "help":
-		if len(args) == 0 {
-			printOverview(c.out)
-			return nil
-		}
-		name, args = args[0], []string{"-h"}
-	case "v", "version":
-		name = "version"
-	}
-	for _, cmd := range commands() {
-		if cmd.name == name {
-			return cmd.run(ctx, args, c)
-		}
-	}
-	return usagef("there is no command %q; regkeep -h lists them", name)
-}
-
-func (cmd command) run(ctx context.Context, args []string, c console) error {
-	fs := flag.NewFlagSet(cmd.name, flag.ContinueOnError)
-	fs.SetOutput(io.Discard)
-	run := cmd.bind(fs)
-	// An argument may stand before the flags, as in "init systemd -user consul".
-	var leading []string
-	if cmd.args != "" && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
-		leading, args = args[:1], args[1:]
-	}
-	err := fs.Parse(args)
-	if err == nil && leading != nil {
-		err = fs.Parse(append(leading, fs.Args()...))
-	}
+// commandLine gives the library its own spelling of help and version.
+func commandLine(args []string) []string {
 	switch {
-	case errors.Is(err, flag.ErrHelp):
-		cmd.printHelp(c.out, fs)
-		return nil
-	case err != nil:
-		return usagef("%w; see regkeep %s -h", err, cmd.name)
-	case cmd.args == "" && fs.NArg() > 0:
-		return usagef("unexpected argument %q (a switch takes its value as in -gc=false); see regkeep %s -h", fs.Arg(0), cmd.name)
+	case len(args) == 0:
+	case args[0] == "help" || args[0] == "h":
+		return append([]string{"regkeep", "-h", "--"}, args[1:]...)
+	case slices.Contains([]string{"v", "version"}, strings.TrimLeft(args[0], "-")):
+		return append([]string{"regkeep", "version"}, args[1:]...)
 	}
-	return run(ctx, c)
+	return append([]string{"regkeep"}, args...)
 }
 
-func printOverview(w io.Writer) {
-	p := newPrinter(w)
-	p.line("regkeep keeps a Consul node's catalog true while ACL tokens rotate.\n\nUsage: regkeep COMMAND [flags]\n")
-	for _, cmd := range commands() {
-		p.row("  "+cmd.name, cmd.summary)
-	}
-	p.line("\nregkeep COMMAND -h shows a command's flags, with examples.")
-	p.line("Exit codes: 0 all is well, 1 failed, 2 bad usage or configuration, 3 problems found and left.")
-	_ = p.flush()
+func onUsageError(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+	return usagef("%w; see %s -h", err, cmd.FullName())
 }
 
-func (cmd command) printHelp(w io.Writer, fs *flag.FlagSet) {
-	_, _ = fmt.Fprintf(w, "Usage: regkeep %s [flags]\n\n%s\n\nFlags:\n", strings.TrimSpace(cmd.name+" "+cmd.args), strings.TrimSpace(cmd.help))
-	fs.SetOutput(w)
-	fs.PrintDefaults()
+// checkArguments lets a command have as many arguments as its ArgsUsage has words.
+func checkArguments(_ context.Context, cmd *cli.Command) error {
+	if len(cmd.Commands) > 0 {
+		return noSuchCommand(cmd, cmd.Args().First())
+	}
+	if extra := len(strings.Fields(cmd.ArgsUsage)); cmd.NArg() > extra {
+		return usagef("unexpected argument %q (a switch takes its value as in -gc=false); see %s -h",
+			cmd.Args().Get(extra), cmd.FullName())
+	}
+	// The library reads -apply= as -apply, and an unset shell variable must not start a delete.
+	words := cmd.Root().Args().Slice()
+	for _, f := range cmd.Flags {
+		name := f.Names()[0]
+		if !takesValue(f) && (slices.Contains(words, "-"+name+"=") || slices.Contains(words, "--"+name+"=")) {
+			return usagef("-%s: its value is empty; give true or false", name)
+		}
+	}
+	return nil
+}
+
+func noSuchCommand(parent *cli.Command, name string) error {
+	var names []string
+	for _, cmd := range parent.VisibleCommands() {
+		names = append(names, cmd.Name)
+	}
+	path, all := parent.FullName(), strings.Join(names, ", ")
+	if name == "" {
+		return usagef("give one of %s; see %s -h", all, path)
+	}
+	return usagef("%s has no %q; give one of %s", path, name, all)
 }

@@ -58,6 +58,16 @@ func (p printer) row(cells ...string) {
 
 func (p printer) flush() error { return cmp.Or(p.w.Flush(), p.out.Flush()) }
 
+// show prints a command's result: as JSON, or else as the text that describe writes.
+func show[T any](c console, asJSON bool, result T, describe func(printer, T)) error {
+	if asJSON {
+		return printJSON(c.out, result)
+	}
+	p := newPrinter(c.out)
+	describe(p, result)
+	return p.flush()
+}
+
 func printJSON[T any](w io.Writer, value T) error {
 	var encoded, safe strings.Builder
 	encoder := json.NewEncoder(&encoded)
@@ -100,5 +110,5 @@ func relative(t time.Time) string {
 	}
 }
 
-// shellQuote makes text one word for a POSIX shell or zsh.
+// shellQuote makes text one word for a POSIX shell.
 func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

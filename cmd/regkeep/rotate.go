@@ -2,13 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
-	"flag"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
@@ -16,10 +15,12 @@ import (
 	"regkeep/registry"
 )
 
-func rotateCommand() command {
-	return command{
-		name: "rotate", summary: "Rotate now, and wait until the entries have moved",
-		help: `
+func rotateCommand(c console) *cli.Command {
+	bound := bindSettings(config.Client)
+	var asked control.RotateOptions
+	return &cli.Command{
+		Name: "rotate", Usage: "Rotate now, and wait until the entries have moved",
+		Description: `
 Has the daemon get new tokens from Vault, or read its token files again. An entry
 that cannot move is listed, holds up nothing, and keeps its old token alive. With
 -revoke-now that is an error, unless -force revokes the token all the same. So is
@@ -30,53 +31,37 @@ Examples:
   regkeep rotate -name payments
   regkeep rotate -revoke-now -timeout 2m
   regkeep rotate -revoke-now -force`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Client)
-			var asked control.RotateOptions
-			fs.Func("name", "rotate only the token `NAME`", func(name string) error {
-				if asked.Name != "" || strings.TrimSpace(name) == "" { // an unset shell variable must not rotate them all
-					return errors.New("give one name")
-				}
-				asked.Name = name
-				return nil
-			})
-			fs.BoolVar(&asked.RevokeNow, "revoke-now", false, "skip the overlap: revoke the old token as soon as its entries have moved")
-			fs.BoolVar(&asked.Force, "force", false, "with -revoke-now, revoke the old token even if entries are still on it; their health then freezes")
-			timeout := fs.Duration("timeout", time.Minute, "stop waiting after `DURATION`; the daemon goes on")
-			return func(ctx context.Context, c console) error {
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				if *timeout <= 0 {
-					return usagef("-timeout must be positive, such as 1m")
-				}
-				if asked.Force && !asked.RevokeNow {
-					return usagef("-force goes with -revoke-now; give both")
-				}
-				asked.Name = strings.TrimSpace(asked.Name)
-				rotation, err := control.Client{StateDir: settings.StateDir}.Rotate(ctx, asked, *timeout)
-				if err != nil {
-					return err
-				}
-				if settings.JSON {
-					err = printJSON(c.out, rotation)
-				} else {
-					err = printRotation(newPrinter(c.out), rotation)
-				}
-				if err == nil && len(rotation.Kept) > 0 {
-					return notRevoked(rotation)
-				}
-				if err == nil && len(rotation.Alive) > 0 {
-					return stillAlive(rotation.Alive)
-				}
+		Flags: bound.with(
+			textFlag("name", once(&asked.Name), "rotate only the token `NAME`"),
+			switchFlag("revoke-now", &asked.RevokeNow,
+				"skip the overlap: revoke the old token as soon as its entries have moved"),
+			switchFlag("force", &asked.Force,
+				"with -revoke-now, revoke the old token even if entries are still on it; their health then freezes"),
+			timeoutFlag("stop waiting after `DURATION`; the daemon goes on"),
+		),
+		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
+			if asked.Force && !asked.RevokeNow {
+				return usagef("-force goes with -revoke-now; give both")
+			}
+			asked.Name = strings.TrimSpace(asked.Name)
+			rotation, err := control.Client{StateDir: settings.StateDir}.Rotate(ctx, asked, cmd.Duration("timeout"))
+			if err != nil {
 				return err
 			}
-		},
+			switch err := show(c, settings.JSON, rotation, printRotation); {
+			case err != nil:
+				return err
+			case len(rotation.Kept) > 0:
+				return notRevoked(rotation)
+			case len(rotation.Alive) > 0:
+				return stillAlive(rotation.Alive)
+			}
+			return nil
+		}),
 	}
 }
 
-func printRotation(p printer, rotation *control.Rotation) error {
+func printRotation(p printer, rotation *control.Rotation) {
 	named := func(t control.RotatedToken) bool {
 		return t.Role != registry.RegistrationRole && t.Role != registry.CleanupRole
 	}
@@ -105,7 +90,6 @@ func printRotation(p printer, rotation *control.Rotation) error {
 	left := slices.Concat(rotation.Stranded, rotation.Holding)
 	slices.SortFunc(left, func(a, b report.EntryStatus) int { return a.Compare(b.Key) })
 	printEntries(p, slices.CompactFunc(left, func(a, b report.EntryStatus) bool { return a.Key == b.Key }))
-	return p.flush()
 }
 
 func stillAlive(alive []control.LivingToken) error {

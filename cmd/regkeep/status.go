@@ -3,8 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
-	"flag"
 	"strconv"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
@@ -12,40 +13,28 @@ import (
 	"regkeep/tokens/problem"
 )
 
-func statusCommand() command {
-	return command{
-		name: "status", summary: "Show the running daemon's tokens, entries and problems",
-		help: `
+func statusCommand(c console) *cli.Command {
+	bound := bindSettings(config.Client)
+	return &cli.Command{
+		Name: "status", Usage: "Show the running daemon's tokens, entries and problems",
+		Description: `
 Asks the daemon that owns the state directory. Exits 3 if anything is wrong.
 
 Examples:
   regkeep status
   regkeep status -state-dir /var/lib/regkeep -json`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Client)
-			return func(ctx context.Context, c console) error {
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				status, err := control.Client{StateDir: settings.StateDir}.Status(ctx)
-				switch {
-				case err != nil:
-				case settings.JSON:
-					err = printJSON(c.out, status)
-				default:
-					err = printStatus(newPrinter(c.out), status)
-				}
-				if err == nil && status.Troubled() {
-					return errProblems
-				}
+		Flags: bound.flags,
+		Action: bound.action(func(ctx context.Context, _ *cli.Command, settings *config.Settings) error {
+			status, err := control.Client{StateDir: settings.StateDir}.Status(ctx)
+			if err != nil {
 				return err
 			}
-		},
+			return cmp.Or(show(c, settings.JSON, status, printStatus), problemsIf(status.Troubled()))
+		}),
 	}
 }
 
-func printStatus(p printer, s *control.Status) error {
+func printStatus(p printer, s *control.Status) {
 	state := "not ready"
 	if s.Ready {
 		state = "ready"
@@ -86,7 +75,6 @@ func printStatus(p printer, s *control.Status) error {
 			p.line("  %s: %s", string(problem.Code), problem.Message)
 		}
 	}
-	return p.flush()
 }
 
 func printEntries(p printer, entries []report.EntryStatus) {

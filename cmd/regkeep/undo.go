@@ -3,11 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
@@ -16,10 +17,12 @@ import (
 	"regkeep/reconcile/undo"
 )
 
-func undoCommand() command {
-	return command{
-		name: "undo", args: "[ID]", summary: "Put back what the daemon or a cleanup deleted",
-		help: `
+func undoCommand(c console) *cli.Command {
+	bound := bindSettings(config.Cleanup)
+	var file string
+	return &cli.Command{
+		Name: "undo", ArgsUsage: "[ID]", Usage: "Put back what the daemon or a cleanup deleted",
+		Description: `
 Without arguments it lists what the daemon has deleted. With the ID of a service
 or check, the daemon puts that back, and leaves it alone for an hour. With -from it
 takes the tokens of a cleanup. It never replaces what is registered.
@@ -32,97 +35,80 @@ Examples:
   regkeep undo web-1
   regkeep undo -to payments web-1
   regkeep undo -from cleanup.json`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Cleanup)
-			var files []string
-			fs.Func("from", "put back what `FILE` lists: the output of cleanup -json, or the file that a cleanup has named", collect(&files))
-			to := fs.String("to", "", "register on the token `NAME`, whichever token the entry was on")
-			return func(ctx context.Context, c console) error {
-				id, given, err := optionalArgument(fs)
+		Flags: bound.with(
+			textFlag("from", once(&file),
+				"put back what `FILE` lists: the output of cleanup -json, or the file that a cleanup has named"),
+			&cli.StringFlag{Name: "to", Usage: "register on the token `NAME`, whichever token the entry was on"},
+		),
+		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
+			id, to, daemon := cmd.Args().First(), cmd.String("to"), control.Client{StateDir: settings.StateDir}
+			switch {
+			case cmd.Args().Present() && strings.TrimSpace(id) == "":
+				return usagef("give one ID that is not empty, one -from, or both")
+			case file != "":
+				return undoFrom(ctx, c, settings, file, id, to)
+			case id != "":
+				outcome, err := daemon.Undo(ctx, control.UndoOptions{ID: id, To: to})
 				if err != nil {
 					return err
 				}
-				if given && strings.TrimSpace(id) == "" || len(files) > 1 {
-					return usagef("give one ID that is not empty, one -from, or both")
-				}
-				if *to != "" && !given && len(files) == 0 {
-					return usagef("-to says where to put something back; give an ID or -from with it")
-				}
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				daemon := control.Client{StateDir: settings.StateDir}
-				var undone []undo.Outcome
-				switch {
-				case len(files) > 0:
-					undone, err = undoFrom(ctx, c, settings, files[0], id, *to)
-				case given:
-					undone = make([]undo.Outcome, 1)
-					undone[0], err = daemon.Undo(ctx, control.UndoOptions{ID: id, To: *to})
-				default:
-					return listDeletes(ctx, c, daemon, settings.JSON)
-				}
-				if err != nil {
-					return err
-				}
-				return printUndone(c, undone, settings.JSON)
+				return showUndone(c, settings.JSON, outcome)
+			case to != "":
+				return usagef("-to says where to put something back; give an ID or -from with it")
 			}
-		},
+			deletes, err := daemon.Deletes(ctx)
+			if err != nil {
+				return err
+			}
+			return show(c, settings.JSON, deleteList{deletes}, printDeletes)
+		}),
 	}
 }
 
-func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id, to string) ([]undo.Outcome, error) {
+func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id, to string) error {
 	deletes, err := undofile.Read(path, id)
 	if err != nil {
-		return nil, usagef("-from: %w", err)
+		return usagef("-from: %w", err)
 	}
-	return oneshot.UndoAll(ctx, settings, c.logger(settings), deletes, to)
-}
-
-func listDeletes(ctx context.Context, c console, daemon control.Client, asJSON bool) error {
-	deletes, err := daemon.Deletes(ctx)
+	undone, err := oneshot.UndoAll(ctx, settings, c.logger(settings), deletes, to)
 	if err != nil {
 		return err
 	}
-	if asJSON {
-		return printJSON(c.out, struct {
-			Deletes []control.DeleteSummary `json:"deletes"`
-		}{deletes})
-	}
-	p := newPrinter(c.out)
-	p.row("TIME", "ID", "NAME", "EVIDENCE")
-	for _, d := range deletes {
-		p.row(d.Time.UTC().Format(time.RFC3339), cmp.Or(d.ServiceID, d.CheckID), d.Name, d.Evidence)
-	}
-	p.line("\n%s. To put one back: regkeep undo ID", counted(len(deletes), "delete is recorded", "deletes are recorded"))
-	return p.flush()
+	return showUndone(c, settings.JSON, undone...)
 }
 
-func printUndone(c console, undone []undo.Outcome, asJSON bool) (err error) {
-	failed := 0
-	for _, one := range undone {
-		if one.Result == undo.Failed {
-			failed++
-		}
+type deleteList struct {
+	Deletes []control.DeleteSummary `json:"deletes"`
+}
+
+func printDeletes(p printer, list deleteList) {
+	p.row("TIME", "ID", "NAME", "EVIDENCE")
+	for _, d := range list.Deletes {
+		p.row(d.Time.UTC().Format(time.RFC3339), cmp.Or(d.ServiceID, d.CheckID), d.Name, d.Evidence)
 	}
-	if asJSON {
-		err = printJSON(c.out, struct {
-			Undone []undo.Outcome `json:"undone"`
-		}{undone})
-	} else {
-		p := newPrinter(c.out)
-		p.row("NODE", "ORPHAN", "RESULT", "DETAIL")
-		for _, one := range undone {
-			p.row(one.Node, orphanSubject(one.ServiceID, one.CheckID), string(one.Result), one.Detail)
-		}
-		err = p.flush()
+	p.line("\n%s. To put one back: regkeep undo ID",
+		counted(len(list.Deletes), "delete is recorded", "deletes are recorded"))
+}
+
+type undoneList struct {
+	Undone []undo.Outcome `json:"undone"`
+}
+
+func printUndone(p printer, list undoneList) {
+	p.row("NODE", "ORPHAN", "RESULT", "DETAIL")
+	for _, one := range list.Undone {
+		p.row(one.Node, orphanSubject(one.ServiceID, one.CheckID), string(one.Result), one.Detail)
 	}
-	if err == nil && failed > 0 {
-		return fmt.Errorf("%s not put back; the output says why, and it is safe to run again", counted(failed, "orphan was", "orphans were"))
+}
+
+func showUndone(c console, asJSON bool, undone ...undo.Outcome) error {
+	if err := show(c, asJSON, undoneList{undone}, printUndone); err != nil {
+		return err
 	}
-	if err == nil && slices.ContainsFunc(undone, func(one undo.Outcome) bool { return one.Transient }) {
-		return errProblems
+	failed := slices.DeleteFunc(slices.Clone(undone), func(one undo.Outcome) bool { return one.Result != undo.Failed })
+	if len(failed) > 0 {
+		return fmt.Errorf("%s not put back; the output says why, and it is safe to run again",
+			counted(len(failed), "orphan was", "orphans were"))
 	}
-	return err
+	return problemsIf(slices.ContainsFunc(undone, func(one undo.Outcome) bool { return one.Transient }))
 }

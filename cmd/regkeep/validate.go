@@ -2,10 +2,10 @@ package main
 
 import (
 	"context"
-	"flag"
-	"io"
 	"os"
 	"slices"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
@@ -13,10 +13,11 @@ import (
 	"regkeep/cmd/regkeep/internal/process"
 )
 
-func validateCommand() command {
-	return command{
-		name: "validate", summary: "Check the daemon's settings before they are used",
-		help: `
+func validateCommand(c console) *cli.Command {
+	bound := bindSettings(config.Agent)
+	return &cli.Command{
+		Name: "validate", Usage: "Check the daemon's settings before they are used",
+		Description: `
 Takes the flags of regkeep agent, and exits 0 if they and the settings file are valid, or
 else 2. It writes nothing and tries no credential. The files that the settings name need
 not exist, and the definitions in services_dir are not checked; regkeep doctor does that.
@@ -29,52 +30,46 @@ does not answer while the old one does. That is the only time that it contacts a
 Examples:
   regkeep validate -config /etc/regkeep/regkeep.hcl
   sudo regkeep validate -daemon "$(systemctl show -p MainPID --value regkeep.service)"`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Agent)
-			pid := fs.Int("daemon", 0, "take the flags, environment and user of the daemon with this `PID` (Linux)")
-			reload := fs.Bool("reload", false, "with -daemon, also refuse a change that needs a restart")
-			return func(ctx context.Context, c console) error {
-				var settings *config.Settings
-				var err error
-				given := givenFlags(fs)
-				switch {
-				case len(given) == 0:
-					return usagef("there is nothing to check; give -config with the settings file")
-				case *reload && !slices.Contains(given, "daemon"):
-					return usagef("-reload needs -daemon, with the ID of the daemon that is to reload")
-				case !slices.Contains(given, "daemon"):
-					settings, err = loader.LoadAnywhere(getenvAssumingSecrets)
-				case slices.ContainsFunc(given, func(name string) bool { return name != "daemon" && name != "reload" }):
-					return usagef("-daemon takes that daemon's flags; give no others")
-				default:
-					settings, err = loadAsDaemon(*pid)
-				}
-				if err == nil && *reload {
-					err = control.Client{StateDir: settings.StateDir}.ConfirmReload(ctx, settings)
-				}
-				if err != nil {
-					return usageError{err}
-				}
-				p := newPrinter(c.out)
-				if settings.File == "" {
-					p.line("The flags are valid.")
-				} else {
-					p.line("The settings in %s are valid.", settings.File)
-				}
-				if slices.Contains(given, "daemon") {
-					p.line("No credential was tried and no services_dir was checked; regkeep doctor does that.")
-				} else {
-					p.line("The files and servers that they name were not checked; regkeep doctor does that.")
-				}
-				return p.flush()
+		Flags: bound.with(
+			&cli.IntFlag{Name: "daemon", Usage: "take the flags, environment and user of the daemon with this `PID` (Linux)"},
+			&cli.BoolFlag{Name: "reload", Usage: "with -daemon, also refuse a change that needs a restart"},
+		),
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			var settings *config.Settings
+			var err error
+			given := cmd.LocalFlagNames()
+			switch {
+			case len(given) == 0:
+				return usagef("there is nothing to check; give -config with the settings file")
+			case cmd.Bool("reload") && !cmd.IsSet("daemon"):
+				return usagef("-reload needs -daemon, with the ID of the daemon that is to reload")
+			case !cmd.IsSet("daemon"):
+				settings, err = bound.LoadAnywhere(getenvAssumingSecrets)
+			case slices.ContainsFunc(given, func(name string) bool { return name != "daemon" && name != "reload" }):
+				return usagef("-daemon takes that daemon's flags; give no others")
+			default:
+				settings, err = loadAsDaemon(cmd.Int("daemon"))
 			}
+			if err == nil && cmd.Bool("reload") {
+				err = control.Client{StateDir: settings.StateDir}.ConfirmReload(ctx, settings)
+			}
+			if err != nil {
+				return usageError{err}
+			}
+			p := newPrinter(c.out)
+			if settings.File == "" {
+				p.line("The flags are valid.")
+			} else {
+				p.line("The settings in %s are valid.", settings.File)
+			}
+			if cmd.IsSet("daemon") {
+				p.line("No credential was tried and no services_dir was checked; regkeep doctor does that.")
+			} else {
+				p.line("The files and servers that they name were not checked; regkeep doctor does that.")
+			}
+			return p.flush()
 		},
 	}
-}
-
-func givenFlags(fs *flag.FlagSet) (names []string) {
-	fs.Visit(func(f *flag.Flag) { names = append(names, f.Name) })
-	return names
 }
 
 // getenvAssumingSecrets answers as if the daemon will be given VAULT_TOKEN, the only
@@ -95,11 +90,9 @@ func loadAsDaemon(pid int) (*config.Settings, error) {
 	if len(daemon.Args) < 2 || daemon.Args[1] != "agent" {
 		return nil, usagef("-daemon: process %d is not regkeep agent; give the daemon's ID, or use -config", pid)
 	}
-	fs := flag.NewFlagSet("agent", flag.ContinueOnError)
-	fs.SetOutput(io.Discard)
-	loader := config.Bind(fs, config.Agent)
-	if err := fs.Parse(daemon.Args[2:]); err != nil {
-		return nil, usagef("-daemon: the command line of process %d: %w; see regkeep agent -h", pid, err)
+	loader, err := parseDaemonFlags(daemon.Args[2:]...)
+	if err != nil {
+		return nil, usagef("-daemon: the command line of process %d: %w", pid, err)
 	}
 	if err := daemon.Imitate(); err != nil {
 		return nil, usagef("-daemon: take the user and directory of process %d: %w; run this as that user", pid, err)

@@ -2,9 +2,10 @@ package main
 
 import (
 	"context"
-	"flag"
 	"runtime"
 	"runtime/debug"
+
+	"github.com/urfave/cli/v3"
 )
 
 // version is set by the linker in a release build.
@@ -20,25 +21,22 @@ func buildVersion() string {
 	return "dev"
 }
 
-func versionCommand() command {
-	return command{
-		name: "version", summary: "Print the version",
-		help: "Prints the version, and what it was built with.\n\nExample:\n  regkeep version -json",
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			asJSON := fs.Bool("json", false, "print JSON")
-			return func(_ context.Context, c console) error {
-				build := struct {
-					Version  string `json:"version"`
-					Go       string `json:"go"`
-					Platform string `json:"platform"`
-				}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-				if *asJSON {
-					return printJSON(c.out, build)
-				}
-				p := newPrinter(c.out)
-				p.line("regkeep %s (%s, %s)", build.Version, build.Go, build.Platform)
-				return p.flush()
-			}
+type build struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func versionCommand(c console) *cli.Command {
+	return &cli.Command{
+		Name: "version", Usage: "Print the version",
+		Description: "Prints the version, and what it was built with.\n\nExample:\n  regkeep version -json",
+		Flags:       []cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON"}},
+		Action: func(_ context.Context, cmd *cli.Command) error {
+			this := build{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+			return show(c, cmd.Bool("json"), this, func(p printer, b build) {
+				p.line("regkeep %s (%s, %s)", b.Version, b.Go, b.Platform)
+			})
 		},
 	}
 }

@@ -2,17 +2,18 @@ package main
 
 import (
 	"context"
-	"flag"
-	"time"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
 )
 
-func waitCommand() command {
-	return command{
-		name: "wait", summary: "Wait until the Consul agent can start from its tokens file",
-		help: `
+func waitCommand(c console) *cli.Command {
+	bound := bindSettings(config.Client)
+	return &cli.Command{
+		Name: "wait", Usage: "Wait until the Consul agent can start from its tokens file",
+		Description: `
 Exits 0 once the daemon's agent_tokens_file has its current tokens, and none is known to
 have ended. It says of each whether Consul has confirmed it, which a stopped agent cannot.
 Exits 1 if time runs out. Consul may still start on the file.
@@ -23,31 +24,18 @@ regkeep init systemd-consul prints the drop-in that does.
 Examples:
   regkeep wait
   regkeep wait -timeout 5m -config /etc/regkeep/regkeep.hcl`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			loader := config.Bind(fs, config.Client)
-			timeout := fs.Duration("timeout", time.Minute, "give up after `DURATION`")
-			return func(ctx context.Context, c console) error {
-				settings, err := load(loader)
-				if err != nil {
-					return err
-				}
-				if *timeout <= 0 {
-					return usagef("-timeout must be positive, such as 1m")
-				}
-				file, err := control.Client{StateDir: settings.StateDir}.AwaitTokensFile(ctx, *timeout)
-				switch {
-				case err != nil:
-					return err
-				case settings.JSON:
-					return printJSON(c.out, file)
-				}
-				return printTokensFile(newPrinter(c.out), file)
+		Flags: bound.with(timeoutFlag("give up after `DURATION`")),
+		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
+			file, err := control.Client{StateDir: settings.StateDir}.AwaitTokensFile(ctx, cmd.Duration("timeout"))
+			if err != nil {
+				return err
 			}
-		},
+			return show(c, settings.JSON, file, printTokensFile)
+		}),
 	}
 }
 
-func printTokensFile(p printer, file control.TokensFile) error {
+func printTokensFile(p printer, file control.TokensFile) {
 	p.line("%s has the daemon's current tokens.", file.File)
 	for _, token := range file.Tokens {
 		switch token.Basis {
@@ -59,5 +47,4 @@ func printTokensFile(p printer, file control.TokensFile) error {
 			p.line("The %s token is the one from its file, but Consul has not confirmed it: %s", token.Name, token.Reason)
 		}
 	}
-	return p.flush()
 }

@@ -4,21 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"net"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
 	"regkeep/cmd/regkeep/internal/consulunit"
 )
 
-func watchStartCommand() command {
-	return command{
-		name: "watch-start", summary: "Restart a Consul agent whose start is stuck on a dead token",
-		help: `
+func watchStartCommand(c console) *cli.Command {
+	return &cli.Command{
+		Name: "watch-start", Usage: "Restart a Consul agent whose start is stuck on a dead token",
+		Description: `
 With auto_encrypt, a Consul agent that starts on a dead token never opens its API, and
 never reads its tokens again. This watches one start, and has systemd restart the agent
 if its API stays closed after regkeep has put other tokens in agent_tokens_file. It exits
@@ -26,29 +27,29 @@ if its API stays closed after regkeep has put other tokens in agent_tokens_file.
 
 Examples:
   sudo regkeep watch-start -config /etc/regkeep/regkeep.hcl`,
-		bind: func(fs *flag.FlagSet) func(context.Context, console) error {
-			file := fs.String("config", "/etc/regkeep/regkeep.hcl", "the daemon's settings `FILE`")
-			unit := fs.String("unit", "consul.service", "the `NAME` of the Consul agent's systemd unit")
-			return func(ctx context.Context, c console) error {
-				settings, err := settingsInForce(*file)
-				if err != nil {
-					return usageError{err}
-				}
-				logger := c.logger(settings)
-				if settings.AgentTokensFile == "" {
-					logger.Info("there is nothing to watch without agent_tokens_file", "file", *file)
-					return nil
-				}
-				consul, err := connect.Network{}.Endpoint(settings.Consul().Server)
-				if err != nil {
-					return usageError{err}
-				}
-				agent := consulunit.Agent{
-					Unit: *unit, TokensFile: settings.AgentTokensFile, APIRefuses: refusal(consul),
-				}
-				consulunit.WatchStart(ctx, agent, logger)
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "config", Value: "/etc/regkeep/regkeep.hcl", Usage: "the daemon's settings `FILE`"},
+			&cli.StringFlag{Name: "unit", Value: "consul.service", Usage: "the `NAME` of the Consul agent's systemd unit"},
+		},
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			settings, err := settingsInForce(cmd.String("config"))
+			if err != nil {
+				return usageError{err}
+			}
+			logger := c.logger(settings)
+			if settings.AgentTokensFile == "" {
+				logger.Info("there is nothing to watch without agent_tokens_file", "file", cmd.String("config"))
 				return nil
 			}
+			consul, err := connect.Network{}.Endpoint(settings.Consul().Server)
+			if err != nil {
+				return usageError{err}
+			}
+			agent := consulunit.Agent{
+				Unit: cmd.String("unit"), TokensFile: settings.AgentTokensFile, APIRefuses: refusal(consul),
+			}
+			consulunit.WatchStart(ctx, agent, logger)
+			return nil
 		},
 	}
 }
@@ -59,9 +60,8 @@ func settingsInForce(file string) (*config.Settings, error) {
 	if refused == nil {
 		return settings, nil
 	}
-	fs := flag.NewFlagSet("", flag.ContinueOnError)
-	loader := config.Bind(fs, config.Agent)
-	if err := fs.Set("config", file); err != nil {
+	loader, err := parseDaemonFlags("-config", file)
+	if err != nil {
 		return nil, err
 	}
 	if kept, _ := loader.Resume(getenvAssumingSecrets); kept != nil {
