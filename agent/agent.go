@@ -26,6 +26,7 @@ import (
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/health"
 	"regkeep/agent/internal/metrics"
+	"regkeep/agent/internal/slots"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/agent/logs"
 	"regkeep/reconcile"
@@ -57,11 +58,10 @@ type daemon struct {
 
 	// inForce has the settings, and the clients that were made from them. It is never nil.
 	inForce atomic.Pointer[parts]
-	// changing is held while inForce is replaced. It guards jobs.
+	// changing is held while inForce and the keepers are replaced. It guards slotsJob.
 	changing sync.Mutex
-	jobs     jobs
 	keepers  *tokenset.Set
-	declared declarations
+	slotsJob wait.Job[*slots.Slots]
 	dataDir  dataDirectory
 
 	// turn is held by each step of the controller, and by an undo while it writes.
@@ -100,7 +100,7 @@ func Run(ctx context.Context, o Options) error {
 
 func newDaemon(o Options) *daemon {
 	d := &daemon{Options: o, network: connect.Network{Budget: consul.NewBudget()}, wake: wait.NewSignal()}
-	d.dataDir.changed, d.declared.changed = d.wake.Notify, d.wake.Notify
+	d.dataDir.changed = d.wake.Notify
 	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
 	d.beat.Store(new(time.Now()))
 	return d
@@ -116,7 +116,9 @@ func (d *daemon) open() error {
 		return err
 	}
 	d.health = d.newHealth()
-	d.keepers = tokenset.New(tokens.Options{Store: d.store, Log: d.logger, Record: d.recordToken, Changed: d.wake.Notify})
+	d.keepers = tokenset.New(tokens.Options{
+		Store: d.store, Log: d.logger, Record: d.recordToken, Changed: d.wake.Notify,
+	})
 	first, err := d.build(settings, ownerUnknown, parts{})
 	if err != nil {
 		d.close()
@@ -161,23 +163,18 @@ func (d *daemon) holdsTokens() bool { return len(d.store.Tokens()) > 0 }
 func (d *daemon) run(ctx context.Context) error {
 	d.logger.Info("started", "version", d.Version, "state_dir", d.settings().StateDir, "dry_run", d.settings().DryRun)
 	defer d.store.AwaitAnswers() // a mint that is abandoned can leave a token that never expires
-	l := &loop{daemon: d, strict: !d.holdsTokens()}
+	defer d.stopKeepers()
 	d.rememberSettings()
-	d.startJobs(d.inForce.Load())
-	defer d.stopJobs()
+	defer inBackground(ctx, d.feedWatchdog, d.publisher.Run, d.keepSurveying, d.watchKeptFiles)()
 
-	var background sync.WaitGroup
-	defer background.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	for _, job := range []func(context.Context){d.feedWatchdog, d.publisher.Run, d.keepSurveying} {
-		background.Go(func() { job(ctx) })
+	l := &loop{daemon: d, declared: declarations{}}
+	if !d.holdsTokens() {
+		l.unproven = d.settings()
 	}
-
 	// A step must not go on with a client that has been replaced, as by one for a dry run.
 	var looping wait.Job[*consul.Client]
 	failed := make(chan error, 1)
-	defer d.controller.Close()
+	defer l.declared.watch(nil, nil)
 	defer looping.Stop()
 	defer d.notify(stopping)
 	for {
@@ -197,4 +194,14 @@ func (d *daemon) run(ctx context.Context) error {
 			d.reload()
 		}
 	}
+}
+
+// inBackground runs jobs until ctx ends or stop is called. stop returns when all have ended.
+func inBackground(ctx context.Context, jobs ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	for _, job := range jobs {
+		running.Go(func() { job(ctx) })
+	}
+	return func() { cancel(); running.Wait() }
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"regkeep/registry/consul"
@@ -19,19 +19,18 @@ const searchEvery = time.Second
 
 // dataDirectory is the Consul agent's data directory, as far as it has been found. That is the
 // one in the settings or, if that is not the agent's, the one that the agent names.
-// Only the loop changes it.
 type dataDirectory struct {
+	current atomic.Pointer[datadir.Mirror]
+	// trouble is why there is no mirror, or why it is not of the directory in the settings.
+	trouble atomic.Pointer[problem.Problem]
+
+	// The rest belongs to the loop.
 	changed func()
+	given   datadir.Dir // its Path is empty if the settings name none
 	// doubted is set when the settings have changed, until the agent has been asked.
 	doubted    bool
 	nextSearch time.Time
 	replaced   []*datadir.Mirror
-
-	mu      sync.Mutex
-	given   datadir.Dir // its Path is empty if the settings name none
-	current *datadir.Mirror
-	// trouble is why there is no mirror, or why it is not of the directory in the settings.
-	trouble error
 }
 
 // use takes up the settings. A mirror that still fits them stays until the agent has been asked.
@@ -39,47 +38,44 @@ func (d *dataDirectory) use(given datadir.Dir) {
 	if given == d.given {
 		return
 	}
-	d.mu.Lock()
-	d.given, d.trouble = given, nil
-	d.mu.Unlock()
-	d.doubted, d.nextSearch = true, time.Time{}
-	path := given.Path
-	if mirror := d.mirror(); mirror != nil && mirror.Dir == d.at(mirror.Path) {
+	d.given, d.doubted, d.nextSearch = given, true, time.Time{}
+	d.setTrouble(nil)
+	inUse := d.dir()
+	if d.mirror() != nil && inUse == d.at(inUse.Path) {
 		return
-	} else if mirror != nil {
-		path = cmp.Or(path, mirror.Path)
 	}
 	d.setMirror(nil)
-	if path != "" {
+	if path := cmp.Or(given.Path, inUse.Path); path != "" {
 		d.doubted = given.Path == ""
 		d.setTrouble(d.follow(path))
 	}
 }
 
 // mirror returns nil while no directory is being read.
-func (d *dataDirectory) mirror() *datadir.Mirror {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.current
-}
+func (d *dataDirectory) mirror() *datadir.Mirror { return d.current.Load() }
 
 func (d *dataDirectory) setMirror(next *datadir.Mirror) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.current != nil {
-		d.replaced = append(d.replaced, d.current)
+	if old := d.current.Swap(next); old != nil {
+		d.replaced = append(d.replaced, old)
 	}
-	d.current = next
 }
 
-func (d *dataDirectory) setTrouble(trouble error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.trouble = trouble
+func (d *dataDirectory) setTrouble(err error) {
+	switch {
+	case err == nil:
+		d.trouble.Store(nil)
+	case d.mirror() == nil:
+		d.trouble.Store(new(problem.New(problem.DataDir,
+			"%v; until regkeep can read it, only declared services move, and old leases are left to expire; "+
+				"run regkeep on the agent's machine as its user, "+
+				"with -consul-data-dir if it sees the directory at another path", err)))
+	default:
+		d.trouble.Store(new(problem.New(problem.DataDir, "%v", err)))
+	}
 }
 
-var errNoDataDir = errors.New("the daemon cannot read Consul's data directory, so it cannot see which token an entry is on; " +
-	"see regkeep status")
+var errNoDataDir = errors.New("the daemon cannot read Consul's data directory, " +
+	"so it cannot see which token an entry is on; see regkeep status")
 
 func (d *dataDirectory) read() (datadir.Contents, error) {
 	if mirror := d.mirror(); mirror != nil {
@@ -97,8 +93,6 @@ func (d *dataDirectory) dir() datadir.Dir {
 }
 
 func (d *dataDirectory) at(path string) datadir.Dir {
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	dir := d.given
 	dir.Path = path
 	return dir
@@ -142,7 +136,8 @@ func (d *dataDirectory) choose(self consul.Self) error {
 		return cmp.Or(wrongSetting, fmt.Errorf("the Consul agent's data directory cannot be read: %w", err))
 	}
 	if wrongSetting != nil {
-		return fmt.Errorf("-consul-data-dir: %w; regkeep reads %s, which the agent names, so remove the setting", wrongSetting, self.DataDir)
+		return fmt.Errorf("-consul-data-dir: %w; regkeep reads %s, which the agent names, so remove the setting",
+			wrongSetting, self.DataDir)
 	}
 	return nil
 }
@@ -155,21 +150,6 @@ func (d *dataDirectory) followIfAgents(path string, self consul.Self) error {
 		return nil
 	}
 	return d.follow(path)
-}
-
-func (d *dataDirectory) problems() []problem.Problem {
-	blind := d.mirror() == nil
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch {
-	case d.trouble == nil:
-		return nil
-	case blind:
-		return []problem.Problem{{Code: problem.DataDir, Message: fmt.Sprintf(
-			"%v; until regkeep can read it, only declared services move, and old leases are left to expire; "+
-				"run regkeep on the agent's machine as its user, with -consul-data-dir if it sees the directory at another path", d.trouble)}}
-	}
-	return []problem.Problem{{Code: problem.DataDir, Message: d.trouble.Error()}}
 }
 
 // closeReplaced is called once the controller has the current mirror.

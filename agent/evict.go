@@ -48,10 +48,13 @@ func (d *daemon) Evict(ctx context.Context, asked control.EvictOptions) (*contro
 	if err != nil {
 		return nil, err
 	}
-	result := &control.Eviction{Accessor: accessor, Token: token.Fingerprint(), Moved: []report.EntryStatus{}, Left: []report.EntryStatus{}}
+	result := &control.Eviction{
+		Accessor: accessor, Token: token.Fingerprint(), Moved: []report.EntryStatus{}, Left: []report.EntryStatus{},
+	}
 	if !token.IsZero() {
-		holders := rolesOf(d.keepers.Verified().All(), func(k tokenset.Keeper) bool { return k.State().Holds(result.Token) })
-		if err := d.checkRevocation(ctx, result, d.keepersOf(holders), token, asked.Vouch); err != nil || result.Withheld {
+		holdsIt := func(k tokenset.Keeper) bool { return k.State().Holds(result.Token) }
+		holders := rolesOf(d.keepers.Verified().All(), holdsIt)
+		if err := d.checkRevocation(ctx, result, holders, token, asked.Vouch); err != nil || result.Withheld {
 			return result, err
 		}
 		if err := d.moveOff(ctx, result, holders, token, to); err != nil {
@@ -80,7 +83,10 @@ func (d *daemon) Evict(ctx context.Context, asked control.EvictOptions) (*contro
 
 // checkRevocation sets Withheld if the token is a lease that the eviction would revoke under something
 // that may need it. Only a sink shows a lease to other programs, and regkeep refills its own slots.
-func (d *daemon) checkRevocation(ctx context.Context, result *control.Eviction, holders []tokenset.Keeper, token secret.Token, vouch []control.Topic) error {
+func (d *daemon) checkRevocation(
+	ctx context.Context, result *control.Eviction, roles []string, token secret.Token, vouch []control.Topic,
+) error {
+	holders := d.keepersOf(roles)
 	i := slices.IndexFunc(holders, func(k tokenset.Keeper) bool { return revokes(k, token) })
 	if i < 0 || holders[i].Settings.TokenSink == "" && !holders[i].Former {
 		return nil
@@ -100,12 +106,14 @@ func (d *daemon) checkRevocation(ctx context.Context, result *control.Eviction, 
 // revokes reports whether a keeper will revoke one of its tokens, rather than only forget it.
 func revokes(k tokenset.Keeper, token secret.Token) bool {
 	state := k.State()
-	return state.Current == token && state.Leased ||
-		slices.ContainsFunc(state.Retiring, func(old tokens.Retiring) bool { return old.Token == token && old.Leased && !old.NoIssuer })
+	isRevocable := func(old tokens.Retiring) bool { return old.Token == token && old.Leased && !old.NoIssuer }
+	return state.Current == token && state.Leased || slices.ContainsFunc(state.Retiring, isRevocable)
 }
 
 // moveOff has the token's holders replace it, and the entries leave it. It fills in Moved and Left.
-func (d *daemon) moveOff(ctx context.Context, result *control.Eviction, holders []string, token secret.Token, to string) error {
+func (d *daemon) moveOff(
+	ctx context.Context, result *control.Eviction, holders []string, token secret.Token, to string,
+) error {
 	files, err := d.dataDir.read()
 	if err != nil {
 		return err
@@ -119,7 +127,8 @@ func (d *daemon) moveOff(ctx context.Context, result *control.Eviction, holders 
 			d.log.Evictions.Put(key, intent.Eviction{Token: result.Token, To: to, Until: time.Now().Add(evictFor)})
 		}
 	}
-	d.log.Append(intent.Event{Action: "evict", Kind: "token", Token: result.Token, Role: to, Reason: "an operator asked for it"})
+	d.log.Append(intent.Event{Action: "evict", Kind: "token", Token: result.Token, Role: to,
+		Reason: "an operator asked for it"})
 	if err := d.replaceEvicted(ctx, holders, token); err != nil {
 		for key := range files.Entries {
 			d.log.Evictions.ExpireIf(key, func(e intent.Eviction) bool { return e.Token == result.Token })
@@ -131,7 +140,7 @@ func (d *daemon) moveOff(ctx context.Context, result *control.Eviction, holders 
 
 // checkEviction says why the daemon cannot evict, or returns the name to as the settings spell it.
 func (d *daemon) checkEviction(to string) (string, error) {
-	names := slices.DeleteFunc(d.keepers.Verified().Names(), func(name string) bool { return name == registry.CleanupRole })
+	names := slices.DeleteFunc(d.keepers.Verified().Names(), isCleanup)
 	i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, to) })
 	switch {
 	case d.settings().DryRun:
@@ -143,7 +152,8 @@ func (d *daemon) checkEviction(to string) (string, error) {
 	case to == "":
 		return "", nil
 	case i < 0:
-		return "", fmt.Errorf("entries cannot go to a token named %q; give -to one of %s", to, strings.Join(names, ", "))
+		return "", fmt.Errorf("entries cannot go to a token named %q; give -to one of %s",
+			to, strings.Join(names, ", "))
 	}
 	return names[i], nil
 }
@@ -178,7 +188,8 @@ func (d *daemon) findToken(ctx context.Context, accessor string) (secret.Token, 
 			}
 		}
 		if strings.EqualFold(token.Reveal(), accessor) {
-			return secret.Token{}, fmt.Errorf("that is the token's SecretID; give its AccessorID, %s", cmp.Or(d.log.AccessorOf(token.Fingerprint()), "if it still has one"))
+			return secret.Token{}, fmt.Errorf("that is the token's SecretID; give its AccessorID, %s",
+				cmp.Or(d.log.AccessorOf(token.Fingerprint()), "if it still has one"))
 		}
 		if strings.EqualFold(d.log.AccessorOf(token.Fingerprint()), accessor) {
 			d.surveys.noteEvicted(accessor, token)

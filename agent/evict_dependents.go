@@ -130,7 +130,8 @@ func (u tokenUse) proxies() (users []user) {
 			Connect struct{ Native bool }
 		}
 		if json.Unmarshal(service.Raw, &mesh) != nil || mesh.Kind != "" || mesh.Connect.Native {
-			users = append(users, user{service.ID, writeOn("service", cmp.Or(mesh.Proxy.DestinationServiceName, service.Name))})
+			name := cmp.Or(mesh.Proxy.DestinationServiceName, service.Name)
+			users = append(users, user{service.ID, writeOn("service", name)})
 		}
 	}
 	return users
@@ -203,34 +204,35 @@ func (u tokenUse) howToReload() string {
 // holders lists what was seen to have the token, besides the entries that are registered under it.
 func (u tokenUse) holders() []control.Dependent {
 	found := []control.Dependent{}
+	add := func(topic control.Topic, reason, next string) { found = append(found, dependent(topic, reason, next)) }
 	if strings.EqualFold(u.survey.defaultToken, u.accessor) {
-		found = append(found, dependent(control.TopicSlots,
-			"it is the Consul agent's default token, which serves DNS, requests without a token, and entries without one",
-			"give the agent another: consul acl set-agent-token default TOKEN"))
+		add(control.TopicSlots, "it is the Consul agent's default token, "+
+			"which serves DNS, requests without a token, and entries without one",
+			"give the agent another: consul acl set-agent-token default TOKEN")
 	}
 	for _, where := range u.survey.inFiles[u.accessor] {
-		found = append(found, dependent(control.TopicConfig, "it is in "+where,
-			"put another token there and "+u.howToReload()+"; for acl-tokens.json, use consul acl set-agent-token"))
+		add(control.TopicConfig, "it is in "+where,
+			"put another token there and "+u.howToReload()+"; for acl-tokens.json, use consul acl set-agent-token")
 	}
 	if u.token.IsZero() {
 		return found
 	}
 	for _, slot := range slices.Sorted(maps.Keys(u.slots)) {
 		if u.slots[slot] == u.token.Fingerprint() {
-			found = append(found, dependent(control.TopicSlots, "regkeep put it in the Consul agent's slot "+slot,
-				"name that slot in a token's agent_slots, so that regkeep replaces it"))
+			add(control.TopicSlots, "regkeep put it in the Consul agent's slot "+slot,
+				"name that slot in a token's agent_slots, so that regkeep replaces it")
 		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(u.files.Entries), registry.Key.Compare) {
 		if bytes.Contains(u.files.Entries[key].Definition, []byte(u.token.Reveal())) {
-			found = append(found, dependent(control.TopicFiles, "it is in the definition of the "+key.String()+", as in a header",
-				"have its owner register it with another token there"))
+			add(control.TopicFiles, "it is in the definition of the "+key.String()+", as in a header",
+				"have its owner register it with another token there")
 		}
 	}
 	for _, e := range u.files.OtherNamespaces {
 		if e.Token == u.token {
-			found = append(found, dependent(control.TopicFiles, fmt.Sprintf("the %s of the namespace %s is on it", e.Key, e.Namespace),
-				"run evict against that namespace's daemon, or register the entry under another token"))
+			add(control.TopicFiles, fmt.Sprintf("the %s of the namespace %s is on it", e.Key, e.Namespace),
+				"run evict against that namespace's daemon, or register the entry under another token")
 		}
 	}
 	return found
@@ -239,7 +241,9 @@ func (u tokenUse) holders() []control.Dependent {
 // holdersOfLease lists the holders that the revocation of a lease of regkeep's would lock out.
 // If its name fills slots, regkeep replaces it there and in the files that have them.
 func (u tokenUse) holdersOfLease(fillsSlots bool) []control.Dependent {
-	return slices.DeleteFunc(u.holders(), func(d control.Dependent) bool { return u.dead || fillsSlots && d.Topic != control.TopicFiles })
+	return slices.DeleteFunc(u.holders(), func(d control.Dependent) bool {
+		return u.dead || fillsSlots && d.Topic != control.TopicFiles
+	})
 }
 
 // latecomers names the stored entries on the token. The controller's last report may be older than they are.
@@ -279,12 +283,15 @@ func (u tokenUse) unknowns() []control.Dependent {
 	}
 	add(control.TopicFiles, u.files.Broken, "an entry in a file that cannot be read may be on it: %s",
 		"mend or remove the file, and run this again")
-	add(control.TopicHeartbeats, u.heartbeats(), "it may send the heartbeats of %s, and Consul does not show which token does",
+	add(control.TopicHeartbeats, u.heartbeats(),
+		"it may send the heartbeats of %s, and Consul does not show which token does",
 		"give whatever sends them another token, or those checks will lapse")
-	add(control.TopicProxies, u.served(u.proxies()), "%s may connect to the agent with it, and Consul does not show with which token",
+	add(control.TopicProxies, u.served(u.proxies()),
+		"%s may connect to the agent with it, and Consul does not show with which token",
 		"start them with another token, or they will get no more certificates or updates")
 	if !u.self.PersistsTokens {
-		add(control.TopicSlots, u.served(u.hiddenSlots()), "it may have been put in the slot %s through the API, and Consul does not show that",
+		add(control.TopicSlots, u.served(u.hiddenSlots()),
+			"it may have been put in the slot %s through the API, and Consul does not show that",
 			"if it was, give that slot another with consul acl set-agent-token; "+
 				"with acl.enable_token_persistence regkeep can see them")
 	}
@@ -294,7 +301,8 @@ func (u tokenUse) unknowns() []control.Dependent {
 	if former := u.survey.formerly[u.accessor]; len(former) > 0 {
 		add(control.TopicConfig, former, "it was in %s, and Consul does not show whether it has reloaded since", reload)
 	} else if len(u.served(slices.Concat(u.configured(), u.hiddenSlots()))) > 0 {
-		add(control.TopicConfig, u.survey.Changed, "%s changed after the agent started, and Consul does not show whether it has reloaded", reload)
+		add(control.TopicConfig, u.survey.Changed,
+			"%s changed after the agent started, and Consul does not show whether it has reloaded", reload)
 	}
 	return found
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
-	"regkeep/agent/config"
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/workloads"
 	"regkeep/reconcile"
@@ -29,11 +27,13 @@ func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gatew
 	if mirror == nil || p.nomad == nil || !p.settings.ExtendsWorkloads() {
 		return nil
 	}
-	node := workloads.Node{Log: e.log, Files: mirror, Consul: p.consul, Nomad: p.nomad, Exclude: p.settings.Exclude, Reader: e.awaitReader}
+	node := workloads.Node{
+		Log: e.log, Files: mirror, Consul: p.consul, Nomad: p.nomad, Exclude: p.settings.Exclude, Reader: e.awaitReader,
+	}
 	node.Extends = func(service intent.WorkloadService) bool {
-		return slices.ContainsFunc(p.settings.Tokens(), func(t config.Token) bool {
-			return t.ExtendWorkloads && t.Name == rolename.Block(service.Role) && scope.Globs(t.AdoptServices).Match(service.Name, strings.TrimSuffix(service.Name, registry.SidecarID("")))
-		})
+		block := p.settings.Token(rolename.Block(service.Role))
+		parent := strings.TrimSuffix(service.Name, registry.SidecarID(""))
+		return block.ExtendWorkloads && scope.Globs(block.AdoptServices).Match(service.Name, parent)
 	}
 	role, err := node.RoleFor(r.Context(), token, r.URL.Path, body)
 	if err != nil && !errors.Is(err, workloads.ErrNotExtended) {

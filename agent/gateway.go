@@ -16,19 +16,19 @@ import (
 )
 
 // serveGateway opens the gateway if there is to be one, and returns how to drain it.
-func (d *daemon) serveGateway(settings *config.Settings) (stop func(), err error) {
+func (d *daemon) serveGateway(settings *config.Settings) (stop func()) {
 	passed := activation.Files(true)
 	if settings.Gateway == "" {
 		if len(passed) > 0 {
 			d.logger.Warn("systemd passed a socket, but -gateway is not set; its callers get 503")
 		}
-		return gateway.TurnAway(passed), nil
+		return gateway.TurnAway(passed)
 	}
 	d.gateway = gateway.New(d.inForce.Load().gateway, d.provide(registry.RegistrationRole), d.logger)
 	d.gateway.UseNamed(d.namedKeyFiles(settings))
 	d.gateway.UseExtender(extender{d})
 	d.metrics.Register(d.gateway)
-	return d.gateway.Open(settings.Gateway, passed), nil
+	return d.gateway.Open(settings.Gateway, passed)
 }
 
 // reloadGateway points the gateway, if there is one, at what the next settings name.
@@ -56,9 +56,10 @@ func (d *daemon) gatewayProblems() []problem.Problem {
 		problems = append(problems, problem.Problem{Code: problem.GatewayKey, Message: fault.Message, Role: fault.Role})
 	}
 	if reached := d.gateway.LimitsReached(); len(reached) > 0 {
-		problems = append(problems, problem.Problem{Code: problem.GatewayFull,
-			Message: "the gateway turned callers away in the last minute, at its limit of " + strings.Join(reached, ", and of ") +
-				"; find who holds the connections with `ss -p`, and stop it or point it at the Consul agent itself"})
+		problems = append(problems, problem.New(problem.GatewayFull,
+			"the gateway turned callers away in the last minute, at its limit of %s; "+
+				"find who holds the connections with `ss -p`, and stop it or point it at the Consul agent itself",
+			strings.Join(reached, ", and of ")))
 	}
 	return problems
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"regkeep/agent/config"
 	"regkeep/tokens/textfile"
 	"regkeep/tokens/wait"
 )
@@ -12,47 +11,27 @@ import (
 // lookAtFilesEvery is how soon regkeep notices that a file of its own was deleted or changed.
 const lookAtFilesEvery = 2 * time.Second
 
-// keptFile is a file that regkeep writes for others to read.
-type keptFile struct {
-	path string
-	// sinkOf is the name whose sink it is, or "" for the agent's tokens file.
-	sinkOf string
-}
-
-func (d *daemon) keptFiles(settings *config.Settings) (files []keptFile) {
-	if settings.DryRun {
-		return nil
-	}
-	for _, t := range settings.Tokens() {
-		if t.TokenSink != "" {
-			files = append(files, keptFile{t.TokenSink, t.Name})
+// watchKeptFiles has the writer of each sink, and of the agent's tokens file, check it when it has changed.
+// It polls until ctx ends, since that also sees a directory that was replaced, and costs one stat for each file.
+func (d *daemon) watchKeptFiles(ctx context.Context) {
+	seen := map[string]textfile.Stamp{}
+	changed := func(path string) bool {
+		// A file that was written and deleted between two looks is missing at both.
+		if path == "" || !seen[path].Missing() && !seen[path].Outdated() {
+			return false
 		}
+		seen[path] = textfile.Stat(path)
+		return true
 	}
-	if path := settings.AgentTokensFile; path != "" {
-		files = append(files, keptFile{path: path})
-	}
-	return files
-}
-
-// watchKeptFiles has each file checked by its writer when it has changed, until ctx ends. It polls,
-// since that also sees a directory that was replaced, and costs one stat for each file.
-func (d *daemon) watchKeptFiles(ctx context.Context, files []keptFile) {
-	seen := make([]textfile.Stamp, len(files))
-	for i, f := range files {
-		seen[i] = textfile.Stat(f.path)
-	}
-	for len(files) > 0 && wait.Sleep(ctx, lookAtFilesEvery) {
-		for i, f := range files {
-			// A file that was written and deleted between two looks is missing at both.
-			if !seen[i].Outdated() && !seen[i].Missing() {
-				continue
-			}
-			seen[i] = textfile.Stat(f.path)
-			if f.sinkOf == "" {
-				d.slots().Doubt()
-			} else if keeper := d.keepers.Now().Get(f.sinkOf); keeper != nil {
+	for wait.Sleep(ctx, lookAtFilesEvery) {
+		p, keepers := d.settled()
+		for _, t := range p.settings.Tokens() {
+			if keeper := keepers.Get(t.Name); keeper != nil && !p.settings.DryRun && changed(t.TokenSink) {
 				keeper.CheckSinks()
 			}
+		}
+		if !p.settings.DryRun && changed(p.settings.AgentTokensFile) {
+			p.slots.Doubt()
 		}
 	}
 }

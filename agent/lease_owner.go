@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -27,7 +26,8 @@ const refusalLasts = 40 * time.Second
 
 var (
 	errRefused  = errors.New("the Consul agent refuses the stored tokens, though the servers know them")
-	errNoReader = errors.New("there is no valid cleanup token to ask the Consul agent its name; the other tokens are renewed, and nothing moves until there is one")
+	errNoReader = errors.New("there is no valid cleanup token to ask the Consul agent its name; " +
+		"the other tokens are renewed, and nothing moves until there is one")
 )
 
 // leaseOwner says what is known of whose the stored leases are, and so what the keepers may do.
@@ -41,20 +41,17 @@ const (
 	ownerVerified
 )
 
-// setOwner starts or stops the keepers. With forgetLogin, the login that was stored with the leases is dropped.
-func (d *daemon) setOwner(owner leaseOwner, forgetLogin bool) error {
+// setOwner starts, restarts or stops the keepers.
+func (d *daemon) setOwner(owner leaseOwner) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()
 	old := d.inForce.Load()
-	if owner == old.owner && !forgetLogin {
+	if owner == old.owner {
 		return nil
 	}
 	kept := *old
-	if forgetLogin {
-		kept.issuers = connect.Issuers{}
-	}
-	if owner == ownerUnknown {
-		kept.slots = nil // they may have the tokens of another node
+	if old.owner == ownerUnknown {
+		kept.issuers = connect.Issuers{} // they may have taken up a login that has been set aside
 	}
 	next, err := d.build(old.settings, owner, kept)
 	if err == nil {
@@ -78,28 +75,36 @@ func (d *daemon) verifyLeaseOwner(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
+		if owner := d.store.Node(); err == nil && (owner == "" || strings.EqualFold(owner, self.Owner())) {
+			_ = d.store.Bind(self.Owner()) // the keepers report a file that cannot be written
+			break
+		}
+		if err != nil && !noTokenWorks(err) {
+			return err
+		}
 		// No keeper may run while the leases are set aside.
-		if err := d.setOwner(ownerUnknown, false); err != nil {
+		if err := d.setOwner(ownerUnknown); err != nil {
 			return err
 		}
 		if err != nil {
 			d.discardLeases()
-			return d.setOwner(ownerVerified, true)
+			break
 		}
-		owner := d.store.Node()
 		err = d.store.Bind(self.Owner())
-		switch {
-		case owner == "" || strings.EqualFold(owner, self.Owner()):
-			return d.setOwner(ownerVerified, false)
-		case strings.EqualFold(d.store.Node(), self.Owner()):
-			return d.setOwner(ownerVerified, true)
+		if strings.EqualFold(d.store.Node(), self.Owner()) {
+			break
 		}
-		problem := problem.Problem{Code: problem.State, Message: fmt.Sprintf("the stored leases are another node's: %v; let this user write the state directory", err)}
-		if !d.pauseFor(ctx, problem, waits.NextBackOff()) {
+		why := problem.New(problem.State,
+			"the stored leases are another node's: %v; let this user write the state directory", err)
+		if !d.pauseFor(ctx, why, waits.NextBackOff()) {
 			return nil
 		}
 	}
-	return d.setOwner(ownerVerified, false)
+	return d.setOwner(ownerVerified)
+}
+
+func noTokenWorks(err error) bool {
+	return errors.Is(err, tokens.ErrDead) || errors.Is(err, errRefused)
 }
 
 // awaitName asks until the agent answers, or it is clear that no stored token works.
@@ -114,21 +119,22 @@ func (d *daemon) awaitName(ctx context.Context, waits backoff.BackOff) (consul.S
 		} else if refusedSince.IsZero() {
 			refusedSince = time.Now()
 		}
-		if err == nil || errors.Is(err, tokens.ErrDead) || errors.Is(err, errRefused) && time.Since(refusedSince) > refusalLasts {
+		refusedForGood := errors.Is(err, errRefused) && time.Since(refusedSince) > refusalLasts
+		if err == nil || errors.Is(err, tokens.ErrDead) || refusedForGood {
 			return self, err
 		}
-		if err := d.setOwner(ownerPresumed, false); err != nil {
+		if err := d.setOwner(ownerPresumed); err != nil {
 			return self, err
 		}
 		pause := waits.NextBackOff()
 		if errors.Is(err, secret.ErrNoAnswer) {
 			waits.Reset() // no server is asked, and the node is unprotected from the moment that the agent is back
 		}
-		problem := report.AgentDown(err)
+		why := report.AgentDown(err)
 		if errors.Is(err, errNoReader) {
-			problem.Message = err.Error()
+			why.Message = err.Error()
 		}
-		if !d.pauseFor(ctx, problem, pause) {
+		if !d.pauseFor(ctx, why, pause) {
 			return self, ctx.Err()
 		}
 	}
@@ -184,7 +190,7 @@ func (l *loop) recordLeaseOwner(self consul.Self) {
 // so the log is told that they were held; it has its own check for a clone.
 func (d *daemon) discardLeases() {
 	if owner := d.store.Node(); owner == d.log.Owner().Node || d.log.Owner().Node == "" {
-		for _, role := range slices.DeleteFunc(d.store.Roles(), func(role string) bool { return role == registry.CleanupRole }) {
+		for _, role := range slices.DeleteFunc(d.store.Roles(), isCleanup) {
 			for _, token := range d.store.TokensOf(role) {
 				d.log.Hold(token.Fingerprint(), role)
 			}
@@ -198,3 +204,5 @@ func (d *daemon) discardLeases() {
 		d.logger.Warn("could not rewrite the leases", "error", err)
 	}
 }
+
+func isCleanup(role string) bool { return role == registry.CleanupRole }

@@ -16,10 +16,13 @@ import (
 // loop is what only the goroutine that takes the controller's steps uses.
 type loop struct {
 	*daemon
-	// strict makes it an error if the data directory in the settings turns out to be another agent's.
-	// It holds at a first start, until the agent has been read.
-	strict bool
-	last   reconcile.Report
+	// unproven has the settings of a first start, until the agent has been read. It is an error
+	// if their data directory turns out to be another agent's.
+	unproven *config.Settings
+	// applied has the settings of the last step.
+	applied  *config.Settings
+	declared declarations
+	last     reconcile.Report
 	// boundTo is the node that the leases were last tied to.
 	boundTo string
 	// nextPruning is when the log next drops what it no longer needs.
@@ -28,9 +31,14 @@ type loop struct {
 
 // run takes steps until ctx ends, or a reload has replaced the client.
 func (l *loop) run(ctx context.Context, client *consul.Client) error {
+	defer client.CloseIdle()
+	defer l.controller.Close()
+	l.reports.write(reconcile.Report{}) // what an earlier client read may be of another agent
+	defer inBackground(ctx, func(ctx context.Context) { client.WatchReplication(ctx, l.wake.Notify) })()
 	if err := l.verifyLeaseOwner(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
+	defer inBackground(ctx, func(ctx context.Context) { l.store.WatchEnded(ctx, client) })()
 	defer l.servers.watch(ctx, client)()
 	due := time.NewTimer(0)
 	defer due.Stop()
@@ -41,26 +49,29 @@ func (l *loop) run(ctx context.Context, client *consul.Client) error {
 		case <-due.C:
 		case <-l.wake:
 		}
-		p := l.inForce.Load()
+		// The request is read before the keepers: its caller may have rotated just before making it.
+		request := l.syncRequests.Load()
+		p, keepers := l.settled()
 		if p.consul != client {
 			return nil
 		}
-		if err := l.step(ctx, p); err != nil || ctx.Err() != nil {
+		if err := l.step(ctx, p, keepers.States(), request); err != nil || ctx.Err() != nil {
 			return err
 		}
 		due.Reset(time.Until(l.last.Next))
 	}
 }
 
-func (l *loop) step(ctx context.Context, p *parts) error {
+func (l *loop) step(ctx context.Context, p *parts, states tokenset.States, request uint64) error {
 	l.beat.Store(new(time.Now()))
 	l.servers.stepBegins()
-	// The request is read first: its caller may have rotated just before making it.
-	request := l.syncRequests.Load()
-	states := l.keepers.Now().States()
+	if l.applied != p.settings {
+		l.applied = p.settings
+		l.declared.watch(p.settings.Tokens(), l.wake.Notify)
+		l.dataDir.use(p.settings.DataDir())
+	}
 	in := states.Input(l.declared.in)
 	in.SyncRequest, in.UsedElsewhere = request, p.slots.Left(states.HasLease)
-	l.dataDir.use(p.settings.DataDir())
 	l.dataDir.check(ctx, p.consul, in.Cleanup, l.last.Err != nil)
 	if l.dataDir.mirror() == nil { // any entry may be on them
 		in.UsedElsewhere = append(in.UsedElsewhere, states.RetiringLeases()...)
@@ -78,10 +89,13 @@ func (l *loop) step(ctx context.Context, p *parts) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	if l.strict && errors.Is(step.Err, datadir.ErrForeign) {
+	if l.unproven == p.settings && errors.Is(step.Err, datadir.ErrForeign) {
 		return config.BadSetup("-consul-data-dir: %w", step.Err)
 	}
-	l.last, l.strict = step, l.strict && !step.Observed
+	if step.Observed {
+		l.unproven = nil
+	}
+	l.last = step
 	l.recordLeaseOwner(step.Self)
 	p.slots.Note(step)
 	states.Release(step)

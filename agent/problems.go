@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"sync/atomic"
 	"time"
 
 	"regkeep/agent/internal/health"
+	"regkeep/reconcile/report"
 	"regkeep/tokens/problem"
 )
 
@@ -12,16 +14,25 @@ func (d *daemon) newHealth() *health.Set {
 	always := func(read func() []problem.Problem) health.Source {
 		return health.Source{Read: func() ([]problem.Problem, bool) { return read(), true }}
 	}
+	ifSet := func(latest *atomic.Pointer[problem.Problem]) health.Source {
+		return always(func() []problem.Problem {
+			if p := latest.Load(); p != nil {
+				return []problem.Problem{*p}
+			}
+			return nil
+		})
+	}
 	return health.New(d.logger,
 		health.Source{Read: d.tokenProblems},
 		always(func() []problem.Problem { return d.slots().Problems() }),
-		always(d.dataDir.problems),
+		ifSet(&d.dataDir.trouble),
 		always(d.store.Revived),
 		always(func() []problem.Problem { return d.reports.read().stalled(time.Now()) }),
 		health.Source{Read: d.nodeProblems},
 		health.Source{Read: d.entryProblems, LogOnly: true},
 		always(d.stateProblems),
-		always(d.settingsProblems),
+		ifSet(&d.refused),
+		ifSet(&d.httpClosed),
 		always(d.setUpProblems),
 		always(d.gatewayProblems),
 		always(d.fleetProblems),
@@ -42,16 +53,19 @@ func (d *daemon) nodeProblems() ([]problem.Problem, bool) {
 func (d *daemon) entryProblems() (problems []problem.Problem, complete bool) {
 	last := d.reports.read()
 	for _, e := range last.Examples {
-		problems = append(problems, problem.Problem{Code: problem.Code(e.State), Message: e.String() + ": " + e.Detail, Role: e.Role})
+		message := e.String() + ": " + e.Detail
+		problems = append(problems, problem.Problem{Code: problem.Code(e.State), Message: message, Role: e.Role})
 	}
 	return problems, last.Observed
 }
 
-func (d *daemon) settingsProblems() (problems []problem.Problem) {
-	for _, problem := range []*problem.Problem{d.refused.Load(), d.httpClosed.Load()} {
-		if problem != nil {
-			problems = append(problems, *problem)
-		}
+// setUpProblems reports what in Consul's own set-up will stop regkeep's work, before that work is due.
+func (d *daemon) setUpProblems() (problems []problem.Problem) {
+	if err := d.reports.read().Self.CheckEndpoints(d.settings().EndpointUses()...); err != nil {
+		problems = append(problems, report.AgentDown(err))
+	}
+	if trouble := d.consul().ReplicationTrouble(); trouble != "" {
+		problems = append(problems, problem.Problem{Code: problem.ConsulServers, Message: trouble})
 	}
 	return problems
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -67,7 +66,8 @@ func (r lastReport) stalled(now time.Time) []problem.Problem {
 	if r.at.IsZero() || now.Sub(r.at) < stalledAfter {
 		return nil
 	}
-	return []problem.Problem{{Code: problem.Stalled, Message: fmt.Sprintf(
-		"the daemon has made no step for %s, so the rest of this status is out of date; check that the Consul agent and the state disk answer, then restart regkeep",
-		now.Sub(r.at).Round(time.Second))}}
+	return []problem.Problem{problem.New(problem.Stalled,
+		"the daemon has made no step for %s, so the rest of this status is out of date; "+
+			"check that the Consul agent and the state disk answer, then restart regkeep",
+		now.Sub(r.at).Round(time.Second))}
 }

@@ -49,8 +49,8 @@ func (d *daemon) withdraw(list ...secret.Token) (err error) {
 		err = cmp.Or(d.log.Withdraw(token.Fingerprint(), files.Entries), err)
 	}
 	if err != nil {
-		return fmt.Errorf("the old token could not be recorded as withdrawn, so a restart of regkeep would forget that: %w; "+
-			"see regkeep status", err)
+		return fmt.Errorf("the old token could not be recorded as withdrawn, "+
+			"so a restart of regkeep would forget that: %w; see regkeep status", err)
 	}
 	return nil
 }
@@ -67,7 +67,9 @@ func stillCurrent(failure error) error {
 
 // stillAlive asks Consul about each replaced token that is not kept on purpose. A keeper also lets go of
 // tokens that it cannot revoke, and Vault reports success for a lease that it has lost.
-func (d *daemon) stillAlive(ctx context.Context, replaced []secret.Token, kept []secret.Fingerprint) ([]control.LivingToken, error) {
+func (d *daemon) stillAlive(
+	ctx context.Context, replaced []secret.Token, kept []secret.Fingerprint,
+) ([]control.LivingToken, error) {
 	alive, patience := []control.LivingToken{}, time.Now().Add(replicationLag)
 	for _, token := range replaced {
 		if slices.Contains(kept, token.Fingerprint()) {

@@ -57,12 +57,13 @@ func withRig(t *testing.T, settings string, test func(*rig)) {
 		r.vault = cluster.NewStandInVault(r.StandIn)
 		r.Mint("owner")
 		r.daemon.network.StandIn = r
-		r.daemon.dataDir.given, r.daemon.dataDir.current = dataDir, mirror
+		r.daemon.dataDir.given = dataDir
+		r.daemon.dataDir.current.Store(mirror)
 		if err := r.daemon.open(); err != nil {
 			t.Fatal(err)
 		}
 		defer func() {
-			r.daemon.dataDir.current = nil
+			r.daemon.dataDir.current.Store(nil)
 			r.daemon.close()
 		}()
 

@@ -189,8 +189,8 @@ func (r *rotation) timedOut(waitingFor string) error {
 	if problems := r.Status().Problems; len(problems) > 0 {
 		cause = " (" + problems[0].Message + ")"
 	}
-	return fmt.Errorf("the token was rotated, but time ran out waiting for %s%s; the daemon goes on, see regkeep status",
-		waitingFor, cause)
+	return fmt.Errorf("the token was rotated, but time ran out waiting for %s%s; "+
+		"the daemon goes on, see regkeep status", waitingFor, cause)
 }
 
 // describe says where the entries are, and which old leases were kept.

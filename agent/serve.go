@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,37 +26,30 @@ const (
 )
 
 // serve opens the listeners, and keeps the state directory with its socket whole. It returns how to end both.
+// With leases to renew, the daemon goes on without a listener that it cannot open, and tries again.
 func (d *daemon) serve(settings *config.Settings) (stop func(), err error) {
-	stopGateway, err := d.serveGateway(settings)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
+	stopGateway := d.serveGateway(settings)
 	d.state.socket = control.NewSocket(settings.StateDir, d.newServer(control.Handler(d)))
-	stop = func() {
-		stopGateway()
-		cancel()
-		running.Wait()
-		d.state.socket.Close()
-	}
-
-	// With leases to renew the daemon goes on without its socket, and keepState tries again.
+	jobs := []func(context.Context){d.keepState}
 	if err := d.state.socket.Mend(); err != nil && !d.holdsTokens() {
 		stopGateway()
-		cancel()
 		return nil, config.BadSetup("-state-dir: %w; give a directory that can hold a socket", err)
 	}
 	if settings.HTTP != "" {
 		listener, err := d.listenHTTP(settings.HTTP)
 		if err != nil && !d.holdsTokens() {
-			stop()
+			stopGateway()
+			d.state.socket.Close()
 			return nil, config.BadSetup("%w", err)
 		}
-		running.Go(func() { d.serveHTTP(ctx, settings.HTTP, listener) })
+		jobs = append(jobs, func(ctx context.Context) { d.serveHTTP(ctx, settings.HTTP, listener) })
 	}
-	running.Go(func() { d.keepState(ctx) })
-	return stop, nil
+	stopJobs := inBackground(context.Background(), jobs...)
+	return func() {
+		stopGateway()
+		stopJobs()
+		d.state.socket.Close()
+	}, nil
 }
 
 func (d *daemon) newServer(handler http.Handler) *http.Server {
@@ -65,11 +57,6 @@ func (d *daemon) newServer(handler http.Handler) *http.Server {
 		Handler: handler, MaxHeaderBytes: maxHeader, ReadHeaderTimeout: stallLimit, IdleTimeout: 2 * time.Minute,
 		ErrorLog: d.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
-}
-
-func serveUntil(ctx context.Context, server *http.Server, listener net.Listener) {
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	_ = server.Serve(listener) // it ends only by Close
 }
 
 // listenHTTP also has status show its error.
@@ -98,7 +85,8 @@ func (d *daemon) serveHTTP(ctx context.Context, address string, listener net.Lis
 	server.ReadTimeout = stallLimit
 	server.SetKeepAlivesEnabled(false)
 	conns := crowd.New(crowd.Limits{Open: maxHTTPConnections, Untrusted: maxHTTPConnections, Stall: stallLimit})
-	serveUntil(ctx, server, conns.Bound(server, listener))
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	_ = server.Serve(conns.Bound(server, listener)) // it ends only by Close
 }
 
 // httpHandler is read-only, and shows nothing of any one service.
@@ -114,7 +102,8 @@ func (d *daemon) httpHandler() http.Handler {
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if status := d.Status(); !status.Ready {
-			http.Error(w, strings.Join(append([]string{"not ready"}, health.Codes(status.Problems)...), " "), http.StatusServiceUnavailable)
+			words := append([]string{"not ready"}, health.Codes(status.Problems)...)
+			http.Error(w, strings.Join(words, " "), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ready")

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,16 +43,14 @@ type serverWatch struct {
 
 // watch runs until stop is called, or ctx ends.
 func (w *serverWatch) watch(ctx context.Context, servers outageFinder) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
 	suspected := wait.NewSignal()
 	slow := time.NewTicker(slowStep)
 	slow.Stop()
 	w.suspected, w.slow = suspected, slow
 	if w.outage.Load() != nil {
-		suspected.Notify() // it began under an earlier controller
+		suspected.Notify() // it began under an earlier client
 	}
-	var running sync.WaitGroup
-	running.Go(func() {
+	return inBackground(ctx, func(ctx context.Context) {
 		for {
 			select {
 			case <-ctx.Done():
@@ -65,7 +62,6 @@ func (w *serverWatch) watch(ctx context.Context, servers outageFinder) (stop fun
 			wait.Sleep(ctx, slowStep)
 		}
 	})
-	return func() { cancel(); running.Wait() }
 }
 
 func (w *serverWatch) stepBegins() { w.slow.Reset(slowStep) }

@@ -110,12 +110,13 @@ func (d *daemon) stateProblems() (problems []problem.Problem) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	add := func(format string, args ...any) {
-		problems = append(problems, problem.Problem{Code: problem.State, Message: fmt.Sprintf(format, args...)})
+		problems = append(problems, problem.New(problem.State, format, args...))
 	}
 	if errors.Is(s.err, intent.ErrLocked) {
 		add("the state directory was made anew, and %v; leases are renewed but not recorded: stop that one", s.err)
 	} else if s.err != nil {
-		add("the state directory cannot be kept up to date: %v; leases are renewed, but a restart may forget them", s.err)
+		add("the state directory cannot be kept up to date: %v; "+
+			"leases are renewed, but a restart may forget them", s.err)
 	}
 	const advice = "find what else writes to the state directory"
 	if log := d.log.LastRewrite(); time.Since(log.At) < stateNoticeFor {

@@ -26,7 +26,7 @@ func (d *daemon) Status() *control.Status {
 		Version: d.Version, Node: step.Self.Node, Datacenter: step.Self.Datacenter, ConsulVersion: step.Self.Version,
 		DryRun: settings.DryRun, GC: settings.GC, Adopting: d.dataDir.mirror() != nil, LastPass: step.Synced,
 		Tokens:   []control.TokenStatus{},
-		Slots:    []control.SlotStatus{},
+		Slots:    append([]control.SlotStatus{}, d.slots().List()...),
 		Entries:  append([]report.EntryStatus{}, d.controller.Entries()...),
 		Orphans:  []*orphan.Orphan{},
 		Problems: d.health.Check(),
@@ -35,9 +35,6 @@ func (d *daemon) Status() *control.Status {
 		if o.Result != orphan.Removed && o.Result != orphan.Kept {
 			status.Orphans = append(status.Orphans, o)
 		}
-	}
-	for _, held := range d.slots().List() {
-		status.Slots = append(status.Slots, control.SlotStatus(held))
 	}
 	onToken := map[secret.Fingerprint]int{}
 	for i, e := range status.Entries {
@@ -57,8 +54,8 @@ func (d *daemon) Status() *control.Status {
 			}
 			if fingerprint := token.Fingerprint(); fingerprint != "" {
 				status.Tokens = append(status.Tokens, control.TokenStatus{
-					Role: k.Role(), Source: source, Fingerprint: fingerprint, State: name, Expires: expires, Rotates: rotates,
-					Entries: onToken[fingerprint], Accessor: d.log.AccessorOf(fingerprint),
+					Role: k.Role(), Source: source, Fingerprint: fingerprint, State: name, Expires: expires,
+					Rotates: rotates, Entries: onToken[fingerprint], Accessor: d.log.AccessorOf(fingerprint),
 				})
 			}
 		}

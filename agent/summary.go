@@ -17,24 +17,27 @@ import (
 // lookForFleet returns where to publish the node's summary, and the summary; or false while the
 // node's name or the cleanup token is missing. A dry run has no target, so the fleet shows it as missing.
 func (d *daemon) lookForFleet() (fleet.Target, fleet.Summary, bool) {
-	p := d.inForce.Load()
-	if p.settings.FleetPrefix == "" || p.settings.DryRun {
+	s := d.settings()
+	if s.FleetPrefix == "" || s.DryRun {
 		return fleet.Target{}, fleet.Summary{}, true
 	}
 	last, cleanup := d.reports.read(), d.keepers.Verified().Cleanup()
 	if last.Self.Node == "" || cleanup == nil {
 		return fleet.Target{}, fleet.Summary{}, false
 	}
-	target := fleet.Target{Consul: p.consul, Token: *cleanup, Prefix: p.settings.FleetPrefix, Node: last.Self.Node, TTL: p.settings.FleetTTL}
+	target := fleet.Target{
+		Consul: d.consul(), Token: *cleanup, Prefix: s.FleetPrefix, Node: last.Self.Node, TTL: s.FleetTTL,
+	}
 	return target, d.summarize(d.Status(), last.Report), true
 }
 
 func (d *daemon) summarize(status *control.Status, step reconcile.Report) fleet.Summary {
 	// A summary that has been written shows that this problem is over.
-	status.Problems = slices.DeleteFunc(status.Problems, func(p problem.Problem) bool { return p.Code == problem.Fleet })
+	isOver := func(p problem.Problem) bool { return p.Code == problem.Fleet }
+	status.Problems = slices.DeleteFunc(status.Problems, isOver)
 	s := fleet.Summary{
-		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready, Incomplete: !status.Adopting || !step.Complete,
-		Problems: []fleet.Problem{}, Tokens: []fleet.Token{},
+		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready,
+		Incomplete: !status.Adopting || !step.Complete, Problems: []fleet.Problem{}, Tokens: []fleet.Token{},
 	}
 	dead, others := map[secret.Fingerprint]bool{}, map[secret.Fingerprint]int{}
 	for token := range step.TokensInUse() {
@@ -59,7 +62,9 @@ func (d *daemon) summarize(status *control.Status, step reconcile.Report) fleet.
 		s.Problems = append(s.Problems, fleet.Problem{Code: string(p.Code), Role: p.Role})
 		s.Incomplete = s.Incomplete || p.Code == problem.DataDir
 	}
-	slices.SortFunc(s.Problems, func(a, b fleet.Problem) int { return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Role, b.Role)) })
+	slices.SortFunc(s.Problems, func(a, b fleet.Problem) int {
+		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Role, b.Role))
+	})
 	s.Problems = slices.Compact(s.Problems)
 
 	for _, t := range status.Tokens {
@@ -79,9 +84,9 @@ func (d *daemon) summarize(status *control.Status, step reconcile.Report) fleet.
 
 // addAgentTokens adds those that the Consul agent itself uses. No stored entry shows them.
 func (d *daemon) addAgentTokens(s *fleet.Summary) {
-	accessors, complete := d.agentAccessors()
-	s.Incomplete = s.Incomplete || !complete
-	for _, accessor := range slices.Sorted(slices.Values(accessors)) {
+	accessors := cmp.Or(d.surveys.last.Load(), &agentAccessors{})
+	s.Incomplete = s.Incomplete || !accessors.complete
+	for _, accessor := range accessors.sorted {
 		if i := slices.IndexFunc(s.Tokens, func(t fleet.Token) bool { return t.Accessor == accessor }); i >= 0 {
 			s.Tokens[i].InAgent = true
 		} else {

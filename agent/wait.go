@@ -29,9 +29,11 @@ func (d *daemon) AwaitAgentTokens(ctx context.Context) control.AgentTokens {
 		answer := control.AgentTokens{Path: settings.AgentTokensFile}
 		switch {
 		case answer.Path == "":
-			return control.AgentTokens{Never: true, Waiting: "the daemon has no agent_tokens_file, so there is nothing to wait for; set it, or do not run regkeep wait"}
+			return control.AgentTokens{Never: true, Waiting: "the daemon has no agent_tokens_file, " +
+				"so there is nothing to wait for; set it, or do not run regkeep wait"}
 		case settings.DryRun:
-			return control.AgentTokens{Never: true, Waiting: "the daemon runs with -dry-run, and does not write " + answer.Path}
+			return control.AgentTokens{Never: true, Waiting: "the daemon runs with -dry-run, " +
+				"and does not write " + answer.Path}
 		}
 		answer.Waiting = d.whyAgentMustWait(since)
 		if answer.Waiting == "" {
@@ -70,8 +72,8 @@ func (d *daemon) whyAgentMustWait(since time.Time) (why string) {
 		default:
 			continue
 		}
-		for _, problem := range state.Problems {
-			why += "; " + problem.Message
+		for _, p := range state.Problems {
+			why += "; " + p.Message
 		}
 	}
 	return why

@@ -63,7 +63,8 @@ func ask[Reply, Request any](
 		return out, fmt.Errorf("%w, and it cannot make %s again; make that directory, owned by its user, "+
 			"or restart it if it has its own view of the file system, as under systemd", errSocketLost, stateDir)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOTDIR):
-		return out, fmt.Errorf("%w with state directory %s; start it, or give its -state-dir or -config", ErrNotRunning, stateDir)
+		return out, fmt.Errorf("%w with state directory %s; start it, or give its -state-dir or -config",
+			ErrNotRunning, stateDir)
 	case errors.Is(err, fs.ErrPermission):
 		return out, fmt.Errorf("%s: %w; run this as the regkeep agent's user, or as root", stateDir, fs.ErrPermission)
 	case err != nil:

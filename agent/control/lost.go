@@ -45,7 +45,8 @@ func isListening(path string) bool {
 	}
 	defer func() { _ = sockets.Close() }()
 	for lines := bufio.NewScanner(sockets); lines.Scan(); {
-		if line := lines.Text(); strings.HasSuffix(line, " "+path) && strings.Fields(line)[flagsField] == acceptsConnections {
+		line := lines.Text()
+		if strings.HasSuffix(line, " "+path) && strings.Fields(line)[flagsField] == acceptsConnections {
 			return true
 		}
 	}

@@ -32,7 +32,8 @@ func (c Client) ConfirmReload(ctx context.Context, next *config.Settings) error 
 	fixed, err := ask[FixedSettings](ctx, c, routeFixedSettings, nothing{}, 0)
 	switch {
 	case errors.Is(err, ErrNotRunning):
-		return fmt.Errorf("the daemon does not answer in %s; if state_dir has changed, that needs a restart", c.StateDir)
+		return fmt.Errorf("the daemon does not answer in %s; if state_dir has changed, that needs a restart",
+			c.StateDir)
 	case err != nil:
 		return fmt.Errorf("it is unknown whether the daemon can take these settings without a restart: %w", err)
 	}

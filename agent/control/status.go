@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"regkeep/agent/internal/slots"
 	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/report"
 	"regkeep/registry/intent"
@@ -47,18 +48,15 @@ type TokenStatus struct {
 }
 
 // SlotStatus says which token regkeep last put in one of the Consul agent's slots.
-type SlotStatus struct {
-	Slot  string             `json:"slot"`
-	Role  string             `json:"role"`
-	Token secret.Fingerprint `json:"token"`
-}
+type SlotStatus = slots.Held
 
 // Troubled reports whether anything is wrong that an operator should look at.
 func (s *Status) Troubled() bool {
 	return len(s.Problems) > 0 || !s.Ready ||
 		slices.ContainsFunc(s.Orphans, func(o *orphan.Orphan) bool { return o.Result != orphan.Waiting }) ||
 		slices.ContainsFunc(s.Entries, func(e report.EntryStatus) bool {
-			return e.State == report.StateStranded || e.State == report.StateDrift || s.DryRun && e.State == report.StateMoving
+			neverMoves := s.DryRun && e.State == report.StateMoving
+			return e.State == report.StateStranded || e.State == report.StateDrift || neverMoves
 		})
 }
 
@@ -75,7 +73,8 @@ func (c Client) History(ctx context.Context, n int) ([]intent.Event, error) {
 	}
 	events, err = intent.ReadHistory(c.StateDir, n)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no intent log in %s; give the -state-dir or -config of the regkeep agent", c.StateDir)
+		return nil, fmt.Errorf("there is no intent log in %s; give the -state-dir or -config of the regkeep agent",
+			c.StateDir)
 	}
 	return events, err
 }

@@ -7,11 +7,11 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// Held is the token that was last put in a slot.
+// Held is the token that was last put in a slot. `regkeep status -json` prints it.
 type Held struct {
-	Slot  string
-	Role  string
-	Token secret.Fingerprint
+	Slot  string             `json:"slot"`
+	Role  string             `json:"role"`
+	Token secret.Fingerprint `json:"token"`
 }
 
 // List returns what the intent log has of each slot, in order.

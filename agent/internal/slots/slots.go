@@ -27,7 +27,7 @@ import (
 const (
 	// setWithin bounds how long an agent that hangs delays a keeper's renewals.
 	setWithin = 3 * time.Second
-	// cleanupWithin is how long after the start a Put waits for the cleanup token, whose keeper starts at the same time.
+	// cleanupWithin is how long after the start a Put waits for the cleanup token, whose keeper starts with it.
 	cleanupWithin = time.Second
 )
 
@@ -187,7 +187,8 @@ func (s *Slots) agent() consul.Self {
 
 func explain(err error) error {
 	if errors.Is(err, consul.ErrDenied) {
-		return fmt.Errorf("the cleanup token needs agent:write on this node, as regkeep init policy-cleanup -agent-slots prints it: %w", err)
+		return fmt.Errorf("the cleanup token needs agent:write on this node, "+
+			"as regkeep init policy-cleanup -agent-slots prints it: %w", err)
 	}
 	return err
 }
@@ -215,7 +216,8 @@ func (s *Slots) setSlot(ctx context.Context, cleanup secret.Token, slot string) 
 	if old != (intent.Slot{Role: s.Names[slot], Token: token.Fingerprint()}) {
 		s.Log.Slots.Put(slot, intent.Slot{Role: s.Names[slot], Token: token.Fingerprint()})
 		s.Log.Append(intent.Event{
-			Action: "set-slot", Kind: "token", ID: s.Names[slot], Role: s.Names[slot], Token: token.Fingerprint(), Reason: "the Consul agent took it in the slot " + slot,
+			Action: "set-slot", Kind: "token", ID: s.Names[slot], Role: s.Names[slot], Token: token.Fingerprint(),
+			Reason: "the Consul agent took it in the slot " + slot,
 		})
 		s.Changed()
 	}

@@ -113,13 +113,12 @@ func (s *Set) Apply(plan Plan) {
 	}
 }
 
-// Stop stops every keeper, and revokes nothing.
+// Stop stops every keeper, and revokes nothing. Now goes on showing them as they stopped.
 func (s *Set) Stop() {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	s.stopAllBut(nil)
 	s.vault.Stop()
-	s.now.Store(&Keepers{})
 }
 
 // wanted lists the names of the plan, and then each other one that the store has tokens of.

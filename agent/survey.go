@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"regkeep/agent/internal/consulconf"
@@ -47,23 +48,22 @@ type surveys struct {
 	process string
 	seen    map[string][]string // as survey.inFiles, over the life of that process
 
-	mu        sync.Mutex
-	accessors []string
-	complete  bool
+	last atomic.Pointer[agentAccessors] // nil before the first survey
+
+	mu sync.Mutex
 	// evicted has the tokens that evict was asked about, so that a second run can ask Consul about one
 	// that has left the node. The token is zero if only its accessor was seen.
 	evicted map[string]secret.Token
 }
 
-// agentAccessors returns the accessors of the Consul agent's default token and of the tokens in its
-// configuration, as last seen. It is not complete while a part of that cannot be read. It does not block.
-func (d *daemon) agentAccessors() (accessors []string, complete bool) {
-	d.surveys.mu.Lock()
-	defer d.surveys.mu.Unlock()
-	return d.surveys.accessors, d.surveys.complete
+// agentAccessors are those of the Consul agent's default token and of the tokens in its configuration.
+type agentAccessors struct {
+	sorted []string
+	// complete is false while a part of that cannot be read.
+	complete bool
 }
 
-// keepSurveying keeps agentAccessors up to date, while the node reports to the fleet, until ctx ends.
+// keepSurveying keeps surveys.last up to date, while the node reports to the fleet, until ctx ends.
 func (d *daemon) keepSurveying(ctx context.Context) {
 	for {
 		wanted := func(r reconcile.Report) bool { return r.Observed && d.settings().FleetPrefix != "" }
@@ -123,9 +123,7 @@ func (d *daemon) surveyAgent(ctx context.Context) survey {
 		accessors = append(accessors, found.defaultToken)
 	}
 	slices.Sort(accessors)
-	memory.mu.Lock()
-	defer memory.mu.Unlock()
-	memory.accessors, memory.complete = slices.Compact(accessors), found.unasked == nil && len(found.Unreadable) == 0
+	memory.last.Store(&agentAccessors{slices.Compact(accessors), found.unasked == nil && len(found.Unreadable) == 0})
 	return found
 }
 
@@ -144,18 +142,18 @@ func tokensInHeaders(files registry.Set) (found []secret.Token) {
 // readConsulConfiguration also reads the files in which the agent keeps tokens that it was given while it ran.
 // The process is "" if it cannot be seen.
 func (d *daemon) readConsulConfiguration() (process string, reading consulconf.Reading) {
-	self, dir := d.reports.read().Self, d.dataDir.dir().Path
-	if dir == "" {
+	self, mirror := d.reports.read().Self, d.dataDir.mirror()
+	if mirror == nil {
 		return "", consulconf.Reading{Unreadable: []string{"the Consul agent's data directory is not being read"}}
 	}
-	agent, err := consulconf.Find(dir)
+	agent, err := consulconf.Find(mirror.Path)
 	if err == nil {
 		reading = agent.Read()
 	} else {
 		reading.Unreadable = []string{err.Error()}
 	}
 	addIfThere := func(name string) {
-		path := filepath.Join(dir, name)
+		path := filepath.Join(mirror.Path, name)
 		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 			reading.AddFile(path, path)
 		}
