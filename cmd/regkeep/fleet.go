@@ -66,11 +66,11 @@ func readFleet(ctx context.Context, c console, settings *config.Settings, query 
 }
 
 func printFleet(p printer, report fleet.Report, accessor string) {
-	// This is no table, so that one long name widens no other line.
 	if len(report.Nodes) == 0 && len(report.Unknown) == 0 {
 		p.line("No node reports a token with that accessor. Check it with: consul acl token read -id %s", accessor)
-		return p.flush()
+		return
 	}
+	// This is no table, so that one long name widens no other line.
 	p.line("STATE    NODE")
 	counts := map[fleet.State]int{}
 	for _, n := range report.Nodes {
