@@ -96,22 +96,11 @@ func (p *parameters) flags() (flags []cli.Flag) {
 	)
 }
 
-// takers lists the documents that take a flag.
-func takers(flag string) string {
-	var names []string
-	for _, doc := range documents() {
-		if doc.takes(flag) {
-			names = append(names, doc.name)
-		}
-	}
-	return strings.Join(names, ", ")
-}
-
 // complete checks what was given for a document, and fills in the defaults that depend on it.
 func (p *parameters) complete(given []string, doc document) error {
 	for _, name := range given {
 		if !doc.takes(name) {
-			return fmt.Errorf("-%s means nothing to %s; it is for %s", name, doc.name, takers(name))
+			return fmt.Errorf("-%s means nothing to %s; regkeep init %[2]s -h lists its flags", name, doc.name)
 		}
 	}
 	rows := slices.DeleteFunc(p.table(), func(row parameter) bool { return !slices.Contains(given, row.name) })
