@@ -122,34 +122,17 @@ func (d *dataDirectory) check(ctx context.Context, client *consul.Client, reader
 
 // choose follows the first directory that is the agent's. It returns what the operator should mend.
 func (d *dataDirectory) choose(self consul.Self) error {
-	var wrongSetting error
-	if d.given.Path != "" {
-		wrongSetting = d.followIfAgents(d.given.Path, self)
-		if wrongSetting == nil {
+	found, err := d.given.Find(self.NodeID, self.DataDir, func(dir datadir.Dir) error {
+		if d.dir().Path == dir.Path {
 			return nil
 		}
-	}
-	if self.DataDir == "" {
-		return cmp.Or(wrongSetting, errors.New("the Consul agent has no data directory, as with -dev"))
-	}
-	if err := d.followIfAgents(self.DataDir, self); err != nil {
-		return cmp.Or(wrongSetting, fmt.Errorf("the Consul agent's data directory cannot be read: %w", err))
-	}
-	if wrongSetting != nil {
+		return d.follow(dir.Path)
+	})
+	if err != nil && found.Path != "" {
 		return fmt.Errorf("-consul-data-dir: %w; regkeep reads %s, which the agent names, so remove the setting",
-			wrongSetting, self.DataDir)
+			err, found.Path)
 	}
-	return nil
-}
-
-func (d *dataDirectory) followIfAgents(path string, self consul.Self) error {
-	if err := d.at(path).BelongsTo(self.NodeID, self.DataDir); err != nil {
-		return err
-	}
-	if d.dir().Path == path {
-		return nil
-	}
-	return d.follow(path)
+	return err
 }
 
 // closeReplaced is called once the controller has the current mirror.

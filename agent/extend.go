@@ -28,7 +28,8 @@ func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gatew
 		return nil
 	}
 	node := workloads.Node{
-		Log: e.log, Files: mirror, Consul: p.consul, Nomad: p.nomad, Exclude: p.settings.Exclude, Reader: e.awaitReader,
+		Log: e.log, Files: mirror, Consul: p.consul, Nomad: p.nomad,
+		Exclude: p.settings.Rules.Exclude, Reader: e.awaitReader,
 	}
 	node.Extends = func(service intent.WorkloadService) bool {
 		block := p.settings.Token(rolename.Block(service.Role))

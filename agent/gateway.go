@@ -9,7 +9,6 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/tokenset"
-	"regkeep/registry"
 	"regkeep/tokens"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
@@ -24,7 +23,7 @@ func (d *daemon) serveGateway(settings *config.Settings) (stop func()) {
 		}
 		return gateway.TurnAway(passed)
 	}
-	d.gateway = gateway.New(d.inForce.Load().gateway, d.provide(registry.RegistrationRole), d.logger)
+	d.gateway = gateway.New(d.inForce.Load().gateway, d.logger)
 	d.gateway.UseNamed(d.namedKeyFiles(settings))
 	d.gateway.UseExtender(extender{d})
 	d.metrics.Register(d.gateway)
@@ -72,10 +71,10 @@ func (d *daemon) gatewayBackend(agent config.Server) (backend gateway.Backend, e
 	return backend, err
 }
 
-// namedKeyFiles lists the key files of the token blocks.
+// namedKeyFiles lists the key file of each name that has one.
 func (d *daemon) namedKeyFiles(settings *config.Settings) (list []gateway.Named) {
 	for _, t := range settings.Tokens() {
-		if t.GatewayKeyFile != "" && t.GatewayKeyFile != settings.GatewayKeyFile {
+		if t.GatewayKeyFile != "" {
 			list = append(list, gateway.Named{Role: t.Name, KeyFile: t.GatewayKeyFile, Tokens: d.provide(t.Name)})
 		}
 	}

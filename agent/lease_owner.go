@@ -9,7 +9,6 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"regkeep/agent/connect"
 	"regkeep/reconcile"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
@@ -51,7 +50,7 @@ func (d *daemon) setOwner(owner leaseOwner) error {
 	}
 	kept := *old
 	if old.owner == ownerUnknown {
-		kept.issuers = connect.Issuers{} // they may have taken up a login that has been set aside
+		kept.issuers = tokens.Issuers{} // they may have taken up a login that has been set aside
 	}
 	next, err := d.build(old.settings, owner, kept)
 	if err == nil {

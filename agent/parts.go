@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/agent/gateway"
 	"regkeep/agent/internal/slots"
 	"regkeep/agent/internal/tokenset"
@@ -22,7 +21,7 @@ type parts struct {
 	owner    leaseOwner
 	consul   *consul.Client
 	nomad    *nomad.Client // nil if Nomad is not consulted
-	issuers  connect.Issuers
+	issuers  tokens.Issuers
 	slots    *slots.Slots
 	gateway  gateway.Backend
 }
@@ -36,25 +35,24 @@ func (d *daemon) build(settings *config.Settings, owner leaseOwner, old parts) (
 	next, before := old, cmp.Or(old.settings, &config.Settings{})
 	next.settings, next.owner = settings, owner
 	var failures [5]error
-	if settings.Consul() != before.Consul() || settings.DryRun != before.DryRun {
+	if settings.Consul != before.Consul || settings.DryRun != before.DryRun {
 		next.consul, failures[0] = d.newConsul(settings)
 	}
-	if settings.Consul() != before.Consul() || old.issuers.Consul == nil {
-		next.issuers.Consul, failures[1] = d.network.ConsulLogins(settings.Consul(), d.store)
+	if settings.Consul != before.Consul || old.issuers.Consul == nil {
+		next.issuers.Consul, failures[1] = d.network.ConsulLogins(settings.Consul, d.store)
 	}
-	if settings.Gateway != "" && settings.Consul().Server != before.Consul().Server {
-		next.gateway, failures[2] = d.gatewayBackend(settings.Consul().Server)
+	if settings.Gateway != "" && settings.Consul.Server != before.Consul.Server {
+		next.gateway, failures[2] = d.gatewayBackend(settings.Consul.Server)
 	}
-	next.gateway.KeyFile = settings.GatewayKeyFile
-	if settings.Nomad() != before.Nomad() {
-		next.nomad, failures[3] = d.network.Nomad(settings.Nomad())
+	if settings.Nomad != before.Nomad {
+		next.nomad, failures[3] = d.network.Nomad(settings.Nomad)
 	}
 	// The leases of a name that has left the settings are still renewed, and then revoked.
 	needsVault := settings.UsesVault() || settings.HasVaultLogin() && d.store.HasVaultLeases()
 	if !needsVault {
 		next.issuers.Vault = nil
-	} else if settings.Vault() != before.Vault() || old.issuers.Vault == nil {
-		next.issuers.Vault, failures[4] = d.network.Vault(settings.Vault(), d.store, d.logger)
+	} else if settings.Vault != before.Vault || old.issuers.Vault == nil {
+		next.issuers.Vault, failures[4] = d.network.Vault(settings.Vault, d.store, d.logger)
 	}
 	if wanted := next.slotSettings(); old.slots == nil || !old.slots.Settings.Equal(wanted) {
 		next.slots = d.newSlots(wanted)
@@ -63,7 +61,7 @@ func (d *daemon) build(settings *config.Settings, owner leaseOwner, old parts) (
 }
 
 func (d *daemon) newConsul(settings *config.Settings) (*consul.Client, error) {
-	client, err := d.network.Consul(settings.Consul(), settings.DryRun)
+	client, err := d.network.Consul(settings.Consul, settings.DryRun)
 	if err == nil {
 		client.TellAccessors(d.log.NoteAccessor)
 	}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -114,52 +113,39 @@ func loadSettings(command config.Command, args []string, env map[string]string) 
 	return loader.Load(func(name string) string { return env[name] })
 }
 
-// loadedFields loads the settings, and returns each field as Name=value.
-func loadedFields(command config.Command, args []string, env map[string]string) ([]string, error) {
+// loadedKeys loads the settings, and returns what is in force as key=value.
+func loadedKeys(command config.Command, args []string, env map[string]string) ([]string, error) {
 	settings, err := loadSettings(command, args, env)
 	if err != nil {
 		return nil, err
 	}
-	settings.File = ""
-	return exportedFields("", reflect.ValueOf(*settings)), nil
-}
-
-func exportedFields(prefix string, v reflect.Value) (fields []string) {
-	for field, value := range v.Fields() {
-		switch {
-		case field.Anonymous:
-			fields = append(fields, exportedFields(prefix, value)...)
-		case !field.IsExported():
-		case value.Kind() == reflect.Struct:
-			fields = append(fields, exportedFields(prefix+field.Name+".", value)...)
-		default:
-			fields = append(fields, fmt.Sprintf("%s%s=%v", prefix, field.Name, value))
-		}
+	if len(args) == 0 { // otherwise the test's own file would show as a change
+		return append(keysInForce(settings), "config="+settings.File), nil
 	}
-	return fields
+	return keysInForce(settings), nil
 }
 
-// Each flag, key and variable has to reach the same field with the same value.
+// Each flag, key and variable has to put the same values in force.
 func TestCompatibleSettings(t *testing.T) {
 	t.Parallel()
 	s := cluster.NewSandbox(t)
 	samples, seen := settingSamples(s), observed{}
 	for _, command := range []config.Command{config.Agent, config.Cleanup, config.Doctor, config.Client} {
-		defaults, err := loadedFields(command, nil, nil)
+		defaults, err := loadedKeys(command, nil, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, field := range defaults {
-			seen.add("default %s", field)
+		for _, pair := range defaults {
+			seen.add("default %s", pair)
 		}
 		observe := func(how string, args []string, env map[string]string) {
-			fields, err := loadedFields(command, args, env)
+			pairs, err := loadedKeys(command, args, env)
 			if err != nil {
 				t.Errorf("%s with %s: %v", command, how, err)
 			}
-			for _, field := range fields {
-				if !slices.Contains(defaults, field) {
-					seen.add("%s with %s has %s", command, how, strings.ReplaceAll(field, s.Dir, "DIR"))
+			for _, pair := range pairs {
+				if !slices.Contains(defaults, pair) {
+					seen.add("%s with %s has %s", command, how, strings.ReplaceAll(pair, s.Dir, "DIR"))
 				}
 			}
 		}
@@ -191,7 +177,7 @@ func TestCompatibleSettings(t *testing.T) {
 	seen.coversRecord(t, "settings.txt")
 }
 
-// observeTokenBlocks sees which field of its token each key of a block reaches, in HCL and in JSON.
+// observeTokenBlocks sees what each key of a block puts in force, in HCL and in JSON.
 func observeTokenBlocks(t *testing.T, s *cluster.Sandbox, seen observed) {
 	for _, keys := range []object{
 		{"token_file": "/token", "services_dir": "/services", "gateway_key_file": "/key",
@@ -224,8 +210,8 @@ func observeTokenBlocks(t *testing.T, s *cluster.Sandbox, seen observed) {
 			if err != nil {
 				t.Fatalf("%s: %v", text, err)
 			}
-			for _, field := range exportedFields("", reflect.ValueOf(settings.Tokens()[0])) {
-				seen.add("%s with %s has %s", file, names[0]+" and "+names[len(names)-1], field)
+			for _, pair := range asLines(blockInForce(settings.Tokens()[0])) {
+				seen.add("%s with %s has %s", file, names[0]+" and "+names[len(names)-1], pair)
 			}
 		}
 	}

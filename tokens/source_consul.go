@@ -141,3 +141,14 @@ func (s *consulSource) whyRefused(jwt bearer.JWT, err error) string {
 	}
 	return ""
 }
+
+var loginKind = SourceKind{
+	Keys: []SourceKey{
+		{Name: "consul-login-method", What: "the auth method",
+			Help: "get {name} tokens by logging in at the Consul auth method `NAME`"},
+		{Name: "consul-bearer-token-file", What: "the file with the JWT", IsFile: true,
+			Help: "the `FILE` with the JWT for the {name} token's login, which is read anew each time"},
+	},
+	Issuer: ByConsul,
+	open:   func(role string, args []string, i Issuers) Source { return i.Consul.Login(role, args[0], args[1]) },
+}

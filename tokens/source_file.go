@@ -53,3 +53,8 @@ func watchFile(ctx context.Context, path string, changed func()) {
 			return true // a new token has the old one's size, and may have its time
 		})
 }
+
+var fileKind = SourceKind{
+	Keys: []SourceKey{{Name: "token-file", IsFile: true, Help: "follow the {name} token in `FILE`"}},
+	open: func(_ string, args []string, _ Issuers) Source { return File(args[0]) },
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
@@ -161,3 +162,32 @@ type vaultStore struct{ store *Store }
 func (s vaultStore) Login() json.RawMessage                { return s.store.login() }
 func (s vaultStore) SaveLogin(login json.RawMessage) error { return s.store.saveLogin(login) }
 func (s vaultStore) Holds(token secret.Token) bool         { return slices.Contains(s.store.Tokens(), token) }
+
+var vaultKind = SourceKind{
+	Keys: []SourceKey{{Name: "vault-creds", Check: checkCreds,
+		Help: "get {name} tokens from Vault at `PATH`, such as consul/creds/web"}},
+	Issuer: ByVault,
+	open:   func(_ string, args []string, i Issuers) Source { return i.Vault.Creds(args[0]) },
+}
+
+func checkCreds(path string) error {
+	if !IsVaultPath(path) || !strings.Contains(strings.Trim(path, "/"), "/") {
+		return errors.New("is not a path in Vault; give one such as consul/creds/web")
+	}
+	return nil
+}
+
+// IsVaultPath reports whether a path can follow /v1/ in a URL as it is.
+func IsVaultPath(path string) bool {
+	parts := strings.Split(strings.Trim(path, "/"), "/")
+	return parts[0] != "v1" && !slices.Contains(parts, "") && !slices.Contains(parts, "..") &&
+		!strings.ContainsAny(path, " ?#")
+}
+
+// VaultCreds returns the value of vault_creds, which is empty for another kind of source.
+func (o Origin) VaultCreds() string {
+	if o.Kind != &vaultKind {
+		return ""
+	}
+	return o.Args[0]
+}

@@ -16,46 +16,16 @@ import (
 // maxSocketPath is the shortest limit among the systems regkeep runs on.
 const maxSocketPath = 103
 
-// server points at the settings of Consul, Vault or Nomad.
-type server struct {
-	name, title string
-	example     string
-	scheme      string // for an address without one; empty if it must have one
-	addr        *string
-	auth        *secret.Token
-	tls         *TLS
-}
-
-func (s *Settings) consul() server {
-	scheme := "http"
-	if s.ConsulSSL {
-		scheme = "https"
-	}
-	return server{"consul", "Consul", "http://127.0.0.1:8500", scheme, &s.ConsulAddr, &s.consulAuth, &s.ConsulTLS}
-}
-
-func (s *Settings) vault() server {
-	return server{"vault", "Vault", "https://vault.example.com:8200", "", &s.VaultAddr, &s.vaultAuth, &s.VaultTLS}
-}
-
-func (s *Settings) nomad() server {
-	return server{"nomad", "Nomad", "http://127.0.0.1:4646", "http", &s.NomadAddr, &s.nomadAuth, &s.NomadTLS}
-}
-
-func (s *Settings) servers() []server { return []server{s.consul(), s.vault(), s.nomad()} }
-
-func (srv server) value() Server {
-	return Server{srv.name, srv.title, *srv.addr, *srv.auth, *srv.tls, srv.example, srv.scheme}
-}
-
 // Server is the way to reach Consul, Vault or Nomad.
 type Server struct {
 	Name, Title string // as in a flag, and as in a sentence
 	Addr        string // without user and password
 	Auth        secret.Token
 	TLS         TLS
+	SSL         bool // an address without a scheme is HTTPS
 
-	example, scheme string
+	example     string
+	needsScheme bool
 }
 
 // Address is where a server is.
@@ -67,8 +37,6 @@ type Address struct {
 
 // IsLocal reports whether the server is on this machine.
 func (a Address) IsLocal() bool { return loopback(a.URL.Hostname()) }
-
-func (srv server) parse() (Address, error) { return srv.value().Parse() }
 
 // Parse does not fail for settings that Load has returned, if the server has an address.
 func (srv Server) Parse() (Address, error) {
@@ -83,10 +51,13 @@ func (srv Server) Parse() (Address, error) {
 		return Address{URL: &url.URL{Scheme: "http", Host: "localhost"}, Socket: socket, Auth: srv.Auth}, nil
 	}
 	full, bare := text, !strings.Contains(text, "://")
-	if bare && srv.scheme == "" {
+	switch {
+	case bare && srv.needsScheme:
 		return bad("has no scheme")
-	} else if bare {
-		full = srv.scheme + "://" + text
+	case bare && srv.SSL:
+		full = "https://" + text
+	case bare:
+		full = "http://" + text
 	}
 	u, err := url.Parse(full)
 	switch {
@@ -114,7 +85,9 @@ func (srv Server) Parse() (Address, error) {
 // CheckServerAddress says why Load would refuse addr for Consul or Nomad, if it
 // would. Vault's address must also have a scheme.
 func CheckServerAddress(addr string) error {
-	_, err := (&Settings{ConsulAddr: addr}).consul().parse()
+	srv := defaults().Consul.Server
+	srv.Addr = addr
+	_, err := srv.Parse()
 	return err
 }
 

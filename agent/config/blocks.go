@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"regkeep/registry"
+	"regkeep/tokens"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -19,11 +20,21 @@ const (
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
 
-// block is a token block as the file gives it.
+// block is a named token, and where its settings came from.
 type block struct {
-	name  string
-	where string // for messages: the file, the line and the name
-	keys  origins
+	Token
+	where string // for messages: the file, the line and the name; empty for flat settings
+	from  origins
+	keys  []setting // tied to Token and to sources
+	// sources has the values of every kind's keys, until one kind is chosen.
+	sources []tokens.Origin
+}
+
+func newBlock(name, where string) *block {
+	b := &block{Token: Token{Name: name}, where: where, from: origins{}}
+	b.keys, b.sources = sourceKeys(name)
+	b.keys = slices.Concat(b.keys, b.useKeys(), b.scheduleKeys(), b.blockOnlyKeys())
+	return b
 }
 
 // splitBody returns a file's flat settings and its token blocks.
@@ -66,11 +77,10 @@ func splitJSON(path string, body hcl.Body) (hcl.Attributes, hcl.Blocks, error) {
 }
 
 // readBlocks checks the name of each block and the form of its values.
-func readBlocks(path string, parsed hcl.Blocks) (blocks []block, err error) {
-	rows := blockKeys(&Token{})
+func readBlocks(path string, parsed hcl.Blocks) (blocks []*block, err error) {
 	for _, b := range parsed {
-		name, at := b.Labels[0], fmt.Sprintf("%s:%d", path, b.LabelRanges[0].Start.Line)
-		next := block{name: name, where: fmt.Sprintf("%s: token %.80q", at, name)}
+		name := b.Labels[0]
+		next := newBlock(name, fmt.Sprintf("%s:%d: token %.80q", path, b.LabelRanges[0].Start.Line, name))
 		if err := checkName(name, blocks); err != nil {
 			return nil, fmt.Errorf("%s: %w", next.where, err)
 		}
@@ -78,7 +88,7 @@ func readBlocks(path string, parsed hcl.Blocks) (blocks []block, err error) {
 		if diags.HasErrors() {
 			return nil, syntaxError(path, diags)
 		}
-		next.keys, err = readKeys(path, attrs, rows, name)
+		next.from, err = readKeys(path, attrs, newBlock(name, "").keys, name)
 		if err != nil {
 			return nil, err
 		}
@@ -87,9 +97,9 @@ func readBlocks(path string, parsed hcl.Blocks) (blocks []block, err error) {
 	return blocks, nil
 }
 
-func checkName(name string, earlier []block) error {
+func checkName(name string, earlier []*block) error {
 	lower := strings.ToLower(name)
-	switch same := slices.IndexFunc(earlier, func(b block) bool { return strings.EqualFold(b.name, name) }); {
+	switch same := slices.IndexFunc(earlier, func(b *block) bool { return strings.EqualFold(b.Name, name) }); {
 	case len(earlier) == maxBlocks:
 		return fmt.Errorf("more than the limit of %d token blocks; let several services share a token", maxBlocks)
 	case !validName.MatchString(name):
@@ -102,38 +112,16 @@ func checkName(name string, earlier []block) error {
 	return nil
 }
 
-// applyBlocks fills in s.blocks, after the flat settings. Those give each block its schedule,
-// unless it has its own.
-func (s *Settings) applyBlocks(blocks []block, command Command) error {
-	for _, b := range blocks {
-		t := Token{Name: b.name, RotateEvery: s.RotateEvery, Overlap: s.Overlap}
-		for _, row := range blockKeys(&t) {
-			if !row.takenBy(command) {
-				continue
-			}
-			if err := row.apply(b.keys[row.name]); err != nil {
-				return err
-			}
+// apply gives the token the values that a command takes, and its source.
+func (b *block) apply(schedule Schedule, command Command) error {
+	b.Schedule = schedule
+	for _, row := range b.keys {
+		if !row.takenBy(command) {
+			continue
 		}
-		s.blocks = append(s.blocks, t)
-	}
-	return nil
-}
-
-// refuseBothForms finds a flat setting that is short for a block that is there too. A
-// variable gives way, since it may be meant for another tool.
-func (o origins) refuseBothForms(blocks []block) error {
-	flat := map[string][]string{registry.RegistrationRole: append(sourceKeys(), useKeys()...)}
-	for _, name := range sourceKeys() {
-		flat[registry.CleanupRole] = append(flat[registry.CleanupRole], cleanupPrefix+name)
-	}
-	for _, b := range blocks {
-		for _, name := range flat[b.name] {
-			if g := o[name]; g.explicit() {
-				return fmt.Errorf("%s is a setting of the %s token, which has a block at %s; move it into the block", g.where, b.name, b.where)
-			}
-			delete(o, name)
+		if err := row.apply(b.from[row.name]); err != nil {
+			return err
 		}
 	}
-	return nil
+	return b.chooseSource()
 }

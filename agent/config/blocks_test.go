@@ -6,13 +6,19 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"regkeep/tokens"
 )
+
+func inFile(path string) tokens.Origin {
+	return tokens.Origin{Kind: tokens.SourceKinds()[0], Args: []string{path}}
+}
 
 func TestBlocksAreReadAsPeopleSaveThem(t *testing.T) {
 	t.Chdir(t.TempDir())
 	want := []Token{
-		{Name: "node", tokenSource: tokenSource{TokenFile: "n"}, Overlap: 5 * time.Second, AgentSlots: []string{"agent"}},
-		{Name: "Pay.1", tokenSource: tokenSource{TokenFile: "p"}, AdoptServices: []string{"pay-*"}, TokenSink: "s", TokenSinkTemplate: "T={token}\n"},
+		{Name: "node", Origin: inFile("n"), Schedule: Schedule{Overlap: 5 * time.Second}, AgentSlots: []string{"agent"}},
+		{Name: "Pay.1", Origin: inFile("p"), AdoptServices: []string{"pay-*"}, TokenSink: "s", TokenSinkTemplate: "T={token}\n"},
 	}
 	for _, content := range []string{
 		"\ufeffoverlap = \"5s\"\r\ntoken \"node\" {\r\n token_file = \" n \"\r\n agent_slots = [\" Agent\", \"agent\"]\r\n}\r\n" +

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -11,14 +12,14 @@ import (
 
 // check returns the first thing that is wrong, and brings addresses into the
 // form that Settings promises.
-func (s *Settings) check(from origins, list []givenToken) error {
+func (s *Settings) check(from origins, list []*block, command Command) error {
 	for _, check := range []func(origins) error{s.checkServers, s.checkVault, s.checkListeners} {
 		if err := check(from); err != nil {
 			return err
 		}
 	}
 	for _, t := range list {
-		if err := s.checkSource(t); err != nil {
+		if err := cmp.Or(s.checkIssuer(t), s.checkAdoption(t, command)); err != nil {
 			return err
 		}
 	}
@@ -26,7 +27,7 @@ func (s *Settings) check(from origins, list []givenToken) error {
 		return err
 	}
 	if !slices.Contains([]string{"trace", "debug", "info", "warn", "error"}, strings.ToLower(s.LogLevel)) {
-		return from.errorAt("log-level", fmt.Errorf("%q is not a level; give trace, debug, info, warn or error", s.LogLevel))
+		return from.errorf("log-level", "%q is not a level; give trace, debug, info, warn or error", s.LogLevel)
 	}
 	return nil
 }
@@ -34,28 +35,28 @@ func (s *Settings) check(from origins, list []givenToken) error {
 func (s *Settings) checkServers(from origins) error {
 	// As in Consul's own tools, asking for TLS upgrades an http:// address, but
 	// here only one that was not given at a higher level.
-	if rest, ok := strings.CutPrefix(s.ConsulAddr, "http://"); ok && s.ConsulSSL && from["consul-ssl"].level >= from["consul-addr"].level {
-		s.ConsulAddr = "https://" + rest
+	if rest, ok := strings.CutPrefix(s.Consul.Addr, "http://"); ok && s.Consul.SSL && from["consul-ssl"].level >= from["consul-addr"].level {
+		s.Consul.Addr = "https://" + rest
 	}
 	for _, srv := range s.servers() {
-		name := srv.name + "-addr"
-		if srv.name != "consul" && *srv.addr == "" {
+		name := srv.Name + "-addr"
+		if srv.Name != "consul" && srv.Addr == "" {
 			continue
 		}
-		if srv.name == "vault" && !s.UsesVault() && from[name].level == fromEnv {
-			*srv.addr = "" // meant for some other tool
+		if srv.Name == "vault" && !s.UsesVault() && from[name].level == fromEnv {
+			srv.Addr = "" // meant for some other tool
 			continue
 		}
-		if srv.namesTLSFiles(from) && srv.scheme == "http" && !strings.Contains(*srv.addr, "://") {
-			*srv.addr = "https://" + *srv.addr
+		if srv.namesTLSFiles(from) && !srv.SSL && !srv.needsScheme && !strings.Contains(srv.Addr, "://") {
+			srv.Addr = "https://" + srv.Addr
 		}
-		a, err := srv.parse()
+		a, err := srv.Parse()
 		if err != nil {
-			return from.errorAt(name, err)
+			return from.errorf(name, "%w", err)
 		}
-		*srv.addr, *srv.auth = withoutAuth(*srv.addr), a.Auth
+		srv.Addr, srv.Auth = withoutAuth(srv.Addr), a.Auth
 		if srv.usesTLSFiles(from) {
-			if err := checkPair(from, srv.name+"-cert-file", srv.tls.CertFile, srv.name+"-key-file", srv.tls.KeyFile); err != nil {
+			if err := checkPair(from, srv.Name+"-cert-file", srv.TLS.CertFile, srv.Name+"-key-file", srv.TLS.KeyFile); err != nil {
 				return err
 			}
 		}
@@ -64,22 +65,22 @@ func (s *Settings) checkServers(from origins) error {
 }
 
 // caSetting names the setting that the server's roots come from.
-func (srv server) caSetting() string {
-	if srv.tls.CAFile == "" {
-		return srv.name + "-ca-path"
+func (srv Server) caSetting() string {
+	if srv.TLS.CAFile == "" {
+		return srv.Name + "-ca-path"
 	}
-	return srv.name + "-ca-file"
+	return srv.Name + "-ca-file"
 }
 
-func (srv server) namesTLSFiles(from origins) bool {
+func (srv Server) namesTLSFiles(from origins) bool {
 	return slices.ContainsFunc([]string{"-ca-file", "-ca-path", "-cert-file", "-key-file"}, func(suffix string) bool {
-		return from[srv.name+suffix].explicit()
+		return from[srv.Name+suffix].explicit()
 	})
 }
 
-func (srv server) usesTLSFiles(from origins) bool {
-	a, err := srv.parse()
-	return *srv.addr != "" && err == nil && (srv.namesTLSFiles(from) || a.URL.Scheme == "https")
+func (srv Server) usesTLSFiles(from origins) bool {
+	a, err := srv.Parse()
+	return srv.Addr != "" && err == nil && (srv.namesTLSFiles(from) || a.URL.Scheme == "https")
 }
 
 func checkPair(from origins, a, aValue, b, bValue string) error {
@@ -89,18 +90,15 @@ func checkPair(from origins, a, aValue, b, bValue string) error {
 	if aValue == "" {
 		a, b = b, a
 	}
-	return from.errorAt(a, fmt.Errorf("it needs -%s too; give both or neither", b))
+	return from.errorf(a, "it needs -%s too; give both or neither", b)
 }
-
-// named is a setting's name and its value.
-type named struct{ name, value string }
 
 func (s *Settings) checkStateDir(from origins) error {
 	if s.StateDir == "" {
-		return from.errorAt("state-dir", errors.New("it is empty; name a directory"))
+		return from.errorf("state-dir", "it is empty; name a directory")
 	}
 	if err := notAFile(s.StateDir); err != nil {
-		return from.errorAt("state-dir", err)
+		return from.errorf("state-dir", "%w", err)
 	}
 	return nil
 }
@@ -116,20 +114,20 @@ func notAFile(path string) error {
 func (s *Settings) checkListeners(from origins) error {
 	if s.HTTP != "" {
 		if _, _, err := SplitListenAddress(s.HTTP); err != nil {
-			return from.errorAt("http", fmt.Errorf("%w; give one such as 127.0.0.1:9180", err))
+			return from.errorf("http", "%w; give one such as 127.0.0.1:9180", err)
 		}
 	}
 	if s.Gateway == "" {
 		return nil
 	}
 	if err := CheckGatewayAddress(s.Gateway); err != nil {
-		return from.errorAt("gateway", err)
+		return from.errorf("gateway", "%w", err)
 	}
 	if !s.ExtendsWorkloads() && !slices.ContainsFunc(s.Tokens(), func(t Token) bool { return t.GatewayKeyFile != "" }) {
-		return from.errorAt("gateway", errors.New("it needs -gateway-key-file too; put a long random key in a file and name it"))
+		return from.errorf("gateway", "it needs -gateway-key-file too; put a long random key in a file and name it")
 	}
-	if a, err := s.consul().parse(); err == nil && (s.Gateway == a.URL.Host || s.Gateway == "unix://"+a.Socket) {
-		return from.errorAt("gateway", fmt.Errorf("it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr")))
+	if a, err := s.Consul.Parse(); err == nil && (s.Gateway == a.URL.Host || s.Gateway == "unix://"+a.Socket) {
+		return from.errorf("gateway", "it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr"))
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // checkMachine checks that this machine has the files and groups that the settings name.
-func (s *Settings) checkMachine(from origins, list []givenToken, command Command) error {
+func (s *Settings) checkMachine(from origins, list []*block, command Command) error {
 	for _, srv := range s.servers() {
 		if err := srv.checkTLSFiles(from); err != nil {
 			return err
@@ -18,24 +18,24 @@ func (s *Settings) checkMachine(from origins, list []givenToken, command Command
 	}
 	for _, t := range list {
 		if _, err := tokens.SinkAccess(t.TokenSinkGroup); err != nil && t.TokenSink != "" {
-			return t.from.errorAt("token-sink-group", err)
+			return t.from.errorf("token-sink-group", "%w", err)
 		}
 	}
 	if err := s.checkDataDir(command); err != nil {
-		return from.errorAt("consul-data-dir", err)
+		return from.errorf("consul-data-dir", "%w", err)
 	}
 	return nil
 }
 
-func (srv server) checkTLSFiles(from origins) error {
+func (srv Server) checkTLSFiles(from origins) error {
 	if !srv.usesTLSFiles(from) {
 		return nil
 	}
-	if _, err := srv.tls.LoadRoots(); err != nil {
-		return from.errorAt(srv.caSetting(), err)
+	if _, err := srv.TLS.LoadRoots(); err != nil {
+		return from.errorf(srv.caSetting(), "%w", err)
 	}
-	if _, err := srv.tls.LoadPair(); err != nil {
-		return fmt.Errorf("%s and %s: %w", from.where(srv.name+"-cert-file"), from.where(srv.name+"-key-file"), err)
+	if _, err := srv.TLS.LoadPair(); err != nil {
+		return fmt.Errorf("%s and %s: %w", from.where(srv.Name+"-cert-file"), from.where(srv.Name+"-key-file"), err)
 	}
 	return nil
 }

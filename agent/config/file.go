@@ -45,7 +45,7 @@ func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 
 // parseFile parses the configuration file and checks the form of every value,
 // whichever command it is for.
-func parseFile(path string, src []byte) (origins, []block, error) {
+func parseFile(path string, src []byte) (origins, []*block, error) {
 	attrs, parsed, err := parseBody(path, src)
 	if err != nil {
 		return nil, nil, err
@@ -159,7 +159,7 @@ func syntaxError(path string, diags hcl.Diagnostics) error {
 
 // suggest is the next step after an unknown key.
 func suggest(key string, rows []setting, inBlock bool) string {
-	key = strings.ToLower(strings.ReplaceAll(key, "-", "_"))
+	key = strings.ToLower(asKey(key))
 	// A part of a key, as in "token" or "data_dir", counts as a near miss.
 	best, nearest := "", max(2, len(key)/3)+1
 	for _, row := range rows {

@@ -100,11 +100,11 @@ func (l *Loader) LoadForDaemon(getenv func(string) string, reach func(Vault) err
 	old, edited := l.Resume(getenv)
 	switch {
 	case !edited:
-	case s.consulToken.IsZero() && !slices.ContainsFunc(s.Tokens(), func(t Token) bool { return t.tokenSource != tokenSource{} }):
+	case !slices.ContainsFunc(s.Tokens(), Token.HasSource):
 		return nil, fmt.Errorf("%s gives no token a source, so the node's leases would end under their entries; put the sources back, "+
 			"or to start afresh, stop the daemon and delete %s", s.File, filepath.Join(s.StateDir, lastGoodName))
-	case s.UsesVault() && old.UsesVault() && (s.VaultAddr != old.VaultAddr || s.VaultTLS != old.VaultTLS):
-		if err := reach(s.Vault()); err != nil && reach(old.Vault()) == nil {
+	case s.UsesVault() && old.UsesVault() && (s.Vault.Addr != old.Vault.Addr || s.Vault.TLS != old.Vault.TLS):
+		if err := reach(s.Vault); err != nil && reach(old.Vault) == nil {
 			return nil, fmt.Errorf("%s: Vault answers under the last good settings, but not under these: %w; "+
 				"check vault_addr and its TLS files", s.File, err)
 		}

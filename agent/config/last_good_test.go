@@ -13,7 +13,7 @@ consul_bearer_token_file = "jwt"
 	write(t, "c", good+`overlpa = "1m"`)
 
 	s, edited := bind(t, Agent, "-config c").Resume(env{}.get)
-	if s == nil || !edited || s.ConsulLoginMethod != "machines" {
+	if s == nil || !edited || s.Tokens()[0].Args[0] != "machines" {
 		t.Errorf("got %+v, and edited is %t", s, edited)
 	}
 	if other, _ := bind(t, Agent, "-config other -state-dir .").Resume(env{}.get); other != nil {

@@ -62,9 +62,9 @@ func TestLongListsAndSimpleExpressionsAreTaken(t *testing.T) {
 		END
 	`)
 	s := load(t, Agent, "-config c", nil)
-	if len(s.Exclude) != 25_000 || !slices.Equal(s.Adopt, []string{"a-*"}) || s.MaxDeletes != 300 || s.Overlap != 5*time.Minute || s.GC ||
-		s.OnRotate != `test -s "${TOKEN}" && reload` {
-		t.Errorf("got %d exclusions, %q, %d, %s, %t and %q", len(s.Exclude), s.Adopt, s.MaxDeletes, s.Overlap, s.GC, s.OnRotate)
+	if len(s.Rules.Exclude) != 25_000 || !slices.Equal(s.Rules.Adopt, []string{"a-*"}) || s.Rules.MaxDeletes != 300 || s.Overlap != 5*time.Minute || s.GC ||
+		s.Tokens()[0].OnRotate != `test -s "${TOKEN}" && reload` {
+		t.Errorf("got %d exclusions, %q, %d, %s, %t and %q", len(s.Rules.Exclude), s.Rules.Adopt, s.Rules.MaxDeletes, s.Overlap, s.GC, s.Tokens()[0].OnRotate)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestAProtectionThatIsNotInForceIsLogged(t *testing.T) {
 		{"https://localhost:1", true, "since CONSUL_HTTP_SSL_VERIFY turns verification off"},
 	} {
 		s := defaults()
-		s.ConsulAddr, s.ConsulTLS = c.addr, TLS{CAFile: "ca", SkipVerify: c.skip}
+		s.Consul.Addr, s.Consul.TLS = c.addr, TLS{CAFile: "ca", SkipVerify: c.skip}
 		got := strings.Join(s.findWarnings(origins{
 			"consul-ca-file":         {fromFile, "c:1: consul_ca_file", []string{"ca"}},
 			"consul-tls-skip-verify": {level: fromEnv, where: consulVerifyEnv},

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"regkeep/registry"
 	"regkeep/tokens/secret"
 )
 
@@ -42,8 +41,9 @@ func (o origins) where(name string) string {
 	return "-" + name
 }
 
-func (o origins) errorAt(name string, err error) error {
-	return fmt.Errorf("%s: %w", o.where(name), err)
+// errorf begins an error with the flag, key or variable that gave a setting.
+func (o origins) errorf(name, format string, args ...any) error {
+	return fmt.Errorf("%s: %w", o.where(name), fmt.Errorf(format, args...))
 }
 
 // Loader remembers a command line, so that the settings can be loaded again.
@@ -111,23 +111,18 @@ func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine 
 	if l.command == Client {
 		return s, nil
 	}
+	list, err := s.readTokens(from, blocks, l.command, getenv)
+	if err != nil {
+		return nil, err
+	}
 	if err := s.readSecrets(getenv); err != nil {
 		return nil, err
 	}
-	list := s.givenTokens(from, blocks)
-	if err := s.checkTokens(from, list); err != nil {
-		return nil, err
-	}
-	if err := s.check(from, list); err != nil {
+	if err := s.check(from, list, l.command); err != nil {
 		return nil, err
 	}
 	if checkMachine {
 		if err := s.checkMachine(from, list, l.command); err != nil {
-			return nil, err
-		}
-	}
-	for _, t := range list {
-		if err := s.checkAdoption(t); err != nil && l.command != Cleanup {
 			return nil, err
 		}
 	}
@@ -140,15 +135,17 @@ func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine 
 func Describe(path string) (*Settings, error) {
 	l := Bind(flag.NewFlagSet("", flag.ContinueOnError), Agent)
 	l.file.args = []string{path}
-	s, from, blocks, err := l.merge(func(string) string { return "" }, readSettingsFile)
+	noVariables := func(string) string { return "" }
+	s, from, blocks, err := l.merge(noVariables, readSettingsFile)
 	if err != nil {
 		return nil, err
 	}
-	return s, s.checkTokens(from, s.givenTokens(from, blocks))
+	_, err = s.readTokens(from, blocks, Agent, noVariables)
+	return s, err
 }
 
 // merge gives each setting its value from the highest level.
-func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings, from origins, blocks []block, err error) {
+func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings, from origins, blocks []*block, err error) {
 	s, file := defaults(), origins{}
 	s.File, err = l.fileName()
 	if err != nil {
@@ -168,7 +165,7 @@ func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings
 
 	if l.command == Fleet { // the daemon's tokens cannot read the fleet
 		blocks = nil
-		delete(file, "token-file")
+		delete(file, tokenFile)
 	}
 
 	rows, from := table(s), origins{}
@@ -201,9 +198,9 @@ func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings
 		}
 	}
 	if from["consul-tls-skip-verify"].level == fromEnv {
-		s.ConsulTLS.SkipVerify = !s.ConsulTLS.SkipVerify
+		s.Consul.TLS.SkipVerify = !s.Consul.TLS.SkipVerify
 	}
-	return s, from, blocks, s.applyBlocks(blocks, l.command)
+	return s, from, blocks, nil
 }
 
 // fileName is empty without -config. It refuses a command line that would leave
@@ -247,34 +244,36 @@ func (o origins) resolveExclusivePairs() error {
 		case a.level > b.level || a.level == fromEnv: // as in HashiCorp's tools, a CA file beats a CA path
 			delete(o, pair[1])
 		default:
-			return fmt.Errorf("%s and %s are alternatives; keep one of them", a.where, b.where)
+			return alternatives(a, b)
 		}
 	}
 	return nil
 }
 
-// readSecrets takes from the environment only what nothing else supplies.
+func alternatives(a, b given) error {
+	return fmt.Errorf("%s and %s are alternatives; keep one of them", a.where, b.where)
+}
+
+// readSecrets takes from the environment only what nothing else supplies. Secrets have no flag
+// or key, since a command line is public.
 func (s *Settings) readSecrets(getenv func(string) string) error {
-	registration, _ := s.flatSources()
-	for _, v := range []struct {
-		name   string
-		field  *secret.Token
-		wanted bool
-	}{
-		{"CONSUL_HTTP_TOKEN", &s.consulToken, registration == tokenSource{} && !hasName(s.blocks, registry.RegistrationRole)},
-		{"VAULT_TOKEN", &s.vaultToken, s.UsesVault() && s.needsVaultVariable()},
-		{"NOMAD_TOKEN", &s.nomadToken, s.NomadAddr != "" && s.NomadTokenFile == ""},
-	} {
-		if !v.wanted {
-			continue
-		}
-		var err error
-		*v.field, err = secret.Parse(getenv(v.name))
-		if err != nil && !errors.Is(err, secret.ErrEmpty) {
-			return fmt.Errorf("%s: %w", v.name, err)
+	s.Consul.Auth = secret.New(strings.TrimSpace(getenv("CONSUL_HTTP_AUTH")))
+	s.Nomad.Auth = secret.New(strings.TrimSpace(getenv("NOMAD_HTTP_AUTH")))
+	if s.UsesVault() && s.Vault.needsVariable() {
+		if err := readSecret(&s.Vault.Login.Token, "VAULT_TOKEN", getenv); err != nil {
+			return err
 		}
 	}
-	s.consulAuth = secret.New(strings.TrimSpace(getenv("CONSUL_HTTP_AUTH")))
-	s.nomadAuth = secret.New(strings.TrimSpace(getenv("NOMAD_HTTP_AUTH")))
+	if s.Nomad.Addr != "" && s.Nomad.TokenFile == "" {
+		return readSecret(&s.Nomad.Token, "NOMAD_TOKEN", getenv)
+	}
+	return nil
+}
+
+func readSecret(field *secret.Token, variable string, getenv func(string) string) (err error) {
+	*field, err = secret.Parse(getenv(variable))
+	if err != nil && !errors.Is(err, secret.ErrEmpty) {
+		return fmt.Errorf("%s: %w", variable, err)
+	}
 	return nil
 }

@@ -51,9 +51,10 @@ func TestFlagBeatsFileBeatsEnvironment(t *testing.T) {
 	t.Chdir(t.TempDir())
 	e := env{"CONSUL_HTTP_ADDR": "127.0.0.1:1", "CONSUL_NAMESPACE": "env", "CONSUL_PARTITION": "env", "CONSUL_HTTP_SSL_VERIFY": "false"}
 	want := defaults()
-	want.File, want.ConsulAddr, want.ConsulNamespace, want.ConsulPartition = "c", "127.0.0.1:3", "file", "env"
-	want.Adopt, want.Exclude, want.GC, want.MaxDeletes, want.Grace = []string{"x", "y"}, []string{"c"}, false, 0, time.Nanosecond
-	want.ConsulTLS.SkipVerify, want.OnRotate = true, "echo ${A}"
+	want.File, want.Consul.Addr, want.Consul.Namespace, want.Consul.Partition = "c", "127.0.0.1:3", "file", "env"
+	want.Rules.Adopt, want.Rules.Exclude, want.GC, want.Rules.MaxDeletes, want.Rules.Grace = []string{"x", "y"}, []string{"c"}, false, 0, time.Nanosecond
+	want.Consul.TLS.SkipVerify = true
+	want.tokens = []Token{{Name: "registration", Schedule: want.Schedule, OnRotate: "echo ${A}"}}
 	for _, content := range []string{
 		"\ufeff# comment\r\nconsul_addr = \"127.0.0.1:2\"\r\nconsul_namespace = \" file \"\r\nadopt = [\"a\", \"b\"]\r\nexclude = \"c\"\r\n" +
 			"gc = false\r\nmax_deletes = 0\r\noverlap = null\r\non_rotate = \"echo $${A}\"",
@@ -77,7 +78,7 @@ func TestLoadAgainReadsTheFileAgain(t *testing.T) {
 	write(t, "c", "# all defaults")
 	second, err := l.Load(env{}.get)
 	must(t, err)
-	if first.Overlap != 5*time.Second || second.Overlap != time.Minute || second.Grace != 0 || !slices.Equal(second.Adopt, []string{"a"}) {
+	if first.Overlap != 5*time.Second || second.Overlap != time.Minute || second.Rules.Grace != 0 || !slices.Equal(second.Rules.Adopt, []string{"a"}) {
 		t.Fatalf("first %+v\nsecond %+v", first, second)
 	}
 }
@@ -87,7 +88,8 @@ func TestHigherSourceDisplacesItsAlternative(t *testing.T) {
 	e := env{"VAULT_ADDR": "http://127.0.0.1:1", "VAULT_TOKEN": "v", "CONSUL_HTTP_TOKEN": "c", "CONSUL_HTTP_TOKEN_FILE": "env"}
 	write(t, "c", "token_file = \"t\"\nvault_role_id_file = \"r\"\nvault_secret_id_file = \"s\"")
 	s := load(t, Agent, "-config c -vault-creds consul/creds/web -vault-token-file v", e)
-	if s.TokenFile+s.VaultRoleIDFile+s.VaultSecretIDFile != "" || !s.vaultToken.IsZero() || !s.consulToken.IsZero() {
+	if token, login := s.Tokens()[0], s.Vault.Login; token.VaultCreds() == "" || !token.Given.IsZero() ||
+		login.RoleIDFile+login.SecretIDFile != "" || !login.Token.IsZero() {
 		t.Fatalf("a displaced source is left: %+v", s)
 	}
 }
@@ -188,9 +190,9 @@ func TestAddresses(t *testing.T) {
 		{"", env{"CONSUL_CACERT": "for-another-tool"}, "http://127.0.0.1:8500"},
 	} {
 		s := load(t, Agent, c.args, c.env)
-		e, err := s.Consul().Parse()
+		e, err := s.Consul.Parse()
 		must(t, err)
-		if printed := fmt.Sprintf("%+v %s", s, s.Consul().Addr); e.URL.String() != c.want || strings.Contains(printed, "SECRET") {
+		if printed := fmt.Sprintf("%+v %s", s, s.Consul.Addr); e.URL.String() != c.want || strings.Contains(printed, "SECRET") {
 			t.Errorf("%s %v: %s, want %s; prints as %s", c.args, c.env, e.URL, c.want, printed)
 		}
 	}

@@ -33,7 +33,8 @@ func TestALoginDisplacesWhatALowerLevelGives(t *testing.T) {
 	write(t, "c", `vault_token_file = "old"`)
 	others := env{"CONSUL_HTTP_TOKEN": "other", "CONSUL_HTTP_TOKEN_FILE": "other", "VAULT_TOKEN": "other", "VAULT_ADDR": "http://vault.test"}
 	s := load(t, Agent, "-config c -vault-auth PROXY -cleanup-vault-creds a/b -consul-login-method m -consul-bearer-token-file j", others)
-	if s.TokenFile != "" || !s.consulToken.IsZero() || !s.vaultToken.IsZero() || s.vaultLogin().Auth != "proxy" {
+	if token := s.Tokens()[0]; token.Args[0] != "m" || !token.Given.IsZero() ||
+		!s.Vault.Login.Token.IsZero() || s.Vault.Method() != "proxy" {
 		t.Errorf("got %+v", s)
 	}
 }

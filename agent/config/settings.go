@@ -5,7 +5,8 @@
 // too. A flag beats the file, and the file beats the environment; only
 // exclusions add up. One file serves all commands:
 // each checks every key, and applies those it takes. The file may also have a block
-// for each named token, with some of the same keys.
+// for each named token. The flat settings of the registration and the cleanup token are short
+// for two such blocks, and Settings has them only as those.
 //
 // Load reads local files and opens no connection, so regkeep can start before
 // its servers. Token files and Consul's data directory need not exist yet. Every error is one line that
@@ -17,6 +18,10 @@ import (
 	"fmt"
 	"time"
 
+	"regkeep/reconcile/scope"
+	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
+	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -49,58 +54,85 @@ type Settings struct {
 	JSON     bool
 	StateDir string
 
-	ConsulAddr, VaultAddr, NomadAddr string // without user and password
-	ConsulTLS, VaultTLS, NomadTLS    TLS
+	// A reload compares these, and keeps each client that has the same as before.
+	Consul Consul
+	Vault  Vault
+	Nomad  Nomad
 
-	ConsulDataDir, ConsulNamespace, ConsulPartition string
-	ConsulSSL                                       bool
-	VaultNamespace, VaultAppRoleMount               string
-	NomadNodeID, NomadRegion                        string
+	tokens                             []Token
+	Schedule                           // of a token that has none of its own
+	AgentTokensFile, DefaultSlotWriter string
+	SpendCredential                    bool
 
-	TokenFile, VaultCreds                              string
-	CleanupTokenFile, CleanupVaultCreds                string
-	VaultTokenFile, VaultRoleIDFile, VaultSecretIDFile string
-	NomadTokenFile                                     string
+	ConsulDataDir        string
+	Rules                scope.Rules // its Grace is 0 when not given; a given 0s is 1ns
+	DryRun, GC, RealTime bool
 
-	ConsulLoginMethod, ConsulBearerTokenFile               string
-	CleanupConsulLoginMethod, CleanupConsulBearerTokenFile string
-	VaultAuth, VaultAuthRole, VaultAuthMount, VaultJWTFile string
-	VaultSecretIDWrapped, SpendCredential                  bool
-
-	TokenSink, TokenSinkGroup, TokenSinkTemplate string
-	OnRotate                                     string
-	RotateEvery, Overlap                         time.Duration
-	AgentSlots                                   []string
-	AgentTokensFile, DefaultSlotWriter           string
-
-	Adopt, AdoptServices, Exclude []string
-	ServicesDir                   string
-
-	blocks []Token // Tokens adds those of the flat settings
-
-	Grace                   time.Duration // 0 when not given; a given 0s is 1ns
-	MaxDeletes              int
-	IncludeLost, DryRun, GC bool
-	RealTime                bool
-
-	Gateway, GatewayKeyFile string
-	HTTP                    string
-	FleetPrefix             string
-	FleetTTL                time.Duration
-	LogLevel                string
-	LogJSON                 bool
-
-	// These have no flag or key, since a command line is public.
-	consulToken, vaultToken, nomadToken secret.Token
-	consulAuth, vaultAuth, nomadAuth    secret.Token // user:password
+	Gateway, HTTP string
+	FleetPrefix   string
+	FleetTTL      time.Duration
+	LogLevel      string
+	LogJSON       bool
 
 	text     secret.Token // of the file as it was read, which may have a password
 	warnings []string     // for LogWarnings
 }
 
+// Consul is what a client of the local Consul agent is made from.
+type Consul struct {
+	Server
+	Namespace, Partition string
+}
+
+// Vault is what a login to Vault is made from.
+type Vault struct {
+	Server
+	Namespace string
+	Login     tokens.VaultLogin // as given; Method completes its Auth
+}
+
+// Nomad is what a client of Nomad is made from. Its Addr is empty if Nomad is not consulted.
+type Nomad struct {
+	Server
+	Region, NodeID string
+	TokenFile      string
+	Token          secret.Token
+}
+
 func defaults() *Settings {
-	return &Settings{
-		StateDir: "/var/lib/regkeep", ConsulAddr: "127.0.0.1:8500", VaultAppRoleMount: "approle",
-		Overlap: time.Minute, MaxDeletes: 100, GC: true, RealTime: true, LogLevel: "info", FleetTTL: 30 * time.Second,
+	s := &Settings{
+		StateDir: "/var/lib/regkeep", GC: true, RealTime: true, LogLevel: "info", FleetTTL: 30 * time.Second,
+		Schedule: Schedule{Overlap: time.Minute}, Rules: scope.Rules{MaxDeletes: 100},
 	}
+	s.Consul.Server = Server{Name: "consul", Title: "Consul", Addr: "127.0.0.1:8500", example: "http://127.0.0.1:8500"}
+	s.Vault.Server = Server{Name: "vault", Title: "Vault", example: "https://vault.example.com:8200", needsScheme: true}
+	s.Nomad.Server = Server{Name: "nomad", Title: "Nomad", example: "http://127.0.0.1:4646"}
+	s.Vault.Login.AppRoleMount = tokens.AuthAppRole
+	return s
+}
+
+func (s *Settings) servers() []*Server {
+	return []*Server{&s.Consul.Server, &s.Vault.Server, &s.Nomad.Server}
+}
+
+// DataDir is the Consul agent's data directory. Its Path is empty if none is set.
+func (s *Settings) DataDir() datadir.Dir {
+	return datadir.Dir{Path: s.ConsulDataDir, Namespace: s.Consul.Namespace, NoRealTime: !s.RealTime}
+}
+
+// EndpointUses lists what the settings need of Consul's API, beyond what every node does.
+func (s *Settings) EndpointUses() (uses []consul.Use) {
+	if s.uses(tokens.ByConsul) {
+		uses = append(uses, consul.ForLogins)
+	}
+	if len(s.SlotNames()) > 0 {
+		uses = append(uses, consul.ForSlots)
+	}
+	if s.SlotNames()[consul.SlotDefault] != "" {
+		uses = append(uses, consul.ForDefaultSlot)
+	}
+	if s.FleetPrefix != "" {
+		uses = append(uses, consul.ForFleet)
+	}
+	return uses
 }

@@ -7,143 +7,111 @@ import (
 
 	"regkeep/registry"
 	"regkeep/tokens"
-	"regkeep/tokens/secret"
 )
 
-// Token is the settings of one named token: a token block, or the flat settings that
-// are short for one. The table says what each field means.
+// Token is the settings of one named token. The rows below say what each field means.
 type Token struct {
 	Name string
-	tokenSource
-	// Given is the token of CONSUL_HTTP_TOKEN, which serves if there is no other source.
-	Given secret.Token
-
-	RotateEvery, Overlap time.Duration
+	tokens.Origin
+	Schedule
 
 	TokenSink, TokenSinkGroup, TokenSinkTemplate string
 	OnRotate                                     string
 	AgentSlots                                   []string
-
-	ServicesDir, GatewayKeyFile string
-	AdoptServices               []string
-	ExtendWorkloads             bool
+	ServicesDir, GatewayKeyFile                  string
+	AdoptServices                                []string
+	ExtendWorkloads                              bool
 }
 
-// tokenSource says where a token comes from. At most one kind is set.
-type tokenSource struct {
-	TokenFile, VaultCreds                    string
-	ConsulLoginMethod, ConsulBearerTokenFile string
+// useKeys put one token to use outside regkeep, or have entries on it. Each is also a flat setting
+// and a flag, for the registration token.
+func (t *Token) useKeys() []setting {
+	return []setting{
+		{"token-sink", path{text{&t.TokenSink}, written}, daemon, "",
+			"write each new registration token to `FILE`, atomically and with mode 0600"},
+		{"token-sink-group", text{&t.TokenSinkGroup}, daemon, "", "give the sink the `GROUP` and mode 0640"},
+		{"token-sink-template", template{&t.TokenSinkTemplate}, daemon, "",
+			"write `TEXT` to the sink, with {token} replaced by the token"},
+		{"on-rotate", text{&t.OnRotate}, daemon, "",
+			"run the shell `COMMAND` for each new registration token; the old one is kept until it succeeds"},
+		{"agent-slots", slots{list{&t.AgentSlots}}, daemon, "",
+			"put each new registration token in the Consul agent's `SLOT`, such as agent or default; repeatable"},
+		{"services-dir", path{text{&t.ServicesDir}, directory}, daemon, "",
+			"register the Consul service definition files in `DIR`"},
+		{"gateway-key-file", file(&t.GatewayKeyFile), daemon, "",
+			"the `FILE` with the key that the gateway swaps for the current token"},
+		{"adopt-services", list{&t.AdoptServices}, daemon, "",
+			"as -adopt, for services whose name matches `GLOB`; repeatable"},
+	}
 }
 
-// Leased reports whether regkeep itself replaces and revokes the tokens.
-func (t tokenSource) Leased() bool { return t.VaultCreds != "" || t.ConsulLoginMethod != "" }
+// blockOnlyKeys have no flat form.
+func (t *Token) blockOnlyKeys() []setting {
+	return []setting{{"extend-workloads", toggle{&t.ExtendWorkloads}, daemon, "", ""}}
+}
+
+// Schedule says when a token is replaced, and when the old one ends.
+type Schedule struct{ RotateEvery, Overlap time.Duration }
+
+// scheduleKeys are also flat settings and flags, for every token that does not have them in its block.
+func (s *Schedule) scheduleKeys() []setting {
+	return []setting{
+		{"rotate-every", duration{&s.RotateEvery}, daemon, "",
+			"replace a token from Vault or a Consul login at least once every `DURATION`"},
+		{"overlap", duration{&s.Overlap}, daemon, "",
+			"let a replaced token live for `DURATION` after its entries have moved, cut to fit the lease"},
+	}
+}
 
 // PerService reports whether each adopted service has a token of its own.
-func (t tokenSource) PerService() bool {
-	return strings.Contains(t.VaultCreds, tokens.ServicePlaceholder)
-}
-
-// cleanupPrefix turns one of sourceKeys into the flat setting for the cleanup token.
-const cleanupPrefix = "cleanup-"
-
-func sourceKeys() []string {
-	return []string{"token-file", "vault-creds", "consul-login-method", "consul-bearer-token-file"}
-}
-
-// flatSources returns those of the registration and the cleanup token.
-func (s *Settings) flatSources() (registration, cleanup tokenSource) {
-	return tokenSource{s.TokenFile, s.VaultCreds, s.ConsulLoginMethod, s.ConsulBearerTokenFile},
-		tokenSource{s.CleanupTokenFile, s.CleanupVaultCreds, s.CleanupConsulLoginMethod, s.CleanupConsulBearerTokenFile}
-}
-
-// blockKeys lists the keys of a token block. Each but the last is also a flat setting, with the
-// same form and for the same commands.
-func blockKeys(t *Token) []setting {
-	values := map[string]value{
-		"token-file": text{&t.TokenFile}, "vault-creds": text{&t.VaultCreds},
-		"consul-login-method": text{&t.ConsulLoginMethod}, "consul-bearer-token-file": text{&t.ConsulBearerTokenFile},
-		"rotate-every": duration{&t.RotateEvery}, "overlap": duration{&t.Overlap},
-		"token-sink": text{&t.TokenSink}, "token-sink-group": text{&t.TokenSinkGroup}, "token-sink-template": template{&t.TokenSinkTemplate},
-		"on-rotate": text{&t.OnRotate}, "agent-slots": slots{list{&t.AgentSlots}},
-		"services-dir": text{&t.ServicesDir}, "gateway-key-file": text{&t.GatewayKeyFile}, "adopt-services": list{&t.AdoptServices},
-	}
-	var rows []setting
-	for _, row := range table(defaults()) {
-		row.value = values[row.name]
-		if row.value != nil {
-			rows = append(rows, row)
-		}
-	}
-	return append(rows, setting{name: "extend-workloads", value: toggle{&t.ExtendWorkloads}, commands: []Command{Agent, Doctor}})
-}
-
-// useKeys are the keys that put a token to use outside regkeep, or have entries on it.
-func useKeys() []string {
-	return []string{"token-sink", "token-sink-group", "token-sink-template", "on-rotate", "agent-slots", "services-dir", "gateway-key-file", "adopt-services"}
-}
+func (t Token) PerService() bool { return strings.Contains(t.VaultCreds(), tokens.ServicePlaceholder) }
 
 // Tokens lists the named tokens: the blocks in their order, and then those of the flat
 // settings. Where there is no other token for entries, the registration token is listed
-// even without a source, as for a cluster without ACLs.
-func (s *Settings) Tokens() []Token {
-	list := slices.Clone(s.blocks)
-	registration, cleanup := s.flatSources()
-	hasSource := registration != tokenSource{} || !s.consulToken.IsZero()
-	if hasSource || !slices.ContainsFunc(list, func(t Token) bool { return t.Name != registry.CleanupRole }) {
-		list = append(list, Token{
-			Name: registry.RegistrationRole, tokenSource: registration, Given: s.consulToken,
-			RotateEvery: s.RotateEvery, Overlap: s.Overlap,
-			TokenSink: s.TokenSink, TokenSinkGroup: s.TokenSinkGroup, TokenSinkTemplate: s.TokenSinkTemplate, OnRotate: s.OnRotate,
-			AgentSlots: s.AgentSlots, ServicesDir: s.ServicesDir, GatewayKeyFile: s.GatewayKeyFile, AdoptServices: s.AdoptServices,
-		})
-	}
-	if cleanup != (tokenSource{}) {
-		list = append(list, Token{Name: registry.CleanupRole, tokenSource: cleanup, RotateEvery: s.RotateEvery, Overlap: s.Overlap})
-	}
-	return list
-}
+// even without a source, as for a cluster without ACLs. The caller must not change the list.
+func (s *Settings) Tokens() []Token { return s.tokens }
 
 // Token returns the settings of one name. They are empty, but for the name, if there is none such.
 func (s *Settings) Token(name string) Token {
-	for _, t := range s.Tokens() {
-		if t.Name == name {
-			return t
-		}
+	if i := s.index(name); i >= 0 {
+		return s.tokens[i]
 	}
 	return Token{Name: name}
 }
 
-func hasName(list []Token, name string) bool {
-	return slices.ContainsFunc(list, func(t Token) bool { return t.Name == name })
+func (s *Settings) index(name string) int {
+	return slices.IndexFunc(s.tokens, func(t Token) bool { return t.Name == name })
 }
 
 // CleanupToken names the token that reads the node, removes orphans and sets the agent's
 // slots: the cleanup token, or else the registration token, or else the first block
 // that has one token. It is "" if there is none, which Load refuses.
 func (s *Settings) CleanupToken() string {
-	list := s.Tokens()
-	for _, name := range []string{registry.CleanupRole, registry.RegistrationRole} {
-		if hasName(list, name) {
-			return name
-		}
-	}
-	for _, t := range list {
-		if !t.PerService() {
-			return t.Name
+	single := slices.IndexFunc(s.tokens, func(t Token) bool { return !t.PerService() })
+	for _, i := range []int{s.index(registry.CleanupRole), s.index(registry.RegistrationRole), single} {
+		if i >= 0 {
+			return s.tokens[i].Name
 		}
 	}
 	return ""
 }
 
+// UsesVault reports whether any token comes from Vault.
+func (s *Settings) UsesVault() bool { return s.uses(tokens.ByVault) }
+
+func (s *Settings) uses(issuer tokens.IssuerKind) bool {
+	return slices.ContainsFunc(s.tokens, func(t Token) bool { return t.Issued(issuer) })
+}
+
 // ExtendsWorkloads reports whether any block does.
 func (s *Settings) ExtendsWorkloads() bool {
-	return slices.ContainsFunc(s.blocks, func(t Token) bool { return t.ExtendWorkloads })
+	return slices.ContainsFunc(s.tokens, func(t Token) bool { return t.ExtendWorkloads })
 }
 
 // SlotNames says which named token goes in each of the agent's slots.
 func (s *Settings) SlotNames() map[string]string {
 	names := map[string]string{}
-	for _, t := range s.Tokens() {
+	for _, t := range s.tokens {
 		for _, slot := range t.AgentSlots {
 			names[slot] = t.Name
 		}

@@ -24,6 +24,23 @@ type text struct{ field *string }
 func (v text) set(s string) error { *v.field = strings.TrimSpace(s); return nil }
 func (v text) String() string     { return *v.field }
 
+// path is text that names a file or a directory, which checkPaths looks at.
+type path struct {
+	text
+	use pathUse
+}
+
+type pathUse int
+
+const (
+	readByOne  pathUse = iota // by one token, or by the registration and the cleanup token
+	readByMany                // as a credential, from which each token gets a lease of its own
+	written
+	directory
+)
+
+func file(field *string) path { return path{text{field}, readByOne} }
+
 type toggle struct{ field *bool }
 
 func (v toggle) set(s string) error {

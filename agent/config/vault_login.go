@@ -1,8 +1,7 @@
 package config
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -24,60 +23,45 @@ func vaultLogins() map[string]loginSettings {
 	}
 }
 
-// vaultMethod is VaultAuth, or what the other settings imply.
-func (s *Settings) vaultMethod() string {
-	switch {
-	case s.VaultAuth != "":
-		return s.VaultAuth
-	case s.VaultRoleIDFile != "" || s.VaultSecretIDFile != "":
-		return tokens.AuthAppRole
+// Method is the way to log in that is given, or that the other settings imply.
+func (v Vault) Method() string {
+	if v.Login.RoleIDFile != "" || v.Login.SecretIDFile != "" {
+		return cmp.Or(v.Login.Auth, tokens.AuthAppRole)
 	}
-	return tokens.AuthToken
+	return cmp.Or(v.Login.Auth, tokens.AuthToken)
 }
 
-// needsVaultVariable reports whether only VAULT_TOKEN could give a login.
-func (s *Settings) needsVaultVariable() bool {
-	return s.vaultMethod() == tokens.AuthToken && s.VaultTokenFile == ""
-}
+// needsVariable reports whether only VAULT_TOKEN could give a login.
+func (v Vault) needsVariable() bool { return v.Method() == tokens.AuthToken && v.Login.TokenFile == "" }
 
-func (s *Settings) vaultLogin() tokens.VaultLogin {
-	return tokens.VaultLogin{
-		Auth: s.vaultMethod(), Role: s.VaultAuthRole, Mount: s.VaultAuthMount, Token: s.vaultToken, TokenFile: s.VaultTokenFile,
-		RoleIDFile: s.VaultRoleIDFile, SecretIDFile: s.VaultSecretIDFile, SecretIDWrapped: s.VaultSecretIDWrapped, AppRoleMount: s.VaultAppRoleMount,
-		JWTFile: s.VaultJWTFile, CertFile: s.VaultTLS.CertFile, KeyFile: s.VaultTLS.KeyFile,
-	}
-}
+// HasVaultLogin reports whether regkeep could log in to Vault even if no token came from there.
+func (s *Settings) HasVaultLogin() bool { return s.Vault.Addr != "" && !s.Vault.needsVariable() }
 
 func (s *Settings) checkVault(from origins) error {
-	if s.VaultAuth == "" {
-		if err := checkPair(from, "vault-role-id-file", s.VaultRoleIDFile, "vault-secret-id-file", s.VaultSecretIDFile); err != nil {
+	if s.Vault.Login.Auth == "" {
+		if err := checkPair(from, "vault-role-id-file", s.Vault.Login.RoleIDFile, "vault-secret-id-file", s.Vault.Login.SecretIDFile); err != nil {
 			return err
 		}
 	}
-	method := s.vaultMethod()
+	method := s.Vault.Method()
 	login := vaultLogins()[method]
 	for _, name := range login.needs {
 		if from[name].blank() {
-			return from.errorAt("vault-auth", fmt.Errorf("the %s login needs -%s; give it", method, name))
+			return from.errorf("vault-auth", "the %s login needs -%s; give it", method, name)
 		}
 	}
 	for _, name := range []string{"vault-token-file", "vault-role-id-file", "vault-secret-id-file", "vault-secret-id-wrapped", "vault-jwt-file", "vault-auth-role", "vault-auth-mount"} {
-		given := !from[name].blank() && (name != "vault-secret-id-wrapped" || s.VaultSecretIDWrapped)
+		given := !from[name].blank() && (name != "vault-secret-id-wrapped" || s.Vault.Login.SecretIDWrapped)
 		// A flag that chooses the method beats the file's settings for another.
 		if given && !slices.Contains(slices.Concat(login.needs, login.takes), name) && from[name].level >= from["vault-auth"].level {
-			return from.errorAt(name, fmt.Errorf("it means nothing to the %s login; remove it, or choose the login with -vault-auth", method))
+			return from.errorf(name, "it means nothing to the %s login; remove it, or choose the login with -vault-auth", method)
 		}
 	}
 	switch {
-	case s.VaultAuthMount != "" && !validVaultPath(s.VaultAuthMount):
-		return from.errorAt("vault-auth-mount", fmt.Errorf("%q is not a path under auth/; give one such as jwt-nomad", withoutAuth(s.VaultAuthMount)))
-	case method == tokens.AuthCert && s.UsesVault() && !strings.HasPrefix(strings.ToLower(s.VaultAddr), "https://"):
-		return from.errorAt("vault-auth", errors.New("a certificate is presented only over TLS; give -vault-addr an https address"))
+	case s.Vault.Login.Mount != "" && !tokens.IsVaultPath(s.Vault.Login.Mount):
+		return from.errorf("vault-auth-mount", "%q is not a path under auth/; give one such as jwt-nomad", withoutAuth(s.Vault.Login.Mount))
+	case method == tokens.AuthCert && s.UsesVault() && !strings.HasPrefix(strings.ToLower(s.Vault.Addr), "https://"):
+		return from.errorf("vault-auth", "a certificate is presented only over TLS; give -vault-addr an https address")
 	}
 	return nil
-}
-
-func validVaultPath(path string) bool {
-	parts := strings.Split(strings.Trim(path, "/"), "/")
-	return parts[0] != "v1" && !slices.Contains(parts, "") && !slices.Contains(parts, "..") && !strings.ContainsAny(path, " ?#")
 }

@@ -10,7 +10,7 @@ import (
 
 // findWarnings lists the protections that were asked for and are not in force.
 // None is an error, since each can be meant.
-func (s *Settings) findWarnings(from origins, list []givenToken) []string {
+func (s *Settings) findWarnings(from origins, list []*block) []string {
 	var warnings []string
 	for _, t := range list {
 		if t.where != "" && !t.Leased() && !t.from["rotate-every"].blank() {
@@ -18,7 +18,7 @@ func (s *Settings) findWarnings(from origins, list []givenToken) []string {
 		}
 	}
 	for _, srv := range s.servers() {
-		addr, err := srv.parse()
+		addr, err := srv.Parse()
 		if err != nil || addr.Socket != "" {
 			continue // not set, or not on the network
 		}
@@ -27,15 +27,15 @@ func (s *Settings) findWarnings(from origins, list []givenToken) []string {
 		plain := addr.URL.Scheme == "http"
 		switch {
 		case asked && plain:
-			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s is an http address; write https://", from.where(ca), from.where(srv.name+"-addr")))
-		case asked && srv.tls.SkipVerify:
-			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s turns verification off; remove that", from.where(ca), from.where(srv.name+"-tls-skip-verify")))
-		case plain && srv.name == "consul" && s.ConsulSSL && from["consul-ssl"].level > fromEnv:
+			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s is an http address; write https://", from.where(ca), from.where(srv.Name+"-addr")))
+		case asked && srv.TLS.SkipVerify:
+			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s turns verification off; remove that", from.where(ca), from.where(srv.Name+"-tls-skip-verify")))
+		case plain && srv.Name == "consul" && s.Consul.SSL && from["consul-ssl"].level > fromEnv:
 			warnings = append(warnings, fmt.Sprintf("%s has no effect, since %s is an http address; write https://", from.where("consul-ssl"), from.where("consul-addr")))
 		}
 	}
-	if i := slices.IndexFunc(s.Exclude, func(pattern string) bool { return strings.Contains(pattern, ",") }); i >= 0 {
-		warnings = append(warnings, fmt.Sprintf("the exclusion %.80q is one pattern, and its comma must be in the ID; give each pattern on its own", s.Exclude[i]))
+	if i := slices.IndexFunc(s.Rules.Exclude, func(pattern string) bool { return strings.Contains(pattern, ",") }); i >= 0 {
+		warnings = append(warnings, fmt.Sprintf("the exclusion %.80q is one pattern, and its comma must be in the ID; give each pattern on its own", s.Rules.Exclude[i]))
 	}
 	return warnings
 }

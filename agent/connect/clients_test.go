@@ -100,7 +100,7 @@ func TestMutualTLSFollowsItsFiles(t *testing.T) {
 		t.Errorf("once the CA is there: %s", got)
 	}
 
-	anonymous, err := Network{}.AnonymousEndpoint(s.Consul().Server)
+	anonymous, err := Network{}.AnonymousEndpoint(s.Consul.Server)
 	must(t, err)
 	if got := get(t, anonymous); got != "//" {
 		t.Errorf("the anonymous endpoint presented %s", got)
@@ -127,7 +127,7 @@ func TestNomadTokenComesFromItsFileAlone(t *testing.T) {
 		fmt.Fprintf(w, `"%s %s"`, r.URL.RequestURI(), r.Header.Get("X-Nomad-Token"))
 	}))
 	defer srv.Close()
-	client, err := Network{}.nomadAPI(load(t, "-nomad-token-file t -nomad-region r -nomad-addr "+srv.URL+"/p", env{"NOMAD_TOKEN": "env"}).Nomad())
+	client, err := Network{}.nomadAPI(load(t, "-nomad-token-file t -nomad-region r -nomad-addr "+srv.URL+"/p", env{"NOMAD_TOKEN": "env"}).Nomad)
 	must(t, err)
 	if _, err := client.Status().Leader(); err == nil || !strings.Contains(err.Error(), "-nomad-token-file") {
 		t.Errorf("without the file: %v", err)
@@ -155,7 +155,7 @@ func TestNoRequestGoesElsewhere(t *testing.T) {
 	defer srv.Close()
 	s := load(t, "-vault-creds consul/creds/web", env{"CONSUL_HTTP_ADDR": srv.URL, "VAULT_ADDR": srv.URL, "NOMAD_ADDR": srv.URL, "VAULT_TOKEN": "v"})
 
-	nomad, err := Network{}.nomadAPI(s.Nomad())
+	nomad, err := Network{}.nomadAPI(s.Nomad)
 	must(t, err)
 	if _, err := nomad.Status().Leader(); err == nil || !strings.Contains(err.Error(), "307") {
 		t.Errorf("Nomad: %v", err)

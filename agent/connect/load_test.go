@@ -38,19 +38,19 @@ func load(t *testing.T, args string, e env) *config.Settings {
 
 func consulEndpoint(t *testing.T, s *config.Settings) Endpoint {
 	t.Helper()
-	e, err := Network{}.Endpoint(s.Consul().Server)
+	e, err := Network{}.Endpoint(s.Consul.Server)
 	must(t, err)
 	return e
 }
 
 func borrowFirst(t *testing.T, s *config.Settings) (secret.Token, error) {
 	t.Helper()
-	var issuers Issuers
+	var issuers tokens.Issuers
 	if s.UsesVault() {
-		vault, err := Network{}.Vault(s.Vault(), nil, nil)
+		vault, err := Network{}.Vault(s.Vault, nil, nil)
 		must(t, err)
 		issuers.Vault = vault
 	}
-	token, _, err := tokens.Borrow(t.Context(), issuers.Source(s.Tokens()[0]), anyToken{})
+	token, _, err := tokens.Borrow(t.Context(), s.Tokens()[0].Source("", issuers), anyToken{})
 	return token, err
 }

@@ -7,27 +7,6 @@ import (
 	"regkeep/tokens"
 )
 
-// Issuers mint, renew and revoke the tokens that have leases.
-type Issuers struct {
-	Vault  *tokens.Vault // nil if no login is needed
-	Consul *tokens.ConsulAuth
-}
-
-// Source returns where the tokens of a name come from. A block with a token for each service has none.
-func (i Issuers) Source(t config.Token) tokens.Source {
-	switch {
-	case t.TokenFile != "":
-		return tokens.File(t.TokenFile)
-	case t.VaultCreds != "":
-		return i.Vault.Creds(t.VaultCreds)
-	case t.ConsulLoginMethod != "":
-		return i.Consul.Login(t.Name, t.ConsulLoginMethod, t.ConsulBearerTokenFile)
-	case t.Given.IsZero():
-		return tokens.Static("none", t.Given)
-	}
-	return tokens.Static("CONSUL_HTTP_TOKEN", t.Given)
-}
-
 // ConsulLogins returns the issuer of the tokens that come from Consul's auth methods. The store may be nil.
 func (n Network) ConsulLogins(c config.Consul, store *tokens.Store) (*tokens.ConsulAuth, error) {
 	client, err := n.Consul(c, false) // a dry run takes leases too
@@ -43,16 +22,18 @@ func (n Network) Vault(c config.Vault, store *tokens.Store, log hclog.Logger) (*
 	if err != nil {
 		return nil, err
 	}
-	return tokens.NewVault(client, c.Login, store, log), nil
+	login := c.Login
+	login.Auth, login.CertFile, login.KeyFile = c.Method(), c.TLS.CertFile, c.TLS.KeyFile
+	return tokens.NewVault(client, login, store, log), nil
 }
 
 // OneShotIssuers returns the issuers for a command that runs once, perhaps beside the daemon.
-func (n Network) OneShotIssuers(s *config.Settings, log hclog.Logger) (issuers Issuers, err error) {
-	issuers.Consul, err = n.ConsulLogins(s.Consul(), nil)
+func (n Network) OneShotIssuers(s *config.Settings, log hclog.Logger) (issuers tokens.Issuers, err error) {
+	issuers.Consul, err = n.ConsulLogins(s.Consul, nil)
 	if err != nil || !s.UsesVault() {
 		return issuers, err
 	}
-	issuers.Vault, err = n.Vault(s.Vault(), nil, log)
+	issuers.Vault, err = n.Vault(s.Vault, nil, log)
 	if err != nil {
 		return issuers, err
 	}

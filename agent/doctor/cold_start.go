@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/agent/internal/slots"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
@@ -31,19 +30,20 @@ func (e *checker) checkColdStart() {
 	} else if _, err := (slots.File{Path: path}).Read(); err != nil {
 		e.add(Problem, coldStartCheck, err.Error(), "")
 	}
-	if vault, err := url.Parse(e.settings.VaultAddr); err == nil && strings.HasSuffix(strings.TrimSuffix(strings.ToLower(vault.Hostname()), "."), ".consul") {
+	if vault, err := url.Parse(e.settings.Vault.Addr); err == nil && strings.HasSuffix(strings.TrimSuffix(strings.ToLower(vault.Hostname()), "."), ".consul") {
 		e.add(Problem, coldStartCheck, fmt.Sprintf("Vault's address %s is in Consul's DNS, which the agent does not answer until it has a token from Vault", vault.Hostname()),
 			"give vault_addr a name that resolves without this agent")
 	}
 	for _, t := range e.settings.Tokens() {
 		switch {
 		case len(t.AgentSlots) == 0:
-		case t.ConsulLoginMethod != "":
+		case t.Issued(tokens.ByConsul):
 			e.addFor(t.Name, Problem, coldStartCheck, "the "+t.Name+" token comes from a login through this agent, so once it has expired, regkeep wait and the agent wait for each other",
 				"take it from Vault; or, without auto_encrypt, drop agent_tokens_file and regkeep wait")
-		case t.TokenFile != "":
-			e.addFor(t.Name, Warning, coldStartCheck, "the "+t.Name+" token comes from a file, so regkeep wait cannot tell whether it is alive while the agent is down",
-				"have "+t.TokenFile+" written before Consul starts, by something that does not need this agent")
+		case t.Kind != nil && !t.Leased():
+			e.addFor(t.Name, Warning, coldStartCheck,
+				"the "+t.Name+" token has no lease, so regkeep wait cannot tell whether it is alive while the agent is down",
+				"have "+t.Args[0]+" ready before Consul starts, by something that does not need this agent")
 		}
 	}
 }
@@ -54,10 +54,10 @@ type unasked struct{}
 func (unasked) Verify(context.Context, secret.Token) error { return nil }
 
 // rehearseColdStart takes each slot's token from Vault, as the daemon must while the agent is down.
-func (e *checker) rehearseColdStart(ctx context.Context, sources connect.Issuers) {
+func (e *checker) rehearseColdStart(ctx context.Context, sources tokens.Issuers) {
 	var names []config.Token
 	for _, t := range e.settings.Tokens() {
-		if len(t.AgentSlots) > 0 && t.VaultCreds != "" {
+		if len(t.AgentSlots) > 0 && t.Issued(tokens.ByVault) {
 			names = append(names, t)
 		}
 	}
@@ -65,7 +65,7 @@ func (e *checker) rehearseColdStart(ctx context.Context, sources connect.Issuers
 		return
 	}
 	for _, t := range names {
-		token, release, err := tokens.Rehearse(ctx, sources.Source(t), unasked{})
+		token, release, err := tokens.Rehearse(ctx, t.Source(t.Name, sources), unasked{})
 		if err != nil {
 			e.notObtained(t.Name, err)
 			continue

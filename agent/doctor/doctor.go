@@ -104,11 +104,11 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	e.Entries, e.Orphans = []report.EntryStatus{}, []*orphan.Orphan{}
 	var err error
 	var network connect.Network
-	e.consul, err = network.Consul(settings.Consul(), true)
+	e.consul, err = network.Consul(settings.Consul, true)
 	if err != nil {
 		return nil, err
 	}
-	e.nomad, err = network.Nomad(settings.Nomad())
+	e.nomad, err = network.Nomad(settings.Nomad)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +133,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 }
 
 // checkNode makes the checks that need the agent.
-func (e *checker) checkNode(ctx context.Context, sources connect.Issuers) {
+func (e *checker) checkNode(ctx context.Context, sources tokens.Issuers) {
 	replicationErr := e.checkReplication(ctx)
 	e.obtainTokens(ctx, sources)
 	if !e.identify(ctx) {
@@ -236,23 +236,16 @@ func (e *checker) identify(ctx context.Context) bool {
 
 // checkDataDir tries the directory that the agent names if none was given.
 func (e *checker) checkDataDir() {
-	dir := e.settings.DataDir()
-	given := dir.Path != ""
-	if !given {
-		dir.Path = e.self.DataDir
-	}
-	if dir.Path == "" {
+	var contents datadir.Contents
+	dir, err := e.settings.DataDir().Find(e.self.NodeID, e.self.DataDir, func(dir datadir.Dir) (err error) {
+		contents, err = dir.Read()
+		return err
+	})
+	switch {
+	case errors.Is(err, datadir.ErrNone):
 		e.add(Unknown, "data-dir", "the agent has no data directory, so the entries' tokens were not checked, "+
 			"and nothing can be adopted or moved", "run Consul without -dev")
-		return
-	}
-	var contents datadir.Contents
-	err := dir.BelongsTo(e.self.NodeID, e.self.DataDir)
-	if err == nil {
-		contents, err = dir.Read()
-	}
-	switch {
-	case err != nil && given:
+	case err != nil && e.settings.ConsulDataDir != "":
 		e.add(Problem, "data-dir", err.Error(), fmt.Sprintf("give -consul-data-dir %s, and run as the Consul agent's user", e.self.DataDir))
 	case err != nil:
 		e.add(Unknown, "data-dir", "the entries' tokens were not checked: "+err.Error(), "run as the Consul agent's user, on its machine")

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -31,7 +32,15 @@ func TestDoctorNamesAFrozenServiceAndAnOrphanAndWritesNothing(t *testing.T) {
 	consul.Do("owner", http.MethodPut, "/v1/agent/check/fail/service:frozen", "")
 	consul.Do("owner", http.MethodPut, "/v1/catalog/register", `{"Service":{"ID":"left","Service":"web"}}`)
 
-	settings := &config.Settings{ConsulAddr: server.URL, TokenFile: tokenFile, StateDir: t.TempDir(), MaxDeletes: 100}
+	file := filepath.Join(t.TempDir(), "regkeep.hcl")
+	text := fmt.Appendf(nil, "consul_addr = %q\ntoken_file = %q\nstate_dir = %q", server.URL, tokenFile, t.TempDir())
+	if err := os.WriteFile(file, text, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	settings, err := config.Describe(file)
+	if err != nil {
+		t.Fatal(err)
+	}
 	report, err := Run(t.Context(), settings, hclog.NewNullLogger())
 
 	if err != nil {

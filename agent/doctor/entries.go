@@ -31,7 +31,7 @@ const (
 
 // observe runs dry passes until drift and orphans have lasted long enough to be reported.
 func (e *checker) observe(ctx context.Context) reconcile.Report {
-	rules := e.settings.Rules()
+	rules := e.settings.Rules
 	rules.Grace = time.Second // nothing is deleted on this evidence
 	r := reconcile.New(reconcile.Options{
 		Consul: e.consul, Nomad: e.nomad, DataDir: e.dataDir, Log: intent.InMemory(), Logger: hclog.NewNullLogger(),

@@ -101,7 +101,7 @@ func (e *checker) checkNeed(ctx context.Context, n need, name string) {
 	if token == nil {
 		return
 	}
-	if namespace := e.settings.ConsulNamespace; !registry.SameNamespace(namespace, "") {
+	if namespace := e.settings.Consul.Namespace; !registry.SameNamespace(namespace, "") {
 		n.remedy += ", if you add -consul-namespace " + namespace
 	}
 	for _, service := range slices.Sorted(maps.Keys(n.services)) {

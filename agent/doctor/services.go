@@ -49,7 +49,7 @@ func (e *checker) checkServiceTokens(ctx context.Context, vault *tokens.Vault) {
 func (e *checker) checkServiceToken(ctx context.Context, vault *tokens.Vault, block config.Token, service string) {
 	role := rolename.OfService(block.Name, service)
 	const remedy = "regkeep init vault-roles prints a role for each service"
-	path, err := tokens.ServicePath(block.VaultCreds, service)
+	path, err := tokens.ServicePath(block.VaultCreds(), service)
 	if err != nil {
 		e.addFor(role, Problem, serviceCheck, err.Error(), "")
 		return

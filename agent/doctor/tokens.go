@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
@@ -17,14 +16,14 @@ import (
 const loginCheck = "consul-login"
 
 // obtainTokens gets one token of each name.
-func (e *checker) obtainTokens(ctx context.Context, sources connect.Issuers) {
+func (e *checker) obtainTokens(ctx context.Context, sources tokens.Issuers) {
 	e.checkRevived(ctx)
 	if sources.Vault != nil && !e.checkVault(ctx, sources.Vault) {
 		return
 	}
 	for _, t := range e.settings.Tokens() {
 		if !t.PerService() {
-			e.tokens[t.Name] = e.obtain(ctx, t, sources.Source(t))
+			e.tokens[t.Name] = e.obtain(ctx, t, t.Source(t.Name, sources))
 		}
 	}
 	e.checkSharedLogin(ctx, sources.Vault)
@@ -73,7 +72,7 @@ func (e *checker) checkVault(ctx context.Context, vault *tokens.Vault) bool {
 		e.add(Failed, "vault", "Vault cannot be used: "+err.Error(), remedy)
 		return false
 	}
-	e.add(OK, "vault", fmt.Sprintf("Vault %s answers at %s", version, e.settings.VaultAddr), "")
+	e.add(OK, "vault", fmt.Sprintf("Vault %s answers at %s", version, e.settings.Vault.Addr), "")
 	return true
 }
 
@@ -101,7 +100,7 @@ func (e *checker) obtain(ctx context.Context, t config.Token, source tokens.Sour
 		return nil
 	}
 	e.releaseLater(ctx, t, release)
-	if t.ConsulLoginMethod != "" {
+	if t.Issued(tokens.ByConsul) {
 		e.checkLogin(t, v.life)
 	} else {
 		e.checkExpiry(role, v.life)
@@ -125,7 +124,7 @@ func (e *checker) releaseLater(ctx context.Context, t config.Token, release func
 	e.releases = append(e.releases, func() {
 		switch err := release(context.WithoutCancel(ctx)); {
 		case err == nil:
-		case t.ConsulLoginMethod != "":
+		case t.Issued(tokens.ByConsul):
 			e.addFor(t.Name, Problem, loginCheck, err.Error(), "")
 		default:
 			e.addFor(t.Name, Problem, "vault", err.Error(), "regkeep init policy-vault prints the policy")
@@ -134,7 +133,7 @@ func (e *checker) releaseLater(ctx context.Context, t config.Token, release func
 }
 
 func (e *checker) checkLogin(t config.Token, life secret.Lifetime) {
-	method := fmt.Sprintf("the auth method %q gives the %s token", t.ConsulLoginMethod, t.Name)
+	method := fmt.Sprintf("the auth method %q gives the %s token", t.Args[0], t.Name)
 	const remedy = "give the auth method a MaxTokenTTL, which Consul has from 1.8"
 	switch {
 	case !life.Expires.IsZero():

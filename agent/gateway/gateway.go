@@ -20,7 +20,7 @@
 // An Extender may have a workload's expired token swapped too, for single requests.
 //
 // A Gateway and its listener last as long as the process; a reload only replaces
-// the Backend.
+// the Backend and the named tokens.
 package gateway
 
 import (
@@ -68,8 +68,6 @@ type Tokens interface {
 type Backend struct {
 	// Own carries regkeep's client certificate and password; Anonymous does not.
 	Own, Anonymous connect.Endpoint
-	// KeyFile is empty if only named tokens are lent.
-	KeyFile string
 }
 
 func (b *Backend) closeIdle() { closeIdle(b.Own, b.Anonymous) }
@@ -84,10 +82,8 @@ func closeIdle(endpoints ...connect.Endpoint) {
 
 // Gateway is the proxy, and a prometheus.Collector of its own metrics.
 type Gateway struct {
-	tokens    Tokens
 	logger    hclog.Logger
 	backend   atomic.Pointer[Backend]
-	keys      *keyring // of Backend.KeyFile
 	named     atomic.Pointer[[]lender]
 	long      longCalls
 	extender  Extender // may be nil
@@ -105,13 +101,11 @@ type Gateway struct {
 	stop     context.CancelFunc
 }
 
-// New returns a gateway that is not yet serving. A key file that is missing or bad
-// grants nothing until it is mended, and KeyFaults reports it.
-func New(backend Backend, tokens Tokens, logger hclog.Logger) *Gateway {
-	g := &Gateway{tokens: tokens, logger: logger, keys: newKeyring(), budget: newBudget(), counts: newCounts(), started: time.Now()}
+// New returns a gateway that is not yet serving, and lends nothing until UseNamed is called.
+func New(backend Backend, logger hclog.Logger) *Gateway {
+	g := &Gateway{logger: logger, budget: newBudget(), counts: newCounts(), started: time.Now()}
 	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
 	g.long.end = map[*call]context.CancelCauseFunc{}
-	g.keys.read(backend.KeyFile)
 	g.backend.Store(&backend)
 	g.named.Store(&[]lender{})
 	g.stopping, g.stop = context.WithCancel(context.Background())

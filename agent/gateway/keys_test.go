@@ -15,8 +15,8 @@ func TestABadKeyFileAtTheStartGrantsNothingUntilItIsMended(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, nil)
-			path := writeKeys(t, r.backend.Load().KeyFile, content)
-			r.keys = newKeyring()
+			path := writeKeys(t, r.team.KeyFile, content)
+			r.restart()
 			if faults := r.KeyFaults(); len(faults) != 1 || strings.Contains(faults[0].Message, "secret") {
 				t.Errorf("%q: the faults are %v", content, faults)
 			}
@@ -34,11 +34,11 @@ func TestABadKeyFileAtTheStartGrantsNothingUntilItIsMended(t *testing.T) {
 func TestNoTokenPassesBeforeTheKeyIsKnown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, nil)
-		path := r.backend.Load().KeyFile
-		r.keys = newKeyring()
+		path := r.team.KeyFile
 		if err := os.Remove(path); err != nil {
 			t.Fatal(err)
 		}
+		r.restart()
 		if answer := r.get("/v1/kv/a"); answer.status != http.StatusServiceUnavailable || len(r.take()) > 0 {
 			t.Errorf("without a key file: %v", answer)
 		}

@@ -3,8 +3,6 @@ package gateway
 import (
 	"fmt"
 	"slices"
-
-	"regkeep/registry"
 )
 
 // Named is a key file, and the named token that its keys stand for.
@@ -19,16 +17,21 @@ type lender struct {
 	keys *keyring
 }
 
-// UseNamed replaces the named tokens that are lent beside the Backend's.
+// UseNamed replaces the named tokens that are lent. A key file that is missing or bad grants
+// nothing until it is mended, and KeyFaults reports it. The keys of a name that has gone are withdrawn.
 func (g *Gateway) UseNamed(list []Named) {
-	old, next := *g.named.Load(), []lender{}
+	old, next := slices.Clone(*g.named.Load()), []lender{}
 	for _, named := range list {
 		keys := newKeyring()
 		if i := slices.IndexFunc(old, func(l lender) bool { return l.Role == named.Role }); i >= 0 {
 			keys = old[i].keys
+			old = slices.Delete(old, i, i+1)
 		}
 		keys.read(named.KeyFile) // so that a key which leaves before its first use is known
 		next = append(next, lender{named, keys})
+	}
+	for _, gone := range old {
+		next = append(next, lender{Named{Role: gone.Role}, gone.keys})
 	}
 	g.named.Store(&next)
 }
@@ -42,8 +45,7 @@ type keyFile struct {
 }
 
 func (g *Gateway) readKeys() (files keyFiles) {
-	first := lender{Named{registry.RegistrationRole, g.backend.Load().KeyFile, g.tokens}, g.keys}
-	for _, l := range append([]lender{first}, *g.named.Load()...) {
+	for _, l := range *g.named.Load() {
 		files = append(files, keyFile{l.Named, l.keys.read(l.KeyFile)})
 	}
 	return files

@@ -19,6 +19,7 @@ func TestEachKeyIsSwappedForItsOwnToken(t *testing.T) {
 		const redKey, sharedKey = "red-0123456789abcdef", "shared-0123456789abcdef"
 		r, dir := newRig(t, nil), t.TempDir()
 		r.UseNamed([]Named{
+			r.team,
 			{"red", writeKeys(t, filepath.Join(dir, "red"), redKey+"\n"+sharedKey), fixedToken("red-token")},
 			{"blue", writeKeys(t, filepath.Join(dir, "blue"), sharedKey), fixedToken("blue-token")},
 			{"green", filepath.Join(dir, "missing"), fixedToken("green-token")},
@@ -40,8 +41,8 @@ func TestEachKeyIsSwappedForItsOwnToken(t *testing.T) {
 		}
 
 		r.UseNamed(nil)
-		if got := sent(redKey); got != redKey {
-			t.Errorf("the key of a name that has gone was swapped for %s", got)
+		if got := sent(redKey); got != "nothing" {
+			t.Errorf("for the key of a name that has gone, Consul got %s", got)
 		}
 	})
 }

@@ -78,6 +78,7 @@ type rig struct {
 	front, agent *pipes
 	caller       *http.Transport
 	drain        func()
+	team         Named // has testKey in its file
 	token        atomic.Pointer[secret.Token]
 	suspected    atomic.Int32
 
@@ -105,12 +106,20 @@ func newRig(t *testing.T, consul http.HandlerFunc) *rig {
 			DialContext: r.agent.dial, MaxIdleConnsPerHost: maxIdle / 2, DisableCompression: true,
 		}}
 	}
-	backend := Backend{Own: endpoint("own"), Anonymous: endpoint("anonymous"), KeyFile: writeKeys(t, filepath.Join(t.TempDir(), "key"), testKey)}
-	r.Gateway = New(backend, r, hclog.NewNullLogger())
+	backend := Backend{Own: endpoint("own"), Anonymous: endpoint("anonymous")}
+	r.Gateway = New(backend, hclog.NewNullLogger())
+	r.team = Named{"team", writeKeys(t, filepath.Join(t.TempDir(), "key"), testKey), r}
+	r.UseNamed([]Named{r.team})
 	r.started = r.started.Add(-time.Hour) // so that a blocking query waits in one step
 	r.caller, r.drain = &http.Transport{DialContext: r.front.dial}, sync.OnceFunc(r.Serve(r.front))
 	t.Cleanup(func() { r.drain(); _ = server.Close(); r.caller.CloseIdleConnections() })
 	return r
+}
+
+// restart has the gateway forget every key that it has read.
+func (r *rig) restart() {
+	r.named.Store(&[]lender{})
+	r.UseNamed([]Named{r.team})
 }
 
 func writeKeys(t *testing.T, path, content string) string {

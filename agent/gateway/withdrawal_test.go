@@ -12,22 +12,13 @@ import (
 
 const nextKey = "the-next-key-0123456789"
 
-// inBothForms runs a test with testKey in the Backend's file, and then in a named token's.
-func inBothForms(t *testing.T, consul http.HandlerFunc, test func(r *rig, path string)) {
+// withKeyFile runs a test with the path of the file that has testKey.
+func withKeyFile(t *testing.T, consul http.HandlerFunc, test func(r *rig, path string)) {
 	t.Helper()
-	for _, named := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, consul)
-			backend := *r.backend.Load()
-			path := backend.KeyFile
-			if named {
-				backend.KeyFile, r.keys = "", newKeyring()
-				r.Use(backend)
-				r.UseNamed([]Named{{"team", path, r}})
-			}
-			test(r, path)
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, consul)
+		test(r, r.team.KeyFile)
+	})
 }
 
 // holdsForAMinute begins a stream at once, and answers a blocking query after a minute.
@@ -46,7 +37,7 @@ func holdsForAMinute(w http.ResponseWriter, req *http.Request) {
 
 func TestOnlyTheKeysNowInTheFileCount(t *testing.T) {
 	for _, content := range []string{"", "removed", "#" + testKey, "# " + testKey, nextKey, "short\n" + testKey} {
-		inBothForms(t, nil, func(r *rig, path string) {
+		withKeyFile(t, nil, func(r *rig, path string) {
 			writeKeys(r.t, path, content)
 			if content == "removed" {
 				_ = os.Remove(path)
@@ -71,7 +62,7 @@ func TestOnlyTheKeysNowInTheFileCount(t *testing.T) {
 
 func TestARewriteInPlaceCostsCallersNothing(t *testing.T) {
 	for _, halfway := range []string{"", nextKey + "\n", nextKey + "\nkey-01"} {
-		inBothForms(t, holdsForAMinute, func(r *rig, path string) {
+		withKeyFile(t, holdsForAMinute, func(r *rig, path string) {
 			query := inBackground(func() reply { return r.get("/v1/kv/a?index=7") })
 			synctest.Wait()
 			r.take()
@@ -92,7 +83,7 @@ func TestARewriteInPlaceCostsCallersNothing(t *testing.T) {
 }
 
 func TestAWithdrawnKeysQueriesAndStreamsEnd(t *testing.T) {
-	inBothForms(t, holdsForAMinute, func(r *rig, path string) {
+	withKeyFile(t, holdsForAMinute, func(r *rig, path string) {
 		began := time.Now()
 		query := inBackground(func() reply { return r.get("/v1/kv/a?index=7") })
 		stream := inBackground(func() reply { return r.get("/v1/agent/metrics/stream") })
@@ -118,7 +109,7 @@ func TestAWithdrawnKeysQueriesAndStreamsEnd(t *testing.T) {
 }
 
 func TestAnAnswerThatComesJustAfterTheWithdrawalIsDropped(t *testing.T) {
-	inBothForms(t, holdsForAMinute, func(r *rig, path string) {
+	withKeyFile(t, holdsForAMinute, func(r *rig, path string) {
 		query := inBackground(func() reply { return r.get("/v1/kv/a?index=7") })
 		<-time.After(time.Minute - time.Millisecond)
 		writeKeys(r.t, path, nextKey)
@@ -129,14 +120,14 @@ func TestAnAnswerThatComesJustAfterTheWithdrawalIsDropped(t *testing.T) {
 }
 
 func TestAWaitingRequestIsNotLentTheTokenThatItsKeyHasLeft(t *testing.T) {
-	inBothForms(t, nil, func(r *rig, path string) {
+	withKeyFile(t, nil, func(r *rig, path string) {
 		r.setToken("")
 		waiting := inBackground(func() reply { return r.get("/v1/kv/a") })
 		<-time.After(time.Second)
 
 		writeKeys(r.t, path, nextKey)
 		weaker := Named{"weaker", writeKeys(r.t, filepath.Join(r.t.TempDir(), "key"), testKey), fixedToken("weak")}
-		r.UseNamed([]Named{weaker})
+		r.UseNamed([]Named{r.team, weaker})
 		r.setToken(testToken)
 
 		if answer := <-waiting; answer.status != http.StatusForbidden || len(r.take()) > 0 {

@@ -52,9 +52,9 @@ func BorrowTokens(
 }
 
 func (b *Borrowed) borrow(
-	ctx context.Context, issuers connect.Issuers, t config.Token, verifier tokens.Verifier,
+	ctx context.Context, issuers tokens.Issuers, t config.Token, verifier tokens.Verifier,
 ) (secret.Token, error) {
-	token, release, err := tokens.Borrow(ctx, issuers.Source(t), verifier)
+	token, release, err := tokens.Borrow(ctx, t.Source(t.Name, issuers), verifier)
 	b.releases = append(b.releases, release)
 	if err != nil {
 		b.Release()

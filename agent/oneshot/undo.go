@@ -23,7 +23,7 @@ import (
 func UndoAll(
 	ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string,
 ) ([]undo.Outcome, error) {
-	client, err := connect.Network{}.Consul(s.Consul(), false)
+	client, err := connect.Network{}.Consul(s.Consul, false)
 	if err != nil {
 		return nil, err
 	}

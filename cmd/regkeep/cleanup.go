@@ -100,11 +100,11 @@ func checkSelection(sel orphan.Selection) error {
 
 func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.Settings, sel orphan.Selection) error {
 	apply := cmd.Bool("apply")
-	client, err := connect.Network{}.Consul(settings.Consul(), !apply)
+	client, err := connect.Network{}.Consul(settings.Consul, !apply)
 	if err != nil {
 		return err
 	}
-	nomadClient, err := connect.Network{}.Nomad(settings.Nomad())
+	nomadClient, err := connect.Network{}.Nomad(settings.Nomad)
 	if err != nil {
 		return err
 	}
@@ -118,7 +118,7 @@ func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.
 	bar, daemon := newProgress(c.err), control.Client{StateDir: settings.StateDir}
 	found, err := orphan.Sweep{
 		Consul: client, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
-		DataDir: settings.DataDir(), Rules: settings.Rules(), Select: sel, Apply: apply, Progress: bar.update,
+		DataDir: settings.DataDir(), Rules: settings.Rules, Select: sel, Apply: apply, Progress: bar.update,
 		Record: func(deletes []intent.Deleted) (string, error) {
 			daemon.NoteNames(ctx, deletes)
 			return undofile.Record(settings.StateDir, deletes)

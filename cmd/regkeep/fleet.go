@@ -53,7 +53,7 @@ Examples:
 }
 
 func readFleet(ctx context.Context, c console, settings *config.Settings, query fleet.Query) (fleet.Report, error) {
-	client, err := connect.Network{}.Consul(settings.Consul(), true)
+	client, err := connect.Network{}.Consul(settings.Consul, true)
 	if err != nil {
 		return fleet.Report{}, err
 	}

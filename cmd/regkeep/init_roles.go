@@ -42,7 +42,7 @@ func (p *parameters) takeRoles(dataDirGiven bool) error {
 	if err != nil {
 		return err
 	}
-	blocks := slices.DeleteFunc(settings.Tokens(), func(t config.Token) bool { return !t.PerService() })
+	blocks := slices.DeleteFunc(slices.Clone(settings.Tokens()), func(t config.Token) bool { return !t.PerService() })
 	if len(blocks) == 0 {
 		return fmt.Errorf(`-config: no token in %s has one for each service; give a block vault_creds = "consul/creds/svc-{service}"`, p.Config)
 	}
@@ -64,7 +64,7 @@ func (p *parameters) takeRoles(dataDirGiven bool) error {
 	}
 	slices.Sort(p.Services)
 	for _, service := range slices.Compact(p.Services) {
-		if err := p.addRole(block.VaultCreds, service); err != nil {
+		if err := p.addRole(block.VaultCreds(), service); err != nil {
 			return err
 		}
 	}

@@ -26,7 +26,7 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 	tokens := settings.Tokens()
 	p.AgentSlots = p.AgentSlots || len(settings.SlotNames()) > 0
 	p.FleetPrefix = cmp.Or(p.FleetPrefix, settings.FleetPrefix)
-	p.ConsulNamespace = cmp.Or(p.ConsulNamespace, settings.ConsulNamespace)
+	p.ConsulNamespace = cmp.Or(p.ConsulNamespace, settings.Consul.Namespace)
 	if err := checkMethod(p.ConsulNamespace); p.ConsulNamespace != "" && err != nil {
 		return fmt.Errorf("%s: consul_namespace: %w", p.Config, err)
 	}
@@ -65,7 +65,7 @@ func (p *parameters) takeVaultPaths(tokens []config.Token) error {
 		if t.PerService() {
 			continue // init vault-roles prints a policy for just the roles that exist
 		}
-		creds := strings.Trim(t.VaultCreds, "/")
+		creds := strings.Trim(t.VaultCreds(), "/")
 		if err := checkVaultPath(creds); creds != "" && err != nil {
 			return fmt.Errorf("%s: the %s token: %w", p.Config, t.Name, err)
 		}

@@ -82,8 +82,8 @@ func TestSettingsKeepTheirSpellings(t *testing.T) {
 	if s.StateDir != "/a=b" || s.GC || !s.DryRun || s.Tokens()[0].OnRotate != "-a,b" {
 		t.Errorf("got %+v", s)
 	}
-	if !slices.Equal(s.Exclude, []string{"a", "b"}) {
-		t.Errorf("got the exclusions %q", s.Exclude)
+	if !slices.Equal(s.Rules.Exclude, []string{"a", "b"}) {
+		t.Errorf("got the exclusions %q", s.Rules.Exclude)
 	}
 	_, policy, _ := runPrinting(t, "init", "policy-token", "-service", "a,b", "-service", "c")
 	if !strings.Contains(policy, `service "a,b"`) || !strings.Contains(policy, `service "c"`) {

@@ -41,7 +41,7 @@ Examples:
 				logger.Info("there is nothing to watch without agent_tokens_file", "file", cmd.String("config"))
 				return nil
 			}
-			consul, err := connect.Network{}.Endpoint(settings.Consul().Server)
+			consul, err := connect.Network{}.Endpoint(settings.Consul.Server)
 			if err != nil {
 				return usageError{err}
 			}

@@ -164,15 +164,13 @@ func (w *sweep) prepare(ctx context.Context) (names []string, err error) {
 }
 
 func (w *sweep) openDataDir() error {
-	given := w.DataDir.Path != ""
-	w.DataDir.Path = cmp.Or(w.DataDir.Path, w.self.DataDir)
-	err := w.DataDir.BelongsTo(w.self.NodeID, w.self.DataDir)
+	found, err := w.DataDir.Find(w.self.NodeID, w.self.DataDir, func(dir datadir.Dir) error {
+		_, err := dir.Read()
+		return err
+	})
 	if err == nil {
-		_, err = w.DataDir.Read()
-	}
-	if err == nil {
-		w.reader.Files = w.DataDir
-	} else if given {
+		w.reader.Files = found
+	} else if w.DataDir.Path != "" {
 		return fmt.Errorf("-consul-data-dir: %w", err)
 	}
 	return nil

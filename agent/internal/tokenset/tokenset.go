@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/agent/internal/slots"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
@@ -34,7 +33,7 @@ type Plan struct {
 	FormerOverlap time.Duration
 
 	Consul  *consul.Client
-	Issuers connect.Issuers
+	Issuers tokens.Issuers
 	Slots   *slots.Slots
 	// DryRun and Provisional are as in tokens.Options.
 	DryRun, Provisional bool
@@ -135,7 +134,7 @@ func (s *Set) wanted(plan Plan) (list []*name) {
 	}
 	for _, role := range s.common.Store.Roles() {
 		block, _, ofService := rolename.Split(role)
-		settings := config.Token{Name: block, Overlap: plan.FormerOverlap}
+		settings := config.Token{Name: block, Schedule: config.Schedule{Overlap: plan.FormerOverlap}}
 		add(name{nameKey: nameKey{block, ofService}, settings: settings, former: true})
 	}
 	return list
@@ -168,7 +167,7 @@ func (s *Set) same(running, next *name) bool {
 	case a.Slots != b.Slots && len(next.settings.AgentSlots) > 0:
 		return false
 	}
-	return a.Issuers.Vault == b.Issuers.Vault || next.settings.VaultCreds == "" && !s.common.Store.HasVaultLeases(next.name)
+	return a.Issuers.Vault == b.Issuers.Vault || !next.settings.Issued(tokens.ByVault) && !s.common.Store.HasVaultLeases(next.name)
 }
 
 // newKeeper gives a name its keeper or its pool.
@@ -185,9 +184,9 @@ func (s *Set) newKeeper(n *name) *name {
 		o.StartsAgent, o.CheckEvery = plan.Slots.File.Path != "", checkSlotsEvery
 	}
 	if n.perService {
-		n.pool = tokens.NewPool(o, t.VaultCreds)
+		n.pool = tokens.NewPool(o, t.VaultCreds())
 	} else {
-		o.Source = plan.Issuers.Source(t)
+		o.Source = t.Source(t.Name, plan.Issuers)
 		n.keeper = tokens.NewKeeper(o)
 	}
 	return n
