@@ -138,7 +138,7 @@ func (g *Guard) begin(ctx context.Context, u *registry.Unit, expect []*registry.
 	}
 	r := newRace(g, u)
 	some := datadir.Selection{Units: []registry.Key{registry.UnitKey(u.Head.Key, u.Head.ServiceID)}, Entries: slices.Collect(maps.Keys(r.keys))}
-	files, log, err := g.Mirror.RecordSome(some, r.concerns)
+	files, log, err := g.Mirror.Record(some, r.concerns)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"errors"
+	"maps"
 
 	"regkeep/registry"
 )
@@ -23,11 +24,6 @@ func (e Event) Unread() bool { return !e.Deleted && e.Entry == nil }
 // ErrOverflow is returned by EventLog.Next when the kernel dropped events.
 var ErrOverflow = errors.New("the kernel dropped file events; raise fs.inotify.max_queued_events")
 
-// Tape is the former name of EventLog.
-//
-// Deprecated: Use EventLog.
-type Tape = EventLog
-
 // EventLog records a mirror's events in the order in which the agent made them.
 type EventLog struct {
 	mirror     *Mirror
@@ -35,31 +31,17 @@ type EventLog struct {
 	overflowed bool
 }
 
-// Record returns the entries that match, and a log of every event from
+// Record returns the selected entries that match, and a log of every event from
 // that same instant on. The log must be closed.
-func (m *Mirror) Record(match func(*registry.Entry) bool) (registry.Set, *EventLog, error) {
-	return m.startRecording(func() registry.Set { return m.entries }, match)
-}
-
-// RecordSome is Record, if all entries that match are in the selection.
-func (m *Mirror) RecordSome(some Selection, match func(*registry.Entry) bool) (registry.Set, *EventLog, error) {
-	return m.startRecording(func() registry.Set { return m.pick(some) }, match)
-}
-
-// startRecording calls candidates under mu.
-func (m *Mirror) startRecording(candidates func() registry.Set, match func(*registry.Entry) bool) (registry.Set, *EventLog, error) {
+func (m *Mirror) Record(some Selection, match func(*registry.Entry) bool) (registry.Set, *EventLog, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.drain()
 	if m.err != nil {
 		return nil, nil, m.err
 	}
-	set := registry.Set{}
-	for key, e := range candidates() {
-		if match(e) {
-			set[key] = e
-		}
-	}
+	set := m.pick(some)
+	maps.DeleteFunc(set, func(_ registry.Key, e *registry.Entry) bool { return !match(e) })
 	log := &EventLog{mirror: m}
 	m.logs[log] = true
 	return set, log, nil
@@ -85,6 +67,9 @@ func (l *EventLog) Next() ([]Event, error) {
 	l.mirror.mu.Lock()
 	defer l.mirror.mu.Unlock()
 	l.mirror.drain()
+	if l.mirror.closed {
+		return nil, ErrClosed
+	}
 	if l.overflowed {
 		return nil, ErrOverflow
 	}

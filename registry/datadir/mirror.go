@@ -13,6 +13,9 @@ import (
 	"regkeep/registry/datadir/internal/inotify"
 )
 
+// ErrClosed is returned by a Mirror, and by its logs, once Close has been called.
+var ErrClosed = errors.New("regkeep has stopped following the data directory, for a reload or a stop; try again")
+
 // fileID is a file in services/ or checks/.
 type fileID struct {
 	kind registry.Kind
@@ -28,6 +31,7 @@ type Mirror struct {
 	queue   *inotify.Queue
 	changed func()
 	done    chan struct{}
+	closing sync.Once
 
 	mu        sync.Mutex
 	watches   map[int]registry.Kind
@@ -43,6 +47,8 @@ type Mirror struct {
 	logs      map[*EventLog]bool
 	overflows int
 	err       error // why the copy cannot be trusted
+	// closed is set before the descriptors are released. Their numbers may then be any other file's.
+	closed bool
 }
 
 // Follow starts a mirror. changed is called after events and must not block.
@@ -79,13 +85,18 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	return m, nil
 }
 
-// Close stops the mirror.
+// Close stops the mirror. It may be called more than once, and while the mirror is in use.
 func (m *Mirror) Close() {
-	m.queue.Interrupt()
-	<-m.done
-	m.captured.Close()
-	m.queue.Close()
-	m.dropRenames()
+	m.closing.Do(func() {
+		m.mu.Lock()
+		m.closed, m.err = true, ErrClosed
+		m.mu.Unlock()
+		m.queue.Interrupt()
+		<-m.done
+		m.captured.Close()
+		m.queue.Close()
+		m.dropRenames()
+	})
 }
 
 // RealTime reports whether files are opened at real-time priority. Without it, on
@@ -128,6 +139,9 @@ func (m *Mirror) Overflows() int {
 // rewatch follows the folders that exist now, and lists those that are new to
 // it, or all of them.
 func (m *Mirror) rewatch(all bool) {
+	if m.closed {
+		return
+	}
 	_, m.err = m.queue.Watch(m.Path)
 	if m.err != nil {
 		return
@@ -170,6 +184,9 @@ func (m *Mirror) relist(kind registry.Kind) {
 
 // drain handles events until the kernel's queue is empty.
 func (m *Mirror) drain() {
+	if m.closed {
+		return
+	}
 	// A write that was not captured is read from its final name. If a later event
 	// for that name turns up before the queue is empty, the content read may be
 	// the later one's.

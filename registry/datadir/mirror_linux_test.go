@@ -80,7 +80,7 @@ func follow(t *testing.T) (*Mirror, func()) {
 
 func record(t *testing.T, m *Mirror) func() string {
 	t.Helper()
-	_, log, err := m.Record(func(*registry.Entry) bool { return true })
+	_, log, err := m.Record(Selection{}, func(*registry.Entry) bool { return true })
 	must(t, err)
 	t.Cleanup(log.Close)
 	return func() string {

@@ -22,12 +22,13 @@ func (m *Mirror) ReadSome(some Selection) (Contents, error) {
 }
 
 // TakeChanged returns the units whose files have changed since the last call. other
-// is set if anything else has: the directory itself, or a file that is in no unit.
+// is set if anything else has: the directory itself, or a file that is in no unit. It is
+// also set after Close, so that the caller reads, and gets the error.
 func (m *Mirror) TakeChanged() (units []registry.Key, other bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.drain()
-	units, other = slices.Collect(maps.Keys(m.unitsDue)), m.otherDue
+	units, other = slices.Collect(maps.Keys(m.unitsDue)), m.otherDue || m.closed
 	m.unitsDue, m.otherDue = map[registry.Key]bool{}, false
 	return units, other
 }
