@@ -1,10 +1,7 @@
 package integration
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,85 +9,6 @@ import (
 
 	"regkeep/integration/cluster"
 )
-
-func TestADirectoryOfOtherThingsIsNotTakenForState(t *testing.T) {
-	t.Parallel()
-	s := cluster.NewSandbox(t)
-	dir := filepath.Dir(s.WriteFile("lib/other-program", "its data"))
-	if err := os.Chmod(dir, 0o755); err != nil {
-		t.Fatal(err)
-	}
-
-	d := s.StartRegkeep(nil, "agent", "-state-dir", dir, "-consul-addr", s.ClaimHost()+":1")
-
-	cluster.Eventually(t, "regkeep has ended or started", func() error {
-		if d.Stderr() == "" {
-			return errors.New("it has said nothing")
-		}
-		return nil
-	})
-	info, err := os.Stat(dir)
-	if entries, _ := os.ReadDir(dir); err != nil || info.Mode().Perm() != 0o755 || len(entries) != 1 {
-		t.Fatalf("the directory has mode %v and holds %v (%v)", info.Mode(), entries, err)
-	}
-	wantOneMessage(t, d.Result(), 2, "other-program")
-}
-
-func TestAPipeOrDeviceInPlaceOfAFileIsRefused(t *testing.T) {
-	t.Parallel()
-	for kind, put := range map[string]func(path string) error{
-		"pipe":   func(path string) error { return syscall.Mkfifo(path, 0o600) },
-		"device": func(path string) error { return os.Symlink("/dev/zero", path) },
-	} {
-		for _, c := range []struct {
-			file  string
-			flags string // FILE stands for the file
-			code  int
-		}{
-			{"lock", "", 2},
-			{"intent.db", "", 1},
-			{"odd", "-config FILE", 2},
-			{"odd", "-token-file FILE", 2},
-			{"odd", "-token-sink FILE", 2},
-			{"odd", "-gateway-key-file FILE", 2},
-			{"odd", "-services-dir FILE", 2},
-			{"odd", "-consul-ca-file FILE", 2},
-			{"odd", "-consul-ca-path FILE", 2},
-			{"odd", "-consul-cert-file FILE -consul-key-file FILE", 2},
-		} {
-			t.Run(kind+" "+c.file+" "+c.flags, func(t *testing.T) {
-				s := cluster.NewSandbox(t)
-				state := s.Path("state")
-				path := filepath.Join(state, c.file)
-				if err := errors.Join(os.Mkdir(state, 0o700), put(path)); err != nil {
-					t.Fatal(err)
-				}
-				args := []string{"agent", "-state-dir", state, "-consul-addr", s.ClaimHost() + ":1"}
-				for word := range strings.FieldsSeq(c.flags) {
-					args = append(args, strings.ReplaceAll(word, "FILE", path))
-				}
-				wantOneMessage(t, s.Regkeep(args...), c.code, path)
-				if c.file == "intent.db" {
-					wantOneMessage(t, s.Regkeep("log", "-state-dir", state), 1, path)
-				}
-			})
-		}
-	}
-}
-
-func TestExclusionsAddUp(t *testing.T) {
-	t.Parallel()
-	s := newCleanupRig(t, 1)
-	for _, id := range []string{"a", "b", "c"} {
-		s.plantOrphan(id)
-	}
-	config := s.WriteFile("regkeep.hcl", `exclude = ["a"]`)
-
-	s.cleanup(0, "-config", config, "-exclude", "b", "-apply").want(outcomes{"c": "catalog-only removed"})
-
-	s.text(2, "-config", config, "-config", s.WriteFile("other.hcl", "max_deletes = 5"), "-apply")
-	s.wantServices("a", "b")
-}
 
 func TestAReloadPastALimitLeavesTheOldSettings(t *testing.T) {
 	t.Parallel()

@@ -14,30 +14,28 @@ import (
 // After a reboot the agent answers before there is a leader, and refuses every token.
 func TestLeasesSurviveAnAgentThatIsStillStarting(t *testing.T) {
 	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
 	for _, tc := range []struct{ name, agentSays, serversSay string }{
 		{"no server yet", "Permission denied", "No known Consul servers"},
 		{"a server that has not replayed its log", "ACL not found", "No cluster leader"},
 		{"that server's answer is still cached", "ACL not found", ""},
 		{"the denial is still cached", "Permission denied", ""},
 	} {
-		t.Run(tc.name, func(t *testing.T) {
-			t.Parallel()
-			l := newLead(t, time.Hour, time.Hour)
-			first := l.start(l.tokenLogin("web")...)
-			l.daemon.Stop()
-			l.daemon.Consul.Answer("/v1/agent/self", http.StatusForbidden, tc.agentSays)
-			if tc.serversSay != "" {
-				l.daemon.Consul.Answer("/v1/acl/", http.StatusInternalServerError, tc.serversSay)
-			}
+		t.Log(tc.name)
+		l.daemon.Stop()
+		l.daemon.Consul.Answer("/v1/agent/self", http.StatusForbidden, tc.agentSays)
+		if tc.serversSay != "" {
+			l.daemon.Consul.Answer("/v1/acl/", http.StatusInternalServerError, tc.serversSay)
+		}
 
-			l.daemon.Start()
-			l.daemon.WaitProblem("consul-agent")
-			l.daemon.Consul.Heal()
+		l.daemon.Start()
+		l.daemon.WaitProblem("consul-agent")
+		l.daemon.Consul.Heal()
 
-			if got := l.daemon.WaitHealthy().Current("registration").Fingerprint; got != first.Fingerprint() || l.mints() != 1 {
-				t.Errorf("the daemon holds %s after %d mints, want %s after 1", got, l.mints(), first.Fingerprint())
-			}
-		})
+		if got := l.daemon.WaitHealthy().Current("registration").Fingerprint; got != first.Fingerprint() || l.mints() != 1 {
+			t.Errorf("the daemon holds %s after %d mints, want %s after 1", got, l.mints(), first.Fingerprint())
+		}
 	}
 }
 

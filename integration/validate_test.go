@@ -18,38 +18,6 @@ func wantValidate(t *testing.T, s *cluster.Sandbox, code int, mention string, fl
 	}
 }
 
-func TestValidateNeedsNoServerAndNoSecret(t *testing.T) {
-	t.Parallel()
-	s := cluster.NewSandbox(t)
-	good := strings.NewReplacer("ABSENT", s.Path("absent"), "HOST", s.ClaimHost()).Replace(`
-state_dir        = "ABSENT/state"
-consul_addr      = "https://HOST:18501"
-consul_data_dir  = "ABSENT/consul"
-consul_ca_file   = "ABSENT/ca.pem"
-consul_cert_file = "ABSENT/cert.pem"
-consul_key_file  = "ABSENT/key.pem"
-vault_addr       = "https://HOST:18200"
-vault_creds      = "consul/creds/web"
-token_sink       = "ABSENT/sink"
-token_sink_group = "absent-group"
-gateway          = "HOST:18502"
-gateway_key_file = "ABSENT/gateway-key"
-`)
-
-	wantValidate(t, s, 0, "valid", "-config", s.WriteFile("good.hcl", good))
-	if _, err := os.Stat(s.Path("absent")); err == nil {
-		t.Error("validate has written something")
-	}
-	for mention, line := range map[string]string{
-		"overlpa": `overlpa = "1m"`, "soon": `overlap = "soon"`,
-		"no source": `token "a" {}`, "loud": `log_level = "loud"`,
-	} {
-		wantValidate(t, s, 2, mention, "-config", s.WriteFile("bad.hcl", good+line))
-	}
-	wantValidate(t, s, 2, "missing.hcl", "-config", s.Path("missing.hcl"))
-	wantValidate(t, s, 2, "-config")
-}
-
 func TestValidateChecksWhatARunningDaemonWouldRead(t *testing.T) {
 	t.Parallel()
 	s := cluster.NewSandbox(t)

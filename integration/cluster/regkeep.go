@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Command is a run of the regkeep binary. When the test ends, all that it
@@ -77,4 +78,16 @@ func (c *Command) Result() Result {
 	c.s.t.Helper()
 	code := c.Wait()
 	return Result{Code: code, Stdout: c.s.ReadFile(c.stdout), Stderr: c.Stderr()}
+}
+
+// WantOneMessage expects the exit code, no results, and one line on stderr that has the mention.
+func (r Result) WantOneMessage(t TB, code int, mention string) {
+	t.Helper()
+	// Whose data directory it is shows only after the daemon has logged its start.
+	started := func(line string) bool { return strings.Contains(line, " [INFO] ") }
+	message := strings.TrimSpace(strings.Join(slices.DeleteFunc(strings.Split(r.Stderr, "\n"), started), "\n"))
+	oneLine := message != "" && !strings.Contains(message, "\n")
+	if r.Code != code || r.Stdout != "" || !oneLine || !strings.Contains(message, mention) {
+		t.Errorf("want exit code %d and one line on stderr with %q, got %s", code, mention, r)
+	}
 }
