@@ -31,8 +31,8 @@ FOR_BASH := share/bash-completion/completions/regkeep
 FOR_ZSH  := share/zsh/site-functions/_regkeep
 FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
 
-.PHONY: build install uninstall stage dist test test-units test-servers unit test-current test-dist test-systemd
-.PHONY: record soak fuzz bench lint demo clean
+.PHONY: build install uninstall stage dist test test-lint test-alone test-units test-servers unit
+.PHONY: test-current test-dist test-systemd record soak fuzz bench lint demo clean
 
 build:
 	$(BUILD) -o bin/regkeep ./cmd/regkeep
@@ -88,17 +88,21 @@ ALONE := ^TestPromise4OwnerWins$$
 # -vet=off: lint has run all of vet.
 GO_TEST := go test -count=1 -vet=off
 
-# On a fresh machine, compiling takes much of the time. So the tools collect less garbage and
-# write no debug information, and lint compiles with -race, which the tests then use again.
-# The tests also run regkeep without -race. That is compiled first, so that none waits for it.
-# The regkeep under test does not inherit GOGC.
+# Compiling takes much of the time. So the tools collect less garbage and write no debug information,
+# a clone in another place finds its packages in the cache, and lint compiles with -race, which the
+# tests then use again. The regkeep under test does not inherit GOGC.
 test: export GOGC := 400
-test: export GOFLAGS = $(shell go env GOFLAGS) -gcflags=all=-dwarf=false
+test: export GOFLAGS = $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false
 test:
-	GOFLAGS='$(GOFLAGS) -race' $(MAKE) lint
-	go build -o /dev/null ./cmd/regkeep
+	$(MAKE) -j test-lint test-alone
 	$(MAKE) -j -k test-units test-servers
-	$(GO_TEST) -race -run '$(ALONE)' ./integration
+
+# It takes only the time that test-alone leaves.
+test-lint:
+	GOFLAGS='$(GOFLAGS) -race' nice -n 19 $(MAKE) lint
+
+test-alone:
+	$(GO_TEST) -run '$(ALONE)' ./integration
 
 # -cpu 1: the race detector can crash when two threads of a testing/synctest test each
 # start a timer that is already due.
@@ -106,8 +110,9 @@ test-units:
 	$(GO_TEST) -race -cpu 1 -skip '$(HEAVY)' ./agent/... ./cmd/... ./reconcile/... ./registry/... ./tokens/...
 	$(GO_TEST) -run '$(HEAVY)' ./agent/config ./reconcile ./reconcile/orphan ./registry/definitions ./tokens
 
+# regkeep has the race detector, and the harness that polls it does not.
 test-servers:
-	$(GO_TEST) -race -timeout 15m -skip '$(ALONE)' ./integration/...
+	REGKEEP_RACE=1 $(GO_TEST) -timeout 15m -skip '$(ALONE)' ./integration/...
 
 COVERED := tokens reconcile agent registry
 
@@ -184,10 +189,9 @@ bench:
 $(IDLE:%=bench-%): bench-%:
 	$(BENCH) -bench '^Benchmark$*$$'
 
-# .golangci.yml names the same tags.
+# Its govet has every analyzer of go vet, and .golangci.yml names every build tag.
 lint: $(LINT)
 	$(LINT) run ./...
-	go vet -tags current,dist,soak,systemd ./...
 
 demo:
 	@go run ./integration/demo

@@ -187,46 +187,50 @@ func TestDeclaredServicesOutlastFaultsInTheDirectory(t *testing.T) {
 
 func TestDeclaredServicesFollowRotationsComeBackAndRest(t *testing.T) {
 	t.Parallel()
-	for name, hidden := range map[string]bool{"with the data directory": false, "without it": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := newDeclaring(t)
-			if hidden {
-				n.daemon.HideDataDir()
-			}
-			waitWell := func() {
-				n.daemon.WaitStatus("nothing else is wrong", func(s cluster.Status) bool {
-					return s.Ready && (s.Code == 0 || hidden && len(s.Problems) == 1 && s.Problems[0].Code == "data-dir")
-				})
-			}
-			n.daemon.Start()
-			n.waitAllDeclared()
-			waitWell()
-			n.Agent.SetCheck("disk", "warning")
+	followDeclaredServices(t, false)
+}
 
-			n.rotate()
-			n.Agent.WaitCheck("disk", "warning")
-			for _, id := range []string{"web-a", "web-proxy", "db-ttl", "disk"} {
-				n.Agent.SetCheck(id, "critical")
-				n.Agent.WaitCheck(id, "critical")
-			}
+func TestDeclaredServicesNeedNoDataDirectory(t *testing.T) {
+	t.Parallel()
+	followDeclaredServices(t, true)
+}
 
-			n.Agent.Deregister("db")
-			n.Agent.Put("/v1/agent/check/deregister/web-b", nil)
-			n.Agent.WaitCheck("db-ttl", "passing") // as declared, so it is new
-			n.waitAllDeclared()
-			n.Agent.WaitAllOn(n.token)
-
-			waitWell()
-			n.daemon.WaitPass()
-			writes := len(n.daemon.Consul.Writes())
-			n.declare("web.hcl", "# The same, in other words.\n"+strings.ReplaceAll(declaredWeb, `"1h"`, `"60m"`))
-			n.daemon.Stop()
-			n.daemon.Start()
-			waitWell()
-			n.holdNoWrites(writes)
+func followDeclaredServices(t *testing.T, hidden bool) {
+	n := newDeclaring(t)
+	if hidden {
+		n.daemon.HideDataDir()
+	}
+	waitWell := func() {
+		n.daemon.WaitStatus("nothing else is wrong", func(s cluster.Status) bool {
+			return s.Ready && (s.Code == 0 || hidden && len(s.Problems) == 1 && s.Problems[0].Code == "data-dir")
 		})
 	}
+	n.daemon.Start()
+	n.waitAllDeclared()
+	waitWell()
+	n.Agent.SetCheck("disk", "warning")
+
+	n.rotate()
+	n.Agent.WaitCheck("disk", "warning")
+	for _, id := range []string{"web-a", "web-proxy", "db-ttl", "disk"} {
+		n.Agent.SetCheck(id, "critical")
+		n.Agent.WaitCheck(id, "critical")
+	}
+
+	n.Agent.Deregister("db")
+	n.Agent.Put("/v1/agent/check/deregister/web-b", nil)
+	n.Agent.WaitCheck("db-ttl", "passing") // as declared, so it is new
+	n.waitAllDeclared()
+	n.Agent.WaitAllOn(n.token)
+
+	waitWell()
+	n.daemon.WaitPass()
+	writes := len(n.daemon.Consul.Writes())
+	n.declare("web.hcl", "# The same, in other words.\n"+strings.ReplaceAll(declaredWeb, `"1h"`, `"60m"`))
+	n.daemon.Stop()
+	n.daemon.Start()
+	waitWell()
+	n.holdNoWrites(writes)
 }
 
 func TestDeclaredScriptCheckThatIsRefusedHoldsUpNothing(t *testing.T) {

@@ -10,7 +10,8 @@
 //
 // # Writing a test
 //
-// The harness is [regkeep/integration/cluster].
+// What tests only regkeep's own commands, settings or output is a unit test in cmd/regkeep.
+// A test belongs here if the servers' behaviour matters. The harness is [regkeep/integration/cluster].
 //
 //	c := cluster.Start(t, cluster.Options{}) // a server and a client agent, default deny
 //	policy := cluster.RegistrationPolicy(c.Agent.Node)
@@ -25,6 +26,10 @@
 // show that something does not happen with Holds; never sleep. Inject faults through a
 // Proxy: each daemon reaches Consul through one. Point health checks at a server that the
 // test started, or at an address from ClaimHost.
+//
+// Each cluster costs three seconds, so let cases share one if they leave it as they found it.
+// Parallel subtests begin last: give a slow case a test of its own. One that has to wait for about
+// a minute goes behind the soak tag, or, if nothing quicker covers its feature, calls startEarly.
 //
 // Any test fails if regkeep prints a secret that the harness knows, has a data race, or
 // sends a catalog deregister without an ID. Killing the test binary ends every child, but

@@ -44,7 +44,10 @@ func refusedAsExpired(err error) bool {
 
 // Consul's shortest expiry is a minute, so all the cases share one.
 func TestExpiredWorkloadTokensAreExtendedOnThreeConditions(t *testing.T) {
-	t.Parallel()
+	startEarly(t, extendExpiredTokens)
+}
+
+func extendExpiredTokens(t *testing.T) {
 	n := newServiceNode(t, "extend_workloads = true")
 	// Nomad is shown no services, or it would remove those that it does not know.
 	nomadsConsul := n.StartProxy(n.Agent.URL)

@@ -14,45 +14,78 @@ import (
 // shortLogins makes a recipe's logins last 12 s. The rest of each stays as written.
 func shortLogins() []string { return []string{"24h", "12s", "1h", "12s"} }
 
-func TestVaultLoginRecipes(t *testing.T) {
+func (s *loginSite) signAnew() { s.sign(cluster.Machine()) }
+
+// The proxy logs in again only when a tenth of its token's life is left.
+func (s *loginSite) followProxyRecipe(extra string) {
+	s.t.Helper()
+	s.followRecipe("Vault with a JWT", "24h", "20s", "1h", "20s")
+	s.startVaultProxy(extra)
+}
+
+// outliveLogins follows a service through three tokens, with a change of the credential among them.
+func (s *loginSite) outliveLogins(change func()) {
+	d := s.startWithService()
+
+	s.outlive(func() { d.Rotate() })
+	s.outlive(change)
+	s.outlive(func() { d.Rotate() })
+
+	if logins := strings.Count(d.Stderr(), "logged in to Vault"); logins < 2 {
+		s.t.Errorf("regkeep has logged in %d times", logins)
+	}
+	s.doctor().wantCode(s.t, 0)
+	d.WaitHealthy()
+}
+
+func TestVaultLoginWithAJWT(t *testing.T) {
 	t.Parallel()
-	newJWT := func(s *loginSite) { s.sign(cluster.Machine()) }
-	// The proxy logs in again only when a tenth of its token's life is left.
-	behindProxy := func(extra string) func(*loginSite) {
-		return func(s *loginSite) {
-			s.followRecipe("Vault with a JWT", "24h", "20s", "1h", "20s")
-			s.startVaultProxy(extra)
-		}
-	}
-	for name, recipe := range map[string]struct{ setUp, change func(*loginSite) }{
-		"jwt":        {func(s *loginSite) { s.followRecipe("Vault with a JWT", shortLogins()...) }, newJWT},
-		"kubernetes": {func(s *loginSite) { s.followRecipe("Vault on Kubernetes", shortLogins()...) }, newJWT},
-		"proxy":      {behindProxy(""), newJWT},
-		"cache":      {behindProxy("cache {}"), newJWT},
-		"cert": {func(s *loginSite) {
-			s.followRecipe("A certificate", shortLogins()...)
-			s.useTLS()
-			s.issueCertificate()
-		}, (*loginSite).issueCertificate},
-		"wrapped": {func(s *loginSite) { s.followRecipe("A wrapped secret ID", shortLogins()...) }, func(s *loginSite) { s.wrap("") }},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := newLoginSite(t, true)
-			recipe.setUp(s)
-			d := s.startWithService()
+	s := newLoginSite(t, true)
+	s.followRecipe("Vault with a JWT", shortLogins()...)
 
-			s.outlive(func() { d.Rotate() })
-			s.outlive(func() { recipe.change(s) })
-			s.outlive(func() { d.Rotate() })
+	s.outliveLogins(s.signAnew)
+}
 
-			if logins := strings.Count(d.Stderr(), "logged in to Vault"); logins < 2 {
-				t.Errorf("regkeep has logged in %d times", logins)
-			}
-			s.doctor().wantCode(t, 0)
-			d.WaitHealthy()
-		})
-	}
+func TestVaultLoginOnKubernetes(t *testing.T) {
+	t.Parallel()
+	s := newLoginSite(t, true)
+	s.followRecipe("Vault on Kubernetes", shortLogins()...)
+
+	s.outliveLogins(s.signAnew)
+}
+
+func TestVaultLoginThroughAProxy(t *testing.T) {
+	t.Parallel()
+	s := newLoginSite(t, true)
+	s.followProxyRecipe("")
+
+	s.outliveLogins(s.signAnew)
+}
+
+func TestVaultLoginThroughACachingProxy(t *testing.T) {
+	t.Parallel()
+	s := newLoginSite(t, true)
+	s.followProxyRecipe("cache {}")
+
+	s.outliveLogins(s.signAnew)
+}
+
+func TestVaultLoginWithACertificate(t *testing.T) {
+	t.Parallel()
+	s := newLoginSite(t, true)
+	s.followRecipe("A certificate", shortLogins()...)
+	s.useTLS()
+	s.issueCertificate()
+
+	s.outliveLogins(s.issueCertificate)
+}
+
+func TestVaultLoginWithAWrappedSecretID(t *testing.T) {
+	t.Parallel()
+	s := newLoginSite(t, true)
+	s.followRecipe("A wrapped secret ID", shortLogins()...)
+
+	s.outliveLogins(func() { s.wrap("") })
 }
 
 func TestANewCertificateLogsInAtOnce(t *testing.T) {

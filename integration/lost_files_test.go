@@ -13,7 +13,10 @@ import (
 )
 
 func TestEntriesWhoseFilesAreLostComeBack(t *testing.T) {
-	t.Parallel()
+	startEarly(t, loseFiles)
+}
+
+func loseFiles(t *testing.T) {
 	n := newNode(t)
 	n.Agent.RegisterPassing(n.token, "web-1", "left")
 	d := n.startDaemon()

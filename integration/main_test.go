@@ -12,13 +12,33 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so more of them fit than there are cores.
+	// The tests mostly wait. So many keep two cores busy; more would only make each one slower.
 	// A -parallel on the command line is parsed later, and wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "12"); err != nil {
 		log.Fatal(err)
 	}
 	defer cluster.RemoveBuilds()
 	m.Run()
+}
+
+// startEarly is t.Parallel for a test that waits for about a minute. It begins at once, without a place
+// among the parallel tests. Those begin in no order, and a long one that came last would keep the run waiting.
+func startEarly(t *testing.T, test func(*testing.T)) {
+	t.Helper()
+	begun, ended := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		t.Run("early", func(t *testing.T) {
+			close(begun)
+			test(t)
+		})
+	}()
+	select {
+	case <-begun:
+		t.Parallel()
+		<-ended
+	case <-ended: // -run or -skip has left it out
+	}
 }
 
 // aWhile is how long a test watches for something that must not happen. It is

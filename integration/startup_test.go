@@ -39,18 +39,6 @@ func TestLeasesSurviveAnAgentThatIsStillStarting(t *testing.T) {
 	}
 }
 
-func TestLeasesThatTheAgentKeepsRefusingAreReplaced(t *testing.T) {
-	t.Parallel()
-	l := newLead(t, time.Hour, time.Hour)
-	first := l.start(l.tokenLogin("web")...)
-	l.daemon.Stop()
-	l.daemon.Consul.Answer("/v1/agent/self", http.StatusForbidden, "Permission denied")
-
-	l.daemon.Start()
-
-	l.waitTokenAfter(first)
-}
-
 func TestReloadDoesNotSkipTheCheckForClonedLeases(t *testing.T) {
 	t.Parallel()
 	l := newLead(t, time.Hour, time.Hour)

@@ -130,7 +130,10 @@ func wantRemoved(t *testing.T, result cluster.Result, kind, id string) {
 }
 
 func TestMutualTLSAcrossACertificateChange(t *testing.T) {
-	t.Parallel()
+	startEarly(t, changeEveryCertificate)
+}
+
+func changeEveryCertificate(t *testing.T) {
 	s := startSecured(t)
 	oldCA, newCA := s.NewCA(), s.NewCA()
 	s.trustOnly(oldCA)

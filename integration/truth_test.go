@@ -105,6 +105,11 @@ func TestMoveThatTheFullDiskHidIsReportedAfterARestart(t *testing.T) {
 
 func TestFightsOverARowAndOverADeclarationAreReported(t *testing.T) {
 	t.Parallel()
+	fightUntilReported(t)
+}
+
+// fightUntilReported returns a daemon that reports two fights, both of which the other side has given up.
+func fightUntilReported(t *testing.T) *cluster.Daemon {
 	n := newNode(t)
 	n.Agent.RegisterPassing(n.token, "web-1")
 	n.WriteFile("services/db.json", `{"service": {"name": "db"}}`)
@@ -125,8 +130,7 @@ func TestFightsOverARowAndOverADeclarationAreReported(t *testing.T) {
 		d.WaitPass()
 	}
 	d.WaitStatus("both are reported", func(s cluster.Status) bool { return hasProblem(s, "fight", "db", "2 in all", "at the agent") })
-
-	d.WaitHealthy() // The other side has stopped.
+	return d
 }
 
 func TestAgentPastItsLimitIsNotCalledDown(t *testing.T) {

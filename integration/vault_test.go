@@ -102,7 +102,10 @@ func (l *lead) watchRotations(count int) {
 func (l *lead) mints() int { return len(l.vaultProxy.Requests("/v1/consul/creds/")) }
 
 func TestPromise6TokensDieOnTime(t *testing.T) {
-	t.Parallel()
+	startEarly(t, watchTokensDie)
+}
+
+func watchTokensDie(t *testing.T) {
 	l := newLead(t, shortLease, shortLease)
 	l.daemon.Env = []string{"VAULT_TOKEN=" + l.vault.NewToken(time.Hour, "web")}
 	l.start()

@@ -75,7 +75,11 @@ func build(pkg string, race bool) (string, error) {
 	return binary, nil
 }
 
+// raceEnabled reports whether regkeep gets the race detector. REGKEEP_RACE=1 spares the harness its cost.
 func raceEnabled() bool {
+	if os.Getenv("REGKEEP_RACE") == "1" {
+		return true
+	}
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }

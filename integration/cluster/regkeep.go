@@ -39,8 +39,8 @@ func (s *Sandbox) Init(what string, flags ...string) string {
 	return result.Stdout
 }
 
-// StartRegkeep starts the binary, which is built once per run, with the race
-// detector if this program has it. env holds extra NAME=value settings.
+// StartRegkeep starts the binary, which is built once per run, with the race detector
+// if this program has it or REGKEEP_RACE is 1. env holds extra NAME=value settings.
 func (s *Sandbox) StartRegkeep(env []string, args ...string) *Command {
 	s.t.Helper()
 	find := regkeepBinary
