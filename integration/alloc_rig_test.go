@@ -16,15 +16,16 @@ type allocRig struct {
 	*cleanupRig
 	nomad      *cluster.Nomad
 	nomadProxy *cluster.Proxy // regkeep's way to Nomad
+	lossy      *cluster.Proxy // Nomad's way to Consul
 }
 
 func newAllocRig(t *testing.T, clients int, nomadConfig string) *allocRig {
 	t.Helper()
 	r := &allocRig{cleanupRig: newCleanupRig(t, clients)}
-	lossy := r.StartProxy(r.Agent.URL)
-	lossy.Answer("/v1/agent/service/deregister/", http.StatusOK, "")
-	lossy.Answer("/v1/agent/check/deregister/", http.StatusOK, "")
-	r.nomad = r.StartNomad(cluster.NomadOptions{ConsulToken: r.token.Secret, ConsulAddr: lossy.URL, ACLs: true, Config: nomadConfig})
+	r.lossy = r.StartProxy(r.Agent.URL)
+	r.lossy.Answer("/v1/agent/service/deregister/", http.StatusOK, "")
+	r.lossy.Answer("/v1/agent/check/deregister/", http.StatusOK, "")
+	r.nomad = r.StartNomad(cluster.NomadOptions{ConsulToken: r.token.Secret, ConsulAddr: r.lossy.URL, ACLs: true, Config: nomadConfig})
 	r.nomadProxy = r.StartProxy(r.nomad.URL)
 	r.useNomad(r.nomadProxy.URL, r.nomad.Mint(cluster.NomadPolicy()))
 	return r

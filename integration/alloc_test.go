@@ -116,7 +116,8 @@ func TestPromise3NoLiveEntryIsDeletedOnADoubtfulNomad(t *testing.T) {
 	r.nomadProxy.Answer(lookup, http.StatusNotFound, "alloc not found")
 	leavesIt(1, "may be a client of another Nomad cluster")
 
-	// The same command does delete, given a reason.
+	// The same command does delete, given a reason. The allocation runs, so Nomad's next sync would undo that.
+	r.lossy.Answer("/v1/agent/service/register", http.StatusOK, "")
 	says("lost")
 	r.cleanup(0, "-apply", "-token-file", r.tokenFile, "-include-lost").want(outcomes{live: "dead-alloc removed"})
 }

@@ -265,14 +265,22 @@ func TestTheRemedyForADeadAgentTokenOutlastsAReload(t *testing.T) {
 
 	n.doctor(n.flags()...).want(t, "warning", "agent-token", "set-agent-token agent TOKEN", "acl.tokens.agent")
 
+	waitWritten := func() {
+		t.Helper()
+		written := func(f finding) bool { return f.Level == "ok" && f.Check == "agent-token" }
+		cluster.Eventually(t, "doctor finds the node written", func() error {
+			if found := n.doctor(n.flags()...); !slices.ContainsFunc(found.Findings, written) {
+				return fmt.Errorf("it finds %+v", found.Findings)
+			}
+			return nil
+		})
+	}
 	n.Agent.Token = n.Mint(cluster.AgentPolicy(n.Agent.Node))
 	n.Agent.Put("/v1/agent/token/agent", object{"Token": n.Agent.Token.Secret})
+	waitWritten()
+
 	reload()
-	cluster.Eventually(t, "doctor finds the node written", func() error {
-		found := n.doctor(n.flags()...)
-		if !slices.ContainsFunc(found.Findings, func(f finding) bool { return f.Level == "ok" && f.Check == "agent-token" }) {
-			return fmt.Errorf("it finds %+v", found.Findings)
-		}
-		return nil
-	})
+	// Only a full sync writes the metadata. A new token in any slot starts one, and this one can write no node.
+	n.Agent.Put("/v1/agent/token/default", object{"Token": n.Mint(`key "none" { policy = "read" }`).Secret})
+	waitWritten()
 }
