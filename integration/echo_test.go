@@ -49,7 +49,7 @@ func TestGuardTellsTheAgentsEchoFromALostUpdate(t *testing.T) {
 			r.Agent.Deregister("bait")
 			// stored sends a registration of the proxy, and waits for the agent's writes of it.
 			stored := func(send func() error) error {
-				_, log, err := prompt.Record(func(*registry.Entry) bool { return false })
+				_, log, err := prompt.Record(datadir.Selection{}, func(*registry.Entry) bool { return false })
 				if err != nil {
 					return err
 				}
