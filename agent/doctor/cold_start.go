@@ -41,8 +41,8 @@ func (e *checker) checkColdStart() {
 			e.addFor(t.Name, Problem, coldStartCheck, "the "+t.Name+" token comes from a login through this agent, so once it has expired, regkeep wait and the agent wait for each other",
 				"take it from Vault; or, without auto_encrypt, drop agent_tokens_file and regkeep wait")
 		case t.Kind != nil && !t.Leased():
-			e.addFor(t.Name, Warning, coldStartCheck,
-				"the "+t.Name+" token has no lease, so regkeep wait cannot tell whether it is alive while the agent is down",
+			e.addFor(t.Name, Warning, coldStartCheck, "the "+t.Name+" token has no lease, "+
+				"so regkeep wait cannot tell whether it is alive while the agent is down",
 				"have "+t.Args[0]+" ready before Consul starts, by something that does not need this agent")
 		}
 	}

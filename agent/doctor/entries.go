@@ -61,7 +61,10 @@ func (e *checker) observe(ctx context.Context) reconcile.Report {
 			since = time.Now()
 		}
 		waiting := slices.ContainsFunc(step.Orphans, func(o *orphan.Orphan) bool { return o.Result == orphan.Waiting })
-		failing := !step.Complete && len(step.Problems) > 0 && time.Since(start) > watchFor
+		// A missing rule, or trouble with Nomad, is no reason to stop waiting for the catalog's first answer.
+		unread := problem.ConsulServers.In(step.Problems) || problem.ConsulAgent.In(step.Problems) ||
+			!step.Observed && len(step.Problems) > 0
+		failing := !step.Complete && unread && time.Since(start) > watchFor
 		if failing || step.Complete && !waiting && time.Since(since) > watchFor || time.Since(start) > watchAtMost {
 			return step
 		}
