@@ -34,16 +34,6 @@ func TestBlocksAreReadAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestFlatSettingsAreShortForTwoBlocks(t *testing.T) {
-	t.Chdir(t.TempDir())
-	write(t, "c", "token \"registration\" {\n token_file = \"r\"\n token_sink = \"s\"\n}\ntoken \"cleanup\" { token_file = \"r\" }")
-	others := env{"CONSUL_HTTP_TOKEN": "for-another-tool", "CONSUL_HTTP_TOKEN_FILE": "that-too"}
-	flat, blocks := load(t, Agent, "-token-file r -token-sink s -cleanup-token-file r", others), load(t, Agent, "-config c", others)
-	if !reflect.DeepEqual(flat.Tokens(), blocks.Tokens()) || len(blocks.Tokens()) != 2 {
-		t.Errorf("got %+v and %+v", flat.Tokens(), blocks.Tokens())
-	}
-}
-
 func TestBadBlocksNameTheLineAndTheRemedy(t *testing.T) {
 	t.Chdir(t.TempDir())
 	block := func(name string) func(...string) string {

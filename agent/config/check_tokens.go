@@ -128,7 +128,8 @@ func (p givenPath) checkShared(other givenPath) error {
 	case slices.Contains(names, registry.RegistrationRole) && slices.Contains(names, registry.CleanupRole):
 		return nil
 	}
-	return fmt.Errorf("%s: it is also in %s, so nothing would tell the two tokens apart; give each its own", p.where, other.where)
+	return fmt.Errorf("%s: it is also in %s, so nothing would tell the two tokens apart; give each its own",
+		p.where, other.where)
 }
 
 // resolve follows links, also for a file that does not exist yet.

@@ -40,14 +40,16 @@ func (b *block) chooseSource() error {
 		case first < 0:
 			continue
 		case missing >= 0:
-			return b.from.errorf(keys[first].Name, "it needs %s too; name %s", asKey(keys[missing].Name), keys[missing].What)
+			return b.from.errorf(keys[first].Name, "it needs %s too; name %s",
+				asKey(keys[missing].Name), keys[missing].What)
 		case b.Kind != nil:
 			return alternatives(b.from[b.Kind.Keys[0].Name], b.from[keys[0].Name])
 		}
 		b.Origin = source
 	}
 	if last := len(choices) - 1; b.Kind == nil && b.where != "" {
-		return fmt.Errorf("%s: it has no source; give it %s or %s", b.where, strings.Join(choices[:last], ", "), choices[last])
+		return fmt.Errorf("%s: it has no source; give it %s or %s",
+			b.where, strings.Join(choices[:last], ", "), choices[last])
 	}
 	for i, arg := range b.Args {
 		key := b.Kind.Keys[i]

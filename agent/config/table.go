@@ -125,7 +125,8 @@ func exclusivePairs() [][2]string {
 	for _, kind := range tokens.SourceKinds() {
 		for _, b := range kind.Keys {
 			for _, a := range earlier {
-				pairs = append(pairs, [2]string{a.Name, b.Name}, [2]string{cleanupPrefix + a.Name, cleanupPrefix + b.Name})
+				pairs = append(pairs, [2]string{a.Name, b.Name},
+					[2]string{cleanupPrefix + a.Name, cleanupPrefix + b.Name})
 			}
 		}
 		earlier = append(earlier, kind.Keys...)

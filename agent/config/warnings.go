@@ -14,7 +14,7 @@ func (s *Settings) findWarnings(from origins, list []*block) []string {
 	var warnings []string
 	for _, t := range list {
 		if t.where != "" && !t.Leased() && !t.from["rotate-every"].blank() {
-			warnings = append(warnings, t.from.where("rotate-every")+" has no effect, since this token comes from a file")
+			warnings = append(warnings, t.from.where("rotate-every")+" has no effect, since this token has no lease")
 		}
 	}
 	for _, srv := range s.servers() {
