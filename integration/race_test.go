@@ -256,7 +256,10 @@ func TestDaemonYieldsToAnOwner(t *testing.T) {
 	if port := n.Agent.Catalog().Services["changed"]["Port"]; fmt.Sprint(port) != "4242" || stored["service/changed"].Token.Secret != owner.Secret {
 		t.Errorf("the update did not stand: port %v", port)
 	}
-	if slices.ContainsFunc(d.WaitHealthy().Entries, func(e cluster.EntryStatus) bool { return e.ID == "gone" }) {
-		t.Error("the deregistered service is back")
-	}
+	// The history has a yield at once, while status lists the entries as of the last finished step.
+	d.WaitStatus("it is healthy, and does not list the deregistered service", func(s cluster.Status) bool {
+		listed := slices.ContainsFunc(s.Entries, func(e cluster.EntryStatus) bool { return e.ID == "gone" })
+		return s.Ready && s.Code == 0 && !listed
+	})
+	n.Agent.WaitServices("bystander", "changed")
 }

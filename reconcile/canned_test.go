@@ -20,6 +20,7 @@ import (
 
 	"regkeep/reconcile"
 	"regkeep/reconcile/report"
+	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
@@ -143,19 +144,21 @@ func (s *canned) start(namespace string) func(time.Duration) reconcile.Report {
 	})
 	s.t.Cleanup(r.Close)
 	current := secret.New("current")
+	name := reconcile.Name{Role: registry.RegistrationRole, Current: &current}
+	name.Held = []secret.Token{current, secret.New("replaced")}
 	return func(d time.Duration) reconcile.Report {
 		for end := time.Now().Add(d); ; {
-			report := r.Pass(s.t.Context(), reconcile.Input{Registration: &current, Cleanup: &current, Held: []secret.Token{current, secret.New("replaced")}})
+			pass := r.Pass(s.t.Context(), reconcile.Input{Names: []reconcile.Name{name}, Cleanup: &current})
 			if !time.Now().Before(end) {
-				return report
+				return pass
 			}
-			<-time.After(max(min(time.Until(report.Next), time.Until(end)), time.Millisecond))
+			<-time.After(max(min(time.Until(pass.Next), time.Until(end)), time.Millisecond))
 		}
 	}
 }
 
-func stateOf(report reconcile.Report, id string) report.State {
-	for _, entry := range report.Entries {
+func stateOf(step reconcile.Report, id string) report.State {
+	for _, entry := range step.Entries {
 		if entry.ID == id {
 			return entry.State
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"regkeep/reconcile/guard"
+	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/extension"
 	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/observe"
@@ -26,13 +27,22 @@ func New(o Options) *Reconciler {
 }
 
 // Configure puts options in force from the next step on. New rules keep all that is known, and so
-// every grace. With another client or data directory the node is read from the start, and only the
-// notices are kept. With a Mirror it starts the TTL watchdog, which Close stops.
+// every grace. With another client or data directory, or a change of DryRun, the node is read from
+// the start. The notices last through that, and so does the guard of a write that timed out.
+// The Log, the Logger and Wake must stay those of the first call.
 func (r *Reconciler) Configure(o Options) {
 	sameNode := o.Consul == r.Consul && o.Nomad == r.Nomad && o.DataDir == r.DataDir && o.Mirror == r.Mirror
 	switch {
-	case r.observer == nil || !sameNode || o.DryRun != r.DryRun:
-		r.Close()
+	case r.observer == nil:
+		r.syncer = intentlog.NewSyncer(intentlog.History{Log: o.Log, Logger: o.Logger})
+		r.late = guard.NewLate(func(key registry.Key, raced bool, err error) {
+			// This runs beside the steps, so it touches only the history and the notices.
+			apply.Applier{History: r.syncer.History, Notices: &r.notices}.NoteLate(key, raced, err)
+			o.Wake()
+		})
+		r.start(o)
+	case !sameNode || o.DryRun != r.DryRun:
+		r.stop()
 		r.start(o)
 	case o.GC != r.GC || !reflect.DeepEqual(o.Rules, r.Rules):
 		r.Rules, r.GC = o.Rules, o.GC
@@ -57,7 +67,7 @@ func (r *Reconciler) start(o Options) {
 		r.synced.overflows = o.Mirror.Overflows()
 	}
 	r.prober, r.witness = tokenhealth.NewProber(o.Consul, o.ProbeAll), tokenhealth.NewWitness(o.Consul, o.Log)
-	r.syncer = intentlog.NewSyncer(intentlog.History{Log: o.Log, Logger: o.Logger}, o.DataDir)
+	r.syncer.Use(o.DataDir)
 	r.observer = observe.New(observe.Options{
 		Consul: o.Consul, Nomad: o.Nomad, DataDir: o.DataDir, Mirror: o.Mirror, Wake: o.Wake,
 		Listed: func(key registry.Key) bool { return r.units.cache.Lists(key) },
@@ -68,22 +78,25 @@ func (r *Reconciler) start(o Options) {
 		Status: r.prober.Status, Rights: tokenhealth.Rights{}, Record: o.Log.Entries.Get, Retries: task.Retries{}, Writes: task.Writes{},
 		Untied: o.Log.Untied.Get, Withdrawal: o.Log.Withdrawn.Get, Had: o.Log.Rights.Get, Unasked: r.witness.Failure,
 	}
-	r.extensions = extension.NewTracker(o.Consul, intentlog.History{Log: o.Log, Logger: o.Logger})
+	r.extensions = extension.NewTracker(o.Consul, r.syncer.History)
 	r.cleaner = orphan.NewCleaner(r.observer, o.Log, &r.facts)
 	if o.Mirror != nil && !o.DryRun {
 		r.watchdog = ttl.Start(ttl.Options{History: r.syncer.History, Consul: o.Consul, Files: o.Mirror, Recorded: o.Wake})
 		r.facts.Unrecorded = r.watchdog.Unrecorded
 	}
-	r.late = guard.NewLate(o.Consul.AwaitOverdue, r.settledLate)
 }
 
-// Close ends the background work.
+// Close ends the background work. The Reconciler cannot be used after it.
 func (r *Reconciler) Close() {
-	if r.observer == nil {
-		return
+	if r.observer != nil {
+		r.late.Close()
+		r.stop()
 	}
+}
+
+// stop ends what start began.
+func (r *Reconciler) stop() {
 	r.observer.Close()
-	r.late.Close()
 	if r.watchdog != nil {
 		r.watchdog.Stop()
 	}

@@ -120,17 +120,16 @@ func (r *Reconciler) needsConsistentReading(seen *node.Observation) bool {
 			return true
 		}
 	}
-	// Deletes are planned only by a full sync, and dropped at the end of its step. So seen is not nil.
-	return r.synced.cleanup.Writes() && !seen.Consistent
+	return r.synced.cleanup.Writes() && !seen.FromLeader()
 }
 
 func justifies(seen *node.Observation, unit registry.Key) bool {
-	return seen != nil && seen.Consistent && seen.Covers(unit)
+	return seen.FromLeader() && seen.Covers(unit)
 }
 
 // readConsistently reads what the planned writes concern from the leader.
 func (r *Reconciler) readConsistently(ctx context.Context) *node.Observation {
-	r.pace.consistentRead = true
+	r.pace.leader |= anyReading
 	if !r.synced.cleanup.Writes() {
 		for unit := range r.units.repairs {
 			r.pace.readSoon(unit)

@@ -64,7 +64,7 @@ func TestTwoRefusedClaimsToOneIDTakeTurnsAtASlowPace(t *testing.T) {
 			for role, id := range map[string]string{"red": "web", "blue": second} {
 				r.rotateName(role + "-0")
 				r.declare(map[string]string{"a.hcl": fmt.Sprintf(`service { name = %q, check { id = "c", ttl = "1h" } }`, id)})
-				r.changeName(role, func(name *reconcile.Name) { name.Declared = r.in.Declared })
+				r.changeName(role, func(name *reconcile.Name) { name.Declared = r.name.Declared })
 			}
 			r.start()
 			time.Sleep(time.Minute)

@@ -33,7 +33,7 @@ func (r *Reconciler) finish() Report {
 	}
 	out.uses.unsynced = maps.Clone(r.awaitSync)
 	out.Busy, out.Wanted = totals.Busy(), totals.Wanted()
-	out.Unconfirmed = !r.DryRun && (r.pace.consistentRead || r.pace.consistentSync || len(r.awaitSync) > 0)
+	out.Unconfirmed = !r.DryRun && (r.pace.leader != 0 || len(r.awaitSync) > 0)
 
 	r.synced.cleanup = r.synced.cleanup.Remaining()
 	r.pace.unwell = len(out.Problems)+len(r.synced.cleanup.Orphans) > 0 || !totals.Well()

@@ -35,13 +35,6 @@ type inputState struct {
 	refused map[secret.Token]time.Time
 }
 
-func (in Input) names() []Name {
-	if len(in.Names) > 0 {
-		return in.Names
-	}
-	return []Name{{Role: registry.RegistrationRole, Current: in.Registration, Held: in.Held, Ended: in.Ended, Declared: in.Declared}}
-}
-
 func (in *inputState) usable(token *secret.Token) *secret.Token {
 	if token == nil || !in.refused[*token].IsZero() {
 		return nil
@@ -65,7 +58,7 @@ func sameToken(a, b *secret.Token) bool { return a == b || a != nil && b != nil 
 // takeInput turns what has changed in the Input into work.
 func (r *Reconciler) takeInput(in Input) {
 	old, oldEnded := r.input, r.facts.Ended
-	r.input.names, r.input.cleanup, r.input.syncRequest = in.names(), in.Cleanup, in.SyncRequest
+	r.input.names, r.input.cleanup, r.input.syncRequest = in.Names, in.Cleanup, in.SyncRequest
 	r.input.usedElsewhere = in.UsedElsewhere
 	r.input.held, r.input.directories, r.facts.Ended = map[secret.Token]string{}, nil, nil
 	moreHeld, newlyEnded := false, map[secret.Token]bool{}

@@ -39,14 +39,8 @@ type Options struct {
 // Input is what a step is given. A token is nil while there is no valid one; with
 // ACLs off it is the zero token.
 type Input struct {
-	Registration, Cleanup *secret.Token
-	// Held are registration tokens that regkeep has or had. Ended are those of them
-	// that are known to be dead, whose entries move first.
-	Held, Ended []secret.Token
-	// Declared is nil without a services directory. It is never changed, only replaced.
-	Declared *registry.Declarations
-	// Names, if not empty, lists every token that entries can be on, the registration token
-	// too. Registration, Held, Ended and Declared are short for a list of that one alone.
+	Cleanup *secret.Token
+	// Names lists every token that entries can be on, the registration token too.
 	Names []Name
 	// UsedElsewhere lists the tokens that something other than a known entry needs, such as a slot of the agent.
 	UsedElsewhere []secret.Fingerprint
@@ -58,11 +52,13 @@ type Input struct {
 type Name struct {
 	Role string
 	// Former is set if the settings no longer have it. Its entries then stay where they are.
-	Former bool
-	// These four are as in Input.
-	Current     *secret.Token
+	Former  bool
+	Current *secret.Token
+	// Held are the tokens that regkeep has or had under this name. Ended are those of them
+	// that are known to be dead, whose entries move first.
 	Held, Ended []secret.Token
-	Declared    *registry.Declarations
+	// Declared is nil without a services directory. It is never changed, only replaced.
+	Declared *registry.Declarations
 
 	AdoptServices scope.Globs
 	// Slots are the agent's slots that it is put in.

@@ -32,6 +32,14 @@ const (
 	retryEvery = time.Second
 )
 
+// readings is a set of kinds of reading.
+type readings uint8
+
+const (
+	anyReading readings = 1 << iota // of some units, or of the whole node
+	wholeReading
+)
+
 // pace says when to read, and what.
 type pace struct {
 	rows   int
@@ -39,9 +47,8 @@ type pace struct {
 
 	lastSync   time.Time // when it ended
 	syncWanted time.Time // zero if only the audit is
-	// consistentSync and consistentRead say that the next full sync, and the next reading
-	// of any kind, must come from the leader.
-	consistentSync, consistentRead bool
+	// leader has the readings that must next come from the leader.
+	leader readings
 
 	// outdated has the units whose cached state is known to be out of date.
 	outdated   map[registry.Key]bool
@@ -97,6 +104,12 @@ func (p *pace) readSoon(unit registry.Key) {
 	p.want(unit, task.Later(time.Now(), p.lastRead.Add(min(p.gap(), maxUrgentGap))))
 }
 
+// confirm has a unit read from the leader. Only that shows that a write arrived.
+func (p *pace) confirm(unit registry.Key) {
+	p.readSoon(unit)
+	p.leader |= anyReading
+}
+
 // readHealth is for a unit whose health has changed.
 func (p *pace) readHealth(unit registry.Key) {
 	p.changed = true
@@ -125,18 +138,22 @@ func (p *pace) readDue(now time.Time) bool {
 }
 
 // didRead ends the wait of all outdated units.
-func (p *pace) didRead(consistent bool) {
+func (p *pace) didRead(fromLeader bool) {
 	p.outdated, p.lastRead = map[registry.Key]bool{}, time.Now()
 	if p.changed {
 		p.lastRoutine, p.changed = p.lastRead, false
 	}
-	p.consistentRead = p.consistentRead && !consistent
+	if fromLeader {
+		p.leader &^= anyReading
+	}
 }
 
-func (p *pace) didSync(consistent bool) {
-	p.didRead(consistent)
+func (p *pace) didSync(fromLeader bool) {
+	p.didRead(fromLeader)
 	p.lastSync, p.syncWanted = time.Now(), time.Time{}
-	p.consistentSync = p.consistentSync && !consistent
+	if fromLeader {
+		p.leader = 0
+	}
 }
 
 // nextPoll is zero if the agent is not being polled.

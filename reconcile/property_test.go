@@ -25,6 +25,7 @@ type history struct {
 	random  *rand.Rand
 	current string
 	tokens  int
+	minted  []secret.Fingerprint
 	// wanted has the port of each service, and the status of each check.
 	wanted map[string]string
 	owners map[string]string // the service of each check
@@ -41,6 +42,7 @@ func (h *history) anyToken() (token string, done func()) {
 	h.tokens++
 	token = fmt.Sprint("theirs-", h.tokens)
 	h.Mint(token)
+	h.minted = append(h.minted, secret.New(token).Fingerprint())
 	return token, func() { h.Revoke(token) }
 }
 
@@ -77,6 +79,7 @@ func (h *history) happen() {
 		h.tokens++
 		h.current = fmt.Sprint("token-", h.tokens)
 		h.rotate(h.current)
+		h.minted = append(h.minted, secret.New(h.current).Fingerprint())
 	case choice == 1:
 		h.plant(fmt.Sprint("planted-", h.random.Uint32()))
 	case choice == 2:
@@ -102,7 +105,7 @@ func (h *history) happen() {
 
 // revokeReleased ends each replaced token as soon as the controller allows.
 func (h *history) revokeReleased(in reconcile.Input, report reconcile.Report) {
-	for _, token := range in.Held[1:] {
+	for _, token := range in.Names[0].Held[1:] {
 		if mayRevoke(report, token) {
 			h.Revoke(token.Reveal())
 		}
@@ -117,6 +120,7 @@ func TestAnyOrderOfEventsEndsAsOneFullSyncDoes(t *testing.T) {
 		withRig(t, "1.16.4", func(r *rig) {
 			r.options.Rules.Adopt = scope.Globs{"*"}
 			h := &history{rig: r, random: rand.New(rand.NewPCG(seed, 11)), current: "token-0", wanted: map[string]string{}, owners: map[string]string{}}
+			h.minted = append(h.minted, secret.New(h.current).Fingerprint())
 			r.afterStep = h.revokeReleased
 			r.start()
 			for range 40 {
@@ -155,12 +159,17 @@ func (h *history) compare() error {
 	h.stop()
 	fresh := reconcile.New(h.options)
 	defer fresh.Close()
-	h.in.Held = []secret.Token{secret.New(h.current), secret.New("replaced")} // so that the first reading is consistent
-	whole := fresh.Pass(h.t.Context(), h.in)
+	h.name.Held = []secret.Token{secret.New(h.current), secret.New("replaced")} // so that the first reading is consistent
+	whole := fresh.Pass(h.t.Context(), h.input())
 	if !whole.Complete || whole.Moves+whole.Repairs+len(whole.Orphans)+len(stepwise.Orphans) > 0 || stepwise.Busy || stepwise.Unconfirmed ||
 		!reflect.DeepEqual(whole.Entries, stepwise.Entries) ||
 		!slices.Equal(slices.Sorted(whole.TokensInUse()), slices.Sorted(stepwise.TokensInUse())) {
 		return fmt.Errorf("the steps end with\n%+v\nand a full sync with\n%+v", stepwise, whole)
+	}
+	for _, token := range h.minted {
+		if got, want := stepwise.Use(token), whole.Use(token); got != want {
+			return fmt.Errorf("the use of %s is %+v after the steps, and %+v after a full sync", token, got, want)
+		}
 	}
 	return nil
 }

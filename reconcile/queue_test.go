@@ -48,9 +48,9 @@ func TestEntriesOnADeadTokenMoveBeforeThoseOnAnOlderOne(t *testing.T) {
 		time.Sleep(time.Second)
 		r.Revoke("ended")
 		r.change(func() {
-			r.in.Ended = []secret.Token{secret.New("ended")}
-			r.in.Held = append(slices.Clone(r.in.Held), r.in.Ended...)
-			r.in.Registration = nil
+			r.name.Ended = []secret.Token{secret.New("ended")}
+			r.name.Held = append(slices.Clone(r.name.Held), r.name.Ended...)
+			r.name.Current = nil
 		})
 		time.Sleep(time.Second)
 		since := time.Now()
@@ -115,7 +115,7 @@ func TestATokenIsLetGoOnlyAfterAConsistentFullSync(t *testing.T) {
 		var released time.Time
 		r.change(func() {
 			r.afterStep = func(in reconcile.Input, report reconcile.Report) {
-				if len(in.Held) > 1 && released.IsZero() && mayRevoke(report, secret.New("token-0")) {
+				if len(in.Names[0].Held) > 1 && released.IsZero() && mayRevoke(report, secret.New("token-0")) {
 					released = time.Now()
 				}
 			}
@@ -167,7 +167,7 @@ func TestAnEntryThatComesAndMovesInOneStepCountsAsAUserOfItsToken(t *testing.T) 
 		defer controller.Close()
 		r.register("token-0", "late")
 		time.Sleep(time.Second)
-		if report := controller.Step(r.t.Context(), r.in); report.Moves != 1 || report.Use(secret.New("token-0").Fingerprint()).Verdict(true) != reconcile.InUse {
+		if report := controller.Step(r.t.Context(), r.input()); report.Moves != 1 || report.Use(secret.New("token-0").Fingerprint()).Verdict(true) != reconcile.InUse {
 			t.Errorf("got %+v", report)
 		}
 	})

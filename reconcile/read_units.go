@@ -15,13 +15,13 @@ func (r *Reconciler) readUnits(ctx context.Context) *node.Observation {
 		return nil
 	}
 	r.takeFileEvents() // this reading covers them
-	seen, err := r.observer.Some(ctx, r.units.cache, r.pace.outdated, r.pace.consistentRead)
+	seen, err := r.observer.Some(ctx, r.units.cache, r.pace.outdated, r.pace.leader&anyReading != 0)
 	if err != nil || !r.units.cache.Accepts(seen) || !r.syncer.SameDirectory() {
 		r.pace.wholeOnly = true
 		r.pace.syncSoon()
 		return nil
 	}
-	r.pace.didRead(seen.Consistent)
+	r.pace.didRead(seen.FromLeader())
 
 	var before []*registry.Entry
 	for unit := range seen.Only {
@@ -33,7 +33,9 @@ func (r *Reconciler) readUnits(ctx context.Context) *node.Observation {
 
 	readAgain, whole := r.cleaner.Some(seen, r.syncer.Departures(seen))
 	r.units.readForEvidence(readAgain)
-	r.pace.consistentSync = r.pace.consistentSync || whole
+	if whole {
+		r.pace.leader |= wholeReading
+	}
 	// A declared entry must come back. One that is still listed may be half deregistered.
 	lostFile := slices.ContainsFunc(before, func(e *registry.Entry) bool {
 		return seen.Local.Files[e.Key] == nil && (r.facts.Declared.Wanted[e.Key] || seen.Local.Agent.Has(e.Key))

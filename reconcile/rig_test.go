@@ -18,6 +18,7 @@ import (
 	"regkeep/reconcile"
 	"regkeep/reconcile/report"
 	"regkeep/reconcile/scope"
+	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/registry/definitions"
@@ -39,7 +40,9 @@ type rig struct {
 	mu         sync.Mutex
 	controller *reconcile.Reconciler
 	in         reconcile.Input
-	report     reconcile.Report
+	// name is the registration token, for as long as in has no names.
+	name   reconcile.Name
+	report reconcile.Report
 	// afterStep, if set, sees every report.
 	afterStep func(reconcile.Input, reconcile.Report)
 }
@@ -65,6 +68,7 @@ func withRig(t *testing.T, version string, test func(*rig)) {
 		r.Mint("owner")
 		r.Mint("cleanup")
 		r.in.Cleanup = new(secret.New("cleanup"))
+		r.name.Role = registry.RegistrationRole
 		r.rotate("token-0")
 		defer func() {
 			r.stop()
@@ -111,18 +115,28 @@ func (r *rig) start() {
 	time.Sleep(2 * time.Second)
 }
 
+func (r *rig) input() reconcile.Input {
+	in := r.in
+	if len(in.Names) == 0 {
+		in.Names = []reconcile.Name{r.name}
+	}
+	return in
+}
+
+// step puts the options in force first, as the daemon does.
 func (r *rig) step(ctx context.Context, controller *reconcile.Reconciler) time.Time {
 	r.mu.Lock()
-	in := r.in
+	in, options := r.input(), r.options
 	r.mu.Unlock()
-	report := controller.Step(ctx, in)
+	controller.Configure(options)
+	step := controller.Step(ctx, in)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.report = report
+	r.report = step
 	if r.afterStep != nil && ctx.Err() == nil {
-		r.afterStep(in, report)
+		r.afterStep(in, step)
 	}
-	return report.Next
+	return step.Next
 }
 
 func (r *rig) change(f func()) {
@@ -136,17 +150,17 @@ func (r *rig) last() reconcile.Report {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	report := r.report
-	report.Entries = r.controller.Entries()
-	return report
+	step := r.report
+	step.Entries = r.controller.Entries()
+	return step
 }
 
 // rotate makes a new token the registration token. The old ones stay alive.
 func (r *rig) rotate(token string) {
 	r.Mint(token)
 	r.change(func() {
-		r.in.Registration = new(secret.New(token))
-		r.in.Held = append([]secret.Token{*r.in.Registration}, r.in.Held...)
+		r.name.Current = new(secret.New(token))
+		r.name.Held = append([]secret.Token{*r.name.Current}, r.name.Held...)
 	})
 }
 
@@ -155,7 +169,7 @@ func (r *rig) declare(files map[string]string) {
 	for name, content := range files {
 		writeFile(r.t, dir, name, content)
 	}
-	r.change(func() { r.in.Declared = definitions.Load(dir) })
+	r.change(func() { r.name.Declared = definitions.Load(dir) })
 }
 
 func (r *rig) put(token, path, body string) {

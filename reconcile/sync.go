@@ -34,7 +34,7 @@ type syncState struct {
 func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 	began := time.Now()
 	r.takeFileEvents() // this reading covers them
-	result := r.observer.Whole(ctx, r.input.readers, r.pace.consistentSync || r.pace.consistentRead || len(r.awaitSync) > 0)
+	result := r.observer.Whole(ctx, r.input.readers, r.pace.leader != 0 || len(r.awaitSync) > 0)
 	r.refuse(result.Dead)
 	seen := result.Seen
 	r.synced.problems, r.synced.err, r.units.rightsErr = result.Problems, result.Err, nil
@@ -44,7 +44,7 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 		}
 	}
 	r.synced.observed, r.synced.complete = seen != nil, seen != nil && seen.Catalog != nil
-	r.pace.didSync(seen != nil && seen.Consistent)
+	r.pace.didSync(seen.FromLeader())
 	r.pace.syncAt(result.Retry)
 	if r.synced.complete {
 		r.synced.lastComplete, r.synced.lastRequest = began, r.input.syncRequest

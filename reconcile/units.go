@@ -96,7 +96,7 @@ func (r *Reconciler) planUnits(ctx context.Context, seen *node.Observation) {
 		r.planUnit(ctx, unit)
 	}
 	r.units.unplanned = map[registry.Key]bool{}
-	if seen != nil && seen.Only == nil && seen.Consistent && !r.hasUntriedRepair() {
+	if seen.FromLeader() && seen.Only == nil && !r.hasUntriedRepair() {
 		clear(r.awaitSync)
 	}
 }

@@ -30,21 +30,6 @@ func (r *Reconciler) decideExtensions(ctx context.Context) {
 	}
 }
 
-// recheckExtensions comes before a unit is planned. In its last seconds an extended token
-// still works, and may have registered more than it was asked about.
-func (r *Reconciler) recheckExtensions(unit *node.Unit) {
-	extended := r.facts.Policy.Extended
-	if len(extended) == 0 {
-		return
-	}
-	for _, e := range unit.Files {
-		token := e.Token.Fingerprint()
-		if _, listed := extended[token]; listed {
-			extended[token] = r.extensions.ExtendedFor(token, r.registered())
-		}
-	}
-}
-
 func (r *Reconciler) registered() extension.Agent {
 	return extension.Agent{Self: r.facts.Self, Files: func(serviceID string) []*registry.Entry {
 		return r.units.cache.Unit(node.UnitOfService(serviceID)).Files

@@ -57,17 +57,6 @@ func (r *Reconciler) applier() apply.Applier {
 	}
 }
 
-// settledLate is told of a write that the agent carried out after its time-out. It runs on
-// another goroutine than the steps, so it touches only the history and the notices.
-func (r *Reconciler) settledLate(key registry.Key, raced bool, err error) {
-	applier := apply.Applier{History: r.syncer.History, Notices: &r.notices}
-	applier.NoteRace(key, err)
-	if raced && err == nil {
-		applier.NoteYield(key)
-	}
-	r.Wake()
-}
-
 // write makes the catalog writes that seen justifies, while that reading is young, and
 // then one batch of writes to the agent.
 func (r *Reconciler) write(ctx context.Context, seen *node.Observation) {
@@ -97,7 +86,7 @@ func (r *Reconciler) repair(ctx context.Context, seen *node.Observation) {
 		if len(steps) < maxBatch && justifies(seen, unit) {
 			steps = append(steps, repairs...)
 			delete(r.units.repairs, unit)
-			r.confirm(unit)
+			r.pace.confirm(unit)
 		}
 	}
 	if len(steps) > 0 {
@@ -125,6 +114,9 @@ func (r *Reconciler) moveBatch(ctx context.Context) {
 	r.writes.measure(began, len(outcomes))
 	r.out.Moves = r.note(outcomes)
 	r.followMoves(steps, outcomes)
+	if slices.ContainsFunc(outcomes, func(o apply.Outcome) bool { return o.Raced }) {
+		r.readUnits(ctx) // or this step would report an entry as it was before its owner's write
+	}
 	r.wakeWatchdog()
 }
 
@@ -141,7 +133,7 @@ func (r *Reconciler) nodeBatch(ctx context.Context) {
 	outcomes := applier.Node(ctx, steps)
 	r.writes.measure(began, len(outcomes))
 	r.note(outcomes)
-	r.pace.consistentSync = true
+	r.pace.leader |= wholeReading
 	r.synced.steps = r.synced.steps[size:]
 	if len(r.synced.steps) == 0 || len(outcomes) < size {
 		r.synced.steps = nil
@@ -155,12 +147,6 @@ func (r *Reconciler) announce(steps []plan.Step) apply.Applier {
 	applier.Announce(steps)
 	_ = r.flush()
 	return applier
-}
-
-// confirm has a unit read from the leader. Only that shows that a write arrived.
-func (r *Reconciler) confirm(unit registry.Key) {
-	r.pace.readSoon(unit)
-	r.pace.consistentRead = true
 }
 
 // note remembers how steps went, and returns how many succeeded.
@@ -205,7 +191,7 @@ func (r *Reconciler) followMoves(steps []plan.Step, outcomes []apply.Outcome) {
 		if count == 0 {
 			plain = append(plain, unit)
 		} else {
-			r.confirm(unit)
+			r.pace.confirm(unit)
 		}
 	}
 	contents, err := r.Mirror.ReadSome(datadir.Selection{Units: plain})
@@ -215,7 +201,7 @@ func (r *Reconciler) followMoves(steps []plan.Step, outcomes []apply.Outcome) {
 	}
 	for _, unit := range plain {
 		if err != nil || !r.units.cache.FollowMove(unit, files[unit]) {
-			r.confirm(unit)
+			r.pace.confirm(unit)
 			continue
 		}
 		r.syncer.Moved(files[unit])

@@ -174,6 +174,8 @@ func (n *Node) UnmarshalJSON(raw []byte) error {
 type Catalog struct {
 	Node *Node // nil if the node is absent, or hidden from the token
 	*View
+	// FromLeader is set by the client that made a consistent read. Any other copy may lag.
+	FromLeader bool
 }
 
 // Serf is the status of the node's agent as the servers see it, or "" for a

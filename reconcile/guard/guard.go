@@ -76,8 +76,10 @@ type Guard struct {
 	// MayLend says why an owner's write, whose own token the agent has come to refuse, may not be
 	// repeated under Token. service is that of a check, or nil. Without MayLend none is repeated so.
 	MayLend func(e, service *registry.Entry) error
-	// Late, if set, takes over a write that times out.
-	Late *Late
+	// Late, if set, takes over a write that times out. It needs Answered, which waits until
+	// the agent has answered that write, as consul.Client.AwaitOverdue does.
+	Late     *Late
+	Answered func(context.Context) bool
 }
 
 // Replay registers put under the guard's token, provided that the agent's files

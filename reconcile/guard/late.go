@@ -14,28 +14,27 @@ type Late struct {
 	ctx     context.Context
 	cancel  func()
 	running sync.WaitGroup
-	await   func(context.Context) bool
 	settled func(key registry.Key, raced bool, err error)
 }
 
-// NewLate returns a Late. await waits until the agent has answered, as
-// consul.Client.AwaitOverdue does. settled is told how each race ended.
-func NewLate(await func(context.Context) bool, settled func(key registry.Key, raced bool, err error)) *Late {
+// NewLate returns a Late. settled is told how each race ended.
+func NewLate(settled func(key registry.Key, raced bool, err error)) *Late {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Late{ctx: ctx, cancel: cancel, await: await, settled: settled}
+	return &Late{ctx: ctx, cancel: cancel, settled: settled}
 }
 
-// Close gives up on the writes that the agent has not answered. Call it before the Mirror is closed.
+// Close gives up on the writes that the agent has not answered.
 func (l *Late) Close() {
 	l.cancel()
 	l.running.Wait()
 }
 
 // takeOver settles a race once its first write has been answered, and closes its log.
+// If the Mirror has been closed by then, the race ends with ErrLost.
 func (l *Late) takeOver(r *race, first write, key registry.Key) {
 	l.running.Go(func() {
 		defer r.log.Close()
-		if !l.await(l.ctx) {
+		if !r.Answered(l.ctx) {
 			return
 		}
 		ctx, cancel := wait.Outlive(l.ctx, stopGrace)

@@ -111,7 +111,7 @@ func (c *Cleaner) Whole(ctx context.Context, seen *node.Observation, departures 
 	}
 	c.agentToken.serversAnswered(departures.LastCompleted)
 	c.departed, c.nomadMatters = departures.Keys, hasNews(seen.Nomad)
-	if seen.Consistent && seen.Nomad != nil {
+	if seen.FromLeader() && seen.Nomad != nil {
 		c.confirmWithNomad(ctx, seen)
 	}
 	evidence, unchecked := Find(seen, c.facts.Policy.Rules, c.departed)
@@ -133,7 +133,7 @@ func (c *Cleaner) Whole(ctx context.Context, seen *node.Observation, departures 
 // through the grace. It is asked for again with the consistent reading that every delete needs.
 func (c *Cleaner) updateSight(ctx context.Context, seen *node.Observation, evidence []Evidence) {
 	rules := c.facts.Policy.Rules
-	outdated := seen.Consistent || c.sight.level == consul.SeesPart
+	outdated := seen.FromLeader() || c.sight.level == consul.SeesPart
 	if outdated && anyNeedsWholeList(seen, rules, evidence) {
 		c.sight = askSight(ctx, c.observer.Consul, c.observer.Token(), c.facts.Self, seen, rules, evidence)
 	}

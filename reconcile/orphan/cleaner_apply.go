@@ -33,9 +33,12 @@ type Applied struct {
 	Next time.Time
 }
 
-// Apply carries out a plan from a consistent reading, and sets its orphans' results. It
-// deletes nothing unless flush has written the log.
+// Apply carries out a plan, and sets its orphans' results. It does nothing unless the plan's
+// reading came from the leader, and deletes nothing unless flush has written the log.
 func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func() error) Applied {
+	if !p.seen.FromLeader() {
+		return Applied{Next: time.Now()}
+	}
 	applied := Applied{Dead: c.write(ctx, a, p, flush)}
 	unfinished := slices.ContainsFunc(p.deletes, func(o *Orphan) bool { return o.Result != Removed })
 	switch {

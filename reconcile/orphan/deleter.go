@@ -78,6 +78,9 @@ func (d *deleter) remove(ctx context.Context, src source, orphans []*Orphan) {
 		if ctx.Err() != nil {
 			break
 		}
+		if err == nil && !seen.FromLeader() {
+			err = node.ErrStale
+		}
 		if err != nil {
 			fail(batch, Planned, fmt.Errorf("not tried: %w", err))
 			continue

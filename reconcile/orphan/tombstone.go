@@ -82,7 +82,7 @@ func (p *cleanupPlanner) planTombstones() {
 		return
 	}
 	add := func(one tombstoneClear, due time.Time) {
-		ready := seen.Consistent && !p.Now.Before(due) || p.Reached(due.Add(clearLater))
+		ready := seen.FromLeader() && !p.Now.Before(due) || p.Reached(due.Add(clearLater))
 		if ready && p.attempt(one.Task) && len(p.plan.tombstones) < clearsAtOnce {
 			one.token = *token
 			p.plan.tombstones = append(p.plan.tombstones, one)

@@ -77,7 +77,9 @@ func (c *Client) catalog(ctx context.Context, token secret.Token, node string, f
 	if err := cmp.Or(err, reading.Wait()); err != nil {
 		return nil, err
 	}
-	return c.newCatalog(rows, checks), nil
+	catalog := c.newCatalog(rows, checks)
+	catalog.FromLeader = f == Consistent
+	return catalog, nil
 }
 
 func (c *Client) nodeChecks(ctx context.Context, token secret.Token, node, query string) ([]*registry.Check, error) {

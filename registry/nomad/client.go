@@ -28,11 +28,6 @@ type Client struct {
 	surveyErr error
 }
 
-// Witness is the former name of Client.
-//
-// Deprecated: Use Client.
-type Witness = Client
-
 // New makes a client without contacting Nomad. localNodeID may be empty.
 func New(client *api.Client, localNodeID string) *Client {
 	return &Client{api: client, localID: localNodeID, linked: map[string][]string{}, found: map[string][]string{}}

@@ -109,11 +109,6 @@ func (r *NodeReport) Ended(allocationID string) bool {
 	return false
 }
 
-// Testimony is the former name of NodeReport.
-//
-// Deprecated: Use NodeReport.
-type Testimony = NodeReport
-
 type allocation struct{ ID, ClientStatus string }
 
 // query decodes only the fields that T names; allocations carry their whole job.

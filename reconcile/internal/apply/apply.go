@@ -78,7 +78,7 @@ func (a Applier) Announce(steps []plan.Step) {
 func (a Applier) Repair(ctx context.Context, seen *node.Observation, steps []plan.Step) []Outcome {
 	return run(ctx, steps, observe.Parallel, func(ctx context.Context, o *Outcome) error {
 		if o.Row != nil {
-			return writeRow(ctx, a.Consul, seen.Node, o.Step)
+			return writeRow(ctx, a.Consul, seen, o.Step)
 		}
 		return WriteRows(ctx, a.Consul, o.Role, o.Token, seen, o.Keys)
 	})
@@ -147,7 +147,7 @@ func ForEach[T any](ctx context.Context, items []T, atOnce int, f func(T)) {
 // Guard returns a race guard that writes under a token.
 func (a Applier) Guard(token secret.Token) *guard.Guard {
 	g := NewGuard(a.Consul, a.Mirror, a.Facts.Self, token, a.Reader)
-	g.Late = a.Late
+	g.Late, g.Answered = a.Late, a.Consul.AwaitOverdue
 	facts := *a.Facts // a copy, since a late write is settled while the loop goes on
 	g.MayLend = func(e, service *registry.Entry) error { return facts.MayRepeat(e, service, token) }
 	return g

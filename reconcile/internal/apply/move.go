@@ -65,15 +65,23 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 			"put back as it was; if its owner made the change, have it register again under another token", head.Key))
 	}
 	if o.Raced {
-		m.NoteYield(head.Key)
+		m.noteYield(head.Key)
 	} else if head.Kind == registry.KindCheck {
 		m.mendOutput(ctx, o.Step)
 	}
 	return nil
 }
 
-// NoteYield records that an entry's owner wrote during a move.
-func (a Applier) NoteYield(key registry.Key) {
+// NoteLate records how the race of a write ended that the agent carried out after its time-out.
+func (a Applier) NoteLate(key registry.Key, raced bool, err error) {
+	a.NoteRace(key, err)
+	if raced && err == nil {
+		a.noteYield(key)
+	}
+}
+
+// noteYield records that an entry's owner wrote during a move.
+func (a Applier) noteYield(key registry.Key) {
 	a.Add(task.Yield, key, "its owner wrote during the move, and the owner's write stands")
 }
 

@@ -15,6 +15,9 @@ import (
 // WriteRows writes the agent's view of one service's entries, or of one
 // node-level check, to the catalog.
 func WriteRows(ctx context.Context, client *consul.Client, role string, token secret.Token, seen *node.Observation, keys []registry.Key) error {
+	if !seen.FromLeader() {
+		return node.ErrStale
+	}
 	agent := seen.Local.Agent
 	var service json.RawMessage
 	var checks []json.RawMessage
@@ -30,7 +33,10 @@ func WriteRows(ctx context.Context, client *consul.Client, role string, token se
 }
 
 // writeRow writes the check's row that a step carries, and nothing of the agent's view.
-func writeRow(ctx context.Context, client *consul.Client, nodeName string, s plan.Step) error {
-	err := client.Repair(ctx, s.Token, nodeName, nil, []json.RawMessage{s.Row.Raw})
-	return report.Needs(err, s.Role, report.WriteRule(s.Row.ServiceName, nodeName))
+func writeRow(ctx context.Context, client *consul.Client, seen *node.Observation, s plan.Step) error {
+	if !seen.FromLeader() {
+		return node.ErrStale
+	}
+	err := client.Repair(ctx, s.Token, seen.Node, nil, []json.RawMessage{s.Row.Raw})
+	return report.Needs(err, s.Role, report.WriteRule(s.Row.ServiceName, seen.Node))
 }

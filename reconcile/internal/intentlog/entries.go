@@ -36,9 +36,18 @@ type Syncer struct {
 	notices    problem.Notices
 }
 
-// NewSyncer returns a Syncer for the log of history.
-func NewSyncer(history History, dir datadir.Dir) *Syncer {
-	return &Syncer{History: history, dir: dir, departures: map[registry.Key]departure{}}
+// NewSyncer returns a Syncer for the log of history. It needs Use.
+func NewSyncer(history History) *Syncer {
+	return &Syncer{History: history, departures: map[registry.Key]departure{}}
+}
+
+// Use sets the data directory that the next readings are of.
+func (s *Syncer) Use(dir datadir.Dir) {
+	if dir.Path != s.dir.Path {
+		s.endangered, s.compared = nil, false
+	}
+	s.dir = dir
+	s.Interrupt()
 }
 
 // SameDirectory reports whether the data directory is still the one in the log. If not,

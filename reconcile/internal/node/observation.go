@@ -7,6 +7,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,14 +22,17 @@ type Observation struct {
 	Now  time.Time
 	Node string
 	// Only has the units that were read. It is nil if the whole node was.
-	Only map[registry.Key]bool
-	// Catalog is nil if the servers could not be read. Consistent is set if it came
-	// from the leader; nothing else justifies a write to the catalog.
-	Catalog    *registry.Catalog
-	Consistent bool
-	Local      *Local            // nil for another node, whose agent is never asked
-	Nomad      *nomad.NodeReport // nil if Nomad was not consulted
+	Only    map[registry.Key]bool
+	Catalog *registry.Catalog // nil if the servers could not be read
+	Local   *Local            // nil for another node, whose agent is never asked
+	Nomad   *nomad.NodeReport // nil if Nomad was not consulted
 }
+
+// ErrStale is returned by each write to the catalog, and each delete, whose reading is not FromLeader.
+var ErrStale = errors.New("the catalog was not read from the leader, so nothing was written")
+
+// FromLeader reports whether the catalog came from the leader. It is false of a nil Observation.
+func (o *Observation) FromLeader() bool { return o != nil && o.Catalog != nil && o.Catalog.FromLeader }
 
 // Local is what this node's agent shows.
 type Local struct {

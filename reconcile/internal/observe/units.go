@@ -38,8 +38,8 @@ func (o *Observer) Some(ctx context.Context, cache *node.Cache, units map[regist
 	if !some.Fits() || o.Mirror == nil {
 		return nil, errWholeOnly
 	}
-	seen := &node.Observation{Node: o.self.Node, Only: units, Consistent: consistent}
-	catalog, err := o.catalogOf(ctx, some, seen)
+	seen := &node.Observation{Node: o.self.Node, Only: units}
+	catalog, err := o.catalogOf(ctx, some, seen, consistent)
 	if err != nil {
 		return nil, err
 	}
@@ -85,10 +85,12 @@ func (o *Observer) agentOf(ctx context.Context, cache *node.Cache, units []regis
 }
 
 // catalogOf asks the servers only if the watch's copy will not do.
-func (o *Observer) catalogOf(ctx context.Context, some consul.Selection, seen *node.Observation) (*registry.Catalog, error) {
+func (o *Observer) catalogOf(ctx context.Context, some consul.Selection, seen *node.Observation,
+	consistent bool,
+) (*registry.Catalog, error) {
 	all, err := o.catalog.Latest()
 	switch {
-	case seen.Consistent:
+	case consistent:
 		return o.Consul.CatalogOf(ctx, o.token, seen.Node, consul.Consistent, some)
 	case err != nil:
 		return nil, err

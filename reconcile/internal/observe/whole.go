@@ -180,7 +180,7 @@ func (o *Observer) readCatalog(ctx context.Context, token secret.Token, consiste
 	switch {
 	case consistent || o.serverErr != nil:
 		catalog, err = o.catalog.Refresh(ctx)
-		seen.Consistent, o.serverErr = err == nil, err
+		o.serverErr = err
 	case err != nil:
 		return err // the watch retries by itself
 	case o.catalog.Behind():
