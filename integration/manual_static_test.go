@@ -43,8 +43,7 @@ func (r *manualReader) followWithUnits(d *cluster.Daemon, script string) {
 }
 
 func TestManualFromStaticTokensToNone(t *testing.T) {
-	t.Parallel()
-	followToNoStaticToken(t, false)
+	startEarly(t, func(t *testing.T) { followToNoStaticToken(t, false) })
 }
 
 // This is no subtest: those start last, and a long one would keep the run waiting.
