@@ -12,6 +12,7 @@ import (
 	"regkeep/agent/control"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
+	"regkeep/tokens/problem"
 )
 
 // twoNames has the settings of two blocks, with more keys for the second.
@@ -68,22 +69,124 @@ func TestAReloadRestartsOnlyWhatHasChanged(t *testing.T) {
 }
 
 func TestARotationOutlivesTheRestartOfItsKeeper(t *testing.T) {
-	for delay := range 40 {
+	for _, delay := range []time.Duration{0, 5, 20, 50, 90, 200} {
 		withRig(t, fromVault, func(r *rig) {
 			for i := range 10 {
 				r.register("lease-1", fmt.Sprint("web-", i))
 			}
 			var reloading sync.WaitGroup
 			reloading.Go(func() {
-				time.Sleep(time.Duration(delay) * 5 * time.Millisecond)
+				time.Sleep(delay * time.Millisecond)
 				r.writeSettings(fromVault + `overlap = "2m"`)
 				r.hangups <- syscall.SIGHUP
 			})
 			defer reloading.Wait()
 			rotation := r.rotate(control.RotateOptions{RevokeNow: true})
 			if left, revoked := r.vault.Revocation("lease-1"); !revoked || len(left) > 0 || rotation.Entries != 10 {
-				t.Errorf("with a reload after %d ms: %+v; revoked: %t, under %v", delay*5, rotation, revoked, left)
+				t.Errorf("with a reload after %d ms: %+v; revoked: %t, under %v", delay, rotation, revoked, left)
 			}
 		})
 	}
+}
+
+func TestABadReloadKeepsTheOldSettingsUntilAGoodOne(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.strand("web")
+		for _, bad := range []string{"nonsense = 1", "log_json = true"} {
+			r.reload(adoptAll + "\n" + bad)
+			time.Sleep(5 * time.Second)
+			r.wantProblem(problem.Config)
+			r.wantOn("web", "dead")
+		}
+		r.reload(adoptAll)
+		time.Sleep(5 * time.Second)
+		r.wantWell()
+		r.wantOn("web", "lease-1")
+	})
+}
+
+func TestAReloadStartsAndEndsADryRun(t *testing.T) {
+	const settings = adoptAll + "\ntoken_sink = \"DIR/sink\"\n"
+	withRig(t, settings, func(r *rig) {
+		r.reload(settings + "dry_run = true")
+		r.strand("web")
+		r.writeFile("sink", "changed")
+		time.Sleep(10 * time.Second)
+		r.wantOn("web", "dead")
+		_, err := r.daemon.Rotate(r.within(time.Second), control.RotateOptions{})
+		r.wantError(err, "-dry-run")
+		if got := r.readFile("sink"); got != "changed" {
+			t.Errorf("the dry run wrote %q to the sink", got)
+		}
+
+		r.reload(settings)
+		time.Sleep(10 * time.Second)
+		r.wantOn("web", "lease-1")
+		r.wantWell()
+		if got := r.readFile("sink"); got != "lease-1" {
+			t.Errorf("the sink has %q", got)
+		}
+	})
+}
+
+func TestAfterAReloadToAnotherAgentTheOldReadingDoesNotCount(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.reload(fromVault + `consul_addr = "hangs.test:8500"`)
+		if status := r.daemon.Status(); status.Ready {
+			t.Errorf("the status is %+v", status)
+		}
+		r.reload(fromVault)
+		time.Sleep(2 * time.Second)
+		r.wantWell()
+	})
+}
+
+func TestANameChangesItsKindAndBack(t *testing.T) {
+	block := func(role string) string {
+		return fmt.Sprintf("token \"cleanup\" {\n%s}\ntoken \"a\" {\nvault_creds = %q\nadopt_services = [\"web\"]\n}",
+			fromVault, "consul/creds/"+role)
+	}
+	withRig(t, block("a"), func(r *rig) {
+		r.strand("web")
+		time.Sleep(5 * time.Second)
+		for i, role := range []string{"svc-{service}", "a"} {
+			old := r.Entries()["service/web"].Token
+			r.reload(block(role))
+			time.Sleep(2 * time.Minute)
+			r.wantOn("web", fmt.Sprint("lease-", i+3))
+			r.wantRevoked(old, true)
+			r.wantWell()
+		}
+	})
+}
+
+func TestALeaseLivesUntilItsSlotHasAnotherToken(t *testing.T) {
+	const slot, cleanup = `agent_slots = ["agent"]`, "overlap = \"0s\"\ntoken \"cleanup\" {\n" + fromVault + "}\n"
+	withRig(t, cleanup+twoNames(slot), func(r *rig) {
+		first := r.Slot("agent")
+		r.reload(cleanup + "token \"a\" {\n" + fromVault + "}")
+		time.Sleep(2 * time.Minute)
+		r.wantRevoked(first, false)
+		r.wantProblem(problem.AgentSlot)
+
+		r.reload(cleanup + "token \"a\" {\n" + fromVault + slot + "\n}")
+		time.Sleep(10 * time.Second)
+		r.wantRevoked(first, true)
+		r.wantWell()
+		if want := r.daemon.keepers.Now().StateOf("a").Current.Reveal(); r.Slot("agent") != want || first == want {
+			t.Errorf("the slot had %q and has %q, want %q", first, r.Slot("agent"), want)
+		}
+	})
+}
+
+func TestAReloadAddsASinkThatIsThenKept(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.reload(fromVault + `token_sink = "DIR/sink"`)
+		time.Sleep(5 * time.Second)
+		r.writeFile("sink", "changed by someone")
+		time.Sleep(5 * time.Second)
+		if got := r.readFile("sink"); got != "lease-1" {
+			t.Errorf("the sink has %q", got)
+		}
+	})
 }

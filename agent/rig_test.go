@@ -5,11 +5,14 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -20,18 +23,42 @@ import (
 	"regkeep/integration/cluster"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
+	"regkeep/tokens/problem"
+	"regkeep/tokens/wait"
 )
 
-// rig is a daemon, without listeners, beside a Consul and a Vault in memory.
-// Vault's tokens are lease-1, lease-2 and so on.
-type rig struct {
+// node is a Consul and a Vault in memory, and the files of a daemon beside them.
+// Vault's tokens are lease-1, lease-2 and so on. The token "owner" is someone else's.
+type node struct {
 	*cluster.StandIn
 	vault   *cluster.StandInVault
 	t       *testing.T
-	daemon  *daemon
 	dir     string
-	dataDir datadir.Dir
 	hangups chan os.Signal
+	// flags and env are given to the daemon beside its settings file.
+	flags []string
+	env   map[string]string
+}
+
+func newNode(t *testing.T, o cluster.StandInOptions) *node {
+	o.Version = "1.16.4"
+	n := &node{StandIn: cluster.NewStandIn(t, o), t: t, dir: t.TempDir(), hangups: make(chan os.Signal)}
+	n.vault = cluster.NewStandInVault(n.StandIn)
+	n.flags = []string{"-config", n.path("regkeep.hcl"), "-state-dir", n.path("state"), "-real-time=false"}
+	n.env = map[string]string{"VAULT_ADDR": "http://vault.test", "VAULT_TOKEN": "vault-token"}
+	n.Mint("owner")
+	return n
+}
+
+// rig is a daemon without listeners, on a test's own clock.
+type rig struct {
+	*node
+	daemon *daemon
+	mirror *datadir.Mirror
+	wake   wait.Signal
+	stop   func()
+	// agentDown has the Consul agent refuse connections.
+	agentDown atomic.Bool
 }
 
 // fromVault is the settings of a node with one token.
@@ -40,66 +67,84 @@ const fromVault = "vault_creds = \"consul/creds/web\"\n"
 // withRig runs a test in a bubble. The mirror is made outside, since its threads wait in the kernel.
 func withRig(t *testing.T, settings string, test func(*rig)) {
 	t.Helper()
-	dataDir := datadir.Dir{Path: t.TempDir(), NoRealTime: true}
-	mirror, err := dataDir.Follow(func() {})
+	mirror, err := datadir.Dir{Path: t.TempDir(), NoRealTime: true}.Follow(func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer mirror.Close()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, dir: t.TempDir(), dataDir: dataDir, hangups: make(chan os.Signal)}
-		r.writeSettings(settings)
-		r.daemon = newDaemon(Options{Load: r.load, Reload: r.hangups, Logs: io.Discard,
-			Resume: func() (*config.Settings, bool) { return nil, false }})
-		r.StandIn = cluster.NewStandIn(t, cluster.StandInOptions{
-			DataDir: dataDir.Path, Version: "1.16.4", WriteTime: 8 * time.Millisecond, FilesChanged: r.daemon.wake.Notify,
+		r := &rig{mirror: mirror, wake: wait.NewSignal()}
+		r.node = newNode(t, cluster.StandInOptions{
+			DataDir: mirror.Path, WriteTime: 8 * time.Millisecond, FilesChanged: r.wake.Notify,
 		})
-		r.vault = cluster.NewStandInVault(r.StandIn)
-		r.Mint("owner")
-		r.daemon.network.StandIn = r
-		r.daemon.dataDir.given = dataDir
-		r.daemon.dataDir.current.Store(mirror)
-		if err := r.daemon.open(); err != nil {
-			t.Fatal(err)
-		}
-		defer func() {
-			r.daemon.dataDir.current.Store(nil)
-			r.daemon.close()
-		}()
-
-		ctx, cancel := context.WithCancel(t.Context())
-		var running sync.WaitGroup
-		running.Go(func() { r.must(r.daemon.run(ctx)) })
-		defer func() {
-			cancel()
-			running.Wait()
-			time.Sleep(time.Minute) // for writes that outlive their caller
-		}()
-		time.Sleep(time.Second)
+		r.flags = append(r.flags, "-consul-data-dir", mirror.Path)
+		r.writeSettings(settings)
+		r.start()
+		defer func() { r.stop() }()
 		test(r)
 	})
 }
 
-func (r *rig) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Error(err)
+// start starts a daemon on the state that an earlier one has left, and gives it a second.
+func (r *rig) start() {
+	d := newDaemon(r.options())
+	d.network.StandIn, d.wake, d.dataDir.given = r, r.wake, r.mirror.Dir
+	d.dataDir.current.Store(r.mirror)
+	if err := d.open(); err != nil {
+		r.t.Fatal(err)
+	}
+	stopRunning := inBackground(r.t.Context(), func(ctx context.Context) { r.must(d.run(ctx)) })
+	r.daemon, r.stop = d, sync.OnceFunc(func() {
+		stopRunning()
+		time.Sleep(time.Minute) // for writes that outlive their caller
+		d.dataDir.current.Store(nil)
+		d.close()
+	})
+	time.Sleep(time.Second)
+}
+
+func (n *node) options() Options {
+	return Options{
+		Version: "test", Load: n.load, Reload: n.hangups, Logs: io.Discard,
+		Resume: func() (*config.Settings, bool) { return nil, false },
 	}
 }
 
-func (r *rig) writeSettings(text string) {
-	r.must(os.WriteFile(filepath.Join(r.dir, "regkeep.hcl"), []byte(text), 0o600))
+func (n *node) must(err error) {
+	n.t.Helper()
+	if err != nil {
+		n.t.Error(err)
+	}
 }
 
-func (r *rig) load() (*config.Settings, error) {
+// wantError expects an error that has some words.
+func (n *node) wantError(err error, words string) {
+	n.t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		n.t.Errorf("got %v, want an error with %q", err, words)
+	}
+}
+
+func (n *node) path(name string) string { return filepath.Join(n.dir, name) }
+
+// readFile returns "" for a file that is missing.
+func (n *node) readFile(name string) string {
+	text, _ := os.ReadFile(n.path(name))
+	return string(text)
+}
+
+func (n *node) writeFile(name, text string) { n.must(os.WriteFile(n.path(name), []byte(text), 0o600)) }
+
+// writeSettings puts the node's directory in place of DIR.
+func (n *node) writeSettings(text string) {
+	n.writeFile("regkeep.hcl", strings.ReplaceAll(text, "DIR", n.dir))
+}
+
+func (n *node) load() (*config.Settings, error) {
 	fs := flag.NewFlagSet("", flag.ContinueOnError)
 	loader := config.Bind(fs, config.Agent)
-	r.must(fs.Parse([]string{
-		"-config", filepath.Join(r.dir, "regkeep.hcl"), "-state-dir", filepath.Join(r.dir, "state"),
-		"-consul-data-dir", r.dataDir.Path, "-real-time=false",
-	}))
-	env := map[string]string{"VAULT_ADDR": "http://vault.test", "VAULT_TOKEN": "vault-token"}
-	return loader.Load(func(name string) string { return env[name] })
+	n.must(fs.Parse(n.flags))
+	return loader.Load(func(name string) string { return n.env[name] })
 }
 
 // reload returns when the daemon has taken up the settings.
@@ -111,8 +156,14 @@ func (r *rig) reload(settings string) {
 
 // RoundTrip takes each of the daemon's requests to its server.
 func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Host == "vault.test" {
+	switch {
+	case request.URL.Host == "vault.test":
 		return r.vault.RoundTrip(request)
+	case request.URL.Host == "hangs.test:8500":
+		wait.Sleep(request.Context(), 30*time.Second)
+		return nil, context.DeadlineExceeded
+	case r.agentDown.Load():
+		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	}
 	return r.StandIn.RoundTrip(request)
 }
@@ -121,12 +172,63 @@ func (r *rig) current() string {
 	return r.daemon.keepers.Now().StateOf(registry.RegistrationRole).Current.Reveal()
 }
 
-func (r *rig) register(token, id string) {
-	r.t.Helper()
-	body := fmt.Sprintf(`{"Name":%q,"Check":{"TTL":"24h","Status":"passing"}}`, id)
-	if status, answer := r.Do(token, http.MethodPut, "/v1/agent/service/register", body); status != http.StatusOK {
-		r.t.Fatalf("register %s: %s", id, answer)
+// register registers a service with a passing TTL check.
+func (n *node) register(token, id string) {
+	n.t.Helper()
+	n.put(token, "/v1/agent/service/register", fmt.Sprintf(`{"Name":%q,"Check":{"TTL":"24h","Status":"passing"}}`, id))
+}
+
+// strand registers a service under the token "dead", and revokes that. Its health is then frozen.
+func (n *node) strand(id string) {
+	n.t.Helper()
+	n.Mint("dead")
+	n.register("dead", id)
+	n.Revoke("dead")
+	n.put("owner", "/v1/agent/check/fail/service:"+id, "")
+}
+
+func (n *node) put(token, path, body string) {
+	n.t.Helper()
+	if status, answer := n.Do(token, http.MethodPut, path, body); status != http.StatusOK {
+		n.t.Fatalf("%s: %s", path, answer)
 	}
+}
+
+// wantOn expects a service to be on a token.
+func (n *node) wantOn(id, token string) {
+	n.t.Helper()
+	if got := n.Entries()["service/"+id].Token; got != token {
+		n.t.Errorf("%s is on %q, want %q", id, got, token)
+	}
+}
+
+// wantRevoked expects a lease to be alive, or to have been revoked with no entry on it.
+func (n *node) wantRevoked(token string, want bool) {
+	n.t.Helper()
+	if entries, revoked := n.vault.Revocation(token); revoked != want || len(entries) > 0 {
+		n.t.Errorf("%s is revoked: %t, under %v", token, revoked, entries)
+	}
+}
+
+func (r *rig) wantWell() {
+	r.t.Helper()
+	if status := r.daemon.Status(); status.Troubled() {
+		r.t.Errorf("the status is %+v", status)
+	}
+}
+
+func (r *rig) wantProblem(code problem.Code) {
+	r.t.Helper()
+	if problems := r.daemon.Status().Problems; !code.In(problems) {
+		r.t.Errorf("no problem is %s: %v", code, problems)
+	}
+}
+
+// within returns the context of a request that may take so long.
+func (r *rig) within(limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(r.t.Context(), limit)
+	r.t.Cleanup(cancel)
+	return ctx
 }
 
 // get asks the listener of -http.
@@ -138,9 +240,7 @@ func (r *rig) get(path string) (int, string) {
 
 func (r *rig) rotate(asked control.RotateOptions) *control.Rotation {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.t.Context(), 30*time.Second)
-	defer cancel()
-	rotation, err := r.daemon.Rotate(ctx, asked)
+	rotation, err := r.daemon.Rotate(r.within(30*time.Second), asked)
 	if err != nil {
 		r.t.Fatalf("rotate: %v", err)
 	}

@@ -46,8 +46,8 @@ func (c scriptedConsul) ask(token, method, path, body string, out any) string {
 // describe reads all that regkeep reads, whole and filtered.
 func (c scriptedConsul) describe() []string {
 	type row struct {
-		ID, Service, CheckID, ServiceID, ServiceName, Status string
-		Port                                                 int
+		ID, Service, CheckID, ServiceID, ServiceName, Type, Status string
+		Port                                                       int
 	}
 	var lines []string
 	add := func(where, answer string, rows []row) {
@@ -84,6 +84,8 @@ func (c scriptedConsul) describe() []string {
 	}
 	add("health", fmt.Sprint(err), append(health.Checks, health.Service))
 	add("absent health", c.ask("reader", http.MethodGet, "/v1/agent/health/service/id/WEB", "", nil), nil)
+	var keys []struct{ Key, Value string }
+	add("keys", c.ask("reader", http.MethodGet, "/v1/kv/fleet/?recurse", "", &keys)+fmt.Sprint(keys), nil)
 	add("probe", c.ask("first", http.MethodGet, "/v1/acl/token/self", "", nil), nil)
 	lines = append(lines, c.describeFiles()...)
 	slices.Sort(lines)
@@ -127,7 +129,8 @@ func TestStandInBehavesLikeConsul(t *testing.T) {
 		revoke: func(name string) { memory.Revoke("secret-of-" + name) }}
 	standIn.client.URL = cluster.ServeStandIn(t, memory)
 	for _, name := range []string{"reader", "first", "second"} {
-		minted[name] = n.Mint(`service_prefix "" { policy = "write" } node_prefix "" { policy = "write" }`)
+		minted[name] = n.Mint(`service_prefix "" { policy = "write" } node_prefix "" { policy = "write" }
+			key_prefix "" { policy = "write" } session_prefix "" { policy = "write" }`)
 		genuine.tokens[name], standIn.tokens[name] = minted[name].Secret, "secret-of-"+name
 		memory.Mint(standIn.tokens[name])
 	}
@@ -145,6 +148,8 @@ func TestStandInBehavesLikeConsul(t *testing.T) {
 		{"a lone check's move", "reader", "/v1/agent/check/register", `{"Name":"disk","TTL":"1h"}`},
 		{"a catalog delete", "second", "/v1/catalog/deregister", `{"Node":"NODE","ServiceID":"DB"}`},
 		{"a check without its service", "second", "/v1/catalog/register", `{"Node":"NODE","SkipNodeUpdate":true,"Checks":[{"Node":"NODE","CheckID":"c","ServiceID":"db"}]}`},
+		{"a key", "second", "/v1/kv/fleet/node", `{"well":true}`},
+		{"the renewal of no session", "second", "/v1/session/renew/" + cluster.UUID(), ""},
 		{"a catalog write", "second", "/v1/catalog/register", `{"Node":"NODE","SkipNodeUpdate":true,"Service":{"ID":"planted","Service":"www"}}`},
 	} {
 		var answers []string

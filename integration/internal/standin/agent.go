@@ -178,7 +178,7 @@ func (c *Consul) registerCheck(r call) (bool, error) {
 }
 
 func (c *Consul) addCheck(row check, d checkDefinition, token string) error {
-	row.Node, row.Status = Node, cmp.Or(row.Status, "critical")
+	row.Node, row.Type, row.Status = Node, "ttl", cmp.Or(row.Status, "critical")
 	if owner := c.services[row.ServiceID]; owner != nil {
 		row.ServiceName = owner.Service
 	}

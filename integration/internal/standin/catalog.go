@@ -28,7 +28,7 @@ func serviceField(s service, _ string) string { return s.ID }
 // check is a check at the agent or in the catalog.
 type check struct {
 	Node, CheckID, Name    string
-	Status, Output         string
+	Type, Status, Output   string
 	ServiceID, ServiceName string
 }
 
