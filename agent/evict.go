@@ -17,7 +17,6 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/intent"
 	"regkeep/tokens"
-	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
 )
 
@@ -118,7 +117,9 @@ func (d *daemon) moveOff(
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(holders, func(role string) bool { return rolename.Block(role) == to }) {
+	// A former keeper has that name too if the block has changed its kind.
+	isTarget := func(k tokenset.Keeper) bool { return k.Settings.Name == to && !k.Former }
+	if slices.ContainsFunc(d.keepersOf(holders), isTarget) {
 		to = "" // it stays with its name
 	}
 	before := d.entriesOn(d.controller.Entries(), result.Token)

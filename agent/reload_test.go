@@ -153,6 +153,11 @@ func TestANameChangesItsKindAndBack(t *testing.T) {
 			old := r.Entries()["service/web"].Token
 			r.reload(block(role))
 			time.Sleep(2 * time.Minute)
+			r.wantOn("web", old) // as with a name that has been removed
+			r.wantRevoked(old, false)
+			r.wantProblem(problem.TokenRetiring)
+
+			r.mustEvict(old, "a", control.Topics()...)
 			r.wantOn("web", fmt.Sprint("lease-", i+3))
 			r.wantRevoked(old, true)
 			r.wantWell()

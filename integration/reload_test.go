@@ -134,16 +134,22 @@ func (n *reloadedNode) writesNothing(t *testing.T) {
 	}
 }
 
-// slowMoves makes sure that reloads come while entries move.
-func (n *reloadedNode) slowMoves(t *testing.T) {
+// reloadInNextMove makes sure that a reload comes while an entry moves.
+func (n *reloadedNode) reloadInNextMove(t *testing.T) {
+	var once sync.Once
+	n.daemon.Consul.Before("/v1/agent/service/register", func(cluster.Request) {
+		once.Do(func() { n.daemon.Signal(syscall.SIGHUP) })
+	})
 	n.daemon.Consul.Delay("/v1/agent/service/register", 250*time.Millisecond)
 	t.Cleanup(n.daemon.Consul.Heal)
 }
 
 func (n *reloadedNode) rotates(t *testing.T) {
-	n.slowMoves(t)
-	n.keepReloading(t)
+	n.reloadInNextMove(t)
 	for rotation := range 3 {
+		if rotation == 1 {
+			n.keepReloading(t)
+		}
 		old := n.current()
 		n.succeed(t, "rotate", "-revoke-now")
 		mints := len(n.vault.Requests("/v1/consul/creds/"))
@@ -154,9 +160,11 @@ func (n *reloadedNode) rotates(t *testing.T) {
 }
 
 func (n *reloadedNode) evicts(t *testing.T) {
-	n.slowMoves(t)
-	n.keepReloading(t)
-	for _, id := range []string{"db-1", "db-2"} {
+	n.reloadInNextMove(t)
+	for eviction, id := range []string{"db-1", "db-2", "db-3"} {
+		if eviction == 1 {
+			n.keepReloading(t)
+		}
 		leaked := n.Mint(`service "db" { policy = "write" }`)
 		n.Agent.Register(leaked, object{"ID": id, "Name": "db"})
 		n.succeed(t, "evict", "-accessor", leaked.Accessor, "-to", "registration")

@@ -130,7 +130,9 @@ func (c *Consul) serviceHealth(r call) (serviceHealth, error) {
 	health, status := serviceHealth{Service: held.service}, http.StatusOK
 	for _, one := range c.checks {
 		if one.ServiceID == held.ID || one.ServiceID == "" {
-			health.Checks = append(health.Checks, one.check)
+			row := one.check
+			row.Type = "" // this answer lacks it
+			health.Checks = append(health.Checks, row)
 			status = max(status, map[string]int{"warning": http.StatusTooManyRequests, "critical": http.StatusServiceUnavailable}[one.Status])
 		}
 	}
