@@ -6,7 +6,7 @@
 // its Fingerprint.
 //
 // It also has the errors and small types that package tokens shares with the Consul
-// client, which does not import it: ErrDead, Lifetime, Login and Problem.
+// client, which does not import it: ErrDead, Lifetime and Login.
 package secret
 
 import (
@@ -21,7 +21,13 @@ import (
 const redacted = "[redacted]"
 
 // Token is a credential. Tokens compare with ==; the zero value is "no token".
-type Token struct{ value unique.Handle[string] }
+type Token struct{ value unique.Handle[credential] }
+
+// credential has its fingerprint at hand, since every plan asks for those of all tokens.
+type credential struct {
+	text        string
+	fingerprint Fingerprint
+}
 
 // Fingerprint names a token without giving it away: the first 16 hex digits of
 // its SHA-256. The zero token has the empty fingerprint.
@@ -32,7 +38,8 @@ func New(value string) Token {
 	if value == "" {
 		return Token{}
 	}
-	return Token{unique.Make(value)}
+	sum := sha256.Sum256([]byte(value))
+	return Token{unique.Make(credential{value, Fingerprint(hex.EncodeToString(sum[:8]))})}
 }
 
 // IsZero reports whether there is no token.
@@ -43,7 +50,7 @@ func (t Token) Reveal() string {
 	if t.IsZero() {
 		return ""
 	}
-	return t.value.Value()
+	return t.value.Value().text
 }
 
 // Fingerprint returns the token's public name.
@@ -51,8 +58,7 @@ func (t Token) Fingerprint() Fingerprint {
 	if t.IsZero() {
 		return ""
 	}
-	sum := sha256.Sum256([]byte(t.Reveal()))
-	return Fingerprint(hex.EncodeToString(sum[:8]))
+	return t.value.Value().fingerprint
 }
 
 // Scrub removes the token from text that a server or a command produced.
