@@ -11,14 +11,8 @@ import (
 	"regkeep/tokens/textfile"
 )
 
-const (
-	// debounce lets a write in place finish, and bounds the work in a busy directory.
-	debounce = 25 * time.Millisecond
-	// fastPoll stands in while a directory cannot be watched.
-	fastPoll = 250 * time.Millisecond
-	// slowPoll covers file systems that send no events.
-	slowPoll = 3 * time.Second
-)
+// filePoll is how often a file with a credential is examined.
+const filePoll = 250 * time.Millisecond
 
 // File returns a source that follows a file which someone else keeps current.
 func File(path string) Source { return fileSource(path) }
@@ -42,15 +36,15 @@ func (f fileSource) obtain(context.Context) (lease.Lease, error) {
 // or the reason why it cannot be read, is another.
 func watchFile(ctx context.Context, path string, changed func()) {
 	var last [sha256.Size]byte
-	textfile.Watch(ctx, textfile.Timing{Quiet: debounce, MaxDelay: debounce, Poll: fastPoll, SlowPoll: slowPoll},
-		func() textfile.Targets { return textfile.FileTargets(path) },
+	textfile.Watch(ctx, textfile.Timing{Poll: filePoll, Quiet: 25 * time.Millisecond, Again: 3 * time.Second},
+		func() []textfile.Stamp { return []textfile.Stamp{textfile.Stat(path)} },
 		func() (again bool) {
 			content, err := textfile.Read(path, textfile.MaxPEMSize)
 			if sum := sha256.Sum256(fmt.Append(content, err)); sum != last {
 				last = sum
 				changed()
 			}
-			return true // a new token has the old one's size, and may have its time
+			return true // a network file system may show the old size and times for a minute
 		})
 }
 

@@ -43,10 +43,10 @@ func (w *watching) link(name, target string) {
 	must(w.t, os.Rename(w.path(name+".new"), w.path(name)))
 }
 
-// expect waits for the IDs, or for "unreadable". It gives up before the slow poll could help.
+// expect waits for the IDs, or for "unreadable". It gives up before a reading without a change could help.
 func (w *watching) expect(want string) {
 	w.t.Helper()
-	got, timeout := "nothing", time.After(slowPoll/2)
+	got, timeout := "nothing", time.After(10*poll)
 	for got != want {
 		select {
 		case d := <-w.results:

@@ -9,7 +9,7 @@ import (
 // value is ready for use. It is not safe for concurrent use.
 type Reloader[T any] struct {
 	// MaxAge, if set, has the files loaded again after that long even if they look
-	// the same. That catches a rewrite which keeps the size and the time.
+	// the same. That catches a rewrite of the same size within one tick of the file system's clock.
 	MaxAge time.Duration
 
 	value    T
@@ -28,7 +28,7 @@ func (r *Reloader[T]) Refresh(paths []string, load func() (T, error)) (loaded bo
 		stamps = append(stamps, Stat(path))
 	}
 	tooOld := r.MaxAge > 0 && time.Since(r.loadedAt) >= r.MaxAge
-	if !r.loadedAt.IsZero() && !tooOld && slices.EqualFunc(stamps, r.stamps, Stamp.equal) {
+	if !r.loadedAt.IsZero() && !tooOld && slices.Equal(stamps, r.stamps) {
 		return false, nil
 	}
 	value, err := load()

@@ -2,7 +2,6 @@ package textfile
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -12,13 +11,7 @@ import (
 func TestReloader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "file")
-		// Every version has the same time, so only its size can show a change.
-		set := func(content string) {
-			write(t, path, content)
-			if err := os.Chtimes(path, time.Unix(1, 0), time.Unix(1, 0)); err != nil {
-				t.Fatal(err)
-			}
-		}
+		set := func(content string) { write(t, path, content) }
 		load := func() (string, error) {
 			text, err := Read(path, 100)
 			if string(text) == "bad" {
@@ -37,10 +30,9 @@ func TestReloader(t *testing.T) {
 			{"created", func() { set("a") }, "a", true, false},
 			{"unchanged", func() {}, "a", false, false},
 			{"another size", func() { set("bb") }, "bb", true, false},
-			{"the same size", func() { set("cc") }, "bb", false, false},
-			{"after MaxAge", func() { time.Sleep(time.Second) }, "cc", true, false},
-			{"bad", func() { set("bad") }, "cc", false, true},
-			{"still bad", func() {}, "cc", false, true},
+			{"after MaxAge", func() { time.Sleep(time.Second) }, "bb", true, false},
+			{"bad", func() { set("bad") }, "bb", false, true},
+			{"still bad", func() {}, "bb", false, true},
 			{"mended at the same size", func() { set("ddd") }, "ddd", true, false},
 		} {
 			step.do()

@@ -1,42 +1,25 @@
 package textfile
 
-import (
-	"io/fs"
-	"os"
-	"syscall"
-)
+import "golang.org/x/sys/unix"
 
-// Stamp is how a path looked at one moment.
+// Stamp is how a path looked at one moment. Stamps compare with ==.
 type Stamp struct {
 	path string
-	info fs.FileInfo // nil if the path could not be examined
+	info unix.Stat_t // zero if the path could not be examined
 }
 
 // Stat returns the stamp of what path leads to now, which may be nothing.
 func Stat(path string) Stamp {
-	info, err := os.Stat(path)
-	if err != nil {
+	s := Stamp{path: path}
+	if unix.Stat(path, &s.info) != nil {
 		return Stamp{path: path}
 	}
-	return Stamp{path, info}
-}
-
-func (s Stamp) equal(other Stamp) bool {
-	a, b := s.info, other.info
-	if a == nil || b == nil {
-		return a == b
-	}
-	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime()) && sameOwner(a, b)
-}
-
-func sameOwner(a, b fs.FileInfo) bool {
-	x, _ := a.Sys().(*syscall.Stat_t)
-	y, _ := b.Sys().(*syscall.Stat_t)
-	return x.Uid == y.Uid && x.Gid == y.Gid
+	s.info.Atim, s.info.Blocks = unix.Timespec{}, 0 // these change while the content stays
+	return s
 }
 
 // Outdated reports whether the path looks different now.
-func (s Stamp) Outdated() bool { return !s.equal(Stat(s.path)) }
+func (s Stamp) Outdated() bool { return s != Stat(s.path) }
 
 // Missing reports whether the path could not be examined.
-func (s Stamp) Missing() bool { return s.info == nil }
+func (s Stamp) Missing() bool { return s.info == unix.Stat_t{} }
