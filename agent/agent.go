@@ -115,10 +115,10 @@ func (d *daemon) open() error {
 	if err := d.openState(settings.StateDir); err != nil {
 		return err
 	}
-	d.health = d.newHealth()
 	d.keepers = tokenset.New(tokens.Options{
 		Store: d.store, Log: d.logger, Record: d.recordToken, Changed: d.wake.Notify,
 	})
+	d.health = d.newHealth()
 	first, err := d.build(settings, ownerUnknown, parts{})
 	if err != nil {
 		d.close()
@@ -162,7 +162,7 @@ func (d *daemon) holdsTokens() bool { return len(d.store.Tokens()) > 0 }
 // run does the daemon's work and takes reloads, until ctx ends or the loop fails.
 func (d *daemon) run(ctx context.Context) error {
 	d.logger.Info("started", "version", d.Version, "state_dir", d.settings().StateDir, "dry_run", d.settings().DryRun)
-	defer d.store.AwaitAnswers() // a mint that is abandoned can leave a token that never expires
+	defer d.store.Close() // a mint that is abandoned can leave a token that never expires
 	defer d.stopKeepers()
 	d.rememberSettings()
 	defer inBackground(ctx, d.feedWatchdog, d.publisher.Run, d.keepSurveying, d.watchKeptFiles)()

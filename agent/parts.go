@@ -101,7 +101,6 @@ func (d *daemon) recordToken(e tokens.Event) {
 	d.log.Append(intent.Event{
 		Action: e.Action, Kind: "token", ID: e.Role, Role: e.Role, Reason: e.Reason, Token: e.Token,
 	})
-	d.wake.Notify() // the step writes the log
 }
 
 // SlotLoan and SlotWrites let `regkeep init` judge a policy as the daemon will judge its token.

@@ -23,7 +23,7 @@ func (d *daemon) newHealth() *health.Set {
 		})
 	}
 	return health.New(d.logger,
-		health.Source{Read: d.tokenProblems},
+		health.Source{Read: d.tokenProblems, Has: d.keepers.HasProblem},
 		always(func() []problem.Problem { return d.slots().Problems() }),
 		ifSet(&d.dataDir.trouble),
 		always(d.store.Revived),

@@ -25,7 +25,7 @@ var importOrder = strings.Fields(`
 	registry/datadir registry/datadir/internal/capture registry/datadir/internal/inotify registry
 
 	tokens tokens/internal/vault tokens/internal/bearer tokens/internal/refusal
-	tokens/internal/problems tokens/internal/timing tokens/internal/lease tokens/internal/privatefile
+	tokens/internal/timing tokens/internal/lease tokens/internal/privatefile
 	tokens/problem tokens/rolename tokens/secret tokens/textfile tokens/wait`)
 
 // forbidden has imports that the order would allow, by the start of the importer's path.

@@ -12,22 +12,25 @@ import (
 	"regkeep/tokens/wait"
 )
 
+// Verify is Inspector.Lifetime without the times, which a loan has no use for.
+type Verify func(context.Context, secret.Token) error
+
 // Borrow obtains a token for a command that runs once, and waits until the
 // Consul servers know it. A lease is renewed until release, which revokes it,
 // and with the last one a login that was made for it and that no Store keeps.
 // Release is idempotent and never nil; give it a context that has not ended. An
 // unknown token gives an error that wraps ErrDead.
-func Borrow(ctx context.Context, source Source, verifier Verifier) (token secret.Token, release func(context.Context) error, err error) {
-	return borrow(ctx, source, verifier, false)
+func Borrow(ctx context.Context, source Source, verify Verify) (token secret.Token, release func(context.Context) error, err error) {
+	return borrow(ctx, source, verify, false)
 }
 
 // Rehearse is Borrow with one renewal at the start, so that a lease goes through all
 // that a Keeper would do with it. Release reports a renewal that failed.
-func Rehearse(ctx context.Context, source Source, verifier Verifier) (token secret.Token, release func(context.Context) error, err error) {
-	return borrow(ctx, source, verifier, true)
+func Rehearse(ctx context.Context, source Source, verify Verify) (token secret.Token, release func(context.Context) error, err error) {
+	return borrow(ctx, source, verify, true)
 }
 
-func borrow(ctx context.Context, source Source, verifier Verifier, renewFirst bool) (secret.Token, func(context.Context) error, error) {
+func borrow(ctx context.Context, source Source, verify Verify, renewFirst bool) (secret.Token, func(context.Context) error, error) {
 	nothing := func(context.Context) error { return nil }
 	from := source.issuer()
 	if err := parentOf(from).BeginLoan(ctx); err != nil {
@@ -35,7 +38,7 @@ func borrow(ctx context.Context, source Source, verifier Verifier, renewFirst bo
 	}
 	rec, err := obtainRecord(ctx, source)
 	if err == nil && !rec.Token.IsZero() {
-		err = awaitKnown(ctx, verifier, rec)
+		err = awaitKnown(ctx, verify, rec)
 	}
 	switch {
 	case err != nil && from != nil:
@@ -65,10 +68,12 @@ func borrow(ctx context.Context, source Source, verifier Verifier, renewFirst bo
 }
 
 // awaitKnown asks the servers about a new token until they know it, or its time is up.
-func awaitKnown(ctx context.Context, verifier Verifier, rec *tokenRecord) error {
+func awaitKnown(ctx context.Context, verify Verify, rec *tokenRecord) error {
 	var tries timing.Retry
 	for {
-		err := verify(ctx, verifier, rec.Token.Token)
+		asking, cancel := context.WithTimeout(ctx, verifyTimeout)
+		err := verify(asking, rec.Token.Token)
+		cancel()
 		if err == nil {
 			return nil
 		}

@@ -93,7 +93,7 @@ func TestAConsulLoginIsReplacedAfterAStepOfTheClock(t *testing.T) {
 func TestTheServersClockCutsNoOverlap(t *testing.T) {
 	rigged(t, func(r *rig) {
 		created := time.Now().Add(-2 * time.Hour)
-		r.opts.Inspector, r.life = r.servers, secret.Lifetime{Created: created, Expires: created.Add(time.Minute)}
+		r.life = secret.Lifetime{Created: created, Expires: created.Add(time.Minute)}
 		r.opts.Overlap = 10 * time.Second
 		r.useConsulLogin()
 		r.start()
@@ -107,7 +107,7 @@ func TestTheServersClockCutsNoOverlap(t *testing.T) {
 func TestAFilesTokenThatOutlivesItsExpiryIsNotTakenForDead(t *testing.T) {
 	rigged(t, func(r *rig) {
 		created := time.Now().Add(-2 * time.Hour)
-		r.opts.Inspector, r.life = r.servers, secret.Lifetime{Created: created, Expires: created.Add(time.Hour)}
+		r.life = secret.Lifetime{Created: created, Expires: created.Add(time.Hour)}
 		r.setFile("SECRET-first", true)
 		r.start()
 		r.setFile("SECRET-second", true)

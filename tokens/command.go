@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"regkeep/tokens/internal/problems"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -66,7 +66,7 @@ func scrub(text string, secrets []secret.Token) string {
 			text = secret.New(strings.TrimSpace(value)).Scrub(text)
 		}
 	}
-	return problems.OneLine(tokenShape.ReplaceAllString(text, "[redacted]"))
+	return problem.Excerpt(tokenShape.ReplaceAllString(text, "[redacted]"))
 }
 
 // headBuffer keeps the start of what is written to it.

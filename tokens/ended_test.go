@@ -9,7 +9,7 @@ import (
 func TestEveryTokenThatOutlivesItsRevocationIsReported(t *testing.T) {
 	rigged(t, func(r *rig) {
 		const lost = 100
-		r.inMemory, r.opts.Inspector, r.leaseTTL, r.leaseMax = true, r.servers, year, year
+		r.inMemory, r.leaseTTL, r.leaseMax = true, year, year
 		r.start()
 		go r.store.WatchEnded(r.t.Context(), r.servers)
 		for range lost {
@@ -34,7 +34,6 @@ func TestEveryTokenThatOutlivesItsRevocationIsReported(t *testing.T) {
 
 func TestARevocationThatConsulHasNotConfirmedIsRecordedAsSuch(t *testing.T) {
 	rigged(t, func(r *rig) {
-		r.opts.Inspector = r.servers
 		r.start()
 		r.rotate(true)
 		r.releaseAll()
@@ -49,7 +48,6 @@ func TestARevocationThatConsulHasNotConfirmedIsRecordedAsSuch(t *testing.T) {
 
 func TestATokenThatASealedVaultIsYetToRevokeIsNotCalledRevived(t *testing.T) {
 	rigged(t, func(r *rig) {
-		r.opts.Inspector = r.servers
 		r.start()
 		go r.store.WatchEnded(r.t.Context(), r.servers)
 		r.rotate(false)

@@ -48,7 +48,7 @@ func (g *grant) renew() int {
 	return int(ttl.Seconds())
 }
 
-// servers is Vault, as an http.RoundTripper, and Consul, as a Verifier.
+// servers is Vault, as an http.RoundTripper, and Consul, as an Inspector.
 type servers struct {
 	mu sync.Mutex
 
@@ -247,8 +247,8 @@ func (s *servers) serve(path, token, leaseID, secretID string) (int, string) {
 	return 404, `{"errors":[]}`
 }
 
-// manualFile is a token file whose changes the test announces, since fsnotify
-// cannot run under synctest.
+// manualFile is a token file whose changes the test announces, since polling
+// for simulated days would be slow.
 type manualFile struct {
 	Source
 	changes wait.Signal

@@ -35,7 +35,6 @@ func (s *servers) Accessor(ctx context.Context, token secret.Token) (string, err
 
 func TestANewTokenWaitsForTheAgent(t *testing.T) {
 	rigged(t, func(r *rig) {
-		r.opts.Inspector = r.servers
 		r.start()
 		old := r.State().Current
 		r.with(func() { r.agentRefusesUntil = time.Now().Add(30 * time.Second) })
@@ -55,7 +54,7 @@ func TestANewTokenWaitsForTheAgent(t *testing.T) {
 func TestAnExpiringTokenIsReportedInTime(t *testing.T) {
 	for life, left := range map[time.Duration]time.Duration{time.Minute: 30 * time.Second, 10 * time.Hour: 2 * time.Hour, 16 * 24 * time.Hour: 72 * time.Hour} {
 		rigged(t, func(r *rig) {
-			r.opts.Inspector, r.life = r.servers, secret.Lifetime{Created: time.Now(), Expires: time.Now().Add(life)}
+			r.life = secret.Lifetime{Created: time.Now(), Expires: time.Now().Add(life)}
 			r.setFile("SECRET-a", true)
 			r.start()
 			r.pass(life - left - time.Second)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"regkeep/tokens/internal/lease"
-	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
@@ -22,6 +21,7 @@ import (
 const (
 	jobRead         = "read"
 	jobMint         = "mint"
+	jobLostMint     = "lost mint"
 	jobNewToken     = "new token"
 	jobCurrentToken = "current token"
 	jobExpiry       = "expiry"
@@ -35,11 +35,14 @@ const (
 
 // Keeper holds the tokens of one role. Its methods are safe for concurrent use.
 type Keeper struct {
-	keeperConfig
+	Options
+	issuers []issuer // the source's, if any, and then those of earlier sources
 
 	wake wait.Signal
 	// notify asks for a step. It does not block.
 	notify func()
+	// runCommand is a field because no process can run on a test's clock.
+	runCommand func(ctx context.Context, command string, limit time.Duration, secrets []secret.Token) error
 	// unwanted has the current token retire, and no other obtained.
 	unwanted      atomic.Bool
 	stopped       chan struct{}
@@ -56,7 +59,7 @@ type Keeper struct {
 	// The rest belongs to Run.
 	tokens    roleTokens
 	nextWake  timing.NextWake
-	problems  problems.Set
+	problems  problem.OfJobs
 	parent    lease.Parent // the login of the source's issuer, as last seen
 	waiting   []*rotation
 	checks    checks
@@ -71,36 +74,39 @@ type Keeper struct {
 // NewKeeper returns a keeper that starts from what the store holds for its
 // role. An earlier keeper of that role must have stopped.
 func NewKeeper(opts Options) *Keeper {
+	opts.Log = orQuiet(opts.Log).With("role", opts.Role)
+	issuers := []issuer{opts.Source.issuer(), opts.Vault.issuer(), opts.Consul.issuer()}
 	k := &Keeper{
-		keeperConfig: opts.keeperConfig(), wake: wait.NewSignal(), stopped: make(chan struct{}),
-		released: map[secret.Fingerprint]time.Time{},
+		Options: opts, issuers: slices.DeleteFunc(issuers, func(i issuer) bool { return i == nil }),
+		wake: wait.NewSignal(), stopped: make(chan struct{}), released: map[secret.Fingerprint]time.Time{},
+		mints: mints{pace: timing.IssuerPace()}, runCommand: runCommand,
 	}
-	k.notify, k.tokens = k.wake.Notify, k.store.role(k.role)
+	k.notify, k.tokens = k.wake.Notify, k.Store.role(k.Role())
 	for _, rec := range k.tokens.all() {
 		rec.rebase(time.Now())
 	}
-	if pending := k.tokens.Pending; pending != nil && (pending.Source != k.source.name() || !pending.leased()) {
+	if pending := k.tokens.Pending; pending != nil && (pending.Source != k.Source.name() || !pending.leased()) {
 		k.abandonPending("the source changed before it was used")
 	}
-	if tokenless(k.source) {
+	if tokenless(k.Source) {
 		k.retireCurrent()
 	}
 	k.checks.wanted, k.checks.askIssuer = k.tokens.Current != nil, true // it may have died while nobody looked
-	k.mints.call = k.store.mintOf(k.role)
+	k.mints.call = k.Store.mintOf(k.Role())
 	k.sourceChanged.Store(true)
 	k.state = k.snapshot()
 	return k
 }
 
 // Run does the keeper's work until ctx ends, and revokes nothing when it stops.
-// A mint that is under way is left to the role's next keeper, or to Store.AwaitAnswers.
+// A mint that is under way is left to the role's next keeper, or to Store.Close.
 // Call it once.
 func (k *Keeper) Run(ctx context.Context) {
-	defer close(k.stopped)
+	defer k.finish()
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	watcher.Go(func() {
-		k.source.watch(ctx, func() {
+		k.Source.watch(ctx, func() {
 			k.sourceChanged.Store(true)
 			k.notify()
 		})
@@ -108,12 +114,17 @@ func (k *Keeper) Run(ctx context.Context) {
 	for {
 		k.step(ctx)
 		if !k.nextWake.Sleep(ctx, k.wake) {
-			k.awaitCommand()
-			k.followReleases() // the next keeper carries out a late Force
-			k.save()
 			return
 		}
 	}
+}
+
+// finish follows the last step.
+func (k *Keeper) finish() {
+	k.awaitCommand()
+	k.followReleases() // the next keeper carries out a late Force
+	k.save()
+	close(k.stopped)
 }
 
 // step does whatever is due. Renewal comes before minting because it may make
@@ -128,14 +139,17 @@ func (k *Keeper) step(ctx context.Context) {
 	jobs := []func(context.Context){
 		k.checkCurrent, k.confirmTerms, k.renewLeases, k.retire, k.obtain, k.checkPending, k.announce,
 	}
-	for _, job := range jobs {
+	for i, job := range jobs {
 		if ctx.Err() != nil {
 			return
 		}
 		job(ctx)
-		k.reportExpiry()
-		k.followEndedLease()
-		k.commit()
+		// The next job may wait for a server, so what this one has done is shown first.
+		if k.nextWake.TakeBusy() || i == len(jobs)-1 {
+			k.reportExpiry()
+			k.followEndedLease()
+			k.commit()
+		}
 	}
 }
 
@@ -144,17 +158,17 @@ func (k *Keeper) commit() {
 	k.save()
 	next := k.snapshot()
 	k.mu.Lock()
-	changed := !reflect.DeepEqual(next, k.state)
+	changed := !reflect.DeepEqual(&next, &k.state)
 	k.state = next
 	maps.DeleteFunc(k.released, func(fp secret.Fingerprint, _ time.Time) bool { return !k.isRetiring(fp) })
 	k.mu.Unlock()
-	if changed && k.onChanged != nil {
-		k.onChanged()
+	if changed && k.Changed != nil {
+		k.Changed()
 	}
 }
 
 func (k *Keeper) save() {
-	err := k.store.saveRole(k.role, &k.tokens)
+	err := k.Store.saveRole(k.Role(), &k.tokens)
 	if err == nil {
 		k.saves = timing.Retry{}
 		k.problems.Clear(jobSave)
@@ -169,18 +183,14 @@ func (k *Keeper) save() {
 
 func (k *Keeper) snapshot() State {
 	s := State{
-		Ready: tokenless(k.source), Source: k.source.name(), Rotations: k.tokens.rotations,
+		Ready: tokenless(k.Source), Source: k.Source.name(), Rotations: k.tokens.rotations,
 		Full: len(k.tokens.Retiring) >= maxRetiring, CutOff: slices.Clone(k.tokens.CutOff),
 		FitToStart: k.fitToStart(),
 	}
-	if i := k.source.issuer(); i != nil {
+	if i := k.Source.issuer(); i != nil {
 		s.Problems = slices.Clone(i.Status().Problems)
 	}
-	shared := len(s.Problems)
-	s.Problems = k.problems.AppendTo(s.Problems)
-	for i := shared; i < len(s.Problems); i++ {
-		s.Problems[i].Role = k.role
-	}
+	s.Problems = k.problems.AppendTo(s.Problems, k.Role())
 	if current := k.tokens.Current; current != nil {
 		s.Ready, s.Current, s.Dead, s.Expires = !current.Dead, current.Token.Token, current.Dead, current.expires()
 		s.CurrentSource, s.Leased = current.Source, current.leased() && k.issuerOf(current) != nil
@@ -202,8 +212,8 @@ func (k *Keeper) snapshot() State {
 
 // record logs an event and adds it to the history.
 func (k *Keeper) record(action string, token secret.Fingerprint, reason string) {
-	k.log.Info("token event", "action", action, "token", string(token), "reason", reason)
-	if k.onEvent != nil {
-		k.onEvent(Event{Action: action, Role: k.role, Reason: reason, Token: token})
+	k.Log.Info("token event", "action", action, "token", string(token), "reason", reason)
+	if k.Record != nil {
+		k.Record(Event{Action: action, Role: k.Role(), Reason: reason, Token: token})
 	}
 }

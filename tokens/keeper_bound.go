@@ -32,7 +32,7 @@ func (k *Keeper) reportCutOff() {
 		return
 	}
 	k.problems.Put(jobCutOff, problem.TokenCutOff, fmt.Sprintf("entries are still on the %s token %s, which was revoked with -force; "+
-		"their health freezes, so register them again with a live token, or let regkeep move them", k.role, k.tokens.CutOff[0]))
+		"their health freezes, so register them again with a live token, or let regkeep move them", k.Role(), k.tokens.CutOff[0]))
 }
 
 // giveUp queues a retiring token for revocation, and reports a lease that is still
@@ -68,6 +68,9 @@ func (k *Keeper) enforceBound() {
 func (k *Keeper) leastNeeded() int {
 	if i := slices.IndexFunc(k.tokens.Retiring, func(rec *tokenRecord) bool { return rec.gone(time.Now()) }); i >= 0 {
 		return i
+	}
+	if k.sinkState.running != nil {
+		return -1 // the command may have read any of them from a sink
 	}
 	for _, fits := range []func(*tokenRecord) bool{
 		func(rec *tokenRecord) bool { _, released := k.releasedAt(rec.fingerprint()); return released },

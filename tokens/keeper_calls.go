@@ -18,16 +18,16 @@ var ErrStopped = errors.New("the rotation was interrupted: the daemon is stoppin
 
 // rotation is one call of Rotate.
 type rotation struct {
-	asked     time.Time
-	abandoned <-chan struct{}
-	revokeNow bool
-	done      chan struct{} // closed once the results below are set
-	changed   bool
-	err       error
+	asked             time.Time
+	abandoned         <-chan struct{}
+	revokeNow         bool
+	done              chan struct{} // closed once the results below are set
+	answered, changed bool
+	err               error
 }
 
 // Role names the token.
-func (k *Keeper) Role() string { return k.role }
+func (k *Keeper) Role() string { return k.Options.Role }
 
 // Wanted is false while a Pool lets the keeper's tokens retire.
 func (k *Keeper) Wanted() bool { return !k.unwanted.Load() }
@@ -120,6 +120,9 @@ func (k *Keeper) Rotate(ctx context.Context, revokeNow bool) (changed bool, err 
 	case <-r.done:
 		return r.changed, r.err
 	case <-k.stopped:
+		if r.answered { // by its last step
+			return r.changed, r.err
+		}
 		return false, ErrStopped
 	case <-ctx.Done():
 		if problems := k.State().Problems; len(problems) > 0 {
@@ -159,7 +162,7 @@ func (k *Keeper) answer(changed bool, err error) {
 	}
 	k.commit()
 	for _, r := range k.waiting {
-		r.changed, r.err = changed, err
+		r.answered, r.changed, r.err = true, changed, err
 		close(r.done)
 	}
 	k.waiting = nil

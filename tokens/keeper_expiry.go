@@ -16,7 +16,7 @@ func (k *Keeper) reportExpiry() {
 		return
 	}
 	// A source with an issuer replaces the token in time, or reports why it cannot.
-	if k.source.issuer() == nil && k.nextWake.Reached(current.Life.WarnAt()) {
+	if k.Source.issuer() == nil && k.nextWake.Reached(current.Life.WarnAt()) {
 		k.problems.Put(jobExpiry, problem.TokenExpiring, k.expiryMessage(current))
 	} else {
 		k.problems.Clear(jobExpiry)
@@ -49,8 +49,8 @@ func (k *Keeper) expiryMessage(current *tokenRecord) string {
 	at := current.Life.Expires.UTC().Format(time.RFC3339)
 	if current.outlivedLife {
 		return fmt.Sprintf("the %s token %s expires at %s and still works, so this machine's clock is ahead of the "+
-			"Consul servers' and cannot tell how long is left; set the clock", k.role, current.fingerprint(), at)
+			"Consul servers' and cannot tell how long is left; set the clock", k.Role(), current.fingerprint(), at)
 	}
 	return fmt.Sprintf("the %s token %s expires at %s, and Consul never extends a token; supply a new one in %s",
-		k.role, current.fingerprint(), at, k.source.name())
+		k.Role(), current.fingerprint(), at, k.Source.name())
 }

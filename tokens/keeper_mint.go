@@ -22,19 +22,14 @@ const (
 	lostShownFor = time.Hour
 )
 
-// The key of that problem in Keeper.problems, and its stable code.
-const (
-	jobLostMint = "lost mint"
-)
-
 // startMint asks the source for a token in a goroutine of its own, so that a slow answer
 // delays nothing else. followMint takes the answer.
 func (k *Keeper) startMint(ctx context.Context, reason string) {
 	current := k.tokens.Current
 	rescue := current != nil && current.gone(time.Now()) && !k.mints.refused
-	call := k.store.beginMint(k.role, reason, k.notify)
+	call := k.Store.beginMint(k.Role(), reason, k.notify)
 	k.mints.call, k.mints.ownCall, k.mints.overdue = call, true, false
-	source, pace := k.source, k.mints.shared
+	source, pace := k.Source, k.mints.shared
 	go func() {
 		leave, err := pace.enter(ctx, rescue)
 		if err != nil {
@@ -69,14 +64,14 @@ func (k *Keeper) followMint(ctx context.Context) {
 		return
 	}
 	k.mints.call = nil
-	k.store.endMint(k.role)
+	k.Store.endMint(k.Role())
 }
 
 func (k *Keeper) takeMinted(rec *tokenRecord) {
 	k.mints.retry, k.mints.last, k.mints.refused = timing.Retry{}, time.Now(), false
 	k.problems.Clear(jobMint)
 	reason := rec.Reason
-	if rec.Source != k.source.name() || k.tokens.Pending != nil {
+	if rec.Source != k.Source.name() || k.tokens.Pending != nil {
 		k.queueRevoke(rec, "the source changed before it was used")
 	} else {
 		k.tokens.Pending, k.checks.pending, k.checks.unasked = rec, timing.Retry{}, nil
@@ -88,8 +83,8 @@ func (k *Keeper) takeMinted(rec *tokenRecord) {
 func (k *Keeper) mintFailed(call *mintCall, err error) {
 	outage, ok := errors.AsType[lease.OutageError](err)
 	k.mints.refused = !ok || outage.Outage() == 0
-	k.mints.retry.FailedWith(err, k.mintPace)
-	k.problems.Put(jobMint, k.source.issuer().Status().ProblemCode, err.Error())
+	k.mints.retry.FailedWith(err, k.mints.pace)
+	k.problems.Put(jobMint, k.Source.issuer().Status().ProblemCode, err.Error())
 	if time.Since(call.began) > lostAfter {
 		k.reportLost(call)
 	}
@@ -107,19 +102,19 @@ func (k *Keeper) reportLost(call *mintCall) {
 	message := fmt.Sprintf("a request for a token from %s at %s failed after %s, and Consul may make that token all the same, "+
 		"with no lease to end it; when Consul answers again, look in consul acl token list for a token of that role "+
 		"and about that time which regkeep status does not show on any node, and delete it",
-		k.source.name(), call.began.UTC().Format(time.RFC3339), time.Since(call.began).Round(time.Second))
+		k.Source.name(), call.began.UTC().Format(time.RFC3339), time.Since(call.began).Round(time.Second))
 	k.problems.Put(jobLostMint, problem.MintLost, message)
 }
 
 func (k *Keeper) reportOverdue() {
-	from := k.source.issuer()
+	from := k.Source.issuer()
 	if from == nil || k.mints.overdue {
 		return
 	}
 	k.mints.overdue = true
-	k.mints.retry.Failed(k.mintPace) // so that nobody waits for this token
+	k.mints.retry.Failed(k.mints.pace) // so that nobody waits for this token
 	k.problems.Put(jobMint, from.Status().ProblemCode, fmt.Sprintf(
 		"the request for a token from %s has had no answer for over %s, and is still waited for; "+
 			"check that Consul has a leader that answers, and see the log of %s",
-		k.source.name(), overdueAfter, from.Status().Name))
+		k.Source.name(), overdueAfter, from.Status().Name))
 }

@@ -11,11 +11,13 @@ import (
 	"regkeep/tokens/problem"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // mints paces the requests for new leases.
 type mints struct {
 	retry  timing.Retry
+	pace   timing.Pace
 	last   time.Time
 	losses timing.Losses
 	// credentials is IssuerStatus.Credentials, as last seen.
@@ -48,11 +50,11 @@ func (k *Keeper) followLogins() {
 			case status.Parent.ID:
 				rec.ParentEnds = status.Parent.Term.Ends
 			case status.DeadParent:
-				rec.ParentEnds = lease.Earliest(rec.ParentEnds, time.Now())
+				rec.ParentEnds = wait.Earliest(rec.ParentEnds, time.Now())
 			}
 		}
 	}
-	if i := k.source.issuer(); i != nil {
+	if i := k.Source.issuer(); i != nil {
 		status := i.Status()
 		if status.Parent.ID != "" && status.Parent.ID != k.parent.ID || status.Credentials != k.mints.credentials {
 			k.mints.retry = timing.Retry{}
@@ -86,7 +88,7 @@ func (k *Keeper) retireCurrent() {
 func (k *Keeper) obtain(ctx context.Context) {
 	switch {
 	case k.unwanted.Load():
-	case k.source.issuer() != nil:
+	case k.Source.issuer() != nil:
 		k.mintIfDue(ctx)
 	case k.sourceChanged.Swap(false):
 		k.read(ctx)
@@ -95,7 +97,7 @@ func (k *Keeper) obtain(ctx context.Context) {
 
 // read looks at a source that has no leases.
 func (k *Keeper) read(ctx context.Context) {
-	rec, err := obtainRecord(ctx, k.source)
+	rec, err := obtainRecord(ctx, k.Source)
 	if err != nil {
 		k.problems.Put(jobRead, problem.TokenFile, err.Error())
 		k.abandonPending("")
@@ -143,7 +145,7 @@ func (k *Keeper) mintIfDue(ctx context.Context) {
 	default:
 		scheduled = true
 		if k.needsEarlierLease() {
-			at = lease.Delayed(at, current.expires(), k.rotateEvery)
+			at = lease.Delayed(at, current.expires(), k.RotateEvery)
 		}
 	}
 	if !k.nextWake.Due(at, k.mints.retry.At, k.mints.last.Add(gap)) {
@@ -173,7 +175,7 @@ func (k *Keeper) followDeath() {
 }
 
 func (k *Keeper) askAgain() {
-	if i, ok := k.source.issuer().(cautiousIssuer); ok {
+	if i, ok := k.Source.issuer().(cautiousIssuer); ok {
 		i.AskAgain()
 	}
 }
@@ -181,11 +183,11 @@ func (k *Keeper) askAgain() {
 // schedule is false if there is no current token, or the source mints none.
 func (k *Keeper) schedule() (lease.Schedule, bool) {
 	current := k.tokens.Current
-	if current == nil || k.source.issuer() == nil {
+	if current == nil || k.Source.issuer() == nil {
 		return lease.Schedule{}, false
 	}
 	return lease.Schedule{
-		Current: current.lease(), SourceChanged: current.Source != k.source.name(), Parent: k.parent, Every: k.interval(), Spread: rolename.IsOfService(k.role),
+		Current: current.lease(), SourceChanged: current.Source != k.Source.name(), Parent: k.parent, Every: k.interval(), Spread: rolename.IsOfService(k.Role()),
 	}, true
 }
 
@@ -197,7 +199,7 @@ func (k *Keeper) interval() time.Duration {
 	if len(k.tokens.Retiring) >= mostInUse {
 		return 0
 	}
-	return k.rotateEvery
+	return k.RotateEvery
 }
 
 // nextRotation returns when and why a living current token is to be replaced by a
@@ -212,7 +214,7 @@ func (k *Keeper) nextRotation() (at time.Time, reason string) {
 	case lease.SourceChanged:
 		reason = "the source changed"
 	case lease.NewLogin:
-		reason = "new " + k.source.issuer().Status().Name + " login"
+		reason = "new " + k.Source.issuer().Status().Name + " login"
 	case lease.RunningOut:
 		reason = "the lease is running out"
 	case lease.ClockMoved:

@@ -20,7 +20,7 @@ const freshFor = 5 * time.Second
 // A renewal shows that the lease has not been revoked. But it succeeds even if the token has been
 // deleted in Consul, so if the agent is down, an older lease is replaced as well.
 func (k *Keeper) vouchWithoutConsul(ctx context.Context, current *tokenRecord, unasked error) {
-	if !k.startsAgent || !k.checks.askIssuer {
+	if !k.StartsAgent || !k.checks.askIssuer {
 		return
 	}
 	if from := k.issuerOf(current); from != nil && current.leased() && !current.gone(time.Now()) {
@@ -70,18 +70,18 @@ func (k *Keeper) neededUnverified(pending *tokenRecord, agentDown bool) bool {
 	case !pending.leased():
 		// Nothing tells when a file's old token dies. But a mistake in the file must not
 		// reach an agent that is running.
-		return k.startsAgent && agentDown
+		return k.StartsAgent && agentDown
 	case agentDown && len(k.waiting) > 0:
 		return true
 	}
-	wanted := k.startsAgent || agentDown && k.announces()
+	wanted := k.StartsAgent || agentDown && k.announces()
 	return wanted && k.currentIsEnding()
 }
 
 // fitToStart is State.FitToStart.
 func (k *Keeper) fitToStart() time.Time {
 	current := k.tokens.Current
-	if !k.startsAgent || current == nil || k.isGone(current) || k.checks.denied {
+	if !k.StartsAgent || current == nil || k.isGone(current) || k.checks.denied {
 		return time.Time{}
 	}
 	if k.currentIsEnding() && !k.mints.retry.HasFailed() {

@@ -7,6 +7,7 @@ import (
 
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -68,22 +69,22 @@ func (k *Keeper) revokeAt(rec *tokenRecord) (time.Time, bool) {
 	if !ok {
 		return time.Time{}, false
 	}
-	start := lease.Latest(released, unneeded)
+	start := wait.Latest(released, unneeded)
 	if rec.NoOverlap {
 		return start, true
 	}
-	at := start.Add(k.overlap)
+	at := start.Add(k.Overlap)
 	if rec.leased() {
 		// The overlap is cut to end before the lease does, and by the next rotation.
 		next, _ := k.nextRotation()
-		at = lease.Earliest(at, next, lease.RevokeBy(rec.Term.Start, rec.expires()))
+		at = wait.Earliest(at, next, lease.RevokeBy(rec.Term.Start, rec.expires()))
 	}
 	return at, true
 }
 
 // retire revokes and forgets the tokens whose time has come.
 func (k *Keeper) retire(ctx context.Context) {
-	if k.provisional {
+	if k.Provisional {
 		return
 	}
 	var retiring, unwanted []*tokenRecord
@@ -134,11 +135,11 @@ func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) 
 		k.record("drop", rec.fingerprint(), reason)
 	case from == nil:
 		if rec.Term.Over(time.Now()) {
-			k.store.leaseEnded(rec.Token.Token, time.Now().Add(expiryLag))
+			k.Store.leaseEnded(k.Role(), rec.Token.Token, time.Now().Add(expiryLag))
 		}
 		k.record("drop", rec.fingerprint(), rec.issuerName()+" is no longer the source, so it is not revoked; its lease is left to expire")
 	case rec.Term.Over(time.Now()) && !k.stillWorks(ctx, rec):
-		k.store.leaseEnded(rec.Token.Token, time.Now().Add(expiryLag))
+		k.Store.leaseEnded(k.Role(), rec.Token.Token, time.Now().Add(expiryLag))
 		k.record("drop", rec.fingerprint(), "its lease has ended")
 	default:
 		if err := from.Revoke(ctx, rec.lease()); err != nil {
@@ -148,7 +149,7 @@ func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) 
 			}
 			return false
 		}
-		k.store.leaseEnded(rec.Token.Token, time.Now())
+		k.Store.leaseEnded(k.Role(), rec.Token.Token, time.Now())
 		switch alive, err := k.outlivesRevocation(ctx, rec); {
 		case err != nil:
 			k.record("revoke", rec.fingerprint(), reason+"; Consul could not be asked to confirm it")
@@ -164,18 +165,18 @@ func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) 
 // stillWorks reports whether Consul is seen to know a token whose lease is over, as it does while
 // the issuer is down. Such a token is revoked like any other, so that the cause is what gets reported.
 func (k *Keeper) stillWorks(ctx context.Context, rec *tokenRecord) bool {
-	return !rec.Dead && verify(ctx, k.verifier, rec.Token.Token) == nil
+	return !rec.Dead && k.confirm(ctx, rec, false) == nil
 }
 
 // outlivesRevocation reports whether the Consul leader is seen to know a token that its issuer has
 // just revoked. Vault reports success for a lease that it has lost.
 func (k *Keeper) outlivesRevocation(ctx context.Context, rec *tokenRecord) (bool, error) {
-	if k.inspector == nil || rec.Dead {
+	if rec.Dead {
 		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	accessor, err := k.inspector.Accessor(ctx, rec.Token.Token)
+	accessor, err := k.Inspector.Accessor(ctx, rec.Token.Token)
 	return accessor != "", err
 }
 

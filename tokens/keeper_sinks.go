@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
@@ -18,9 +17,12 @@ const sinkTimeout = 10 * time.Second
 // sinkState is the progress of telling others about the current token: first
 // the sinks, then the command.
 type sinkState struct {
-	retry   timing.Retry
-	done    time.Time // zero until all have succeeded
-	running *commandRun
+	retry, reruns timing.Retry // of the sinks, and of the command
+	filled        bool
+	done          time.Time // zero until all have succeeded
+	running       *commandRun
+	// overdue says that the readers were last told of a token that has died or ended.
+	overdue bool
 	// obtained is set once this Keeper has made a token current. Until then it has the Store's.
 	obtained bool
 }
@@ -31,30 +33,33 @@ type commandRun struct {
 	err   error
 }
 
-// restart is for a new token. A command that is running is left to finish:
+// restart is for a new token, which replaces old. A command that is running is left to finish:
 // cutting a restart of Nomad short would be worse than waiting for it.
-func (s *sinkState) restart() { *s = sinkState{running: s.running, obtained: true} }
+func (s *sinkState) restart(old *tokenRecord) {
+	*s = sinkState{running: s.running, obtained: true, overdue: s.overdue || old != nil && old.gone(time.Now())}
+}
 
-// firstRun reports whether the command is running and nothing has failed for this token.
-func (s *sinkState) firstRun() bool { return s.running != nil && !s.retry.HasFailed() }
+// firstRun reports whether the command is running and has not failed for this token.
+func (s *sinkState) firstRun() bool { return s.running != nil && !s.reruns.HasFailed() }
 
 // announces reports whether there is anyone to tell about a new token.
-func (k *Keeper) announces() bool { return len(k.sinks) > 0 || k.command != "" }
+func (k *Keeper) announces() bool { return len(k.Sinks) > 0 || k.OnRotate != "" }
 
 // unneededSince returns since when the sinks' readers can do without a retiring
 // token, or false while they cannot.
 func (k *Keeper) unneededSince(rec *tokenRecord) (time.Time, bool) {
 	switch {
-	case !k.announces() || tokenless(k.source):
+	case !k.announces() || tokenless(k.Source):
 		return time.Time{}, true
-	case k.dryRun:
+	case k.DryRun:
 		// An earlier real run may have given it to a reader that still has it.
 		return time.Time{}, rec.fingerprint() != k.tokens.Announced
 	}
 	return k.sinkState.done, !k.sinkState.done.IsZero()
 }
 
-// announce puts the current token in the sinks, and then starts the command.
+// announce puts the current token in the sinks, and then starts the command. The sinks do not wait for
+// an earlier run, since the token that they have may be dead.
 func (k *Keeper) announce(ctx context.Context) {
 	state, current := &k.sinkState, k.tokens.Current
 	if state.running != nil {
@@ -62,38 +67,40 @@ func (k *Keeper) announce(ctx context.Context) {
 		case <-state.running.ended:
 			k.commandEnded()
 		default:
-			return
 		}
 	}
 	usable := current != nil && !current.Dead && !k.checks.denied
-	if !usable || !k.announces() || k.dryRun {
-		return
-	}
-	if !state.done.IsZero() {
-		k.mendSinks(ctx, current.Token.Token)
+	if !usable || !k.announces() || k.DryRun {
 		return
 	}
 	// The command would run twice in a row if the next token is about to come.
 	nextIsComing := k.mints.call != nil && !k.mints.retry.HasFailed()
-	if nextIsComing || k.sinkMayBeNewer() || !k.nextWake.Due(state.retry.At) {
-		return
+	if state.filled {
+		k.mendSinks(ctx, current.Token.Token)
+	} else if !nextIsComing && !k.sinkMayBeNewer() && k.nextWake.Due(state.retry.At) {
+		k.fillSinks(ctx, current.Token.Token)
 	}
+	ready := state.filled && !state.retry.HasFailed() && state.running == nil && !nextIsComing
+	if ready && state.done.IsZero() && k.nextWake.Due(state.reruns.At) {
+		k.tellReaders(ctx, current.fingerprint())
+	}
+	if state.overdue && state.firstRun() {
+		k.problems.Put(jobCommand, problem.OnRotate, "the last token has died, and the -on-rotate command has yet to "+
+			"finish for the new one, so its readers may have none that works; wait, or make the command faster")
+	}
+}
 
-	if sink, err := k.fillSinks(ctx, current.Token.Token); err != nil {
-		k.sinkFailed(ctx, sink, fmt.Errorf("%w (the old token is kept until then)", err))
-		return
-	}
-	k.problems.Clear(jobSink)
-	if k.provisional {
+// tellReaders starts the command, unless there is no need to.
+func (k *Keeper) tellReaders(ctx context.Context, token secret.Fingerprint) {
+	switch state := &k.sinkState; {
+	case k.Provisional:
 		state.done = time.Now()
-		return
-	}
-	if k.command == "" || k.tokens.Announced == current.fingerprint() {
-		k.tokens.Announced, state.done = current.fingerprint(), time.Now()
+	case k.OnRotate == "" || k.tokens.Announced == token:
+		k.tokens.Announced, state.done, state.overdue = token, time.Now(), false
 		k.problems.Clear(jobCommand)
-		return
+	default:
+		state.running = k.startCommand(ctx, token)
 	}
-	state.running = k.startCommand(ctx, current.fingerprint())
 }
 
 // sinkMayBeNewer is for a Store that may be out of date, as after a full disk or from a backup.
@@ -106,7 +113,7 @@ func (k *Keeper) sinkMayBeNewer() bool {
 	for _, rec := range k.tokens.all() {
 		known = append(known, rec.Token.Token)
 	}
-	for _, sink := range k.sinks {
+	for _, sink := range k.Sinks {
 		if other, ok := sink.(comparableSink); ok && other.HoldsUnknown(known) {
 			k.problems.Put(jobSink, problem.TokenSink, fmt.Sprintf("%s has a token that regkeep has no record of, and that may be newer than its own; "+
 				"it stays there until Consul confirms regkeep's token, or there is a new one", sink.Name()))
@@ -123,7 +130,7 @@ func (k *Keeper) sinkFailed(ctx context.Context, sink Sink, err error) {
 	}
 	k.sinkState.retry.Failed(pace)
 	if ctx.Err() == nil {
-		cause := problems.OneLine(k.tokens.Current.Token.Scrub(err.Error()))
+		cause := problem.Excerpt(k.tokens.Current.Token.Scrub(err.Error()))
 		k.problems.Put(jobSink, problem.TokenSink, fmt.Sprintf("cannot write the token to %s: %s", sink.Name(), cause))
 	}
 }
@@ -135,7 +142,7 @@ func (k *Keeper) mendSinks(ctx context.Context, token secret.Token) {
 		return
 	}
 	k.sinksDoubted.Store(false)
-	for _, sink := range k.sinks {
+	for _, sink := range k.Sinks {
 		if readable, ok := sink.(readableSink); !ok || readable.Holds(token) {
 			continue
 		}
@@ -144,20 +151,25 @@ func (k *Keeper) mendSinks(ctx context.Context, token secret.Token) {
 			k.sinkFailed(ctx, sink, err)
 			return
 		}
-		k.log.Warn("a sink had lost its token, and was written again", "sink", sink.Name())
+		k.Log.Warn("a sink had lost its token, and was written again", "sink", sink.Name())
 	}
 	k.sinkState.retry = timing.Retry{}
 	k.problems.Clear(jobSink)
 }
 
-// fillSinks tries every sink, and returns the first failure.
-func (k *Keeper) fillSinks(ctx context.Context, token secret.Token) (failed Sink, first error) {
-	for _, sink := range k.sinks {
-		if err := k.fillSink(ctx, sink, token); err != nil && first == nil {
-			failed, first = sink, err
+// fillSinks tries every sink, and reports the first failure.
+func (k *Keeper) fillSinks(ctx context.Context, token secret.Token) {
+	k.sinkState.filled = true
+	for _, sink := range k.Sinks {
+		if err := k.fillSink(ctx, sink, token); err != nil && k.sinkState.filled {
+			k.sinkState.filled = false
+			k.sinkFailed(ctx, sink, fmt.Errorf("%w (the old token is kept until then)", err))
 		}
 	}
-	return failed, first
+	if k.sinkState.filled {
+		k.sinkState.retry = timing.Retry{}
+		k.problems.Clear(jobSink)
+	}
 }
 
 func (k *Keeper) fillSink(ctx context.Context, sink Sink, token secret.Token) error {
@@ -181,13 +193,13 @@ func put(ctx context.Context, sink Sink, token secret.Token) error {
 }
 
 func (k *Keeper) startCommand(ctx context.Context, token secret.Fingerprint) *commandRun {
-	secrets := k.store.Tokens()
+	secrets := k.Store.Tokens()
 	for _, i := range k.issuers {
 		secrets = append(secrets, i.Status().Parent.Token)
 	}
 	run := &commandRun{token: token, ended: make(chan struct{})}
 	go func() {
-		run.err = runCommand(ctx, k.command, commandTimeout, secrets)
+		run.err = k.runCommand(ctx, k.OnRotate, commandTimeout, secrets)
 		close(run.ended)
 		k.notify()
 	}()
@@ -198,7 +210,7 @@ func (k *Keeper) commandEnded() {
 	run := k.sinkState.running
 	k.sinkState.running = nil
 	if run.err != nil {
-		k.sinkState.retry.Failed(timing.SlowPace())
+		k.sinkState.reruns.Failed(timing.SlowPace())
 		k.problems.Put(jobCommand, problem.OnRotate, fmt.Sprintf("the -on-rotate command failed: %v; fix it (it is retried, and the old token is kept until it succeeds)", run.err))
 		return
 	}

@@ -10,6 +10,7 @@ import (
 
 func TestShortLeasesRotateWithAtMostTwoAlive(t *testing.T) {
 	rigged(t, func(r *rig) {
+		r.inMemory = true
 		r.leaseTTL, r.leaseMax = 6*time.Second, 6*time.Second
 		r.start()
 		r.live(time.Minute, 50*time.Millisecond)
@@ -55,6 +56,7 @@ func TestRotatesAtTwoThirdsAndIsQuietUntilThen(t *testing.T) {
 
 func TestRotateEveryCutsTheOverlap(t *testing.T) {
 	rigged(t, func(r *rig) {
+		r.inMemory = true
 		r.opts.RotateEvery = 10 * time.Second
 		r.start()
 		r.live(101*time.Second, 100*time.Millisecond)
@@ -125,6 +127,7 @@ func TestOnlyLeasesInUseRetireBeyondTheBound(t *testing.T) {
 
 func TestRotateEveryWaitsWhileTooManyLeasesAreInUse(t *testing.T) {
 	rigged(t, func(r *rig) {
+		r.inMemory = true
 		r.opts.RotateEvery = 10 * time.Second
 		r.start()
 		first := r.State().Current
@@ -252,6 +255,7 @@ func TestWaitsForALaggingFollower(t *testing.T) {
 
 func TestTokensOfAnotherClusterAreRevokedAndNeverUsed(t *testing.T) {
 	rigged(t, func(r *rig) {
+		r.inMemory = true
 		r.lag = year
 		r.start()
 		r.pass(20 * time.Minute)
@@ -266,6 +270,7 @@ func TestTokensOfAnotherClusterAreRevokedAndNeverUsed(t *testing.T) {
 
 func TestEarlyRevocationIsMendedWithoutAStorm(t *testing.T) {
 	rigged(t, func(r *rig) {
+		r.inMemory = true
 		r.start()
 		dead := r.State().Current
 		r.kill(dead)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"regkeep/tokens/internal/lease"
-	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
@@ -38,12 +37,6 @@ type checks struct {
 	unasked          error // why Consul could not be asked about the pending token
 }
 
-func verify(ctx context.Context, v Verifier, token secret.Token) error {
-	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
-	defer cancel()
-	return v.Verify(ctx, token)
-}
-
 // errAgentLags does not mean that the token is dead: an old agent remembers for 30 s that it was shown
 // a token before the token existed.
 var errAgentLags = errors.New("the Consul servers know the token, but the local agent does not accept it yet")
@@ -51,13 +44,9 @@ var errAgentLags = errors.New("the Consul servers know the token, but the local 
 // confirm asks the servers about a token, and notes its lifetime. With atAgent it
 // then asks the local agent too.
 func (k *Keeper) confirm(ctx context.Context, rec *tokenRecord, atAgent bool) error {
-	consul := k.inspector
-	if consul == nil {
-		return verify(ctx, k.verifier, rec.Token.Token)
-	}
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	life, err := consul.Lifetime(ctx, rec.Token.Token)
+	life, err := k.Inspector.Lifetime(ctx, rec.Token.Token)
 	if err != nil {
 		return err
 	}
@@ -67,7 +56,7 @@ func (k *Keeper) confirm(ctx context.Context, rec *tokenRecord, atAgent bool) er
 	if !atAgent {
 		return nil
 	}
-	err = consul.Accepts(ctx, rec.Token.Token)
+	err = k.Inspector.Accepts(ctx, rec.Token.Token)
 	if errors.Is(err, ErrDead) {
 		return errAgentLags
 	}
@@ -106,7 +95,7 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 			checks.current.At = time.Time{}
 		}
 	}
-	if k.checkEvery > 0 && !checks.wanted && k.nextWake.Reached(k.checked.Add(k.checkEvery)) {
+	if k.CheckEvery > 0 && !checks.wanted && k.nextWake.Reached(k.checked.Add(k.CheckEvery)) {
 		checks.wanted, checks.askIssuer = true, true
 	}
 	if current != nil && current.Dead {
@@ -131,17 +120,17 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 		current.Dead, checks.wanted, checks.current = true, false, timing.Retry{At: time.Now().Add(suspectGap)}
 		k.mints.losses.Died(time.Since(current.Term.Start))
 		k.problems.Put(jobCurrentToken, problem.TokenDead, k.deadMessage())
-		k.store.suspectRestore()
+		k.Store.suspectRestore()
 		k.record("dead", current.fingerprint(), ErrDead.Error())
 	}
 }
 
 func (k *Keeper) deadMessage() string {
-	next := "supply a valid one in " + k.source.name()
-	if i := k.source.issuer(); i != nil {
+	next := "supply a valid one in " + k.Source.name()
+	if i := k.Source.issuer(); i != nil {
 		next = "it is replaced as soon as " + i.Status().Name + " gives another; if this repeats, find what revokes it"
 	}
-	return fmt.Sprintf("the Consul servers no longer know the %s token %s; %s", k.role, k.tokens.Current.fingerprint(), next)
+	return fmt.Sprintf("the Consul servers no longer know the %s token %s; %s", k.Role(), k.tokens.Current.fingerprint(), next)
 }
 
 // checkPending makes the pending token current once the servers know it and the
@@ -169,7 +158,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 
 	if errors.Is(err, errAgentLags) && !expired {
 		k.problems.Put(jobNewToken, problem.TokenUnverified, fmt.Sprintf("the new %s token %s is not used: %v; an agent that saw it before it existed refuses it for 30 s, so wait",
-			k.role, pending.fingerprint(), err))
+			k.Role(), pending.fingerprint(), err))
 		return
 	}
 	if !errors.Is(err, ErrDead) {
@@ -177,13 +166,13 @@ func (k *Keeper) checkPending(ctx context.Context) {
 			k.abandonPending("it expired before the Consul servers could be asked")
 		}
 		message := fmt.Sprintf("cannot confirm the new %s token with the Consul servers: %s",
-			k.role, problems.OneLine(pending.Token.Scrub(err.Error())))
+			k.Role(), problem.Excerpt(pending.Token.Scrub(err.Error())))
 		k.problems.Put(jobNewToken, problem.TokenUnverified, secret.Advise(message, err, reachConsul))
 		return
 	}
 	next := supplyValid
-	if k.source.issuer() != nil {
-		next = k.source.issuer().Status().IfUnknown
+	if k.Source.issuer() != nil {
+		next = k.Source.issuer().Status().IfUnknown
 		k.mints.losses.Add()
 		k.abandonPending(ErrDead.Error())
 	}
@@ -218,7 +207,7 @@ func (k *Keeper) promote() {
 		}
 	}
 	k.checks, k.checked, k.unvouched = checks{}, time.Now(), false
-	k.sinkState.restart()
+	k.sinkState.restart(old)
 	k.problems.Clear(jobNewToken)
 	k.problems.Clear(jobCurrentToken)
 	k.record(action, next.fingerprint(), next.Reason)

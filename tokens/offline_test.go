@@ -14,12 +14,12 @@ func (r *rig) setConsulDown(down bool) { r.with(func() { r.consulDown = down }) 
 func TestOnlyATokenThatStartsTheAgentIsUsedUnverified(t *testing.T) {
 	for _, startsAgent := range []bool{false, true} {
 		rigged(t, func(r *rig) {
-			r.opts.StartsAgent, r.opts.Sink, r.consulDown = startsAgent, r.path("sink"), true
+			r.opts.StartsAgent, r.sink, r.consulDown = startsAgent, r.path("sink"), true
 			r.start()
 			for range 20 {
 				r.pass(10 * time.Minute)
 				s := r.State()
-				if s.Ready != startsAgent || s.FitToStart.IsZero() == startsAgent || startsAgent && (!r.alive(s.Current) || read(t, r.opts.Sink) != s.Current.Reveal()) {
+				if s.Ready != startsAgent || s.FitToStart.IsZero() == startsAgent || startsAgent && (!r.alive(s.Current) || read(t, r.sink) != s.Current.Reveal()) {
 					t.Fatalf("with StartsAgent %t the state is %+v", startsAgent, s)
 				}
 			}
@@ -213,7 +213,7 @@ func TestATokenWithoutEntriesIsFoundDead(t *testing.T) {
 
 func TestAnOutdatedStoreOverwritesNoSinkUntilItsTokenIsConfirmed(t *testing.T) {
 	rigged(t, func(r *rig) {
-		r.opts.StartsAgent, r.opts.Sink, r.opts.Inspector = true, r.path("sink"), switchedOffAgent{r.servers}
+		r.opts.StartsAgent, r.sink, r.opts.Inspector = true, r.path("sink"), switchedOffAgent{r.servers}
 		r.start()
 		backup := read(t, r.path("state/leases.json"))
 		r.rotate(true)
@@ -225,13 +225,13 @@ func TestAnOutdatedStoreOverwritesNoSinkUntilItsTokenIsConfirmed(t *testing.T) {
 
 		r.start()
 		r.pass(5 * time.Second)
-		if read(t, r.opts.Sink) != living.Reveal() {
+		if read(t, r.sink) != living.Reveal() {
 			t.Fatal("the living token was overwritten")
 		}
 
 		r.with(func() { r.consulDown, r.vaultStatus = false, 0 })
 		r.pass(time.Minute)
-		r.wantAlive(secret.New(read(t, r.opts.Sink)), true, "once the servers are back")
+		r.wantAlive(secret.New(read(t, r.sink)), true, "once the servers are back")
 		r.wantProblems()
 	})
 }

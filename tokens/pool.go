@@ -57,7 +57,7 @@ func NewPool(options Options, creds string) *Pool {
 	for _, role := range options.Store.Roles() {
 		if block, service, ofService := rolename.Split(role); ofService && block == options.Role {
 			m := p.add(service)
-			m.unwanted.Store(m.tokens.Current == nil && m.tokens.Pending == nil && m.mints.call == nil)
+			m.setWanted(m.wasWanted())
 		}
 	}
 	return p
@@ -71,15 +71,11 @@ func (p *Pool) add(service string) *member {
 		path, invalid := ServicePath(p.creds, service)
 		o.Source = serviceSource{vaultSource{o.Vault.session, path}, invalid}
 	}
-	m := &member{Keeper: NewKeeper(o)}
-	m.mintPace = timing.SlowPace() // hundreds of services may have no role in Vault
-	m.mints.shared = p.pace
-	// After a start, asking about them all would delay their renewals. A dead one is
-	// found when its entries drift.
-	m.checks.wanted = false
-	m.notify = func() { m.woken.Store(true); p.wake.Notify() }
-	m.notify()
-	at, _ := slices.BinarySearchFunc(p.list, o.Role, func(k *Keeper, role string) int { return strings.Compare(k.role, role) })
+	m := &member{}
+	m.Keeper = newPooledKeeper(o, p.pace, func() { m.woken.Store(true); p.wake.Notify() })
+	at, _ := slices.BinarySearchFunc(p.list, o.Role, func(k *Keeper, role string) int {
+		return strings.Compare(k.Role(), role)
+	})
 	p.members[service], p.list = m, slices.Insert(slices.Clone(p.list), at, m.Keeper)
 	return m
 }
@@ -118,8 +114,8 @@ func (p *Pool) Want(services map[string]bool) {
 		p.full = p.want(service) == nil && p.creds != "" || p.full
 	}
 	for service, m := range p.members {
-		if !services[service] && time.Now().After(m.neededUntil) && !m.unwanted.Swap(true) {
-			m.notify()
+		if !services[service] && time.Now().After(m.neededUntil) {
+			m.setWanted(false)
 		}
 	}
 }
@@ -144,9 +140,8 @@ func (p *Pool) want(service string) *member {
 		return nil
 	case m == nil:
 		return p.add(service)
-	case m.unwanted.Swap(false):
-		m.notify()
 	}
+	m.setWanted(true)
 	return m
 }
 
@@ -167,9 +162,7 @@ func (p *Pool) Run(ctx context.Context) {
 	}
 	running.Wait()
 	for _, k := range p.Keepers() {
-		k.followReleases()
-		k.save()
-		close(k.stopped)
+		k.finish()
 	}
 }
 
@@ -203,16 +196,15 @@ func (p *Pool) takeDue(next *timing.NextWake) (due []*member) {
 }
 
 func (p *Pool) step(ctx context.Context, m *member) {
-	m.step(ctx)
+	due, empty := m.stepOnce(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.wake.Notify()
-	m.due, m.nextWake, m.stepping = m.nextWake.At, timing.NextWake{}, false
-	holdsNothing := len(m.tokens.all())+len(m.tokens.CutOff) == 0 && m.mints.call == nil
-	if m.unwanted.Load() && holdsNothing && !m.saves.HasFailed() {
-		_, service, _ := rolename.Split(m.role)
+	m.due, m.stepping = due, false
+	if empty && !m.Wanted() {
+		_, service, _ := rolename.Split(m.Role())
 		delete(p.members, service)
 		p.list = slices.DeleteFunc(slices.Clone(p.list), func(k *Keeper) bool { return k == m.Keeper })
-		close(m.stopped)
+		m.finish()
 	}
 }

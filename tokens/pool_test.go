@@ -17,7 +17,7 @@ func (r *rig) startPool() *Pool {
 	r.reopen()
 	must(r.t, r.store.Bind("node"))
 	v := r.newVault(r.store)
-	pool := NewPool(Options{Role: "apps", Verifier: r.servers, Store: r.store, Vault: v}, credsPath+"-"+ServicePlaceholder)
+	pool := NewPool(Options{Role: "apps", Inspector: r.servers, Store: r.store, Vault: v}, credsPath+"-"+ServicePlaceholder)
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { v.Run(ctx) })
@@ -62,7 +62,7 @@ func TestAPoolHoldsALeaseForAsLongAsItIsWanted(t *testing.T) {
 		r.wantAlive(a, true, "after a restart")
 		r.wantAlive(b, false, "once it is released")
 		r.wantCount("mints", &r.servers.mints, 2, 2)
-		if files, _ := os.ReadDir(r.path("state/" + servicesName)); len(files) != 1 || len(pool.Keepers()) != 1 {
+		if files, _ := os.ReadDir(r.path("state/" + rolesName)); len(files) != 1 || len(pool.Keepers()) != 1 {
 			r.t.Errorf("%v and %d keepers are left", files, len(pool.Keepers()))
 		}
 
@@ -81,6 +81,7 @@ func TestAPoolSpreadsItsRotationsAlsoAfterANewLogin(t *testing.T) {
 		"login":  func(r *rig) { r.leaseMax, r.loginTTL, r.loginMax = year, time.Hour, time.Hour },
 	} {
 		rigged(t, func(r *rig) {
+			r.inMemory = true
 			r.useAppRole()
 			change(r)
 			pool := r.startPool()
@@ -106,7 +107,7 @@ func TestARenewalOfTheLoginWritesNoServicesFile(t *testing.T) {
 		r.loginTTL = time.Minute
 		r.startPool().Want(manyServices(3))
 		r.pass(time.Second)
-		files, _ := filepath.Glob(r.path("state/" + servicesName + "/*"))
+		files, _ := filepath.Glob(r.path("state/" + rolesName + "/*"))
 		defer untouched(r.t, files[2])()
 		r.pass(10 * time.Minute)
 	})

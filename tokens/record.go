@@ -1,8 +1,10 @@
 package tokens
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"regkeep/tokens/internal/privatefile"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // tokenRecord is one Consul token and what is known of it. It is stored in the
@@ -71,7 +74,7 @@ func (rec *tokenRecord) renew(ctx context.Context, from issuer) error {
 // so the servers' time is used only for a token that has no lease.
 func (rec *tokenRecord) expires() time.Time {
 	if rec.leased() || rec.outlivedLife {
-		return lease.Earliest(rec.Term.Ends, rec.ParentEnds)
+		return wait.Earliest(rec.Term.Ends, rec.ParentEnds)
 	}
 	return rec.Life.Expires
 }
@@ -112,27 +115,51 @@ func (r *roleTokens) kept() []*tokenRecord {
 
 func (r *roleTokens) all() []*tokenRecord { return append(r.kept(), r.Unwanted...) }
 
+func (r *roleTokens) empty() bool {
+	return r.Current == nil && r.Pending == nil && len(r.Retiring)+len(r.Unwanted)+len(r.CutOff) == 0
+}
+
 // whole reports whether every record has a token.
 func (r *roleTokens) whole() bool {
 	return !slices.ContainsFunc(r.all(), func(rec *tokenRecord) bool { return rec == nil || rec.Token.IsZero() })
 }
 
+// lasting is what outlasts a Keeper.
+func (rec *tokenRecord) lasting() (kept tokenRecord) {
+	if rec != nil {
+		kept = *rec
+	}
+	kept.renewal, kept.revocation = timing.Retry{}, timing.Retry{}
+	return kept
+}
+
 // clone copies what outlasts a Keeper.
 func (r *roleTokens) clone() roleTokens {
-	one := func(rec *tokenRecord) *tokenRecord {
-		if rec == nil {
-			return nil
+	c := *r
+	c.Retiring, c.Unwanted, c.CutOff = slices.Clone(r.Retiring), slices.Clone(r.Unwanted), slices.Clone(r.CutOff)
+	stages := []*tokenRecord{r.Current, r.Pending}
+	for _, list := range [][]*tokenRecord{stages, c.Retiring, c.Unwanted} {
+		for i, rec := range list {
+			if rec != nil {
+				list[i] = new(rec.lasting())
+			}
 		}
-		c := *rec
-		c.renewal, c.revocation = timing.Retry{}, timing.Retry{}
-		return &c
 	}
-	c := roleTokens{Current: one(r.Current), Pending: one(r.Pending), CutOff: slices.Clone(r.CutOff), Announced: r.Announced, rotations: r.rotations}
-	for _, rec := range r.Retiring {
-		c.Retiring = append(c.Retiring, one(rec))
-	}
-	for _, rec := range r.Unwanted {
-		c.Unwanted = append(c.Unwanted, one(rec))
-	}
+	c.Current, c.Pending = stages[0], stages[1]
 	return c
+}
+
+// equal reports whether the two have the same clone. It is cheap enough for every step.
+func (r *roleTokens) equal(other *roleTokens) bool {
+	same := func(a, b *tokenRecord) bool { return a.lasting() == b.lasting() }
+	return same(r.Current, other.Current) && same(r.Pending, other.Pending) &&
+		slices.EqualFunc(r.Retiring, other.Retiring, same) && slices.EqualFunc(r.Unwanted, other.Unwanted, same) &&
+		slices.Equal(r.CutOff, other.CutOff) && r.Announced == other.Announced && r.rotations == other.rotations
+}
+
+// storedAlike also holds if they differ only in what no file has, such as the monotonic clock.
+func (r *roleTokens) storedAlike(other *roleTokens) bool {
+	a, _ := json.Marshal(r)
+	b, err := json.Marshal(other)
+	return err == nil && bytes.Equal(a, b)
 }

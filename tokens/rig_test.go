@@ -2,6 +2,7 @@ package tokens
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -32,14 +33,17 @@ const year = 365 * 24 * time.Hour
 type rig struct {
 	*servers
 	*Keeper
-	t        *testing.T
-	dir      string
-	opts     Options // a nil Source means Vault
-	login    VaultLogin
-	creds    string
+	t     *testing.T
+	dir   string
+	opts  Options // a nil Source means Vault
+	login VaultLogin
+	creds string
+	sink  string // the path of a FileSink, if any
+	// command stands in for the shell, if it is set.
+	command  func(context.Context) error
 	store    *Store
 	stop     func()
-	inMemory bool // spares the disk in a test of many services
+	inMemory bool // spares the disk in a test of many leases, and no restart
 	file     manualFile
 	// loginFileChanged stands in for the watch of the Vault login's files.
 	loginFileChanged wait.Signal
@@ -93,17 +97,16 @@ func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
 func (r *rig) newVault(store *Store) *Vault {
 	client, err := vaultapi.NewClient(&vaultapi.Config{Address: "http://127.0.0.1:1", HttpClient: &http.Client{Transport: r.servers}, MaxRetries: 2, DisableRedirects: true})
 	must(r.t, err)
-	v := NewVault(client, r.login, store, hclog.New(&hclog.LoggerOptions{Output: r}))
-	v.config.WatchFile = func(ctx context.Context, _ string, changed func()) { relay(ctx, r.loginFileChanged, changed) }
-	v.session = vault.NewSession(v.config)
-	return v
+	config := vaultConfig(client, r.login, store, hclog.New(&hclog.LoggerOptions{Output: r}))
+	config.WatchFile = func(ctx context.Context, _ string, changed func()) { relay(ctx, r.loginFileChanged, changed) }
+	return &Vault{vault.NewSession(config)}
 }
 
 // reopen ends the process, and opens the store as the next one does.
 func (r *rig) reopen() {
 	r.stop()
 	if r.store != nil {
-		r.store.AwaitAnswers()
+		r.store.Close()
 	}
 	if r.inMemory {
 		r.store = memoryStore()
@@ -127,7 +130,10 @@ func (r *rig) reload() {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	opts := r.opts
-	opts.Verifier, opts.Store, opts.Log = r.servers, r.store, log
+	opts.Inspector, opts.Store, opts.Log = cmp.Or[Inspector](opts.Inspector, r.servers), r.store, log
+	if r.sink != "" {
+		opts.Sinks = append([]Sink{FileSink{Path: r.sink}}, opts.Sinks...)
+	}
 	opts.Record = func(e Event) { _, _ = fmt.Fprintf(r, "history %s %v\n", e.Action, e) }
 	opts.Changed = func() {
 		for _, p := range r.State().Problems {
@@ -140,6 +146,9 @@ func (r *rig) reload() {
 		running.Go(func() { v.Run(ctx) })
 	}
 	r.Keeper = NewKeeper(opts)
+	if r.command != nil {
+		r.runCommand = func(ctx context.Context, _ string, _ time.Duration, _ []secret.Token) error { return r.command(ctx) }
+	}
 	running.Go(func() { r.Run(ctx) })
 	r.stop = func() { cancel(); running.Wait() }
 	synctest.Wait()

@@ -23,9 +23,8 @@ import (
 type Sink interface {
 	// Name completes the sentence "cannot write the token to ...".
 	Name() string
-	// Put is idempotent: it is repeated after a restart, and while any sink or the
-	// command fails. It must return when ctx ends. An error names the cause and the
-	// next step.
+	// Put is idempotent: it is repeated after a restart, and while any sink fails.
+	// It must return when ctx ends. An error names the cause and the next step.
 	Put(context.Context, secret.Token) error
 }
 

@@ -55,7 +55,6 @@ func (f FileSink) Put(_ context.Context, token secret.Token) error {
 	if err != nil {
 		return err
 	}
-	textfile.RemoveLeftovers(f.Path)
 	switch err := textfile.Replace(f.Path, []byte(f.text(token)), access); {
 	case errors.Is(err, syscall.EPERM) && f.Group != "":
 		return fmt.Errorf("%w; under systemd, regkeep init systemd-tokens prints what allows it", err)

@@ -6,35 +6,37 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // withCommand sets a command that notes what the sink holds, and fails loudly
 // while the file "broken" exists.
 func (r *rig) withCommand() {
-	r.opts.Sink = r.path("sink")
+	r.sink = r.path("sink")
 	r.opts.OnRotate = "cd '" + r.dir + "'; cat sink; test ! -e broken && cat sink >>seen"
 }
 
 func TestCommandRunsOncePerToken(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.withCommand()
-		write(r.t, r.opts.Sink, "stale")
-		must(r.t, os.Chmod(r.opts.Sink, 0o644))
+		write(r.t, r.sink, "stale")
+		must(r.t, os.Chmod(r.sink, 0o644))
 		r.start()
 		want := r.rotate(false).Reveal() + r.State().Current.Reveal()
-		check := untouched(r.t, r.opts.Sink)
+		check := untouched(r.t, r.sink)
 		r.start()
 		r.pass(time.Minute)
 		check()
 		if read(r.t, r.path("seen")) != want {
 			r.t.Fatal("the command did not see each token exactly once")
 		}
-		if info, err := os.Stat(r.opts.Sink); err != nil || info.Mode().Perm() != 0o600 {
+		if info, err := os.Stat(r.sink); err != nil || info.Mode().Perm() != 0o600 {
 			r.t.Fatalf("sink: %v, %v", info, err)
 		}
 	})
@@ -64,7 +66,7 @@ func TestFailingCommandKeepsTheOldTokenAcrossARestart(t *testing.T) {
 
 func TestUnwritableSinkKeepsTheOldToken(t *testing.T) {
 	rigged(t, func(r *rig) {
-		r.opts.Sink = r.path("missing/sink")
+		r.sink = r.path("missing/sink")
 		r.start()
 		old := r.rotate(true)
 		r.releaseAll()
@@ -87,7 +89,7 @@ func TestDryRunLeavesTheSinkAndItsToken(t *testing.T) {
 		r.releaseAll()
 		r.pass(5 * time.Minute)
 		r.wantAlive(old, true, "the sink's token")
-		if read(r.t, r.opts.Sink) != old.Reveal() || read(r.t, r.path("seen")) != old.Reveal() {
+		if read(r.t, r.sink) != old.Reveal() || read(r.t, r.path("seen")) != old.Reveal() {
 			r.t.Fatal("a dry run wrote the sink or ran the command")
 		}
 	})
@@ -164,7 +166,7 @@ func TestTheCommandAndTheRevocationWaitForEverySink(t *testing.T) {
 		if got, want := r.State().Problems[0].Message, "cannot write the token to the test's sink: it refused [redacted] (the old token is kept until then)"; got != want {
 			r.t.Errorf("the problem is %q, want %q", got, want)
 		}
-		if !working.has(current) || read(r.t, r.opts.Sink) != current.Reveal() {
+		if !working.has(current) || read(r.t, r.sink) != current.Reveal() {
 			r.t.Error("one sink held up the others")
 		}
 		if read(r.t, r.path("seen")) != old.Reveal() {
@@ -192,7 +194,7 @@ func TestARestartFillsTheSinksButOnlyALostFileRerunsTheCommand(t *testing.T) {
 		if !added.has(current) || read(r.t, r.path("seen")) != current.Reveal() {
 			r.t.Fatal("want the sink filled, and the command not run again")
 		}
-		must(r.t, os.Remove(r.opts.Sink))
+		must(r.t, os.Remove(r.sink))
 		r.start()
 		if read(r.t, r.path("seen")) != strings.Repeat(current.Reveal(), 2) {
 			r.t.Fatal("the command did not run again for a lost file")
@@ -216,5 +218,75 @@ func TestAHangingSinkDoesNotStopRenewals(t *testing.T) {
 		r.start()
 		r.live(2*time.Hour, time.Minute)
 		r.wantProblems(problem.TokenSink)
+	})
+}
+
+// useSlowCommand sets a command that takes a minute, and returns the count of its starts.
+func (r *rig) useSlowCommand() *atomic.Int32 {
+	starts := new(atomic.Int32)
+	r.sink, r.opts.OnRotate = r.path("sink"), "slow"
+	r.command = func(ctx context.Context) error {
+		starts.Add(1)
+		wait.Sleep(ctx, time.Minute)
+		return ctx.Err()
+	}
+	return starts
+}
+
+func TestATokenThatDiesDuringASlowCommandLeavesTheSinksAtOnce(t *testing.T) {
+	rigged(t, func(r *rig) {
+		slot, starts := &memorySink{}, r.useSlowCommand()
+		r.opts.Sinks = []Sink{slot}
+		r.start()
+		r.wantProblems()
+		r.kill(r.State().Current)
+		r.Suspect()
+		r.pass(time.Second)
+		current := r.State().Current
+		if !r.alive(current) || read(t, r.sink) != current.Reveal() || !slot.has(current) || starts.Load() != 1 {
+			t.Errorf("a sink has the dead token, or the command has started %d times", starts.Load())
+		}
+		for range 11 { // the rest of that run, and the one for the new token
+			r.releaseAll()
+			r.wantProblems(problem.OnRotate)
+			r.pass(10 * time.Second)
+		}
+		r.pass(10 * time.Second)
+		r.wantProblems()
+		if starts.Load() != 2 {
+			t.Errorf("the command has started %d times", starts.Load())
+		}
+	})
+}
+
+func TestASinkThatIsLostDuringASlowCommandIsWrittenAgain(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useSlowCommand()
+		r.start()
+		must(t, os.Remove(r.sink))
+		r.CheckSinks()
+		r.pass(time.Second)
+		if read(t, r.sink) != r.State().Current.Reveal() {
+			t.Error("the sink has another token")
+		}
+	})
+}
+
+func TestNoTokenThatASlowCommandMayHaveReadIsRevoked(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.useSlowCommand()
+		r.start()
+		var replaced []secret.Token
+		for range maxRetiring + 2 {
+			replaced = append(replaced, r.rotate(true))
+			r.releaseAll()
+		}
+		for _, token := range replaced {
+			r.wantAlive(token, true, "while the command runs")
+		}
+		r.pass(2 * time.Minute)
+		for _, token := range replaced {
+			r.wantAlive(token, false, "after the run for the last token")
+		}
 	})
 }

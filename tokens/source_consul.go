@@ -12,7 +12,6 @@ import (
 
 	"regkeep/tokens/internal/bearer"
 	"regkeep/tokens/internal/lease"
-	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/refusal"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
@@ -70,7 +69,7 @@ func (consulIssuer) Renew(_ context.Context, l lease.Lease) (lease.Term, error) 
 
 func (i consulIssuer) Revoke(ctx context.Context, l lease.Lease) error {
 	if err := i.client.Logout(ctx, l.Token); err != nil {
-		return errors.New(secret.Advise("cannot "+problems.OneLine(err.Error()), err, reachConsul))
+		return errors.New(secret.Advise("cannot "+problem.Excerpt(err.Error()), err, reachConsul))
 	}
 	return nil
 }
@@ -119,7 +118,7 @@ func (s *consulSource) obtain(ctx context.Context) (lease.Lease, error) {
 		if cause := s.whyRefused(jwt, err); cause != "" {
 			next = cause + "; " + s.refusals.Add(id, refusal.Short(), cause).Outlook()
 		}
-		return lease.Lease{}, errors.New(secret.Advise("cannot "+problems.OneLine(err.Error()), err, next))
+		return lease.Lease{}, errors.New(secret.Advise("cannot "+problem.Excerpt(err.Error()), err, next))
 	}
 	s.refusals.Remove(id)
 	var ttl time.Duration // by the servers' clock alone

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"regkeep/tokens/problem"
@@ -111,11 +112,11 @@ func TestSourceChanges(t *testing.T) {
 func TestBorrowFromAFile(t *testing.T) {
 	rigged(t, func(r *rig) {
 		want := r.setFile("SECRET-a", true)
-		if got, _, err := Borrow(r.t.Context(), r.file, r.servers); got != want || err != nil {
+		if got, _, err := Borrow(r.t.Context(), r.file, r.servers.Verify); got != want || err != nil {
 			r.t.Fatalf("Borrow: %v", err)
 		}
 		r.consulDown = true
-		if _, _, err := Borrow(r.t.Context(), r.file, r.servers); err == nil || errors.Is(err, ErrDead) {
+		if _, _, err := Borrow(r.t.Context(), r.file, r.servers.Verify); err == nil || errors.Is(err, ErrDead) {
 			r.t.Fatalf("Borrow without an answer: %v", err)
 		}
 		if got, _, err := Borrow(r.t.Context(), Static("none", secret.Token{}), nil); !got.IsZero() || err != nil {
@@ -124,8 +125,9 @@ func TestBorrowFromAFile(t *testing.T) {
 	})
 }
 
-// Each change must be seen well before the slow poll would find it.
-func TestWatchFile(t *testing.T) {
+func TestWatchFile(t *testing.T) { synctest.Test(t, testWatchFile) }
+
+func testWatchFile(t *testing.T) {
 	dir := t.TempDir()
 	at := func(name string) string { return filepath.Join(dir, name) }
 	link := func(target, name string) {
@@ -158,7 +160,7 @@ func TestWatchFile(t *testing.T) {
 		step.do()
 		select {
 		case <-changes:
-		case <-time.After(slowPoll / 2):
+		case <-time.After(2 * filePoll):
 			t.Fatalf("%s: not noticed", step.name)
 		}
 	}

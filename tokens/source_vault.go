@@ -74,10 +74,7 @@ func (l VaultLogin) method() (method vault.Method, mount string) {
 }
 
 // Vault is one login to Vault, shared by all the sources made from it.
-type Vault struct {
-	session *vault.Session
-	config  vault.Config // kept for tests, which remake the session with another WatchFile
-}
+type Vault struct{ session *vault.Session }
 
 var (
 	_ parentLogin    = (*vault.Session)(nil)
@@ -88,6 +85,10 @@ var (
 // which would mint spare leases. The client should have DisableRedirects set.
 // The store may be nil, and is not read until the login is first needed.
 func NewVault(client *vaultapi.Client, login VaultLogin, store *Store, log hclog.Logger) *Vault {
+	return &Vault{vault.NewSession(vaultConfig(client, login, store, log))}
+}
+
+func vaultConfig(client *vaultapi.Client, login VaultLogin, store *Store, log hclog.Logger) vault.Config {
 	if store == nil {
 		store = memoryStore()
 	}
@@ -96,7 +97,7 @@ func NewVault(client *vaultapi.Client, login VaultLogin, store *Store, log hclog
 		WatchFile: watchFile, Log: orQuiet(log),
 	}
 	config.Method, config.Mount = login.method()
-	return &Vault{vault.NewSession(config), config}
+	return config
 }
 
 // Run keeps the login alive until ctx ends: it renews the Vault token, logs in
@@ -159,9 +160,12 @@ func (s vaultSource) obtain(ctx context.Context) (lease.Lease, error) {
 // vaultStore makes a Store a vault.Store without exporting more of it.
 type vaultStore struct{ store *Store }
 
-func (s vaultStore) Login() json.RawMessage                { return s.store.login() }
-func (s vaultStore) SaveLogin(login json.RawMessage) error { return s.store.saveLogin(login) }
-func (s vaultStore) Holds(token secret.Token) bool         { return slices.Contains(s.store.Tokens(), token) }
+func (s vaultStore) Login() json.RawMessage        { return s.store.login() }
+func (s vaultStore) Holds(token secret.Token) bool { return s.store.holds(token) }
+
+func (s vaultStore) SaveLogin(login json.RawMessage, parent lease.Parent) error {
+	return s.store.saveLogin(login, parent)
+}
 
 var vaultKind = SourceKind{
 	Keys: []SourceKey{{Name: "vault-creds", Check: checkCreds,

@@ -1,7 +1,6 @@
 package tokens
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
@@ -42,14 +42,14 @@ type Store struct {
 	// loginLock is the vault.Config.LoginLock of every session on this store.
 	loginLock chan struct{}
 
-	mu      sync.Mutex
-	data    contents
-	written []byte // the encoding of what the file holds
-	// writtenServices is the same for the file of each service's role.
-	writtenServices map[string][]byte
-	// endedChanged is set from a change to the ended tokens until it is written.
-	endedChanged bool
-	mints        map[string]*mintCall // by role
+	mu   sync.Mutex
+	data contents
+	// files has what was last written or read, and due what differs from that. Both are by role, or mainFile.
+	files map[string]storedFile
+	due   map[string]bool
+	// justEnded has, by role, the ended tokens that the leases file lacks.
+	justEnded map[string][]endedToken
+	mints     map[string]*mintCall // by role
 
 	// inherited says that Bind must drop the roles if the file is another node's.
 	// It is false if the file had no Consul tokens: the roles are then this process's.
@@ -58,8 +58,7 @@ type Store struct {
 	// name cannot be asked for before the login is needed.
 	withheld bool
 
-	hold     func() error                // see WriteOnlyIf; it may be nil
-	verified textfile.Reloader[struct{}] // spares Mend from reading files that look the same
+	hold func() error // see WriteOnlyIf
 }
 
 type contents struct {
@@ -77,7 +76,8 @@ func emptyContents() contents { return contents{Format: storeFormat, Roles: map[
 func memoryStore() *Store {
 	return &Store{
 		log: hclog.NewNullLogger(), suspected: wait.NewSignal(), loginLock: make(chan struct{}, 1),
-		data: emptyContents(), writtenServices: map[string][]byte{}, mints: map[string]*mintCall{},
+		data: emptyContents(), mints: map[string]*mintCall{}, hold: func() error { return nil },
+		files: map[string]storedFile{}, due: map[string]bool{}, justEnded: map[string][]endedToken{},
 	}
 }
 
@@ -100,19 +100,18 @@ func OpenStore(stateDir string, log hclog.Logger) (*Store, error) {
 			return nil, fmt.Errorf("%s: %w; upgrade regkeep or use another state directory", s.path, err)
 		}
 		if err == nil {
-			s.data = data
+			s.data, s.files[mainFile] = data, storedFile{text: raw}
 		} else if err := s.setAside("damaged"); err != nil {
 			return nil, err
 		}
 	}
 	textfile.RemoveLeftovers(s.path)
-	if err := s.readServices(stateDir); err != nil {
-		return nil, fmt.Errorf("read the services' leases: %w; check their owner and the disk", err)
+	if err := s.readRoleFiles(stateDir); err != nil {
+		return nil, fmt.Errorf("read the leases in leases.d: %w; check their owner and the disk", err)
 	}
 	s.inherited = len(s.Tokens()) > 0
 	s.withheld = !s.inherited
-	s.written, err = s.encode()
-	return s, err
+	return s, nil
 }
 
 // peekStore returns a copy of a daemon's store, which is empty if this user
@@ -126,7 +125,7 @@ func peekStore(stateDir string) *Store {
 	if data, err := decodeContents(raw); err == nil {
 		s.data = data
 	}
-	_ = s.readServices(stateDir) // what cannot be read is left out
+	_ = s.readRoleFiles(stateDir) // what cannot be read is left out
 	return s
 }
 
@@ -169,14 +168,16 @@ func decodeContents(raw []byte) (contents, error) {
 
 func (s *Store) setAside(why string) error {
 	suffix := fmt.Sprintf(".%s-%s", why, time.Now().UTC().Format("20060102T150405.000000000Z"))
-	// The services' files go first: only the leases file says whose they are.
-	for _, path := range []string{filepath.Join(s.dir(), servicesName), s.path} {
+	// The roles' files go first: only the leases file says whose they are.
+	for _, path := range []string{filepath.Join(s.dir(), rolesName), s.path} {
 		if err := os.Rename(path, path+suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("set aside the leases file (%s): %w", why, err)
 		}
 	}
-	s.written = nil
-	clear(s.writtenServices)
+	clear(s.files)
+	for role := range s.data.Roles {
+		s.due[role] = true
+	}
 	s.log.Warn("set the leases file aside; its leases are neither used nor revoked", "why", why, "path", s.path+suffix)
 	return nil
 }
@@ -269,11 +270,11 @@ func (s *Store) Discard() error {
 	ended := s.data.Ended
 	s.data, s.inherited, s.withheld = emptyContents(), false, false
 	s.data.Ended, s.data.AskAllEnded = ended, len(ended) > 0
-	clear(s.writtenServices)
+	clear(s.files)
 	if s.path == "" {
 		return nil
 	}
-	return errors.Join(os.RemoveAll(filepath.Join(s.dir(), servicesName)), s.write())
+	return errors.Join(os.RemoveAll(filepath.Join(s.dir(), rolesName)), s.write())
 }
 
 func (s *Store) role(role string) roleTokens {
@@ -283,22 +284,33 @@ func (s *Store) role(role string) roleTokens {
 	return r.clone()
 }
 
+// holds reports whether any role has a token.
+func (s *Store) holds(token secret.Token) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.data.Roles {
+		if slices.ContainsFunc(r.all(), func(rec *tokenRecord) bool { return rec.Token.Token == token }) {
+			return true
+		}
+	}
+	return false
+}
+
 // saveRole also writes whatever an earlier call failed to.
 func (s *Store) saveRole(role string, r *roleTokens) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := r.clone(); len(c.all())+len(c.CutOff) > 0 {
-		s.data.Roles[role] = c
-	} else {
+	switch old, held := s.data.Roles[role]; {
+	case r.empty() && held:
 		delete(s.data.Roles, role)
+		s.due[role] = true
+	case !r.empty() && !old.equal(r):
+		s.data.Roles[role] = r.clone()
+		if !old.storedAlike(r) {
+			s.due[role] = true
+		}
 	}
-	if !rolename.IsOfService(role) {
-		return s.write()
-	}
-	if s.endedChanged {
-		return errors.Join(s.write(), s.writeService(role))
-	}
-	return s.writeService(role)
+	return s.flush(role)
 }
 
 // login returns nil if there is none, or it is withheld.
@@ -311,33 +323,17 @@ func (s *Store) login() json.RawMessage {
 	return s.data.Login
 }
 
-func (s *Store) saveLogin(login json.RawMessage) error {
+// saveLogin carries the login's end over to its leases, so that their keepers find nothing more to write.
+func (s *Store) saveLogin(login json.RawMessage, parent lease.Parent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.data.Login, s.withheld = login, false
+	for _, r := range s.data.Roles {
+		for _, rec := range r.all() {
+			if rec.Parent != "" && rec.Parent == parent.ID {
+				rec.ParentEnds = parent.Term.Ends
+			}
+		}
+	}
 	return s.write()
-}
-
-func (s *Store) encode() ([]byte, error) {
-	data := s.data
-	data.Roles = s.sharedRoles()
-	return json.Marshal(data)
-}
-
-// write brings the file up to date, if it is not.
-func (s *Store) write() error {
-	raw, err := s.encode()
-	if err != nil || s.path == "" || bytes.Equal(raw, s.written) {
-		return err
-	}
-	if err := s.mayWrite(); err != nil {
-		s.written = nil
-		return fmt.Errorf("write %s: %w", s.path, err)
-	}
-	if err := textfile.Replace(s.path, raw, textfile.Access{}); err != nil {
-		s.written = nil // the rename may have happened
-		return fmt.Errorf("write %s: %w", s.path, err)
-	}
-	s.written, s.endedChanged = raw, false
-	return nil
 }

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/privatefile"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -22,6 +22,8 @@ const (
 	mostEnded    = 20000
 	// askEndedEvery is the least time between routine rounds; jitter adds up to a quarter.
 	askEndedEvery = 40 * time.Second
+	// roundGap lets the tokens that end together share a round.
+	roundGap = 500 * time.Millisecond
 	// expiryLag is how long an issuer may take to delete the token of an expired lease.
 	expiryLag = time.Minute
 	// revocationLag is how long a revocation may take to reach this datacenter's servers.
@@ -59,8 +61,8 @@ func (e endedToken) problem() problem.Problem {
 		e.Token.Fingerprint(), e.Accessor)}
 }
 
-// leaseEnded remembers a token. It leaves the write to the keeper's next save.
-func (s *Store) leaseEnded(token secret.Token, gone time.Time) {
+// leaseEnded remembers a token of a role. It leaves the write to the keeper's next save.
+func (s *Store) leaseEnded(role string, token secret.Token, gone time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := slices.DeleteFunc(s.data.Ended, func(e endedToken) bool { return e.Token.Token == token })
@@ -80,8 +82,8 @@ func (s *Store) leaseEnded(token secret.Token, gone time.Time) {
 			"token", string(list[0].Token.Fingerprint()), "accessor", list[0].Accessor)
 		list = list[1:]
 	}
-	s.data.Ended = append(list, endedToken{Token: privatefile.Token{Token: token}, Gone: gone, Unchecked: true})
-	s.endedChanged = true
+	ended := endedToken{Token: privatefile.Token{Token: token}, Gone: gone, Unchecked: true}
+	s.data.Ended, s.justEnded[role] = append(list, ended), append(s.justEnded[role], ended)
 	s.suspected.Notify()
 }
 
@@ -102,9 +104,10 @@ func (s *Store) ended() (list []endedToken, askAll bool) {
 
 // Revived returns a problem for each token that WatchEnded has found alive.
 func (s *Store) Revived() []problem.Problem {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var problems []problem.Problem
-	list, _ := s.ended()
-	for _, e := range list {
+	for _, e := range s.data.Ended {
 		if e.revived() {
 			problems = append(problems, e.problem())
 		}
@@ -131,17 +134,17 @@ func (s *Store) WatchEnded(ctx context.Context, consul Inspector) {
 		next := timing.NextWake{At: time.Now().Add(askEndedEvery + rand.N(askEndedEvery/4))}
 		if err != nil || len(s.Revived()) > 0 {
 			soon.Failed(timing.SlowPace())
-			next.At = lease.Earliest(next.At, soon.At)
+			next.At = wait.Earliest(next.At, soon.At)
 		} else {
 			soon = timing.Retry{}
 		}
 		list, _ := s.ended()
 		for _, e := range list {
 			if due := e.Gone.Add(revocationLag); e.unasked() && due.After(began) {
-				next.At = lease.Earliest(next.At, due.Add(time.Second)) // those of one second share a round
+				next.At = wait.Earliest(next.At, due.Add(time.Second)) // those of one second share a round
 			}
 		}
-		if !next.Sleep(ctx, s.suspected) {
+		if !wait.Sleep(ctx, roundGap) || !next.Sleep(ctx, s.suspected) {
 			return
 		}
 	}
@@ -164,11 +167,8 @@ func (s *Store) askEnded(ctx context.Context, consul Inspector, lag time.Duratio
 		if err != nil {
 			return err
 		}
-		if accessor != e.Accessor {
-			askAll = askAll || accessor != ""
-			s.setAccessor(e.Token.Token, accessor, askAll)
-		}
-		s.noteAsked(e.Token.Token)
+		askAll = askAll || accessor != e.Accessor && accessor != ""
+		s.noteAnswer(e.Token.Token, accessor, askAll)
 	}
 	if !askAll {
 		return nil
@@ -176,26 +176,26 @@ func (s *Store) askEnded(ctx context.Context, consul Inspector, lag time.Duratio
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.data.AskAllEnded = false
-	_ = s.write() // keepers report and retry a failed write
+	_ = s.write() // Mend reports and retries a failed write
 	return nil
 }
 
-func (s *Store) noteAsked(token secret.Token) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if i := slices.IndexFunc(s.data.Ended, func(e endedToken) bool { return e.Token.Token == token }); i >= 0 {
-		s.data.Ended[i].asked = true
-	}
+// endedIndex needs mu.
+func (s *Store) endedIndex(token secret.Token) int {
+	return slices.IndexFunc(s.data.Ended, func(e endedToken) bool { return e.Token.Token == token })
 }
 
-func (s *Store) setAccessor(token secret.Token, accessor string, askAll bool) {
+func (s *Store) noteAnswer(token secret.Token, accessor string, askAll bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i, e := range s.data.Ended {
-		if e.Token.Token == token {
-			s.data.Ended[i].Accessor = accessor
-		}
+	i := s.endedIndex(token)
+	if i < 0 {
+		return
 	}
-	s.data.AskAllEnded = s.data.AskAllEnded || askAll
-	_ = s.write() // keepers report and retry a failed write
+	e := &s.data.Ended[i]
+	e.asked = true
+	if e.Accessor != accessor {
+		e.Accessor, s.data.AskAllEnded = accessor, s.data.AskAllEnded || askAll
+		_ = s.write() // Mend reports and retries a failed write
+	}
 }

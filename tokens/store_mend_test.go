@@ -39,7 +39,7 @@ func TestLeasesThatAreChangedOnDiskAreWrittenAnew(t *testing.T) {
 			}
 		}
 		wantMended()
-		for _, path := range []string{filepath.Join(dir, storeName), servicePath(dir, service)} {
+		for _, path := range []string{filepath.Join(dir, storeName), rolePath(dir, service)} {
 			if err := damage(path); err != nil {
 				t.Fatal(err)
 			}

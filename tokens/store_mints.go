@@ -76,10 +76,10 @@ func (s *Store) endMint(role string) {
 	delete(s.mints, role)
 }
 
-// AwaitAnswers waits up to a minute for the mints and the Vault login that are under way, and
+// Close waits up to a minute for the mints and the Vault login that are under way, and
 // records what they bring for the next start. Call it before the process ends, when all keepers
-// and issuers have stopped. It returns at once if nothing is under way.
-func (s *Store) AwaitAnswers() {
+// and issuers have stopped. It then leaves the files as an earlier release needs them.
+func (s *Store) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopPatience)
 	defer cancel()
 	defer time.AfterFunc(time.Second, func() {
@@ -100,6 +100,9 @@ func (s *Store) AwaitAnswers() {
 		<-s.loginLock
 	case <-ctx.Done():
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.gatherNames() // if it fails, the next start finds them where they are
 }
 
 func (s *Store) awaitMint(ctx context.Context, role string, call *mintCall) {

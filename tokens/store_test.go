@@ -25,8 +25,8 @@ func TestDamagedFileIsSetAside(t *testing.T) {
 
 func TestOnlyTheDaemonRemovesAHalfWrittenFileOfAService(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.MkdirAll(filepath.Join(dir, servicesName, "stray"), 0o700))
-	half := filepath.Join(dir, servicesName, ".0123456789abcdef.json1234567890123")
+	must(t, os.MkdirAll(filepath.Join(dir, rolesName, "stray"), 0o700))
+	half := filepath.Join(dir, rolesName, ".0123456789abcdef.json1234567890123")
 	write(t, half, "a token in clear")
 	write(t, filepath.Join(dir, storeName), `{"format":1,"roles":{}}`)
 

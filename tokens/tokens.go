@@ -9,9 +9,9 @@
 //	retiring  replaced, but kept alive until the caller releases it and the
 //	          overlap has passed; then its lease is revoked
 //
-// The package has no Consul client. It is handed a Verifier, and is told by
+// The package has no Consul client. It is handed an Inspector, and is told by
 // SetInUse when nothing depends on a retiring token any more. Only the
-// Verifier's ErrDead makes a current token dead: an empty file, a time-out or
+// Inspector's ErrDead makes a current token dead: an empty file, a time-out or
 // the end of a lease does not, since an issuer that is down revokes nothing.
 //
 // # Crashes
@@ -25,7 +25,7 @@
 //
 // A lease whose reply was lost, or that was minted in the instant before a crash, is not
 // recorded and lives until it expires. If the process dies while Vault is minting, Vault may
-// record no lease at all, so a mint's answer is waited for: see Store.AwaitAnswers.
+// record no lease at all, so a mint's answer is waited for: see Store.Close.
 // While the Store cannot be written work goes on from memory, and a crash then forgets
 // what happened since. The command may run twice for one token.
 //
@@ -42,7 +42,7 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// ErrDead is what a Verifier returns, or wraps, when the Consul servers say
+// ErrDead is what an Inspector returns, or wraps, when the Consul servers say
 // that a token does not exist.
 var ErrDead = secret.ErrDead
 
@@ -52,16 +52,9 @@ const supplyValid = "supply a valid token for this cluster: its SecretID, not it
 // reachConsul is the next step when Consul gives no clear answer.
 const reachConsul = "check that the agent is up and the cluster has a leader"
 
-// Verifier asks the Consul servers about a token.
-type Verifier interface {
-	// Verify returns nil if the servers know the token and ErrDead if they do
-	// not. Any other error says nothing about the token. It is safe to repeat.
-	Verify(ctx context.Context, token secret.Token) error
-}
-
-// Inspector can tell more about a token than a Verifier. Every method is safe to repeat.
+// Inspector asks Consul about a token. Every method is safe to repeat.
 type Inspector interface {
-	// Lifetime is Verify with the token's times.
+	// Lifetime returns ErrDead if the servers do not know the token. Any other error says nothing about it.
 	Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error)
 	// Accepts returns ErrDead if the local agent does not know the token. An agent
 	// may remember that, so ask only about a token that the servers know.

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
@@ -125,10 +126,10 @@ func TestBorrow(t *testing.T) {
 		r.useAppRole()
 		r.lag, r.leaseTTL, r.loginTTL = time.Second, 6*time.Second, 6*time.Second
 		ctx, source := r.t.Context(), r.newVault(nil).Creds(credsPath)
-		a, releaseA, err := Borrow(ctx, source, r.servers)
+		a, releaseA, err := Borrow(ctx, source, r.servers.Verify)
 		must(r.t, err)
 		must(r.t, r.Verify(ctx, a))
-		b, releaseB, err := Borrow(ctx, source, r.servers)
+		b, releaseB, err := Borrow(ctx, source, r.servers.Verify)
 		must(r.t, err)
 		r.pass(time.Minute)
 		must(r.t, releaseA(ctx))
@@ -141,7 +142,7 @@ func TestBorrow(t *testing.T) {
 		}
 
 		r.lag = year
-		if _, _, err := Borrow(ctx, source, r.servers); !errors.Is(err, ErrDead) {
+		if _, _, err := Borrow(ctx, source, r.servers.Verify); !errors.Is(err, ErrDead) {
 			r.t.Fatalf("unknown token: %v", err)
 		}
 		r.wantCount("revocations", &r.revocations, 3, 3)
@@ -151,7 +152,7 @@ func TestBorrow(t *testing.T) {
 func TestRehearseReportsAFailedRenewal(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.denied = "sys/leases/renew"
-		token, release, err := Rehearse(r.t.Context(), r.newVault(nil).Creds(credsPath), r.servers)
+		token, release, err := Rehearse(r.t.Context(), r.newVault(nil).Creds(credsPath), r.servers.Verify)
 		must(r.t, err)
 		if err := release(r.t.Context()); err == nil || !strings.Contains(err.Error(), `update on "sys/leases/renew"`) {
 			r.t.Errorf("release = %v, want the missing rule", err)
@@ -166,7 +167,7 @@ func TestADamagedLoginIsReplaced(t *testing.T) {
 		r.start()
 		old := r.State().Current
 		r.stop()
-		must(r.t, r.store.saveLogin(json.RawMessage(`"damaged"`)))
+		must(r.t, r.store.saveLogin(json.RawMessage(`"damaged"`), lease.Parent{}))
 		r.start()
 		r.pass(time.Second)
 		r.wantCount("logins", &r.appRoleLogins, 2, 2)

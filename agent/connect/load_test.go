@@ -51,6 +51,6 @@ func borrowFirst(t *testing.T, s *config.Settings) (secret.Token, error) {
 		must(t, err)
 		issuers.Vault = vault
 	}
-	token, _, err := tokens.Borrow(t.Context(), s.Tokens()[0].Source("", issuers), anyToken{})
+	token, _, err := tokens.Borrow(t.Context(), s.Tokens()[0].Source("", issuers), anyToken{}.Verify)
 	return token, err
 }

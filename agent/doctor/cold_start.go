@@ -65,7 +65,7 @@ func (e *checker) rehearseColdStart(ctx context.Context, sources tokens.Issuers)
 		return
 	}
 	for _, t := range names {
-		token, release, err := tokens.Rehearse(ctx, t.Source(t.Name, sources), unasked{})
+		token, release, err := tokens.Rehearse(ctx, t.Source(t.Name, sources), unasked{}.Verify)
 		if err != nil {
 			e.notObtained(t.Name, err)
 			continue

@@ -90,7 +90,7 @@ func (v *verifier) Verify(ctx context.Context, token secret.Token) error {
 
 func (e *checker) obtain(ctx context.Context, t config.Token, source tokens.Source) *secret.Token {
 	role, v := t.Name, &verifier{consul: e.consul}
-	token, release, err := tokens.Rehearse(ctx, source, v)
+	token, release, err := tokens.Rehearse(ctx, source, v.Verify)
 	switch {
 	case err != nil && v.last != nil && !errors.Is(v.last, tokens.ErrDead):
 		e.serversFailed(err)

@@ -12,6 +12,7 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
@@ -26,7 +27,7 @@ type Borrowed struct {
 
 // BorrowTokens obtains both tokens. Where only one is set, it serves as both.
 func BorrowTokens(
-	ctx context.Context, s *config.Settings, verifier tokens.Verifier, logger hclog.Logger,
+	ctx context.Context, s *config.Settings, client *consul.Client, logger hclog.Logger,
 ) (*Borrowed, error) {
 	s.LogWarnings(logger)
 	issuers, err := connect.Network{}.OneShotIssuers(s, logger)
@@ -34,13 +35,13 @@ func BorrowTokens(
 		return nil, err
 	}
 	b := &Borrowed{logger: logger}
-	b.Registration, err = b.borrow(ctx, issuers, s.Token(registry.RegistrationRole), verifier)
+	b.Registration, err = b.borrow(ctx, issuers, s.Token(registry.RegistrationRole), client)
 	if err != nil {
 		return nil, err
 	}
 	b.Cleanup = b.Registration
 	if name := s.CleanupToken(); name != registry.RegistrationRole {
-		b.Cleanup, err = b.borrow(ctx, issuers, s.Token(name), verifier)
+		b.Cleanup, err = b.borrow(ctx, issuers, s.Token(name), client)
 		if err != nil {
 			return nil, err
 		}
@@ -52,9 +53,9 @@ func BorrowTokens(
 }
 
 func (b *Borrowed) borrow(
-	ctx context.Context, issuers tokens.Issuers, t config.Token, verifier tokens.Verifier,
+	ctx context.Context, issuers tokens.Issuers, t config.Token, client *consul.Client,
 ) (secret.Token, error) {
-	token, release, err := tokens.Borrow(ctx, t.Source(t.Name, issuers), verifier)
+	token, release, err := tokens.Borrow(ctx, t.Source(t.Name, issuers), client.Verify)
 	b.releases = append(b.releases, release)
 	if err != nil {
 		b.Release()

@@ -26,7 +26,7 @@ func (c *Client) Probe(ctx context.Context, token secret.Token) (time.Time, erro
 	return life.Expires, err
 }
 
-// Verify implements tokens.Verifier.
+// Verify is Probe without the expiry.
 func (c *Client) Verify(ctx context.Context, token secret.Token) error {
 	_, err := c.Probe(ctx, token)
 	return err

@@ -5,6 +5,7 @@ package problem
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Problem is something that an operator should know. The Message names the cause and
@@ -33,4 +34,14 @@ func (p Problem) Of(role string) Problem {
 // In reports whether one of the problems has this code.
 func (c Code) In(problems []Problem) bool {
 	return slices.ContainsFunc(problems, func(p Problem) bool { return p.Code == c })
+}
+
+// Excerpt makes someone else's text fit in a message. Scrub the text first.
+func Excerpt(text string) string {
+	const limit = 400
+	text = strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r <= ' ' || r == 0x7f }), " ")
+	if len(text) > limit {
+		text = text[:limit] + "..."
+	}
+	return strings.ToValidUTF8(text, "")
 }

@@ -22,6 +22,8 @@ type Source struct {
 	// Read returns the present problems. With complete false there may be more, so
 	// those that are missing do not count as ended.
 	Read func() (problems []problem.Problem, complete bool)
+	// Has, if set, reports whether a problem goes on that Read no longer has room for.
+	Has func(code problem.Code, role string) bool
 	// LogOnly keeps them out of the list, for problems that status shows in another way.
 	LogOnly bool
 }
@@ -71,7 +73,7 @@ func (s *Set) Check() []problem.Problem {
 	for i, source := range s.sources {
 		problems, complete := source.Read()
 		problems = withNames(problems)
-		s.log(s.logged[i], problems, complete)
+		s.log(s.logged[i], problems, func(k kind) bool { return !complete || source.Has != nil && source.Has(k.code, k.role) })
 		if !source.LogOnly {
 			all = append(all, problems...)
 		}
@@ -79,15 +81,17 @@ func (s *Set) Check() []problem.Problem {
 	return all
 }
 
-func (s *Set) log(logged map[kind]time.Time, problems []problem.Problem, complete bool) {
+func (s *Set) log(logged map[kind]time.Time, problems []problem.Problem, mayGoOn func(kind) bool) {
+	present := map[kind]bool{}
 	for _, p := range problems {
+		present[kindOf(p)] = true
 		if last, known := logged[kindOf(p)]; !known || time.Since(last) >= remindEvery {
 			logged[kindOf(p)] = time.Now()
 			s.logger.Warn("problem", "code", p.Code, "detail", p.Message)
 		}
 	}
 	for k := range logged {
-		if complete && !slices.ContainsFunc(problems, func(p problem.Problem) bool { return kindOf(p) == k }) {
+		if !present[k] && !mayGoOn(k) {
 			delete(logged, k)
 			s.logger.Info("problem resolved", "code", k.code, "role", k.role)
 		}

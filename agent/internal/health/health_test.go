@@ -35,3 +35,21 @@ func TestAProblemIsLoggedWhenItStartsThenRarelyAndWhenItEnds(t *testing.T) {
 		want(0, 2, 1)
 	})
 }
+
+func TestAProblemThatOnlyLeavesTheListIsNotResolved(t *testing.T) {
+	var log strings.Builder
+	listed, goesOn := []problem.Problem{{Code: "a", Role: "apps/web"}}, true
+	set := New(hclog.New(&hclog.LoggerOptions{Output: &log}), Source{
+		Read: func() ([]problem.Problem, bool) { return listed, true },
+		Has:  func(code problem.Code, role string) bool { return goesOn && code == "a" && role == "apps/web" },
+	})
+	set.Check()
+	listed = nil
+	for _, resolved := range []int{0, 1} {
+		set.Check()
+		if strings.Count(log.String(), "resolved") != resolved {
+			t.Errorf("want %d resolved in the log\n%s", resolved, &log)
+		}
+		goesOn = false
+	}
+}

@@ -61,6 +61,14 @@ func (k *Keepers) All() []Keeper {
 	return all
 }
 
+func (k *Keepers) count() int {
+	count := len(k.names)
+	for n := range k.pools() {
+		count += len(n.pool.Keepers())
+	}
+	return count
+}
+
 func (k *Keepers) pools() iter.Seq[*name] {
 	return func(yield func(*name) bool) {
 		for _, n := range k.names {

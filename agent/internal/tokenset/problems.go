@@ -10,10 +10,8 @@ import (
 	"regkeep/tokens/secret"
 )
 
-const (
-	// maxListed is how many problems of one block's services are shown one by one.
-	maxListed = 20
-)
+// maxListed is how many problems of one block's services are shown one by one.
+const maxListed = 20
 
 // Problems lists what the keepers report, each once: they may share a Vault login.
 func (k *Keepers) Problems() (problems []problem.Problem) {
@@ -27,7 +25,7 @@ func (k *Keepers) Problems() (problems []problem.Problem) {
 					continue
 				}
 			}
-			if !slices.Contains(problems, problem) {
+			if problem.Role != "" || !slices.Contains(problems, problem) {
 				problems = append(problems, problem)
 			}
 		}
@@ -43,6 +41,17 @@ func (k *Keepers) Problems() (problems []problem.Problem) {
 		}
 	}
 	return problems
+}
+
+// HasProblem reports whether a role has a problem, also if it is beyond those that Problems lists.
+func (s *Set) HasProblem(code problem.Code, role string) bool {
+	keeper := s.Now().Of(role)
+	if keeper.Keeper == nil {
+		return false
+	}
+	state := keeper.State()
+	all := append(state.Problems, keeper.ownProblems(state, map[secret.Token]string{})...)
+	return slices.ContainsFunc(all, func(p problem.Problem) bool { return p.Code == code && p.Role == role })
 }
 
 // ownProblems are those that a keeper cannot see. holders has the earlier keepers' tokens.

@@ -17,6 +17,7 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/tokens"
 	"regkeep/tokens/rolename"
+	"regkeep/tokens/textfile"
 	"regkeep/tokens/wait"
 )
 
@@ -43,6 +44,8 @@ type Plan struct {
 type Set struct {
 	common tokens.Options
 	now    atomic.Pointer[Keepers]
+	// changes counts the keepers' changes since the last gap that had none.
+	changes atomic.Int64
 
 	// changing is held while keepers are stopped and started. It guards the fields below.
 	changing sync.Mutex
@@ -72,7 +75,29 @@ type name struct {
 func New(common tokens.Options) *Set {
 	s := &Set{common: common, running: map[nameKey]*name{}}
 	s.now.Store(&Keepers{})
+	s.common.Changed = func() {
+		if s.changes.Add(1) == 1 {
+			s.tellChanges(common.Changed)
+		}
+	}
+	s.common.Record = func(e tokens.Event) {
+		common.Record(e)
+		s.common.Changed() // the step writes the history
+	}
 	return s
+}
+
+// tellChanges tells the changes so far, and those of the next gap together at its end. Whoever is
+// told reads every keeper, so the gap grows with their number, and that work stays a fixed share.
+func (s *Set) tellChanges(changed func()) {
+	const gapPerKeeper, longestGap = time.Millisecond, 250 * time.Millisecond
+	told := s.changes.Load()
+	changed()
+	time.AfterFunc(min(time.Duration(s.Now().count())*gapPerKeeper, longestGap), func() {
+		if !s.changes.CompareAndSwap(told, 0) {
+			s.tellChanges(changed)
+		}
+	})
 }
 
 // Now returns the keepers as they are. While one is being restarted, it has the state at which it stopped.
@@ -174,8 +199,11 @@ func (s *Set) same(running, next *name) bool {
 func (s *Set) newKeeper(n *name) *name {
 	t, plan, o := n.settings, n.plan, s.common
 	o.Role, o.OnRotate, o.RotateEvery, o.Overlap = t.Name, t.OnRotate, t.RotateEvery, t.Overlap
-	o.Verifier, o.Inspector = plan.Consul, Inspector(t, plan.Consul)
+	o.Inspector = Inspector(t, plan.Consul)
 	o.Vault, o.Consul, o.DryRun, o.Provisional = plan.Issuers.Vault, plan.Issuers.Consul, plan.DryRun, plan.Provisional
+	if t.TokenSink != "" && !plan.DryRun {
+		textfile.RemoveLeftovers(t.TokenSink)
+	}
 	if t.TokenSink != "" {
 		o.Sinks = []tokens.Sink{tokens.FileSink{Path: t.TokenSink, Template: t.TokenSinkTemplate, Group: t.TokenSinkGroup}}
 	}

@@ -1,6 +1,10 @@
 package lease
 
-import "time"
+import (
+	"time"
+
+	"regkeep/tokens/wait"
+)
 
 // longestDelay is how long a scheduled rotation waits for the previous one.
 const longestDelay = 30 * time.Second
@@ -37,9 +41,9 @@ func (s Schedule) Next() (time.Time, Cause) {
 	case term.Unsure:
 		return term.Renewed, ClockMoved
 	case s.Parent.ID != "" && s.Parent.ID != s.Current.Parent:
-		at := Latest(term.Start, parent.Start)
+		at := wait.Latest(term.Start, parent.Start)
 		// Only a login that regkeep replaced itself is sure to live on.
-		if ends := Earliest(s.Current.ParentEnds, term.Ends); s.Spread && s.Parent.Replaced && s.Current.ParentEnds.After(at) && ends.After(at) {
+		if ends := wait.Earliest(s.Current.ParentEnds, term.Ends); s.Spread && s.Parent.Replaced && s.Current.ParentEnds.After(at) && ends.After(at) {
 			at = between(at, ends, (1-term.Jitter)/6)
 		}
 		return at, NewLogin
@@ -50,7 +54,7 @@ func (s Schedule) Next() (time.Time, Cause) {
 	if parentEndsFirst || at.IsZero() {
 		at, cause = time.Time{}, Never
 	}
-	if end := s.intervalEnd(); !end.IsZero() && Earliest(at, end).Equal(end) {
+	if end := s.intervalEnd(); !end.IsZero() && wait.Earliest(at, end).Equal(end) {
 		return end, Interval
 	}
 	return at, cause
@@ -72,7 +76,7 @@ func (s Schedule) Forecast() time.Time {
 		at = s.intervalEnd()
 	}
 	if s.Parent.Replaced && s.Parent.Term.Final {
-		at = Earliest(at, s.Parent.Term.ReplaceAt())
+		at = wait.Earliest(at, s.Parent.Term.ReplaceAt())
 	}
 	return at
 }

@@ -1,6 +1,10 @@
 package lease
 
-import "time"
+import (
+	"time"
+
+	"regkeep/tokens/wait"
+)
 
 // Term is the lifetime of a lease or of a login, as last reported. It is stored
 // in the leases file.
@@ -57,7 +61,7 @@ func (t Term) Rebased(now time.Time) Term {
 			*at = now.Add(at.Sub(now) - back)
 		}
 	}
-	t.Start = Earliest(t.Start, t.Renewed)
+	t.Start = wait.Earliest(t.Start, t.Renewed)
 	return t
 }
 
@@ -100,4 +104,12 @@ func (t Term) WarnAt() time.Time {
 		return time.Time{}
 	}
 	return between(t.Start, t.Ends, 0.9)
+}
+
+// Passed reports whether t has come. A zero time never does.
+func Passed(t, now time.Time) bool { return !t.IsZero() && !now.Before(t) }
+
+// between returns the time that is the given part of the way from one time to another.
+func between(from, to time.Time, part float64) time.Time {
+	return from.Add(time.Duration(part * float64(to.Sub(from))))
 }

@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"regkeep/tokens/internal/problems"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
 )
@@ -72,7 +72,7 @@ func (l *Log) Find(id secret.Fingerprint, waits Waits) (last Refusal) {
 		path := pathOf(dir, id)
 		if info, err := os.Stat(path); err == nil && info.ModTime().After(last.until) {
 			cause, _ := textfile.Read(path, 4<<10) // another user's cannot be read
-			last = Refusal{Cause: problems.OneLine(string(cause)), until: info.ModTime(), path: path}
+			last = Refusal{Cause: problem.Excerpt(string(cause)), until: info.ModTime(), path: path}
 		}
 	}
 	if time.Until(last.until) > 2*waits.later {

@@ -8,6 +8,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"regkeep/tokens/internal/lease"
+	"regkeep/tokens/wait"
 )
 
 // Pace is the shortest and the longest wait between attempts.
@@ -66,7 +67,7 @@ const returnJitter = 250 * time.Millisecond
 // FollowOutage ends a wait whose outage is over. It takes IssuerStatus.Outage.
 func (r *Retry) FollowOutage(current int) {
 	if r.outage != 0 && r.outage < current {
-		r.At, r.outage = lease.Earliest(r.At, time.Now().Add(rand.N(returnJitter))), 0
+		r.At, r.outage = wait.Earliest(r.At, time.Now().Add(rand.N(returnJitter))), 0
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"time"
 
-	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/wait"
 )
 
@@ -15,17 +14,18 @@ const longestSleep = time.Minute
 
 // NextWake collects, during one step of a loop, when the next step is needed.
 type NextWake struct {
-	At time.Time // zero while nothing has asked for a step
+	At   time.Time // zero while nothing has asked for a step
+	busy bool
 }
 
 // Reached reports whether all the times have come. If not, it asks for a step at
 // the last of them.
 func (w *NextWake) Reached(times ...time.Time) bool {
-	last := lease.Latest(times...)
+	last := wait.Latest(times...)
 	if !last.After(time.Now()) {
 		return true
 	}
-	w.At = lease.Earliest(w.At, last)
+	w.At = wait.Earliest(w.At, last)
 	return false
 }
 
@@ -40,7 +40,13 @@ func (w *NextWake) Due(times ...time.Time) bool {
 }
 
 // Now asks for another step at once.
-func (w *NextWake) Now() { w.At = time.Now() }
+func (w *NextWake) Now() { w.At, w.busy = time.Now(), true }
+
+// TakeBusy reports whether Now has been called, or a job was Due, since the last call.
+func (w *NextWake) TakeBusy() (busy bool) {
+	busy, w.busy = w.busy, false
+	return busy
+}
 
 // Sleep waits for the next step or for the signal, which may be nil. It resets w,
 // and reports whether ctx is still alive.

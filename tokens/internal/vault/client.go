@@ -18,8 +18,8 @@ import (
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"regkeep/tokens/internal/lease"
-	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/timing"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
@@ -166,7 +166,7 @@ func (r request) scrub(text string) string {
 			text = credential.Scrub(text)
 		}
 	}
-	return problems.OneLine(text)
+	return problem.Excerpt(text)
 }
 
 func (c *client) send(ctx context.Context, r request) (reply, *requestError) {
@@ -234,7 +234,7 @@ func (c *client) notVault() *requestError {
 func retryAt(header http.Header) time.Time {
 	value, limit := header.Get("Retry-After"), time.Now().Add(longestRetryAfter)
 	if n, err := strconv.ParseUint(value, 10, 31); err == nil {
-		return lease.Earliest(time.Now().Add(seconds(int(n))), limit)
+		return wait.Earliest(time.Now().Add(seconds(int(n))), limit)
 	}
 	at, err := http.ParseTime(value)
 	if err != nil {
@@ -244,7 +244,7 @@ func retryAt(header http.Header) time.Time {
 	if err != nil {
 		serversNow = time.Now()
 	}
-	return lease.Earliest(time.Now().Add(at.Sub(serversNow)), limit)
+	return wait.Earliest(time.Now().Add(at.Sub(serversNow)), limit)
 }
 
 // version counts a sealed Vault as an error.

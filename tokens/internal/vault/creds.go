@@ -10,6 +10,7 @@ import (
 
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // mintsAtOnce leaves connections for renewals, and bounds what one node asks of a slow Vault.
@@ -54,7 +55,7 @@ func (s *Session) mint(ctx context.Context, l login, credsPath string) (lease.Le
 		return lease.Lease{}, fmt.Errorf("%s gave no leased Consul token; name a role of Vault's Consul secrets engine, such as consul/creds/web", credsPath)
 	}
 	// Vault starts the lease when Consul has answered, which may be long after the request.
-	start = lease.Latest(start, time.Now().Add(-time.Second))
+	start = wait.Latest(start, time.Now().Add(-time.Second))
 	return lease.Lease{
 		Token: token, ID: answer.LeaseID, Parent: l.ID, ParentEnds: l.Term.Ends,
 		Term: lease.NewTerm(start, seconds(answer.LeaseDuration), answer.Renewable, rand.Float64()),

@@ -90,13 +90,13 @@ func (s *Session) resumeFrom(store Store) *login {
 func (s *Session) setLogin(l *login) {
 	s.login, s.renewals = l, timing.Retry{}
 	s.problems.Clear(jobRenewLogin)
-	// Keepers hear of every new login; their next save reports and retries a failed write.
+	// The store reports and retries a failed write.
 	_ = s.saveLogin()
 }
 
 func (s *Session) saveLogin() error {
 	if s.login == nil {
-		return s.config.Store.SaveLogin(nil)
+		return s.config.Store.SaveLogin(nil, s.parent())
 	}
 	stored := *s.login
 	if !s.traits.makesTokens {
@@ -106,7 +106,7 @@ func (s *Session) saveLogin() error {
 	if err != nil {
 		return err
 	}
-	return s.config.Store.SaveLogin(encoded)
+	return s.config.Store.SaveLogin(encoded, s.parent())
 }
 
 // maintain is one step of Run.

@@ -22,7 +22,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"regkeep/tokens/internal/lease"
-	"regkeep/tokens/internal/problems"
 	"regkeep/tokens/internal/refusal"
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/problem"
@@ -30,17 +29,15 @@ import (
 	"regkeep/tokens/wait"
 )
 
-const (
-	// Name is how messages name this issuer.
-	Name = "Vault"
-)
+// Name is how messages name this issuer.
+const Name = "Vault"
 
 // Store keeps the login across restarts, and knows which Consul tokens are held.
 type Store interface {
 	// Login returns what SaveLogin was last given, or nil.
 	Login() json.RawMessage
 	// SaveLogin takes nil for no login. It remembers the login even if it fails.
-	SaveLogin(json.RawMessage) error
+	SaveLogin(json.RawMessage, lease.Parent) error
 	// Holds reports whether any role has this Consul token.
 	Holds(secret.Token) bool
 }
@@ -94,7 +91,7 @@ type Session struct {
 	receipts         timing.Retry
 	losses           timing.Losses
 	refusals         refusal.Log
-	problems         problems.Set
+	problems         problem.OfJobs
 	loans            int
 
 	mu            sync.Mutex
@@ -189,17 +186,20 @@ func (s *Session) Subscribe(ctx context.Context, changed func()) {
 	s.subscribers = slices.DeleteFunc(s.subscribers, func(f *func()) bool { return f == &changed })
 }
 
-// publish needs loginLock.
-func (s *Session) publish() {
-	var parent lease.Parent
+// parent needs loginLock.
+func (s *Session) parent() (parent lease.Parent) {
 	if l := s.login; l != nil {
 		parent = lease.Parent{ID: l.ID, Token: l.Token.Token, Term: l.Term, Replaced: s.traits.makesTokens}
 		if l.clockMoved() {
 			parent.Term.Ends = time.Time{}
 		}
 	}
-	open := s.problems.AppendTo(nil)
+	return parent
+}
 
+// publish needs loginLock.
+func (s *Session) publish() {
+	parent, open := s.parent(), s.problems.AppendTo(nil, "")
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.shownLogin = s.login
