@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
@@ -34,6 +35,7 @@ import (
 	"regkeep/registry/intent"
 	"regkeep/tokens"
 	"regkeep/tokens/problem"
+	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
 
@@ -100,7 +102,7 @@ func Run(ctx context.Context, o Options) error {
 
 func newDaemon(o Options) *daemon {
 	d := &daemon{Options: o, network: connect.Network{Budget: consul.NewBudget()}, wake: wait.NewSignal()}
-	d.dataDir.changed = d.wake.Notify
+	d.dataDir.changed, d.surveys.evicted = d.wake.Notify, map[string]secret.Token{}
 	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
 	d.beat.Store(new(time.Now()))
 	return d
@@ -176,7 +178,7 @@ func (d *daemon) run(ctx context.Context) error {
 	failed := make(chan error, 1)
 	defer l.declared.watch(nil, nil)
 	defer looping.Stop()
-	defer d.notify(stopping)
+	defer d.notify(systemd.SdNotifyStopping)
 	for {
 		client := d.consul()
 		looping.Keep(client, func(ctx context.Context) {
@@ -184,7 +186,7 @@ func (d *daemon) run(ctx context.Context) error {
 				failed <- err
 			}
 		})
-		d.notify(ready)
+		d.notify(systemd.SdNotifyReady) // without waiting for a server, so that the order of units does not matter
 		select {
 		case <-ctx.Done():
 			return nil

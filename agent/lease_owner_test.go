@@ -18,7 +18,8 @@ func TestARestartCarriesOnWithItsLease(t *testing.T) {
 	withRig(t, fromVault, func(r *rig) {
 		r.register("lease-1", "web")
 		r.stop()
-		if token, ready := r.daemon.provide(registry.RegistrationRole).Current(); !ready || token.Reveal() != "lease-1" {
+		token, ready := r.daemon.provide(registry.RegistrationRole).Current()
+		if !ready || token.Reveal() != "lease-1" {
 			t.Error("the gateway has no token while it is drained")
 		}
 		r.start()
@@ -34,7 +35,8 @@ func TestAClonesLeasesAreNeitherLentNorRevoked(t *testing.T) {
 	withRig(t, adoptAll, func(r *rig) {
 		r.rotate(control.RotateOptions{}) // lease-1 is about to be revoked
 		r.stop()
-		r.writeFile("state/leases.json", strings.ReplaceAll(r.readFile("state/leases.json"), cluster.StandInNode, "other"))
+		const leases = "state/leases.json"
+		r.writeFile(leases, strings.ReplaceAll(r.readFile(leases), cluster.StandInNode, "other"))
 		r.strand("web")
 		r.agentDown.Store(true)
 		r.start()
@@ -86,7 +88,8 @@ func TestARotationThatIsAskedBeforeTheLeasesAreVerifiedEndsAfterThat(t *testing.
 				r.Fail(failing, 0)
 				r.Fail("/v1/agent/self", 0)
 			})
-			if rotation := r.rotate(control.RotateOptions{RevokeNow: true}); rotation.Entries != 1 || len(rotation.Alive) > 0 {
+			rotation := r.rotate(control.RotateOptions{RevokeNow: true})
+			if rotation.Entries != 1 || len(rotation.Alive) > 0 {
 				t.Errorf("got %+v", rotation)
 			}
 			r.wantOn("web", "lease-2")

@@ -45,7 +45,8 @@ func TestWhileTheAgentIsDownARotationReachesItsFileAndKeepsTheOldLease(t *testin
 		r.register("lease-1", "web")
 		r.agentDown.Store(true)
 		rotation := r.rotate(control.RotateOptions{RevokeNow: true})
-		if file := r.readFile("tokens.json"); !rotation.AgentDown || len(rotation.Kept) != 1 || !strings.Contains(file, "lease-2") {
+		file := r.readFile("tokens.json")
+		if !rotation.AgentDown || len(rotation.Kept) != 1 || !strings.Contains(file, "lease-2") {
 			t.Errorf("got %+v, and the file has %s", rotation, file)
 		}
 		r.wantRevoked("lease-1", false)

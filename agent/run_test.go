@@ -95,7 +95,9 @@ func TestEveryRequestTravelsOverTheSocket(t *testing.T) {
 	if err != nil || len(file.Tokens) != 1 || !strings.Contains(s.readFile("tokens.json"), "lease-1") {
 		t.Errorf("wait: %+v, %v", file, err)
 	}
-	evict := control.EvictOptions{Accessor: cluster.StandInAccessor("owner"), To: "registration", Vouch: control.Topics()}
+	evict := control.EvictOptions{
+		Accessor: cluster.StandInAccessor("owner"), To: "registration", Vouch: control.Topics(),
+	}
 	if eviction, err := s.client.Evict(ctx, evict, cluster.Patience); err != nil || !eviction.Safe {
 		t.Errorf("evict: %+v, %v", eviction, err)
 	}

@@ -28,7 +28,6 @@ const (
 // stateDir keeps the state directory right while the daemon runs. Everything in it is also in
 // memory, so what is deleted or damaged there is written anew.
 type stateDir struct {
-	path      string
 	lock      *intent.DirLock
 	socket    *control.Socket
 	unwrapped []byte // as last seen whole
@@ -51,7 +50,7 @@ func (d *daemon) openState(path string) error {
 		_ = lock.Close()
 		return fmt.Errorf("open the intent log: %w", err)
 	}
-	d.state.path, d.state.lock = path, lock
+	d.state.lock = lock
 	d.store, err = tokens.OpenStore(path, d.logger)
 	if err != nil {
 		d.close()
@@ -76,8 +75,8 @@ func (d *daemon) mendState() {
 	if err == nil {
 		var leasesErr error
 		rewritten, leasesErr = d.store.Mend()
-		settingsErr := d.settings().Remember()
-		err = cmp.Or(leasesErr, s.mendUnwrapped(), settingsErr, d.log.Mend(), s.socket.Mend())
+		settings := d.settings()
+		err = cmp.Or(leasesErr, s.mendUnwrapped(settings.StateDir), settings.Remember(), d.log.Mend(), s.socket.Mend())
 	}
 	s.mu.Lock()
 	changed := len(rewritten) > 0 || (err == nil) != (s.err == nil)
@@ -92,9 +91,9 @@ func (d *daemon) mendState() {
 }
 
 // mendUnwrapped keeps the file of a secret ID that came wrapped, and so cannot be had again.
-func (s *stateDir) mendUnwrapped() error {
+func (s *stateDir) mendUnwrapped(dir string) error {
 	const maxSize = 64 << 10
-	path := filepath.Join(s.path, "unwrapped-secret-id.json")
+	path := filepath.Join(dir, "unwrapped-secret-id.json")
 	if text, err := textfile.Read(path, maxSize); err == nil && json.Valid(text) {
 		s.unwrapped = text
 	} else if s.unwrapped != nil {

@@ -6,6 +6,7 @@ import (
 
 	"regkeep/agent/control"
 	"regkeep/agent/internal/metrics"
+	"regkeep/agent/internal/slots"
 	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/report"
 	"regkeep/registry/intent"
@@ -26,7 +27,7 @@ func (d *daemon) Status() *control.Status {
 		Version: d.Version, Node: step.Self.Node, Datacenter: step.Self.Datacenter, ConsulVersion: step.Self.Version,
 		DryRun: settings.DryRun, GC: settings.GC, Adopting: d.dataDir.mirror() != nil, LastPass: step.Synced,
 		Tokens:   []control.TokenStatus{},
-		Slots:    append([]control.SlotStatus{}, d.slots().List()...),
+		Slots:    append([]slots.Held{}, d.slots().List()...),
 		Entries:  append([]report.EntryStatus{}, d.controller.Entries()...),
 		Orphans:  []*orphan.Orphan{},
 		Problems: d.health.Check(),

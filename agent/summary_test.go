@@ -40,7 +40,8 @@ func TestTheFleetShowsTheNodesStateAndTokens(t *testing.T) {
 		wantState(fleet.StateOK)
 		for token, want := range map[string]int{"lease-1": 1, "other": 1, "default": 1, "owner": 0} {
 			// The agent's configuration cannot be read, so the node cannot say that it lacks a token.
-			if got := r.readFleet(cluster.StandInAccessor(token)); len(got.Nodes) != want || len(got.Unknown) != 1-want {
+			got := r.readFleet(cluster.StandInAccessor(token))
+			if len(got.Nodes) != want || len(got.Unknown) != 1-want {
 				t.Errorf("for %s the fleet is %+v", token, got)
 			}
 		}

@@ -91,19 +91,22 @@ func (d *daemon) surveyAgent(ctx context.Context) survey {
 	}
 	found := survey{Reading: reading, inFiles: map[string][]string{}, formerly: maps.Clone(memory.seen)}
 	found.defaultToken, found.unasked = d.consul().DefaultAccessor(ctx)
+	accessorOf := func(token secret.Token, mayAsk bool) string {
+		accessor := d.log.AccessorOf(token.Fingerprint())
+		if accessor == "" && mayAsk && found.unasked == nil {
+			accessor, found.unasked = d.consul().Accessor(ctx, token)
+		}
+		return accessor
+	}
 	holders := d.log.Holders()
 	for _, value := range reading.Values {
-		fingerprint := value.Token.Fingerprint()
-		accessor := d.log.AccessorOf(fingerprint)
-		if accessor == "" && value.IsToken && found.unasked == nil {
-			accessor, found.unasked = d.consul().Accessor(ctx, value.Token)
-		}
+		accessor := accessorOf(value.Token, value.IsToken)
 		if accessor == "" {
 			continue
 		}
 		found.inFiles[accessor] = append(found.inFiles[accessor], value.Where)
 		delete(found.formerly, accessor)
-		if _, held := holders[fingerprint]; !held { // regkeep itself takes its tokens out of the slots
+		if _, held := holders[value.Token.Fingerprint()]; !held { // regkeep itself takes its tokens out of the slots
 			memory.seen[accessor] = found.inFiles[accessor]
 		}
 	}
@@ -111,11 +114,7 @@ func (d *daemon) surveyAgent(ctx context.Context) survey {
 	accessors := slices.AppendSeq(slices.Collect(maps.Keys(found.inFiles)), maps.Keys(found.formerly))
 	files, _ := d.dataDir.read() // readConsulConfiguration reports a directory that is not read
 	for _, token := range tokensInHeaders(files.Entries) {
-		accessor := d.log.AccessorOf(token.Fingerprint())
-		if accessor == "" && found.unasked == nil {
-			accessor, found.unasked = d.consul().Accessor(ctx, token)
-		}
-		if accessor != "" {
+		if accessor := accessorOf(token, true); accessor != "" {
 			accessors = append(accessors, accessor)
 		}
 	}
@@ -177,9 +176,6 @@ func (m *surveys) forgetFormer(accessor string) {
 func (m *surveys) noteEvicted(accessor string, token secret.Token) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.evicted == nil {
-		m.evicted = map[string]secret.Token{}
-	}
 	m.evicted[accessor] = token
 }
 

@@ -9,13 +9,6 @@ import (
 	"regkeep/tokens/wait"
 )
 
-// Ready means that the daemon has its settings and answers on its socket. It does
-// not wait for any server, so that the order of units does not matter.
-const (
-	ready    = systemd.SdNotifyReady
-	stopping = systemd.SdNotifyStopping
-)
-
 // stuckAfter is well above the longest that a step takes while servers time out.
 const stuckAfter = 5 * time.Minute
 

@@ -9,7 +9,6 @@ package control
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 )
@@ -32,19 +31,4 @@ func atSocket(stateDir string, f func(address string) error) error {
 	}
 	defer func() { _ = dir.Close() }()
 	return f(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName))
-}
-
-// listen replaces any old socket: the caller holds the directory's lock.
-func listen(stateDir string) (listener net.Listener, err error) {
-	err = atSocket(stateDir, func(address string) error {
-		_ = os.Remove(address)
-		unix, err := net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
-		if err != nil {
-			return err
-		}
-		unix.SetUnlinkOnClose(false)
-		listener = unix
-		return os.Chmod(address, 0o600)
-	})
-	return listener, err
 }

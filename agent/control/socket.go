@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"net"
@@ -32,16 +33,20 @@ func (s *Socket) Mend() error {
 		}
 		return os.Chmod(Path(s.stateDir), 0o600)
 	}
-	listener, err := listen(s.stateDir)
-	var file fs.FileInfo
-	if err == nil {
-		file, err = os.Lstat(Path(s.stateDir))
-	}
+	return atSocket(s.stateDir, s.listen)
+}
+
+// listen replaces any old socket.
+func (s *Socket) listen(address string) error {
+	_ = os.Remove(address)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: address, Net: "unix"})
 	if err != nil {
-		if listener != nil {
-			err = errors.Join(err, listener.Close())
-		}
 		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	file, err := os.Lstat(address)
+	if err := cmp.Or(err, os.Chmod(address, 0o600)); err != nil {
+		return errors.Join(err, listener.Close())
 	}
 	if s.listener != nil {
 		_ = s.listener.Close()

@@ -29,7 +29,7 @@ type Status struct {
 	LastPass      time.Time `json:"last_pass,omitzero"`
 
 	Tokens   []TokenStatus        `json:"tokens"`
-	Slots    []SlotStatus         `json:"slots"`
+	Slots    []slots.Held         `json:"slots"`
 	Entries  []report.EntryStatus `json:"entries"`
 	Orphans  []*orphan.Orphan     `json:"orphans"`
 	Problems []problem.Problem    `json:"problems"`
@@ -46,9 +46,6 @@ type TokenStatus struct {
 	Entries     int                `json:"entries"`
 	Accessor    string             `json:"accessor,omitempty"`
 }
-
-// SlotStatus says which token regkeep last put in one of the Consul agent's slots.
-type SlotStatus = slots.Held
 
 // Troubled reports whether anything is wrong that an operator should look at.
 func (s *Status) Troubled() bool {

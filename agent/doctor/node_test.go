@@ -58,7 +58,8 @@ func (n *standInNode) write(name, text string, mode os.FileMode) string {
 }
 
 func (n *standInNode) register(token, name string) {
-	n.Do(token, http.MethodPut, "/v1/agent/service/register", `{"Name":"`+name+`","Check":{"TTL":"1h","Status":"passing"}}`)
+	n.Do(token, http.MethodPut, "/v1/agent/service/register",
+		`{"Name":"`+name+`","Check":{"TTL":"1h","Status":"passing"}}`)
 }
 
 // diagnose runs doctor. Each wanted finding is its level, its check, and some words of its message.
@@ -71,7 +72,8 @@ func (n *standInNode) diagnose(wanted ...string) *Report {
 	for _, want := range wanted {
 		parts := strings.SplitN(want+" ", " ", 3)
 		if !slices.ContainsFunc(report.Findings, func(f Finding) bool {
-			return string(f.Level) == parts[0] && f.Check == parts[1] && strings.Contains(f.Message, strings.TrimSpace(parts[2]))
+			return string(f.Level) == parts[0] && f.Check == parts[1] &&
+				strings.Contains(f.Message, strings.TrimSpace(parts[2]))
 		}) {
 			n.t.Errorf("no finding is %q", want)
 		}
@@ -171,7 +173,8 @@ token "each" {
 	}
 	n.Revoke("gone")
 	n.Deny("lease-2", "write", "service")
-	n.diagnose("warning service-tokens consul/creds/api can write every service", "problem permission consul/creds/db lacks")
+	n.diagnose("warning service-tokens consul/creds/api can write every service",
+		"problem permission consul/creds/db lacks")
 }
 
 func TestWithoutTheAgentDoctorRehearsesAColdStart(t *testing.T) {
@@ -191,7 +194,8 @@ func TestDoctorCallsNothingWellThatNoTokenCouldRead(t *testing.T) {
 	n := newStandInNode(t, `token_file = "DIR/web"`)
 	n.Revoke("web")
 	n.Fail("/v1/agent/self", http.StatusForbidden)
-	report := n.diagnose("problem registration-token", "problem permission ask the agent its name", "unknown not-checked")
+	report := n.diagnose("problem registration-token", "problem permission ask the agent its name",
+		"unknown not-checked")
 	if report.Count(OK) > 0 {
 		t.Errorf("the findings are %+v", report.Findings)
 	}
