@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/plan"
+	"regkeep/registry/consul"
 )
 
 // findWriters learns which token may write each of a unit's rows that is, or was, wrong.
@@ -20,8 +20,9 @@ func (r *Reconciler) findWriters(ctx context.Context, unit *node.Unit) {
 		if e != nil && policy.Holds(e.Token.Fingerprint()) && policy.Successor(e.Token) != nil {
 			continue // it is moved or repaired under its own name
 		}
+		wanted := []consul.Right{consul.WriteOn(row.ServiceName)}
 		for _, writer := range r.facts.Writers(row.ServiceName) {
-			_, err := r.facts.Rights.Ask(ctx, r.Consul, writer.Role, writer.Token, plan.RightToWrite(row.ServiceName))
+			_, err := r.facts.Rights.Ask(ctx, r.Consul, writer.Role, writer.Token, wanted)
 			if err != nil {
 				return
 			}

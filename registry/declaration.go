@@ -45,11 +45,8 @@ func (d Declaration) names() (names declaredNames) {
 	return names
 }
 
-// ServiceName is the name of a declared service.
-func (d Declaration) ServiceName() string { return d.names().Name }
-
-// CheckName is the name of a declared check.
-func (d Declaration) CheckName() string { return d.names().Name }
+// Name is the name of the declared service or check.
+func (d Declaration) Name() string { return d.names().Name }
 
 // IsNodeCheck reports whether it is a check that belongs to no service.
 func (d Declaration) IsNodeCheck() bool { return d.Kind == KindCheck && d.names().ServiceID == "" }

@@ -55,9 +55,9 @@ type Query struct {
 func Read(ctx context.Context, client *consul.Client, token secret.Token, q Query) (Report, error) {
 	var agents []consul.AgentStatus
 	var keys []consul.Key
-	var members []consul.GossipMember
+	var members map[string]consul.Member
 	var reading errgroup.Group
-	reading.Go(func() (err error) { members, err = client.GossipMembers(ctx, token); return err })
+	reading.Go(func() (err error) { members, err = client.Members(ctx, token); return err })
 	reading.Go(func() (err error) { agents, err = client.Agents(ctx, token); return err })
 	reading.Go(func() (err error) { keys, err = client.Keys(ctx, token, KeyOf(q.Prefix, "")); return err })
 	if err := cmp.Or(checkRights(ctx, client, token, q), checkAccessor(ctx, client, q.Accessor), reading.Wait()); err != nil {
@@ -121,7 +121,7 @@ func checkRights(ctx context.Context, client *consul.Client, token secret.Token,
 
 // merge returns a Node for each member, agent and key, trouble first. A node that has left is
 // only among the members: the servers delete its rows, its session and so its key.
-func merge(members []consul.GossipMember, agents []consul.AgentStatus, keys []consul.Key, prefix string) []Node {
+func merge(members map[string]consul.Member, agents []consul.AgentStatus, keys []consul.Key, prefix string) []Node {
 	nodes, failed := make(map[string]Node, len(agents)), map[string]bool{}
 	for _, agent := range agents {
 		name := strings.ToLower(agent.Node)
@@ -130,9 +130,9 @@ func merge(members []consul.GossipMember, agents []consul.AgentStatus, keys []co
 			nodes[name] = Node{Node: agent.Node, State: StateMissing, Detail: "its Consul agent has failed"}
 		}
 	}
-	for _, member := range members {
-		switch name := strings.ToLower(member.Name); {
-		case member.HasLeft():
+	for name, member := range members {
+		switch {
+		case member.Left:
 			nodes[name], failed[name] = Node{Node: member.Name, State: StateMissing, Detail: "its Consul agent has left"}, true
 		case nodes[name].Node == "":
 			nodes[name] = Node{Node: member.Name, State: StateMissing, Detail: "its Consul agent is not in the catalog"}

@@ -179,7 +179,7 @@ func (p *parameters) declaredServices(dir string) (names []string, err error) {
 	for _, item := range declared.Items {
 		switch {
 		case item.Kind == registry.KindService:
-			names = append(names, item.ServiceName())
+			names = append(names, item.Name())
 		case !item.IsNodeCheck():
 		case p.Node == "" && !p.NodeChecks:
 			return nil, fmt.Errorf("%s has a node-level check, which needs node:write; "+

@@ -52,19 +52,13 @@ func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func
 
 func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func() error) (dead []secret.Token) {
 	cleanup := c.facts.Cleanup
-	earlier := c.log.Deleted.All()
-	takeRecordBack := func(o *Orphan) {
-		if d, recorded := earlier[o.key.Folded()]; recorded {
-			c.log.Deleted.Put(o.key.Folded(), d)
-		} else {
-			c.log.Deleted.Delete(o.key.Folded())
-		}
-	}
+	takeRecordBack := map[*Orphan]func(){}
 	for _, o := range p.deletes {
 		c.announce(a, task.Task{Action: task.Delete, Key: o.key}, string(o.Kind)+": "+o.Evidence, "", "")
 		d := record(o, p.seen.Local, c.facts.Self.MarksSidecars())
 		d.Role = c.facts.Policy.RoleOf(o.key, p.seen.Local.Files[o.key])
 		d.NoteNames(c.facts.Policy.Held)
+		takeRecordBack[o] = c.log.Deleted.Keep(o.key.Folded())
 		c.log.NoteDeleted(d)
 	}
 	for _, one := range p.tombstones {
@@ -78,7 +72,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 	if unrecorded != nil {
 		for _, o := range p.deletes {
 			c.retries.Note(task.Task{Action: task.Delete, Key: o.key}, *cleanup, unrecorded)
-			takeRecordBack(o)
+			takeRecordBack[o]()
 		}
 		return dead
 	}
@@ -87,7 +81,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 	for _, o := range p.deletes {
 		c.noteResult(a, o, *cleanup)
 		if o.Result == Kept {
-			takeRecordBack(o)
+			takeRecordBack[o]()
 		}
 		if errors.Is(o.err, secret.ErrDead) {
 			dead = append(dead, *cleanup, writers(p.seen, o.key).token)

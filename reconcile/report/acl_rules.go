@@ -21,9 +21,4 @@ func Rule(resource, name, policy string) string {
 }
 
 // WriteRule is the rule needed to register a service, or a node-level check.
-func WriteRule(serviceName, node string) string {
-	if serviceName == "" {
-		return Rule("node", node, "write")
-	}
-	return Rule("service", serviceName, "write")
-}
+func WriteRule(serviceName, node string) string { return consul.RightToWrite(serviceName, node).Rule() }

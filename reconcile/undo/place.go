@@ -87,7 +87,7 @@ func (u Undo) choiceFor(d intent.Deleted, unit *registry.Unit, rows *registry.Vi
 	} else if check := rows.Check(unit.Head.ID); check != nil {
 		service = check.ServiceName
 	}
-	c.write = writeRight(d.Node, service)
+	c.write = consul.RightToWrite(service, d.Node)
 
 	tokens := map[registry.Key]secret.Fingerprint{}
 	for _, file := range d.Files {
@@ -159,12 +159,4 @@ func (u Undo) rivalOf(ctx context.Context, c choice) (string, error) {
 		}
 	}
 	return "", nil
-}
-
-// writeRight is the right to write a service, or with "" a node-level check.
-func writeRight(node, service string) consul.Right {
-	if service == "" {
-		return consul.Right{Resource: "node", Segment: node, Access: "write"}
-	}
-	return consul.Right{Resource: "service", Segment: service, Access: "write"}
 }

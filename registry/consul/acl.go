@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -17,22 +16,15 @@ import (
 
 var errNotReplicated = errors.New("the token has not reached every Consul server yet")
 
-// Probe asks the servers about a token, past the agent's cache, and returns when
-// it expires (zero for never). It wraps secret.ErrDead only if the leader
-// says so, in a consistent read: a follower may not have heard of a new token yet,
-// and a leader that has just started may not have replayed its log.
-func (c *Client) Probe(ctx context.Context, token secret.Token) (time.Time, error) {
-	life, err := c.Lifetime(ctx, token)
-	return life.Expires, err
-}
-
-// Verify is Probe without the expiry.
+// Verify is Lifetime for a caller that only needs to know whether the token lives.
 func (c *Client) Verify(ctx context.Context, token secret.Token) error {
-	_, err := c.Probe(ctx, token)
+	_, err := c.Lifetime(ctx, token)
 	return err
 }
 
-// Lifetime is Probe with the time of the token's creation.
+// Lifetime asks the servers about a token, past the agent's cache. It wraps secret.ErrDead only
+// if the leader says so, in a consistent read: a follower may not have heard of a new token yet,
+// and a leader that has just started may not have replayed its log.
 func (c *Client) Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error) {
 	found, err := c.readToken(ctx, token, true)
 	if !errors.Is(err, secret.ErrDead) {
@@ -121,6 +113,17 @@ func lifetimeOf(token *api.ACLToken) secret.Lifetime {
 // Right is one thing that a token may be allowed.
 type Right struct{ Resource, Segment, Access string }
 
+// WriteOn is the right to write the services of a name, and their checks.
+func WriteOn(name string) Right { return Right{"service", name, "write"} }
+
+// RightToWrite is the right to write a service's rows, or with "" the node's own checks.
+func RightToWrite(service, node string) Right {
+	if service == "" {
+		return Right{"node", node, "write"}
+	}
+	return WriteOn(service)
+}
+
 // Rule spells the policy rule that grants the right.
 func (r Right) Rule() string {
 	return fmt.Sprintf("%s %q { policy = %q }", r.Resource, r.Segment, r.Access)
@@ -133,31 +136,23 @@ const authorizePath = "/v1/internal/acl/authorize"
 // With ACLs off it lacks none.
 func (c *Client) Lacks(ctx context.Context, token secret.Token, rights ...Right) (lacking []Right, err error) {
 	const mostAtOnce = 64
+	const op = "ask for the token's rights"
 	for chunk := range slices.Chunk(rights, mostAtOnce) {
-		err := call(ctx, token, "ask for the token's rights", requestTimeout, func(ctx context.Context) error {
-			body, err := json.Marshal(c.placed(chunk))
-			if err != nil {
-				return err
-			}
-			body, _, err = c.send(ctx, http.MethodPost, authorizePath, body)
-			if err != nil {
-				return err
-			}
-			var answers []struct{ Allow bool }
-			if json.Unmarshal(body, &answers) != nil || len(answers) != len(chunk) {
-				return errNotConsul
-			}
-			for i, answer := range answers {
-				if !answer.Allow {
-					lacking = append(lacking, chunk[i])
-				}
-			}
-			return nil
-		})
-		if errors.Is(err, errACLsOff) {
+		body, _ := json.Marshal(c.placed(chunk)) // it holds only strings
+		body, _, err := c.request(ctx, token, op, http.MethodPost, authorizePath, body)
+		var answers []struct{ Allow bool }
+		switch {
+		case errors.Is(err, errACLsOff):
 			return nil, nil
-		} else if err != nil {
+		case err != nil:
 			return nil, err
+		case json.Unmarshal(body, &answers) != nil || len(answers) != len(chunk):
+			return nil, explain(op, token, errNotConsul)
+		}
+		for i, answer := range answers {
+			if !answer.Allow {
+				lacking = append(lacking, chunk[i])
+			}
 		}
 	}
 	return lacking, nil

@@ -145,15 +145,21 @@ func (c *Client) Holds(ctx context.Context, token secret.Token, serviceID string
 }
 
 // Member is a node in the agent's gossip pool.
-type Member struct{ Server, Alive bool }
+type Member struct {
+	Name          string
+	Server, Alive bool
+	// Left is set if it was stopped in good order, or forced out. It is listed until Consul reaps it.
+	Left bool
+}
 
 // Members returns the members that the token may read, by lower-case name.
 func (c *Client) Members(ctx context.Context, token secret.Token) (map[string]Member, error) {
-	const serfAlive = 1
+	const serfAlive, serfLeaving, serfLeft = 1, 2, 3
 	list, err := get[[]api.AgentMember](ctx, c, token, "list the agent's members", "/v1/agent/members")
 	members := make(map[string]Member, len(list))
 	for _, m := range list {
-		members[strings.ToLower(m.Name)] = Member{Server: m.IsConsulServer(), Alive: m.Status == serfAlive}
+		left := m.Status == serfLeaving || m.Status == serfLeft
+		members[strings.ToLower(m.Name)] = Member{m.Name, m.IsConsulServer(), m.Status == serfAlive, left}
 	}
 	return members, err
 }
@@ -161,7 +167,7 @@ func (c *Client) Members(ctx context.Context, token secret.Token) (map[string]Me
 // Register sends a service or check definition to the agent. Success says
 // nothing of the catalog.
 func (c *Client) Register(ctx context.Context, token secret.Token, kind registry.Kind, body json.RawMessage) error {
-	return c.writeAgent(ctx, token, "register the "+string(kind), "/v1/agent/"+string(kind)+"/register", body)
+	return c.put(ctx, token, "register the "+string(kind), "/v1/agent/"+string(kind)+"/register", body)
 }
 
 // Deregister removes an entry from the agent; a service takes its checks and its
@@ -170,7 +176,7 @@ func (c *Client) Deregister(ctx context.Context, token secret.Token, key registr
 	if !registry.Addressable(key.ID) {
 		return errUnaddressable
 	}
-	return c.writeAgent(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
+	return c.put(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
 		"/v1/agent/"+string(key.Kind)+"/deregister/"+url.PathEscape(key.ID), nil)
 }
 
@@ -184,7 +190,7 @@ func (c *Client) Maintain(ctx context.Context, token secret.Token, check *regist
 		}
 		path = "/v1/agent/service/maintenance/" + url.PathEscape(check.ServiceID)
 	}
-	return c.writeAgent(ctx, token, "enable maintenance mode", path+"?enable=true&reason="+url.QueryEscape(check.Notes), nil)
+	return c.put(ctx, token, "enable maintenance mode", path+"?enable=true&reason="+url.QueryEscape(check.Notes), nil)
 }
 
 // UpdateTTL gives a TTL check a status and an output.
@@ -193,7 +199,7 @@ func (c *Client) UpdateTTL(ctx context.Context, token secret.Token, checkID, sta
 	if err != nil || !registry.Addressable(checkID) {
 		return cmp.Or(err, errUnaddressable)
 	}
-	return c.writeAgent(ctx, token, "update the TTL check", "/v1/agent/check/update/"+url.PathEscape(checkID), body)
+	return c.put(ctx, token, "update the TTL check", "/v1/agent/check/update/"+url.PathEscape(checkID), body)
 }
 
 // FailTTL turns a TTL check critical.
@@ -201,5 +207,6 @@ func (c *Client) FailTTL(ctx context.Context, token secret.Token, checkID, outpu
 	if !registry.Addressable(checkID) {
 		return errUnaddressable
 	}
-	return c.writeAgent(ctx, token, "fail the TTL check", "/v1/agent/check/fail/"+url.PathEscape(checkID)+"?note="+url.QueryEscape(output), nil)
+	path := "/v1/agent/check/fail/" + url.PathEscape(checkID) + "?note=" + url.QueryEscape(output)
+	return c.put(ctx, token, "fail the TTL check", path, nil)
 }

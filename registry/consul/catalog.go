@@ -131,7 +131,7 @@ func (c *Client) Repair(ctx context.Context, token secret.Token, node string, se
 	if err != nil {
 		return err
 	}
-	return c.put(ctx, token, "write the agent's view to the catalog", requestTimeout, "/v1/catalog/register", body)
+	return c.put(ctx, token, "write the agent's view to the catalog", "/v1/catalog/register", body)
 }
 
 // RegisterNode writes a node's own row, as the catalog once showed it, with some of its checks.
@@ -150,7 +150,7 @@ func (c *Client) RegisterNode(ctx context.Context, token secret.Token, row json.
 	if err != nil {
 		return err
 	}
-	return c.put(ctx, token, "write the node to the catalog", requestTimeout, "/v1/catalog/register", body)
+	return c.put(ctx, token, "write the node to the catalog", "/v1/catalog/register", body)
 }
 
 var errNoID = errors.New("refusing a catalog deregister without an ID, which would delete the whole node")

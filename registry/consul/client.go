@@ -160,26 +160,26 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) ([]
 
 var errNotConsul = errors.New("the answer is not what a Consul agent sends; check -consul-addr")
 
-func get[T any](ctx context.Context, c *Client, token secret.Token, op, path string) (out T, err error) {
-	err = call(ctx, token, op, requestTimeout, func(ctx context.Context) error {
-		answer, _, err := c.send(ctx, http.MethodGet, path, nil)
-		if err == nil && json.Unmarshal(answer, &out) != nil {
-			return errNotConsul
-		}
+// request is send under a token and the usual time limit.
+func (c *Client) request(ctx context.Context, token secret.Token, op, method, path string, body []byte) (
+	answer []byte, header http.Header, err error,
+) {
+	err = call(ctx, token, op, requestTimeout, func(ctx context.Context) (err error) {
+		answer, header, err = c.send(ctx, method, path, body)
 		return err
 	})
+	return answer, header, err
+}
+
+func get[T any](ctx context.Context, c *Client, token secret.Token, op, path string) (out T, err error) {
+	answer, _, err := c.request(ctx, token, op, http.MethodGet, path, nil)
+	if err == nil && json.Unmarshal(answer, &out) != nil {
+		return out, explain(op, token, errNotConsul)
+	}
 	return out, err
 }
 
-func (c *Client) put(ctx context.Context, token secret.Token, op string, limit time.Duration, path string, body []byte) error {
-	return call(ctx, token, op, limit, func(ctx context.Context) error {
-		_, _, err := c.send(ctx, http.MethodPut, path, body)
-		return err
-	})
-}
-
-// writeAgent sends a write that takes the agent's one lock. After one that has timed out,
-// no other is sent until the agent has answered it.
-func (c *Client) writeAgent(ctx context.Context, token secret.Token, op, path string, body []byte) error {
-	return c.put(ctx, token, op, requestTimeout, path, body)
+func (c *Client) put(ctx context.Context, token secret.Token, op, path string, body []byte) error {
+	_, _, err := c.request(ctx, token, op, http.MethodPut, path, body)
+	return err
 }

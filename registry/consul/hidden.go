@@ -91,15 +91,12 @@ func (c *Client) HasServicesElsewhere(ctx context.Context, token secret.Token,
 func (c *Client) servicesAt(ctx context.Context, token secret.Token,
 	path string,
 ) (rows nodeServices, filtered bool, err error) {
-	err = call(ctx, token, "read the node's services from the catalog", requestTimeout, func(ctx context.Context) error {
-		body, header, err := c.send(ctx, http.MethodGet, path+Consistent.query(), nil)
-		if err == nil && (json.Unmarshal(body, &rows) != nil || slices.Contains(rows.Services, nil)) {
-			return errNotConsul
-		}
-		filtered = header.Get("X-Consul-Results-Filtered-By-ACLs") == "true"
-		return err
-	})
-	return rows, filtered, err
+	const op = "read the node's services from the catalog"
+	body, header, err := c.request(ctx, token, op, http.MethodGet, path+Consistent.query(), nil)
+	if err == nil && (json.Unmarshal(body, &rows) != nil || slices.Contains(rows.Services, nil)) {
+		return rows, false, explain(op, token, errNotConsul)
+	}
+	return rows, header.Get("X-Consul-Results-Filtered-By-ACLs") == "true", err
 }
 
 // isUnlimited reports whether no rule can deny the token anything: ACLs are off, or

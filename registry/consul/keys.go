@@ -47,19 +47,14 @@ func (c *Client) keys(ctx context.Context, token secret.Token, key, query string
 
 // HoldKey writes a key under a session. It reports false if another session holds the key.
 func (c *Client) HoldKey(ctx context.Context, token secret.Token, key Key) (held bool, err error) {
-	err = call(ctx, token, "write "+key.Key+" to the KV store", requestTimeout, func(ctx context.Context) error {
-		path := keyPath(key.Key) + "?acquire=" + url.QueryEscape(key.Session)
-		answer, _, err := c.send(ctx, http.MethodPut, path, key.Value)
-		held = strings.TrimSpace(string(answer)) == "true"
-		return err
-	})
-	return held, err
+	path := keyPath(key.Key) + "?acquire=" + url.QueryEscape(key.Session)
+	answer, _, err := c.request(ctx, token, "write "+key.Key+" to the KV store", http.MethodPut, path, key.Value)
+	return strings.TrimSpace(string(answer)) == "true", err
 }
 
 // DeleteKey deletes a key unless it has changed since it was read, even if a session holds it.
 func (c *Client) DeleteKey(ctx context.Context, token secret.Token, key Key) error {
-	return call(ctx, token, "delete "+key.Key+" from the KV store", requestTimeout, func(ctx context.Context) error {
-		_, _, err := c.send(ctx, http.MethodDelete, keyPath(key.Key)+"?cas="+strconv.FormatUint(key.ModifyIndex, 10), nil)
-		return err
-	})
+	path := keyPath(key.Key) + "?cas=" + strconv.FormatUint(key.ModifyIndex, 10)
+	_, _, err := c.request(ctx, token, "delete "+key.Key+" from the KV store", http.MethodDelete, path, nil)
+	return err
 }

@@ -95,10 +95,7 @@ func (c *Client) Logout(ctx context.Context, token secret.Token) error {
 	if token.IsZero() {
 		return nil // the agent would log out its own default token
 	}
-	err := call(ctx, token, "log out", requestTimeout, func(ctx context.Context) error {
-		_, _, err := c.send(ctx, http.MethodPost, "/v1/acl/logout", nil)
-		return err
-	})
+	_, _, err := c.request(ctx, token, "log out", http.MethodPost, "/v1/acl/logout", nil)
 	if errors.Is(err, secret.ErrDead) {
 		return nil
 	}

@@ -29,7 +29,7 @@ func (c *Client) NewSession(ctx context.Context, token secret.Token, name string
 
 // RenewSession costs the servers no write. It returns ErrNoSession for one that has ended.
 func (c *Client) RenewSession(ctx context.Context, token secret.Token, id string) error {
-	err := c.put(ctx, token, "renew the session", requestTimeout, "/v1/session/renew/"+url.PathEscape(id), nil)
+	err := c.put(ctx, token, "renew the session", "/v1/session/renew/"+url.PathEscape(id), nil)
 	if answer, ok := errors.AsType[*answerError](err); ok && answer.status == http.StatusNotFound && !errors.Is(err, secret.ErrDead) {
 		return ErrNoSession
 	}
@@ -38,7 +38,7 @@ func (c *Client) RenewSession(ctx context.Context, token secret.Token, id string
 
 // EndSession is idempotent.
 func (c *Client) EndSession(ctx context.Context, token secret.Token, id string) error {
-	return c.put(ctx, token, "end the session", requestTimeout, "/v1/session/destroy/"+url.PathEscape(id), nil)
+	return c.put(ctx, token, "end the session", "/v1/session/destroy/"+url.PathEscape(id), nil)
 }
 
 // Session says whose a session is.

@@ -49,5 +49,5 @@ func (c *Client) SetSlot(ctx context.Context, token secret.Token, slot string, v
 	if err != nil {
 		return err
 	}
-	return c.put(ctx, token, "set the agent's "+slot+" token", requestTimeout, "/v1/agent/token/"+url.PathEscape(slot), body)
+	return c.put(ctx, token, "set the agent's "+slot+" token", "/v1/agent/token/"+url.PathEscape(slot), body)
 }

@@ -136,7 +136,7 @@ func quote(name string) string { return fmt.Sprintf("%.120q", name) }
 // IDInConsul returns the ID that Consul's own loader gives to a declared check. It differs
 // from the declaration's if the check has no id, and a name that cannot serve as one.
 func IDInConsul(check registry.Declaration) string {
-	if name := check.CheckName(); addressable(name) == check.ID {
+	if name := check.Name(); addressable(name) == check.ID {
 		return name
 	}
 	return check.ID

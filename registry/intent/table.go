@@ -55,6 +55,14 @@ func (t *Table[K, V]) Put(key K, value V) {
 	t.rows[key], t.dirty[key], t.log.needsWrite = value, true, true
 }
 
+// Keep returns a function that puts a row back as it is now, or removes it if there is none now.
+func (t *Table[K, V]) Keep(key K) (putBack func()) {
+	if value, known := t.Get(key); known {
+		return func() { t.Put(key, value) }
+	}
+	return func() { t.Delete(key) }
+}
+
 // Note sets a row that can be learned again. It is written only along with other changes.
 func (t *Table[K, V]) Note(key K, value V) {
 	t.log.mu.Lock()

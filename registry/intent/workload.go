@@ -36,18 +36,13 @@ func (w Workload) Unasked() bool { return len(w.Wanted) == 0 }
 func (w Workload) MayUse(s WorkloadService, uses []consul.Right) error {
 	had := w.Had
 	if w.Unasked() {
-		had = []consul.Right{WriteOn(s.Name)} // Consul accepted its registration
+		had = []consul.Right{consul.WriteOn(s.Name)} // Consul accepted its registration
 	}
 	return rights.Check(rights.Loan{
 		Party:  rights.Party{Had: had, Withdrawn: w.Revoked || s.Ended},
 		Lender: rights.Lender{Name: s.Role, Lasting: true},
 		Uses:   uses, Stored: true,
 	})
-}
-
-// WriteOn is the right to write the services of a name, and their checks.
-func WriteOn(name string) consul.Right {
-	return consul.Right{Resource: "service", Segment: name, Access: "write"}
 }
 
 // WorkloadService is one service of a Workload.

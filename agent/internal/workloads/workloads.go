@@ -110,7 +110,7 @@ func (n Node) writes(s intent.WorkloadService, r request) (uses []consul.Right) 
 		}
 	}
 	for _, name := range names {
-		uses = append(uses, intent.WriteOn(name))
+		uses = append(uses, consul.WriteOn(name))
 	}
 	return uses
 }

@@ -37,7 +37,7 @@ type world struct {
 func newWorld(had ...consul.Right) *world {
 	w := &world{status: nomad.Running, files: registry.Set{}, record: intent.Workload{
 		Digest:   intent.DigestOf(secret.New("expired")),
-		Extended: true, Wanted: []consul.Right{intent.WriteOn("web")}, Had: had,
+		Extended: true, Wanted: []consul.Right{consul.WriteOn("web")}, Had: had,
 		Services: []intent.WorkloadService{{ID: webID, Name: "web", Role: "services/web"}},
 	}}
 	w.store(&registry.Entry{Key: registry.ServiceKey(webID), Name: "web"})
@@ -85,7 +85,7 @@ func TestARequestNeedsEachRightThatItUses(t *testing.T) {
 	reads := func(kind string, wide bool, upstreams ...string) []consul.Right {
 		return reconcile.ProxyUses(registry.Proxy{Kind: kind, Upstreams: upstreams, Unlisted: wide}, consul.Self{})
 	}
-	service, sidecar := []consul.Right{intent.WriteOn("web")}, []consul.Right{intent.WriteOn("web-sidecar-proxy")}
+	service, sidecar := []consul.Right{consul.WriteOn("web")}, []consul.Right{consul.WriteOn("web-sidecar-proxy")}
 	both := slices.Concat(service, sidecar)
 	named, wide := slices.Concat(both, reads("connect-proxy", false)), slices.Concat(both, reads("connect-proxy", true))
 	const register = "service/register"
@@ -100,7 +100,7 @@ func TestARequestNeedsEachRightThatItUses(t *testing.T) {
 		{register, web(`, "Check": {"CheckID": "proxy-ttl"}`), both},
 		{register, web(`, "Kind": "mesh-gateway"`), slices.Concat(service, reads("mesh-gateway", false))},
 		{register, withProxy(""), named},
-		{register, withProxy(`"DestinationServiceName": "db"`), append(slices.Clone(named), intent.WriteOn("db"))},
+		{register, withProxy(`"DestinationServiceName": "db"`), append(slices.Clone(named), consul.WriteOn("db"))},
 		{register, withProxy(`"Upstreams": [{"DestinationName": "db"}]`),
 			slices.Concat(both, reads("connect-proxy", false, "db"))},
 		{register, withProxy(`"Upstreams": [{"DestinationName": "*"}]`), wide},
@@ -121,7 +121,7 @@ func TestARequestNeedsEachRightThatItUses(t *testing.T) {
 }
 
 func TestAServiceOfAnotherNameUnderTheSameIDIsLeftAlone(t *testing.T) {
-	w := newWorld(intent.WriteOn("web"))
+	w := newWorld(consul.WriteOn("web"))
 	w.store(&registry.Entry{Key: registry.ServiceKey(webID), Name: "web-sidecar-proxy"})
 	if w.put("service/deregister/"+webID, "") == nil {
 		t.Error("it may be deregistered")
@@ -129,7 +129,7 @@ func TestAServiceOfAnotherNameUnderTheSameIDIsLeftAlone(t *testing.T) {
 }
 
 func TestAnExtensionThatHasEndedOrWasWithdrawnGetsNothing(t *testing.T) {
-	ended, leaked := newWorld(intent.WriteOn("web")), newWorld(intent.WriteOn("web"))
+	ended, leaked := newWorld(consul.WriteOn("web")), newWorld(consul.WriteOn("web"))
 	ended.record.Services[0].Ended, leaked.leaked = true, true
 	for i, w := range []*world{ended, leaked} {
 		if err := w.put("check/pass/ttl", ""); !errors.Is(err, rights.ErrWithdrawn) {
@@ -147,7 +147,7 @@ func TestAnIDThatTheAgentLacksReturnsOnlyWhileItsAllocationRuns(t *testing.T) {
 		nomad.NotFound: {nil, errNotRunning}, // from a Nomad that does not know this node
 		nomad.Complete: {errEnded, errEnded},
 	} {
-		w := newWorld(intent.WriteOn("web"), intent.WriteOn("web-sidecar-proxy"))
+		w := newWorld(consul.WriteOn("web"), consul.WriteOn("web-sidecar-proxy"))
 		w.status = status
 		held, sidecar := w.put("service/register", web("")), w.put("service/register", withProxy(""))
 		delete(w.files, registry.ServiceKey(webID))
@@ -172,7 +172,7 @@ func TestConsulsOwnCheckIDsAreRefusedInEverySpelling(t *testing.T) {
 			{"service/register", web(`, "Connect": {"SidecarService": {"Checks": [{"CheckID": "%s"}]}}`)},
 		} {
 			body := fmt.Sprintf(c[1], id)
-			if err := newWorld(intent.WriteOn("web")).put(c[0], body); !errors.Is(err, errReserved) {
+			if err := newWorld(consul.WriteOn("web")).put(c[0], body); !errors.Is(err, errReserved) {
 				t.Errorf("%s: got %v", body, err)
 			}
 		}
@@ -180,7 +180,7 @@ func TestConsulsOwnCheckIDsAreRefusedInEverySpelling(t *testing.T) {
 }
 
 func TestANodeCheckIsNotReplacedDuringAReload(t *testing.T) {
-	w := newWorld(intent.WriteOn("web"))
+	w := newWorld(consul.WriteOn("web"))
 	w.store(&registry.Entry{Key: registry.CheckKey("disk")})
 	if err := w.put("service/register", web(`, "Check": {"CheckID": "disk"}`)); !errors.Is(err, errOtherCheck) {
 		t.Errorf("got %v", err)
@@ -198,7 +198,7 @@ func TestAHeartbeatIsExtendedOnlyWhileEveryConditionHolds(t *testing.T) {
 		"excluded":                  {func(w *world) { w.exclude = scope.Globs{"_nomad-*"} }, errExcluded},
 		"no longer in the settings": {func(w *world) { w.dropped = true }, errExcluded},
 	} {
-		w := newWorld(intent.WriteOn("web"))
+		w := newWorld(consul.WriteOn("web"))
 		c.change(w)
 		if err := w.put("check/pass/ttl", ""); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v", name, err)
@@ -213,7 +213,7 @@ func TestARegistrationReachesNoOtherID(t *testing.T) {
 		withProxy(`"DestinationServiceID": "db"`),
 		`{"ID": "` + registry.SidecarID(webID) + `", "Name": "web-sidecar-proxy", "Connect": {"SidecarService": {}}}`,
 	} {
-		if err := newWorld(intent.WriteOn("web")).put("service/register", body); !errors.Is(err, errOtherService) {
+		if err := newWorld(consul.WriteOn("web")).put("service/register", body); !errors.Is(err, errOtherService) {
 			t.Errorf("%s: got %v", body, err)
 		}
 	}

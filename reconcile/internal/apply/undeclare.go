@@ -14,9 +14,6 @@ import (
 	"regkeep/registry/intent"
 )
 
-// undeclared is the kind of delete that the record shows for an entry that has left its file.
-const undeclared = "undeclared"
-
 // undeclare removes what a declaration that is gone had registered.
 func (a Applier) undeclare(ctx context.Context, s plan.Step) error {
 	if s.Applied.MayBeRegistered() {
@@ -67,18 +64,14 @@ func (a Applier) deregister(ctx context.Context, s plan.Step, key registry.Key) 
 // record writes a delete to disk. If that fails, the record of deletes stays as it was.
 func (a Applier) record(d intent.Deleted) error {
 	key := d.Key().Folded()
-	earlier, known := a.Log.Deleted.Get(key)
+	takeBack := a.Log.Deleted.Keep(key)
 	a.Log.Deleted.Put(key, d)
-	err := a.Log.Flush()
-	switch {
-	case err == nil:
-		a.Log.ForgetDeleted()
-	case known:
-		a.Log.Deleted.Put(key, earlier)
-	default:
-		a.Log.Deleted.Delete(key)
+	if err := a.Log.Flush(); err != nil {
+		takeBack()
+		return err
 	}
-	return err
+	a.Log.ForgetDeleted()
+	return nil
 }
 
 // recordOf returns all that deregistering a declared entry removes.
@@ -86,7 +79,7 @@ func (a Applier) recordOf(key registry.Key, s plan.Step) intent.Deleted {
 	unit := a.Cache.UnitWith(key)
 	agent := registry.NewView(unit.Services, unit.Checks)
 	d := intent.Deleted{
-		Time: time.Now(), Kind: undeclared, Node: a.Facts.Self.Node, Role: s.Role,
+		Time: time.Now(), Kind: intent.Undeclared, Node: a.Facts.Self.Node, Role: s.Role,
 		Evidence: "it is no longer declared in " + s.Applied.File,
 		Files:    intent.FilesOf(key, unit.Stored(), a.Facts.Self.MarksSidecars()),
 	}

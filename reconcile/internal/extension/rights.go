@@ -22,14 +22,14 @@ type Agent struct {
 
 // uses lists the rights that a service, its sidecar and their checks use, as far as counts is true of them.
 func (a Agent) uses(s intent.WorkloadService, counts func(*registry.Entry) bool) []consul.Right {
-	uses := []consul.Right{intent.WriteOn(s.Name)}
+	uses := []consul.Right{consul.WriteOn(s.Name)}
 	for _, e := range a.Files(s.ID) {
 		belongs := e.Owner() == s.ID || e.Owner() == registry.SidecarID(s.ID)
 		if !belongs || !counts(e) {
 			continue
 		}
 		if e.Kind == registry.KindService {
-			uses = append(uses, intent.WriteOn(e.Name), intent.WriteOn(e.OwnerName()))
+			uses = append(uses, consul.WriteOn(e.Name), consul.WriteOn(e.OwnerName()))
 		}
 		uses = append(uses, tokenhealth.UsesOf(e, a.Self)...)
 	}
@@ -46,7 +46,7 @@ func (a Agent) wanted(s intent.WorkloadService) []consul.Right {
 	sidecar := &registry.Entry{
 		Key: registry.ServiceKey(registry.SidecarID(s.ID)), Proxy: registry.Proxy{Kind: "connect-proxy", Unlisted: true},
 	}
-	return slices.Concat([]consul.Right{intent.WriteOn(registry.SidecarID(s.Name))}, tokenhealth.UsesOf(sidecar, a.Self),
+	return slices.Concat([]consul.Right{consul.WriteOn(registry.SidecarID(s.Name))}, tokenhealth.UsesOf(sidecar, a.Self),
 		a.uses(s, func(*registry.Entry) bool { return true }))
 }
 

@@ -154,13 +154,11 @@ func (t *Tracker) ask(ctx context.Context, token secret.Token, wanted []consul.R
 	if err := t.consul.Confirm(ctx, token); err != nil {
 		return nil, err
 	}
-	lacking, err := t.consul.Lacks(ctx, token, wanted...)
+	had, err := t.consul.Has(ctx, token, wanted...)
 	if errors.Is(err, secret.ErrDead) {
 		return nil, errors.New("the agent does not know the token") // only the leader's word makes it revoked
-	} else if err != nil {
-		return nil, err
 	}
-	return slices.DeleteFunc(slices.Clone(wanted), func(r consul.Right) bool { return slices.Contains(lacking, r) }), nil
+	return had, err
 }
 
 func extendTask(s intent.WorkloadService) task.Task {

@@ -110,11 +110,11 @@ func (in NodeInput) rightsToTakeOver(d declaration) (rights []consul.Right) {
 	}
 	names := []string{node.ServiceName(in.Seen.Local.Agent, d.Key)}
 	if d.Kind == registry.KindService {
-		names = append(names, d.ServiceName())
+		names = append(names, d.Name())
 	}
 	for _, name := range names {
 		if name != "" {
-			rights = append(rights, consul.Right{Resource: "service", Segment: name, Access: "write"})
+			rights = append(rights, consul.WriteOn(name))
 		}
 	}
 	if d.IsNodeCheck() {

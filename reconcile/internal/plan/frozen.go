@@ -47,14 +47,9 @@ func (f *Facts) Writers(service string) (writers []Writer) {
 	return writers
 }
 
-// RightToWrite is what a token needs for the rows of a service's checks.
-func RightToWrite(service string) []consul.Right {
-	return []consul.Right{{Resource: "service", Segment: service, Access: "write"}}
-}
-
 // MayWrite is false only for a token that is known to lack the right.
 func (f *Facts) MayWrite(w Writer, service string) bool {
-	lacking, answered := f.Rights.Missing(w.Role, RightToWrite(service))
+	lacking, answered := f.Rights.Missing(w.Role, []consul.Right{consul.WriteOn(service)})
 	return lacking == "" || !answered
 }
 
@@ -164,7 +159,8 @@ func (p *unitPlanner) believesAlias(check *registry.Check, e *registry.Entry) bo
 // lendForFrozenRow asks whether a row may be made worse. The servers once accepted that very row, so
 // its writer had the right to it.
 func (p *unitPlanner) lendForFrozenRow(key registry.Key, row *registry.Check, role string) error {
-	loan := rights.Loan{Lender: rights.Lender{Name: role, Lasting: true}, Uses: RightToWrite(row.ServiceName)}
+	uses := []consul.Right{consul.WriteOn(row.ServiceName)}
+	loan := rights.Loan{Lender: rights.Lender{Name: role, Lasting: true}, Uses: uses}
 	if e := p.files[key]; e != nil {
 		loan.Party = p.party(p.written(e), role)
 	}

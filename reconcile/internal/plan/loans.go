@@ -53,7 +53,7 @@ func (f *Facts) rightToRows(w written, service string) []consul.Right {
 	if w.Owner() == "" {
 		return []consul.Right{{Resource: "node", Segment: f.Self.Node, Access: "write"}}
 	}
-	return RightToWrite(service)
+	return []consul.Right{consul.WriteOn(service)}
 }
 
 func (f *Facts) party(w written, role string) rights.Party {

@@ -149,8 +149,8 @@ func (p *Prober) ask(ctx context.Context, tokens []secret.Token) ([]Status, []er
 	for i, token := range tokens {
 		group.Go(func() error {
 			answers[i].probed = time.Now()
-			answers[i].Expires, errs[i] = p.consul.Probe(ctx, token)
-			answers[i].Dead = errors.Is(errs[i], secret.ErrDead)
+			life, err := p.consul.Lifetime(ctx, token)
+			answers[i].Expires, answers[i].Dead, errs[i] = life.Expires, errors.Is(err, secret.ErrDead), err
 			return nil
 		})
 	}
