@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"regkeep/reconcile/internal/task"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // finish ends a step: it writes the log, and makes the report.
@@ -72,10 +72,10 @@ func (r *Reconciler) problems() []problem.Problem {
 
 // nextEvent is when something other than a write is due.
 func (r *Reconciler) nextEvent() time.Time {
-	next := task.Earliest(r.pace.nextSync(), r.pace.nextRead(), r.pace.nextPoll(r.synced.observed), r.writes.flushRetry,
+	next := wait.Earliest(r.pace.nextSync(), r.pace.nextRead(), r.pace.nextPoll(r.synced.observed), r.writes.flushRetry,
 		r.units.planTimers.Next(), r.units.readTimers.Next(), r.units.evidenceTimers.Next(), r.units.nextProbe, r.extensions.Next())
 	for _, until := range r.input.refused {
-		next = task.Earliest(next, until)
+		next = wait.Earliest(next, until)
 	}
 	return next
 }

@@ -5,6 +5,7 @@ import (
 
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
+	"regkeep/tokens/wait"
 )
 
 // Consul goes through all of a node's rows for any list, also a filtered one. So the
@@ -72,7 +73,7 @@ func newPace() pace {
 func (p *pace) gap() time.Duration { return max(time.Duration(p.rows)*gapPerRow, minGap) }
 
 // syncAt asks for a full sync at a time, or as soon after it as the gap allows.
-func (p *pace) syncAt(t time.Time) { p.syncWanted = task.Earliest(p.syncWanted, t) }
+func (p *pace) syncAt(t time.Time) { p.syncWanted = wait.Earliest(p.syncWanted, t) }
 
 func (p *pace) syncSoon() { p.syncAt(time.Now()) }
 
@@ -84,9 +85,9 @@ func (p *pace) nextSync() time.Time {
 	if p.unwell {
 		audit = minAuditGap
 	}
-	wanted := task.Earliest(p.syncWanted, p.lastSync.Add(audit))
+	wanted := wait.Earliest(p.syncWanted, p.lastSync.Add(audit))
 	if p.wholeOnly && len(p.outdated) > 0 {
-		wanted = task.Earliest(wanted, p.readWanted)
+		wanted = wait.Earliest(wanted, p.readWanted)
 	}
 	return task.Later(wanted, p.lastSync.Add(p.gap()))
 }
@@ -121,7 +122,7 @@ func (p *pace) want(unit registry.Key, at time.Time) {
 		p.readWanted = time.Time{}
 	}
 	p.outdated[unit] = true
-	p.readWanted = task.Earliest(p.readWanted, at)
+	p.readWanted = wait.Earliest(p.readWanted, at)
 }
 
 // nextRead is zero if no unit waits, or only a full sync can read it.

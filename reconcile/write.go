@@ -14,6 +14,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -74,7 +75,7 @@ func (r *Reconciler) write(ctx context.Context, seen *node.Observation) {
 // withoutPaused returns the steps that may be taken now, and when the others may.
 func (w *writeState) withoutPaused(steps []plan.Step) (ready []plan.Step, until time.Time) {
 	ready = slices.DeleteFunc(steps, func(s plan.Step) bool {
-		until = task.Earliest(until, w.paused[s.Token])
+		until = wait.Earliest(until, w.paused[s.Token])
 		return !w.paused[s.Token].IsZero()
 	})
 	return ready, until
@@ -103,7 +104,7 @@ func (r *Reconciler) moveBatch(ctx context.Context) {
 			ready, until := r.writes.withoutPaused(decision.Moves)
 			steps = append(steps, ready...)
 			r.units.moves.Remove(unit)
-			r.units.planTimers.Set(unit, task.Earliest(decision.PlanAt, until))
+			r.units.planTimers.Set(unit, wait.Earliest(decision.PlanAt, until))
 		}
 	}
 	if len(steps) == 0 {

@@ -5,11 +5,11 @@ import (
 	"time"
 
 	"regkeep/reconcile/internal/node"
-	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
+	"regkeep/tokens/wait"
 )
 
 // downFor is how long Nomad must have listed a node as down.
@@ -24,7 +24,7 @@ func findDeadNode(seen *node.Observation, rules scope.Rules, member consul.Membe
 	}
 	longDown := func(n nomad.Node) bool {
 		// Either clock may run ahead, so the hour must have passed by both.
-		now := task.Earliest(seen.Now, seen.Nomad.Now)
+		now := wait.Earliest(seen.Now, seen.Nomad.Now)
 		return n.Status == nomad.Down && n.StatusUpdatedAt > 0 && now.Sub(time.Unix(n.StatusUpdatedAt, 0)) >= downFor
 	}
 	switch {

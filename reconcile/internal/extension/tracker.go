@@ -20,6 +20,7 @@ import (
 	"regkeep/registry/intent"
 	"regkeep/registry/nomad"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -99,7 +100,7 @@ func (t *Tracker) Decide(ctx context.Context, agent Agent) map[secret.Token]bool
 		if next.IsZero() {
 			delete(t.undecided, token)
 		}
-		t.next = task.Earliest(t.next, next)
+		t.next = wait.Earliest(t.next, next)
 		if w.Extended {
 			extended[token] = true
 			t.announce(token, w, agent)

@@ -10,6 +10,7 @@ import (
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -40,7 +41,7 @@ func SuspectDue(facts *Facts, u *node.Unit, e *registry.Entry) time.Time {
 	if facts.isHeld(e.Token) || facts.Status(e.Token).Dead {
 		return due
 	}
-	return task.Earliest(due, u.Differences[e.Key].Since.Add(suspectAfter))
+	return wait.Earliest(due, u.Differences[e.Key].Since.Add(suspectAfter))
 }
 
 // planEntries describes each service and node-level check, and plans the repair
@@ -169,7 +170,7 @@ func (p *unitPlanner) drifts(key registry.Key) bool {
 	if e := p.files[key]; e != nil && p.unit.ReadAt.Before(SuspectDue(p.Facts, p.unit, e)) {
 		due = SuspectDue(p.Facts, p.unit, e)
 	}
-	p.decision.ReadAt = task.Earliest(p.decision.ReadAt, due)
+	p.decision.ReadAt = wait.Earliest(p.decision.ReadAt, due)
 	return false
 }
 

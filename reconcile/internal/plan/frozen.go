@@ -16,6 +16,7 @@ import (
 	"regkeep/registry/rights"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // A check is frozen if the agent cannot write its row, and regkeep may neither move nor
@@ -90,7 +91,7 @@ func (p *unitPlanner) isFrozen(key registry.Key, row *registry.Check) bool {
 	e := p.files[key]
 	dead := e != nil && (p.Status(e.Token).Dead || p.hasEnded(e.Token))
 	if due := difference.Since.Add(frozenAfter); !dead && !row.Worsened() && p.unit.ReadAt.Before(due) {
-		p.decision.ReadAt = task.Earliest(p.decision.ReadAt, due)
+		p.decision.ReadAt = wait.Earliest(p.decision.ReadAt, due)
 		return false
 	}
 	return true

@@ -1,16 +1,10 @@
 package task
 
-import "time"
+import (
+	"time"
 
-// Earliest returns the earliest of the times that are not zero.
-func Earliest(times ...time.Time) (earliest time.Time) {
-	for _, t := range times {
-		if !t.IsZero() && (earliest.IsZero() || t.Before(earliest)) {
-			earliest = t
-		}
-	}
-	return earliest
-}
+	"regkeep/tokens/wait"
+)
 
 // Later returns the later of two times.
 func Later(a, b time.Time) time.Time {
@@ -31,6 +25,6 @@ func (c *Clock) Reached(t time.Time) bool {
 	if !c.Now.Before(t) {
 		return true
 	}
-	c.Next = Earliest(c.Next, t)
+	c.Next = wait.Earliest(c.Next, t)
 	return false
 }

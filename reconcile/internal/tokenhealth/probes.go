@@ -19,6 +19,7 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -133,7 +134,7 @@ func (p *Prober) Probe(ctx context.Context, in Interest) Outcome {
 	}
 	if failed {
 		p.retry = time.Now().Add(p.pauses.NextBackOff())
-		out.Next = task.Earliest(out.Next, p.retry)
+		out.Next = wait.Earliest(out.Next, p.retry)
 	} else {
 		p.pauses.Reset()
 	}
