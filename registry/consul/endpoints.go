@@ -9,6 +9,7 @@ import (
 type Use string
 
 // The uses. Those of commands fail at once, with ErrBlocked, so the daemon does not report them.
+// Nor does it report those of outages, without which an outage is only described less well.
 const (
 	ForEveryNode   Use = "Every node"
 	ForSecondary   Use = "A secondary datacenter"
@@ -16,6 +17,7 @@ const (
 	ForSlots       Use = "`agent_slots`"
 	ForDefaultSlot Use = "The slot `default`"
 	ForFleet       Use = "`fleet_prefix`"
+	ForOutages     Use = "Naming the cause of an outage"
 	ForCommands    Use = "`cleanup` and `fleet`"
 )
 
@@ -38,6 +40,7 @@ func Endpoints() map[Use][]string {
 		ForFleet: {
 			"/v1/kv/", "/v1/session/create", "/v1/session/renew/", "/v1/session/destroy/", "/v1/session/info/",
 		},
+		ForOutages:  {"/v1/status/leader", "/v1/session/info/"},
 		ForCommands: {"/v1/agent/members", "/v1/catalog/nodes", "/v1/catalog/services", "/v1/health/state/any"},
 	}
 }
