@@ -167,6 +167,7 @@ func stateOf(step reconcile.Report, id string) report.State {
 }
 
 func TestTokenThatExistsAgainIsNoticedByRareQuestions(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newCanned(t)
 		s.add("theirs", object{"ID": "web", "Service": "web"})
@@ -188,6 +189,7 @@ func TestTokenThatExistsAgainIsNoticedByRareQuestions(t *testing.T) {
 }
 
 func TestProxysDeadTokenIsNoticedAmongAHundredOthers(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newCanned(t)
 		for i := range 100 {
@@ -211,6 +213,7 @@ func TestProxysDeadTokenIsNoticedAmongAHundredOthers(t *testing.T) {
 }
 
 func TestPassWithoutAMirrorMovesNothingAndSaysSo(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newCanned(t)
 		s.add("replaced", object{"ID": "web", "Service": "web"})
@@ -222,6 +225,7 @@ func TestPassWithoutAMirrorMovesNothingAndSaysSo(t *testing.T) {
 
 // From Consul 1.22 some reads fill in Port beside Ports, and a write may not have both.
 func TestServiceWithSeveralPortsNeitherDriftsNorIsWrittenWithBoth(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newCanned(t)
 		ports := []object{{"Name": "http", "Port": 80, "Default": true}, {"Name": "admin", "Port": 81}}
@@ -244,6 +248,7 @@ func TestServiceWithSeveralPortsNeitherDriftsNorIsWrittenWithBoth(t *testing.T) 
 }
 
 func TestInANamespaceRowsAreRepairedAndOtherNamespacesKeepTheirToken(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := newCanned(t)
 		s.add("current", object{"ID": "web", "Service": "web", "Namespace": "team"})
@@ -263,6 +268,7 @@ func TestInANamespaceRowsAreRepairedAndOtherNamespacesKeepTheirToken(t *testing.
 }
 
 func TestNodesThatFailTogetherRetryApart(t *testing.T) {
+	t.Parallel()
 	const nodes = 10
 	gaps := map[time.Duration]bool{}
 	for range nodes {

@@ -53,6 +53,7 @@ func (r *rig) isOn(key, token string) func() bool {
 }
 
 func TestInAnyOrderOfEventsNoEntryPassesToAnotherName(t *testing.T) {
+	t.Parallel()
 	roles := []string{"red", "blue", registry.RegistrationRole}
 	for seed := range uint64(5) {
 		withRig(t, "1.16.4", func(r *rig) {
@@ -106,6 +107,7 @@ func TestInAnyOrderOfEventsNoEntryPassesToAnotherName(t *testing.T) {
 }
 
 func TestATokenThatIsDeadUnnoticedHoldsUpNoOtherName(t *testing.T) {
+	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
 		for _, role := range []string{"blue", "red"} {
 			r.rotateName(role + "-0")
@@ -122,6 +124,7 @@ func TestATokenThatIsDeadUnnoticedHoldsUpNoOtherName(t *testing.T) {
 }
 
 func TestTheEntriesOfAFormerNameAreNotAdopted(t *testing.T) {
+	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
 		r.options.Rules.Adopt = scope.Globs{"*"}
 		r.rotateName("registration-0")
@@ -142,6 +145,7 @@ func TestTheEntriesOfAFormerNameAreNotAdopted(t *testing.T) {
 }
 
 func TestOneNamesDirectoryCannotTakeOrRemoveAnothersService(t *testing.T) {
+	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
 		r.rotateName("blue-0")
 		r.rotateName("red-0")
@@ -171,6 +175,7 @@ func TestOneNamesDirectoryCannotTakeOrRemoveAnothersService(t *testing.T) {
 }
 
 func TestAConfiguredServiceIsMendedWithTheTokenOfItsSlot(t *testing.T) {
+	t.Parallel()
 	for version, want := range map[string]string{"1.7.3": "old-0", "1.16.4": "new-0"} {
 		withRig(t, version, func(r *rig) {
 			for role, slot := range map[string]string{"old": "default", "new": "config_file_service_registration"} {

@@ -209,6 +209,7 @@ func TestDriftThatAReloadHidIsMendedWhenTheReloadEnds(t *testing.T) {
 }
 
 func TestAReplacedTokenAwaitsASyncAfterAnOutageOfTheAgent(t *testing.T) {
+	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {
 		r.options.Rules.Exclude = scope.Globs{"legacy"}
 		r.register("token-0", "legacy")

@@ -45,7 +45,7 @@ func TestWhatAWithdrawnTokenWritesStaysOnIt(t *testing.T) {
 		r.registerOnPort("token-0", "changed", 666, withCheck)
 		r.Revoke("token-0")
 		r.start()
-		time.Sleep(2 * time.Hour)
+		time.Sleep(65 * time.Minute) // past the hour for which a withdrawal keeps old definitions
 
 		for id, token := range map[string]string{
 			"new": "token-0", "changed": "token-0", "gone": "token-0", "updated": "token-0", "repeated": "token-1",
