@@ -17,7 +17,8 @@ func TestPromise4OwnerWins(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	t.Logf("the owner's word stood in %d of %d races; in %d the owner wrote while the guard watched", *races-wrong, *races, repaired)
+	t.Logf("the owner's word stood in %d of %d races; in %d the owner wrote while the guard watched",
+		*races-wrong, *races, repaired)
 	if repaired == 0 {
 		t.Error("no race was close enough to test the guard")
 	}

@@ -28,7 +28,7 @@ func TestBadSettingGivesOneMessage(t *testing.T) {
 		{name: "two token sources", flag: "-vault-creds", value: "consul/creds/web"},
 		{name: "missing config", flag: "-config", value: n.Path("absent.hcl"), mention: "absent.hcl"},
 		{name: "unknown HCL key", flag: "-config", value: n.WriteFile("typo.hcl", `token_fil = "x"`), mention: "token_fil"},
-		{name: "unknown JSON key", flag: "-config", value: n.WriteFile("typo.json", `{"token_fil": "x"}`), mention: "token_fil"},
+		{name: "unknown JSON key", flag: "-config", value: n.WriteFile("a.json", `{"token_fil": "x"}`), mention: "token_fil"},
 		{name: "malformed Consul address", flag: "-consul-addr", value: "http://[::1"},
 		{name: "unknown scheme", flag: "-consul-addr", value: strings.Replace(n.consulURL, "http:", "ftp:", 1)},
 		{name: "data directory is a file", flag: "-consul-data-dir", value: file},
