@@ -13,6 +13,7 @@ package reconcile
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"regkeep/reconcile/guard"
@@ -51,6 +52,8 @@ type Reconciler struct {
 	units  *units
 	synced syncState
 	writes writeState
+	// latest is a copy of facts for other goroutines, as of the last write or the end of the last step.
+	latest atomic.Pointer[plan.Facts]
 
 	fights  task.Fights
 	notices problem.Notices

@@ -19,6 +19,7 @@ func (r *Reconciler) finish() Report {
 		_ = r.flush()
 	}
 	r.entries.Commit()
+	r.latest.Store(new(r.facts))
 	r.syncBeforeRevocation()
 
 	out, totals := r.out, r.units.totals

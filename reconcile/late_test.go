@@ -10,6 +10,7 @@ import (
 
 	"regkeep/integration/cluster"
 	"regkeep/reconcile"
+	"regkeep/reconcile/scope"
 )
 
 // slowWrites holds up the next registration on its way to the agent.
@@ -91,4 +92,22 @@ func TestTheStepThatYieldsToADeregistrationNoLongerListsTheEntry(t *testing.T) {
 			t.Errorf("the node has %v, and the steps listed %v entries", r.Entries(), listed)
 		}
 	})
+}
+
+func TestALateRaceIsSettledByTheRulesThatAreInForceThen(t *testing.T) {
+	t.Parallel()
+	for port, adopt := range map[string]scope.Globs{"81": {"web"}, "80": nil} {
+		withRig(t, "1.16.4", func(r *rig) {
+			r.options.Rules.Adopt = scope.Globs{"*"}
+			r.delayMove(40 * time.Second)
+			r.change(func() { r.options.Rules.Adopt = adopt })
+			r.Mint("theirs")
+			r.registerOnPort("theirs", "web", 81, "")
+			r.Revoke("theirs")
+			time.Sleep(time.Minute)
+			if got := r.Entries()["service/web"]; got.AtAgent != port || r.hasProblem("race")() != (adopt == nil) {
+				t.Errorf("with -adopt %v the service is %+v, and the problems are %v", adopt, got, r.last().Problems)
+			}
+		})
+	}
 }

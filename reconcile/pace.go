@@ -3,7 +3,6 @@ package reconcile
 import (
 	"time"
 
-	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/tokens/wait"
 )
@@ -89,7 +88,7 @@ func (p *pace) nextSync() time.Time {
 	if p.wholeOnly && len(p.outdated) > 0 {
 		wanted = wait.Earliest(wanted, p.readWanted)
 	}
-	return task.Later(wanted, p.lastSync.Add(p.gap()))
+	return wait.Latest(wanted, p.lastSync.Add(p.gap()))
 }
 
 func (p *pace) syncDue(now time.Time) bool { return !now.Before(p.nextSync()) }
@@ -97,12 +96,13 @@ func (p *pace) syncDue(now time.Time) bool { return !now.Before(p.nextSync()) }
 // readLater is for a unit whose files or catalog rows have changed.
 func (p *pace) readLater(unit registry.Key) {
 	p.changed = true
-	p.want(unit, task.Later(time.Now().Add(filesSettle), p.lastRoutine.Add(min(max(2*p.gap(), minRoutineGap), maxRoutineGap))))
+	gap := min(max(2*p.gap(), minRoutineGap), maxRoutineGap)
+	p.want(unit, wait.Latest(time.Now().Add(filesSettle), p.lastRoutine.Add(gap)))
 }
 
 // readSoon is for a unit that a plan or a write waits for.
 func (p *pace) readSoon(unit registry.Key) {
-	p.want(unit, task.Later(time.Now(), p.lastRead.Add(min(p.gap(), maxUrgentGap))))
+	p.want(unit, wait.Latest(time.Now(), p.lastRead.Add(min(p.gap(), maxUrgentGap))))
 }
 
 // confirm has a unit read from the leader. Only that shows that a write arrived.

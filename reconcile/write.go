@@ -52,9 +52,10 @@ func (w *writeState) measure(began time.Time, writes int) {
 }
 
 func (r *Reconciler) applier() apply.Applier {
+	r.latest.Store(new(r.facts))
 	return apply.Applier{
 		History: r.syncer.History, Consul: r.Consul, Mirror: r.Mirror, Watchdog: r.watchdog, Late: r.late, Notices: &r.notices,
-		Cache: r.units.cache, Facts: &r.facts, Reader: r.observer.Token(),
+		Cache: r.units.cache, Facts: &r.facts, Latest: &r.latest, Reader: r.observer.Token(),
 	}
 }
 

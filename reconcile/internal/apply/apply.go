@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +41,8 @@ type Applier struct {
 	Notices  *problem.Notices
 	Cache    *node.Cache
 	Facts    *plan.Facts
+	// Latest has a copy of the newest Facts, since a late write is settled while the loop goes on.
+	Latest *atomic.Pointer[plan.Facts]
 	// Reader is the token that the agent is read with.
 	Reader secret.Token
 }
@@ -148,8 +151,7 @@ func ForEach[T any](ctx context.Context, items []T, atOnce int, f func(T)) {
 func (a Applier) Guard(token secret.Token) *guard.Guard {
 	g := NewGuard(a.Consul, a.Mirror, a.Facts.Self, token, a.Reader)
 	g.Late, g.Answered = a.Late, a.Consul.AwaitOverdue
-	facts := *a.Facts // a copy, since a late write is settled while the loop goes on
-	g.MayLend = func(e, service *registry.Entry) error { return facts.MayRepeat(e, service, token) }
+	g.MayLend = func(e, service *registry.Entry) error { return a.Latest.Load().MayRepeat(e, service, token) }
 	return g
 }
 

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 
 	"regkeep/reconcile/internal/plan"
@@ -12,7 +13,9 @@ import (
 
 func TestTheRaceGuardAsksTheRuleOnLending(t *testing.T) {
 	theirs := &registry.Entry{Key: registry.ServiceKey("web"), Name: "web", Token: secret.New("theirs")}
-	g := Applier{Facts: &plan.Facts{}}.Guard(secret.New("ours"))
+	var latest atomic.Pointer[plan.Facts]
+	latest.Store(&plan.Facts{})
+	g := Applier{Facts: latest.Load(), Latest: &latest}.Guard(secret.New("ours"))
 	if err := g.MayLend(theirs, nil); !errors.Is(err, rights.ErrNotGranted) {
 		t.Errorf("a write that is out of scope got %v", err)
 	}

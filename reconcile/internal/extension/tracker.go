@@ -124,7 +124,7 @@ func (t *Tracker) decide(ctx context.Context, token secret.Token, w intent.Workl
 	if w.Alive.IsZero() {
 		due = w.Expires.Add(-firstBefore)
 	}
-	due = task.Later(due, t.retry)
+	due = wait.Latest(due, t.retry)
 	if now.Before(due) {
 		return w, due
 	}

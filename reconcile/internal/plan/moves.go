@@ -11,6 +11,7 @@ import (
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -182,7 +183,7 @@ func (p *unitPlanner) planReplay(u, files *registry.Unit, role string) []Step {
 func (p *unitPlanner) hasSettled(u *registry.Unit) bool {
 	var written time.Time
 	for _, e := range u.Entries() {
-		written = task.Later(written, e.Written)
+		written = wait.Latest(written, e.Written)
 	}
 	// A file from the future, after the clock was set back, has settled too.
 	return written.After(p.Now.Add(time.Second)) || p.Reached(written.Add(settleFor))

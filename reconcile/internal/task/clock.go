@@ -6,14 +6,6 @@ import (
 	"regkeep/tokens/wait"
 )
 
-// Later returns the later of two times.
-func Later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
 // Clock is the time of one plan. It collects when the next plan is due.
 type Clock struct {
 	Now  time.Time

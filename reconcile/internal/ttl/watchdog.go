@@ -20,7 +20,6 @@ import (
 
 	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/internal/queue"
-	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
@@ -118,7 +117,7 @@ func (w *Watchdog) AgentDown() {
 
 // lastHeartbeat counts one whose record the agent could not finish.
 func (w *Watchdog) lastHeartbeat(check *registry.Entry, now time.Time) time.Time {
-	return task.Later(notFuture(w.Files.Heartbeat(check).At, now), notFuture(w.Files.UnfinishedHeartbeat(check), now))
+	return wait.Latest(notFuture(w.Files.Heartbeat(check).At, now), notFuture(w.Files.UnfinishedHeartbeat(check), now))
 }
 
 // lastSign returns the latest time, from since on, at which a check's owner was or may have been heard.
@@ -129,7 +128,7 @@ func (w *Watchdog) lastSign(check *registry.Entry, since, now time.Time) time.Ti
 
 // stands reports whether the agent's timer still runs from the last move.
 func (w *Watchdog) stands(check *registry.Entry, d intent.Deadline, now time.Time) bool {
-	restarted := task.Later(notFuture(check.Written, now), w.lastHeartbeat(check, now))
+	restarted := wait.Latest(notFuture(check.Written, now), w.lastHeartbeat(check, now))
 	return !restarted.After(d.Moved) && !now.After(d.Moved.Add(d.TTL+margin))
 }
 
