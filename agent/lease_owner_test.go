@@ -73,20 +73,23 @@ func TestEntriesMoveOffLeasesThatDiedWhileTheDaemonWasDown(t *testing.T) {
 }
 
 func TestARotationThatIsAskedBeforeTheLeasesAreVerifiedEndsAfterThat(t *testing.T) {
-	for _, failing := range []string{"/v1/agent/self", "/v1/a"} { // the second keeps the new token pending too
+	for _, pending := range []bool{false, true} {
 		withRig(t, fromVault, func(r *rig) {
 			r.register("lease-1", "web")
 			r.stop()
 			r.Fail("/v1/agent/self", http.StatusInternalServerError)
 			r.start()
-			r.Fail(failing, http.StatusInternalServerError)
+			if pending { // the new token cannot be confirmed either, until its keeper has been replaced
+				r.Fail("/v1/acl/", http.StatusInternalServerError)
+			}
 			var mending sync.WaitGroup
 			defer mending.Wait()
 			mending.Go(func() {
-				time.Sleep(5 * time.Second)
+				time.Sleep(3 * time.Second)
 				r.wantRevoked("lease-1", false)
-				r.Fail(failing, 0)
 				r.Fail("/v1/agent/self", 0)
+				time.Sleep(7 * time.Second)
+				r.Fail("/v1/acl/", 0)
 			})
 			rotation := r.rotate(control.RotateOptions{RevokeNow: true})
 			if rotation.Entries != 1 || len(rotation.Alive) > 0 {

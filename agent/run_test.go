@@ -225,3 +225,18 @@ func TestADeletedStateDirectoryIsWrittenAnew(t *testing.T) {
 		t.Errorf("%d tokens were minted, so the lease was forgotten", s.vault.Mints())
 	}
 }
+
+func TestLeasesThatCannotBeWrittenAreOneProblem(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.daemon.state.socket = control.NewSocket(r.path("missing"), nil) // so that nothing listens
+		r.must(errors.Join(os.Remove(r.path("state/leases.json")), os.Mkdir(r.path("state/leases.json"), 0o700)))
+		r.rotate(control.RotateOptions{})
+		r.daemon.mendState()
+		naming := slices.DeleteFunc(r.daemon.Status().Problems, func(p problem.Problem) bool {
+			return !strings.Contains(p.Message, "leases.json")
+		})
+		if len(naming) != 1 {
+			t.Errorf("the problems are %v", naming)
+		}
+	})
+}

@@ -75,6 +75,9 @@ func (d *daemon) mendState() {
 	if err == nil {
 		var leasesErr error
 		rewritten, leasesErr = d.store.Mend()
+		if leasesErr != nil && problem.State.In(d.keepers.Now().Problems()) {
+			leasesErr = nil // a keeper reports that the leases cannot be written
+		}
 		settings := d.settings()
 		err = cmp.Or(leasesErr, s.mendUnwrapped(settings.StateDir), settings.Remember(), d.log.Mend(), s.socket.Mend())
 	}
