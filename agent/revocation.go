@@ -93,11 +93,8 @@ func (d *daemon) stillAlive(
 
 // hasEnded reports whether the keeper of a role is done with a token.
 func (d *daemon) hasEnded(token secret.Fingerprint, role string) bool {
-	keepers := d.keepers.Now()
-	if k := keepers.Of(role); k.Keeper != nil {
-		return k.State().Ended(token)
-	}
-	return keepers.Started()
+	k := d.keepers.Now().Of(role)
+	return k.Keeper == nil || k.State().Ended(token)
 }
 
 // entriesOn picks the entries that are on one of the tokens, or have a check that is.

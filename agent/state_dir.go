@@ -19,11 +19,7 @@ import (
 	"regkeep/tokens/wait"
 )
 
-const (
-	mendStateEvery = 2 * time.Second
-	// stateNoticeFor is how long status shows that the state had to be written anew.
-	stateNoticeFor = time.Hour
-)
+const mendStateEvery = 2 * time.Second
 
 // stateDir keeps the state directory right while the daemon runs. Everything in it is also in
 // memory, so what is deleted or damaged there is written anew.
@@ -121,10 +117,10 @@ func (d *daemon) stateProblems() (problems []problem.Problem) {
 			"leases are renewed, but a restart may forget them", s.err)
 	}
 	const advice = "find what else writes to the state directory"
-	if log := d.log.LastRewrite(); time.Since(log.At) < stateNoticeFor {
+	if log := d.log.LastRewrite(); time.Since(log.At) < problem.NoticeFor {
 		add("the intent log was set aside and is written anew from memory (%s); %s", log.Why, advice)
 	}
-	if time.Since(s.leases.At) < stateNoticeFor {
+	if time.Since(s.leases.At) < problem.NoticeFor {
 		add("the leases are written anew from memory, since %s; %s", s.leases.Why, advice)
 	}
 	return problems
