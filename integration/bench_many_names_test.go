@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -52,6 +53,7 @@ func costOfRotation(b *testing.B, names int) cluster.Usage {
 	d.Start()
 	d.WaitStatus("every name has a token", func(s cluster.Status) bool { return s.Code == 0 && len(s.Tokens) == names+1 })
 	for i := range names {
+		cluster.Eventually(b, "the sink is written", func() error { _, err := os.Stat(sink(i)); return err })
 		c.Agent.Register(c.ReadToken(sink(i)), withCheck(fmt.Sprint("web-", i), "web"))
 	}
 	d.WaitStatus("the services are in order", func(s cluster.Status) bool { return s.Code == 0 && len(s.Entries) == names })
