@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -43,12 +42,13 @@ func (d *daemon) noLongerCurrent(list []secret.Token) []secret.Token {
 
 // withdraw sees to it that nothing which is written under the tokens from now on is moved or published.
 // An error means that this holds only until the daemon restarts.
-func (d *daemon) withdraw(list ...secret.Token) (err error) {
+func (d *daemon) withdraw(list ...secret.Token) error {
 	files, _ := d.dataDir.read() // without the files, the log's own records stand in
+	var fingerprints []secret.Fingerprint
 	for _, token := range list {
-		err = cmp.Or(d.log.Withdraw(token.Fingerprint(), files.Entries), err)
+		fingerprints = append(fingerprints, token.Fingerprint())
 	}
-	if err != nil {
+	if err := d.log.Withdraw(files.Entries, fingerprints...); err != nil {
 		return fmt.Errorf("the old token could not be recorded as withdrawn, "+
 			"so a restart of regkeep would forget that: %w; see regkeep status", err)
 	}

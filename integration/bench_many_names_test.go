@@ -44,7 +44,12 @@ func costOfRotation(b *testing.B, names int) cluster.Usage {
 	sink := func(i int) string { return c.Path(fmt.Sprint("sink-", i)) }
 	settings := ""
 	for i := range names {
-		settings += fmt.Sprintf("token \"team-%d\" {\nvault_creds = \"consul/creds/web\"\ntoken_sink = %q\n}\n", i, sink(i))
+		settings += fmt.Sprintf(`token "team-%[1]d" {
+			vault_creds    = "consul/creds/web"
+			token_sink     = %[2]q
+			adopt_services = ["team-%[1]d-*"]
+		}
+		`, i, sink(i))
 	}
 	d := c.Agent.NewDaemon("-config", c.WriteFile("regkeep.hcl", settings),
 		"-vault-addr", vault.URL, "-vault-token-file", c.WriteFile("login", vault.NewToken(time.Hour, "web")),

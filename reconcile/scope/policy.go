@@ -84,7 +84,7 @@ func (p Policy) Assign(u *registry.Unit) Assignment {
 func (p Policy) AssignBy(u *registry.Unit, tokenOf func(*registry.Entry) secret.Fingerprint) Assignment {
 	entries := u.Entries()
 	own := cmp.Or(p.Held[tokenOf(u.Head)].Role, p.Declared[u.Head.Key])
-	adopter := p.adopter(u.Head)
+	adopter := p.adopter(u.Head, own)
 	a := Assignment{Role: cmp.Or(own, adopter, registry.RegistrationRole)}
 	a.Excluded = slices.ContainsFunc(entries, func(e *registry.Entry) bool { return p.Exclude.Match(e.ID, e.Owner()) })
 	if a.Excluded {
@@ -155,8 +155,9 @@ func (p Policy) roleIn(block string, service *registry.Entry) string {
 
 // adopter returns the first name whose adopt_services match a service, or "". It goes by
 // the service's name, which ACLs vouch for. A sidecar counts under its parent's name too.
-func (p Policy) adopter(e *registry.Entry) string {
-	if e.Kind != registry.KindService {
+// A service that is some name's own needs none, which spares the patterns of all names.
+func (p Policy) adopter(e *registry.Entry, own string) string {
+	if e.Kind != registry.KindService || own != "" {
 		return ""
 	}
 	for _, name := range p.Names {

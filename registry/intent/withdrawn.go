@@ -46,22 +46,17 @@ func (w Withdrawal) Without(key registry.Key) Withdrawal {
 	return w
 }
 
-// Withdraw records that nothing written under a token from now on is to be carried, and
+// Withdraw records that nothing written under the tokens from now on is to be carried, and
 // writes the log. files are the agent's files at this moment. If they are nil, the log's own
 // records stand in for them. A token's first withdrawal stands, so a repeat changes nothing.
-func (l *Log) Withdraw(token secret.Fingerprint, files registry.Set) error {
-	if _, withdrawn := l.Withdrawn.Get(token); withdrawn {
-		return l.Flush()
+func (l *Log) Withdraw(files registry.Set, tokens ...secret.Fingerprint) error {
+	type entryOn struct {
+		*registry.Entry
+		on secret.Fingerprint
 	}
-	holders := l.Holders()
-	w := Withdrawal{Before: map[string]json.RawMessage{}, At: time.Now()}
+	holders, byRole := l.Holders(), map[string][]entryOn{}
 	add := func(e *registry.Entry, on secret.Fingerprint) {
-		// An entry that has just moved may be registered again, unchanged, by an owner that is behind.
-		sameName := holders[token].Role != "" && holders[on].Role == holders[token].Role
-		earlier, onWithdrawn := l.Withdrawn.Get(on)
-		if on == token || sameName && (!onWithdrawn || earlier.Predates(e)) {
-			w.Before[e.String()] = e.Definition
-		}
+		byRole[holders[on].Role] = append(byRole[holders[on].Role], entryOn{e, on})
 	}
 	for _, e := range files {
 		add(e, e.Token.Fingerprint())
@@ -74,6 +69,19 @@ func (l *Log) Withdraw(token secret.Fingerprint, files registry.Set) error {
 			add(e, record.Token)
 		}
 	}
-	l.Withdrawn.Put(token, w)
+	for _, token := range tokens {
+		if _, withdrawn := l.Withdrawn.Get(token); withdrawn {
+			continue
+		}
+		w, role := Withdrawal{Before: map[string]json.RawMessage{}, At: time.Now()}, holders[token].Role
+		for _, e := range byRole[role] {
+			// An entry that has just moved may be registered again, unchanged, by an owner that is behind.
+			earlier, onWithdrawn := l.Withdrawn.Get(e.on)
+			if e.on == token || role != "" && (!onWithdrawn || earlier.Predates(e.Entry)) {
+				w.Before[e.String()] = e.Definition
+			}
+		}
+		l.Withdrawn.Put(token, w)
+	}
 	return l.Flush()
 }

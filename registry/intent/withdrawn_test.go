@@ -25,10 +25,10 @@ func TestALaterWithdrawalDoesNotCoverALateWrite(t *testing.T) {
 		l := InMemory()
 		l.Hold(first, "team")
 		l.Hold(second, "team")
-		if err := l.Withdraw(first, registry.Set{before.Key: before}); err != nil {
+		if err := l.Withdraw(registry.Set{before.Key: before}, first); err != nil {
 			t.Fatal(err)
 		}
-		if err := l.Withdraw(again, registry.Set{late.Key: late}); err != nil {
+		if err := l.Withdraw(registry.Set{late.Key: late}, again); err != nil {
 			t.Fatal(err)
 		}
 		if w, _ := l.Withdrawn.Get(again); w.Predates(late) {

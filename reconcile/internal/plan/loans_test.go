@@ -129,7 +129,7 @@ func (s *scene) withdraw(token string, late func() bool) {
 			before[key] = e
 		}
 	}
-	if err := s.log.Withdraw(secret.New(token).Fingerprint(), before); err != nil {
+	if err := s.log.Withdraw(before, secret.New(token).Fingerprint()); err != nil {
 		s.t.Fatal(err)
 	}
 }

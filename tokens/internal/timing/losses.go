@@ -2,8 +2,6 @@ package timing
 
 import (
 	"time"
-
-	"github.com/cenkalti/backoff/v4"
 )
 
 const (
@@ -22,7 +20,6 @@ const (
 type Losses struct {
 	count int
 	gap   time.Duration
-	waits *backoff.ExponentialBackOff
 }
 
 // Died notes the death of a token at the given age. A long life ends the series.
@@ -37,14 +34,9 @@ func (l *Losses) Died(age time.Duration) {
 // Add counts one loss.
 func (l *Losses) Add() {
 	l.count++
-	if l.count <= freeLosses {
-		return
+	if l.count > freeLosses {
+		l.gap = min(max(2*l.gap, firstGap), longestGap)
 	}
-	if l.waits == nil {
-		l.waits = backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstGap), backoff.WithMaxInterval(longestGap),
-			backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
-	}
-	l.gap = l.waits.NextBackOff()
 }
 
 // Gap returns the least time between the last token and the next.
