@@ -6,11 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2"
+
 	"regkeep/registry"
 	"regkeep/tokens"
-
-	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
 
 const (
@@ -35,45 +34,6 @@ func newBlock(name, where string) *block {
 	b.keys, b.sources = sourceKeys(name)
 	b.keys = slices.Concat(b.keys, b.useKeys(), b.scheduleKeys(), b.blockOnlyKeys())
 	return b
-}
-
-// splitBody returns a file's flat settings and its token blocks.
-func splitBody(path string, body hcl.Body) (hcl.Attributes, hcl.Blocks, error) {
-	native, isNative := body.(*hclsyntax.Body)
-	if !isNative {
-		return splitJSON(path, body)
-	}
-	var blocks hcl.Blocks
-	for _, b := range native.Blocks {
-		at := fmt.Sprintf("%s:%d", path, b.TypeRange.Start.Line)
-		switch {
-		case b.Type != blockType:
-			return nil, nil, fmt.Errorf(`%s: unexpected block %.80q; settings are flat, such as consul_addr = "127.0.0.1:8500", but for token "NAME" { ... }`, at, b.Type)
-		case len(b.Labels) != 1:
-			return nil, nil, fmt.Errorf(`%s: a token block has one name; write token "NAME" { ... }`, at)
-		case len(b.Body.Blocks) > 0:
-			return nil, nil, fmt.Errorf("%s:%d: unexpected block %.80q; a token block holds keys only, so close it with } first",
-				path, b.Body.Blocks[0].TypeRange.Start.Line, b.Body.Blocks[0].Type)
-		}
-		blocks = append(blocks, b.AsHCLBlock())
-	}
-	attrs := hcl.Attributes{}
-	for name, attr := range native.Attributes {
-		attrs[name] = attr.AsHCLAttribute()
-	}
-	return attrs, blocks, nil
-}
-
-func splitJSON(path string, body hcl.Body) (hcl.Attributes, hcl.Blocks, error) {
-	content, rest, diags := body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: blockType, LabelNames: []string{"name"}}}})
-	attrs, restDiags := rest.JustAttributes()
-	switch {
-	case restDiags.HasErrors():
-		return nil, nil, syntaxError(path, restDiags)
-	case diags.HasErrors():
-		return nil, nil, fmt.Errorf(`%w; write "token": {"NAME": {"token_file": ...}}`, syntaxError(path, diags))
-	}
-	return attrs, content.Blocks, nil
 }
 
 // readBlocks checks the name of each block and the form of its values.
@@ -112,16 +72,54 @@ func checkName(name string, earlier []*block) error {
 	return nil
 }
 
-// apply gives the token the values that a command takes, and its source.
-func (b *block) apply(schedule Schedule, command Command) error {
-	b.Schedule = schedule
-	for _, row := range b.keys {
-		if !row.takenBy(command) {
-			continue
+// sourceKeys lists the keys of every kind of source, tied to the Args of an Origin for each kind.
+func sourceKeys(name string) (rows []setting, sources []tokens.Origin) {
+	for _, kind := range tokens.SourceKinds() {
+		args := make([]string, len(kind.Keys))
+		for i, key := range kind.Keys {
+			row := setting{key.Name, text{&args[i]}, online, "", strings.ReplaceAll(key.Help, "{name}", name)}
+			if key.IsFile && kind.Issuer != tokens.NoIssuer {
+				row.value = path{text{&args[i]}, readByMany}
+			} else if key.IsFile {
+				row.value = file(&args[i])
+			}
+			if key.Name == tokenFile {
+				row.commands = readers
+			}
+			rows = append(rows, row)
 		}
-		if err := row.apply(b.from[row.name]); err != nil {
-			return err
+		sources = append(sources, tokens.Origin{Kind: kind, Args: args})
+	}
+	return rows, sources
+}
+
+// chooseSource takes the one kind of source whose keys are given. Only flat settings may have none.
+func (b *block) chooseSource() error {
+	var choices []string
+	for _, source := range b.sources {
+		keys := source.Kind.Keys
+		choices = append(choices, asKey(keys[0].Name))
+		first := slices.IndexFunc(source.Args, func(arg string) bool { return arg != "" })
+		switch missing := slices.Index(source.Args, ""); {
+		case first < 0:
+			continue
+		case missing >= 0:
+			return b.from.errorf(keys[first].Name, "it needs %s too; name %s",
+				asKey(keys[missing].Name), keys[missing].What)
+		case b.Kind != nil:
+			return alternatives(b.from[b.Kind.Keys[0].Name], b.from[keys[0].Name])
+		}
+		b.Origin = source
+	}
+	if last := len(choices) - 1; b.Kind == nil && b.where != "" {
+		return fmt.Errorf("%s: it has no source; give it %s or %s",
+			b.where, strings.Join(choices[:last], ", "), choices[last])
+	}
+	for i, arg := range b.Args {
+		key := b.Kind.Keys[i]
+		if key.Check != nil && key.Check(arg) != nil {
+			return b.from.errorf(key.Name, "%q %w", withoutAuth(arg), key.Check(arg))
 		}
 	}
-	return b.chooseSource()
+	return nil
 }

@@ -4,19 +4,22 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/tokens"
 )
 
 // check returns the first thing that is wrong, and brings addresses into the
 // form that Settings promises.
 func (s *Settings) check(from origins, list []*block, command Command) error {
-	for _, check := range []func(origins) error{s.checkServers, s.checkVault, s.checkListeners} {
-		if err := check(from); err != nil {
-			return err
-		}
+	if err := cmp.Or(s.checkServers(from), s.checkVault(from), s.checkListeners(from)); err != nil {
+		return err
 	}
 	for _, t := range list {
 		if err := cmp.Or(s.checkIssuer(t), s.checkAdoption(t, command)); err != nil {
@@ -55,10 +58,9 @@ func (s *Settings) checkServers(from origins) error {
 			return from.errorf(name, "%w", err)
 		}
 		srv.Addr, srv.Auth = withoutAuth(srv.Addr), a.Auth
-		if srv.usesTLSFiles(from) {
-			if err := checkPair(from, srv.Name+"-cert-file", srv.TLS.CertFile, srv.Name+"-key-file", srv.TLS.KeyFile); err != nil {
-				return err
-			}
+		err = checkPair(from, srv.Name+"-cert-file", srv.TLS.CertFile, srv.Name+"-key-file", srv.TLS.KeyFile)
+		if err != nil && srv.usesTLSFiles(from) {
+			return err
 		}
 	}
 	return nil
@@ -80,7 +82,7 @@ func (srv Server) namesTLSFiles(from origins) bool {
 
 func (srv Server) usesTLSFiles(from origins) bool {
 	a, err := srv.Parse()
-	return srv.Addr != "" && err == nil && (srv.namesTLSFiles(from) || a.URL.Scheme == "https")
+	return err == nil && (srv.namesTLSFiles(from) || a.URL.Scheme == "https")
 }
 
 func checkPair(from origins, a, aValue, b, bValue string) error {
@@ -130,4 +132,91 @@ func (s *Settings) checkListeners(from origins) error {
 		return from.errorf("gateway", "it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr"))
 	}
 	return nil
+}
+
+// checkMachine checks that this machine has the files and groups that the settings name.
+func (s *Settings) checkMachine(from origins, list []*block, command Command) error {
+	for _, srv := range s.servers() {
+		if err := srv.checkTLSFiles(from); err != nil {
+			return err
+		}
+	}
+	for _, t := range list {
+		if _, err := tokens.SinkAccess(t.TokenSinkGroup); err != nil && t.TokenSink != "" {
+			return t.from.errorf("token-sink-group", "%w", err)
+		}
+	}
+	if err := s.checkDataDir(command); err != nil {
+		return from.errorf("consul-data-dir", "%w", err)
+	}
+	return nil
+}
+
+func (srv Server) checkTLSFiles(from origins) error {
+	if !srv.usesTLSFiles(from) {
+		return nil
+	}
+	if _, err := srv.TLS.LoadRoots(); err != nil {
+		return from.errorf(srv.caSetting(), "%w", err)
+	}
+	if _, err := srv.TLS.LoadPair(); err != nil {
+		return fmt.Errorf("%s and %s: %w", from.where(srv.Name+"-cert-file"), from.where(srv.Name+"-key-file"), err)
+	}
+	return nil
+}
+
+func (s *Settings) checkDataDir(command Command) error {
+	// On a new node the daemon starts before Consul has made the directory.
+	if err := notAFile(s.ConsulDataDir); err != nil || s.ConsulDataDir == "" || command == Agent {
+		return err
+	}
+	_, err := os.Stat(s.ConsulDataDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w; give the data_dir of the Consul agent's configuration", err)
+	} else if err != nil {
+		return fmt.Errorf("%w; run regkeep as the Consul agent's user", err)
+	}
+	return nil
+}
+
+// findWarnings lists the protections that were asked for and are not in force.
+// None is an error, since each can be meant.
+func (s *Settings) findWarnings(from origins, list []*block) (warnings []string) {
+	noEffect := func(setting, why string) { warnings = append(warnings, setting+" has no effect, since "+why) }
+	for _, t := range list {
+		if t.where != "" && !t.Leased() && !t.from["rotate-every"].blank() {
+			noEffect(t.from.where("rotate-every"), "this token has no lease")
+		}
+	}
+	for _, srv := range s.servers() {
+		addr, err := srv.Parse()
+		if err != nil || addr.Socket != "" {
+			continue // not set, or not on the network
+		}
+		ca := srv.caSetting()
+		asked, plain := from[ca].explicit(), addr.URL.Scheme == "http"
+		isPlain := from.where(srv.Name+"-addr") + " is an http address; write https://"
+		switch {
+		case asked && plain:
+			noEffect(from.where(ca), isPlain)
+		case asked && srv.TLS.SkipVerify:
+			noEffect(from.where(ca), from.where(srv.Name+"-tls-skip-verify")+" turns verification off; remove that")
+		case plain && srv.Name == "consul" && s.Consul.SSL && from["consul-ssl"].level > fromEnv:
+			noEffect(from.where("consul-ssl"), isPlain)
+		}
+	}
+	if i := slices.IndexFunc(s.Rules.Exclude, func(pattern string) bool { return strings.Contains(pattern, ",") }); i >= 0 {
+		warnings = append(warnings, fmt.Sprintf("the exclusion %.80q is one pattern, and its comma must be in the ID; give each pattern on its own", s.Rules.Exclude[i]))
+	}
+	return warnings
+}
+
+// LogWarnings says which settings do not do what they seem to.
+func (s *Settings) LogWarnings(log hclog.Logger) {
+	if s.RotateEvery > 0 && !slices.ContainsFunc(s.Tokens(), Token.Leased) {
+		log.Warn("-rotate-every has no effect, since no token comes from Vault or a Consul login")
+	}
+	for _, warning := range s.warnings {
+		log.Warn("a setting does not protect what it seems to", "detail", warning)
+	}
 }

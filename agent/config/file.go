@@ -36,11 +36,63 @@ func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	if len(trimmed) == 0 {
 		return nil, nil, fmt.Errorf("-config: %s is empty; put the settings in it, or leave -config out", path)
 	}
-	file, err := parse(src, path, bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json"))
-	if err != nil {
-		return nil, nil, err
+	if bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json") {
+		return parseJSON(path, src)
 	}
-	return splitBody(path, file.Body)
+	return parseHCL(path, src)
+}
+
+// parseHCL returns a file's flat settings and its token blocks.
+// It gives the parser only a file that is within the limits.
+func parseHCL(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
+	if line, err := measureHCL(src); err != nil {
+		return nil, nil, fmt.Errorf("%s:%d: %w", path, line, err)
+	}
+	file, diags := hclsyntax.ParseConfig(src, path, hcl.InitialPos)
+	if diags.HasErrors() {
+		return nil, nil, syntaxError(path, diags)
+	}
+	native := file.Body.(*hclsyntax.Body)
+	var blocks hcl.Blocks
+	for _, b := range native.Blocks {
+		at := fmt.Sprintf("%s:%d", path, b.TypeRange.Start.Line)
+		switch {
+		case b.Type != blockType:
+			return nil, nil, fmt.Errorf(`%s: unexpected block %.80q; settings are flat, such as consul_addr = "127.0.0.1:8500", but for token "NAME" { ... }`, at, b.Type)
+		case len(b.Labels) != 1:
+			return nil, nil, fmt.Errorf(`%s: a token block has one name; write token "NAME" { ... }`, at)
+		case len(b.Body.Blocks) > 0:
+			return nil, nil, fmt.Errorf("%s:%d: unexpected block %.80q; a token block holds keys only, so close it with } first",
+				path, b.Body.Blocks[0].TypeRange.Start.Line, b.Body.Blocks[0].Type)
+		}
+		blocks = append(blocks, b.AsHCLBlock())
+	}
+	attrs := hcl.Attributes{}
+	for name, attr := range native.Attributes {
+		attrs[name] = attr.AsHCLAttribute()
+	}
+	return attrs, blocks, nil
+}
+
+// parseJSON is parseHCL for JSON.
+func parseJSON(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
+	if line, err := measureJSON(src); err != nil {
+		return nil, nil, fmt.Errorf("%s:%d: %w", path, line, err)
+	}
+	file, diags := hcljson.Parse(src, path)
+	if diags.HasErrors() {
+		return nil, nil, syntaxError(path, diags)
+	}
+	schema := &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: blockType, LabelNames: []string{"name"}}}}
+	content, rest, diags := file.Body.PartialContent(schema)
+	attrs, restDiags := rest.JustAttributes()
+	switch {
+	case restDiags.HasErrors():
+		return nil, nil, syntaxError(path, restDiags)
+	case diags.HasErrors():
+		return nil, nil, fmt.Errorf(`%w; write "token": {"NAME": {"token_file": ...}}`, syntaxError(path, diags))
+	}
+	return attrs, content.Blocks, nil
 }
 
 // parseFile parses the configuration file and checks the form of every value,
@@ -85,28 +137,6 @@ func readKeys(path string, attrs hcl.Attributes, rows []setting, token string) (
 		}
 	}
 	return found, nil
-}
-
-// parse gives the parser only a file that is within the limits.
-func parse(src []byte, path string, isJSON bool) (*hcl.File, error) {
-	measure := measureHCL
-	if isJSON {
-		measure = measureJSON
-	}
-	if line, err := measure(src); err != nil {
-		return nil, fmt.Errorf("%s:%d: %w", path, line, err)
-	}
-	var file *hcl.File
-	var diags hcl.Diagnostics
-	if isJSON {
-		file, diags = hcljson.Parse(src, path)
-	} else {
-		file, diags = hclsyntax.ParseConfig(src, path, hcl.InitialPos)
-	}
-	if diags.HasErrors() {
-		return nil, syntaxError(path, diags)
-	}
-	return file, nil
 }
 
 // decode returns an attribute as a flag's arguments; null gives none.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -63,7 +64,8 @@ func (o origins) flatBlock(name string) *block {
 func (s *Settings) readTokens(from origins, blocks []*block, c Command, getenv func(string) string) ([]*block, error) {
 	registration, cleanup := from.flatBlock(registry.RegistrationRole), from.flatBlock(registry.CleanupRole)
 	for _, b := range append(slices.Clone(blocks), registration, cleanup) {
-		if err := b.apply(s.Schedule, c); err != nil {
+		b.Schedule = s.Schedule
+		if err := cmp.Or(b.from.apply(b.keys, c), b.chooseSource()); err != nil {
 			return nil, err
 		}
 	}

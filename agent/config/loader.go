@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -115,10 +116,7 @@ func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine 
 	if err != nil {
 		return nil, err
 	}
-	if err := s.readSecrets(getenv); err != nil {
-		return nil, err
-	}
-	if err := s.check(from, list, l.command); err != nil {
+	if err := cmp.Or(s.readSecrets(getenv), s.check(from, list, l.command)); err != nil {
 		return nil, err
 	}
 	if checkMachine {
@@ -186,16 +184,11 @@ func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings
 		g.values = slices.Concat(file["exclude"].values, g.values)
 		from["exclude"] = g
 	}
-	if err := from.refuseBothForms(blocks); err != nil {
+	if err := cmp.Or(from.refuseBothForms(blocks), from.resolveExclusivePairs()); err != nil {
 		return nil, nil, nil, err
 	}
-	if err := from.resolveExclusivePairs(); err != nil {
+	if err := from.apply(rows, l.command); err != nil {
 		return nil, nil, nil, err
-	}
-	for _, row := range rows {
-		if err := row.apply(from[row.name]); err != nil {
-			return nil, nil, nil, err
-		}
 	}
 	if from["consul-tls-skip-verify"].level == fromEnv {
 		s.Consul.TLS.SkipVerify = !s.Consul.TLS.SkipVerify
@@ -218,6 +211,19 @@ func (l *Loader) fileName() (string, error) {
 		name = arg
 	}
 	return name, nil
+}
+
+// apply gives their values to the rows that a command takes.
+func (o origins) apply(rows []setting, c Command) error {
+	for _, row := range rows {
+		if !row.takenBy(c) {
+			continue
+		}
+		if err := row.apply(o[row.name]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s setting) apply(g given) error {
