@@ -1,7 +1,10 @@
 package connect
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,6 +15,7 @@ import (
 
 	"regkeep/agent/config"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/textfile"
 )
 
 const (
@@ -28,9 +32,11 @@ const (
 type Endpoint struct {
 	URL     *url.URL // http(s)://host[/prefix]; the host is a placeholder for a unix socket
 	Address string   // as given but without a password
-	// Transport follows no redirect and has no overall time-out. It also has
-	// the method CloseIdleConnections.
-	Transport http.RoundTripper
+	// Transport follows no redirect and has no overall time-out.
+	Transport interface {
+		http.RoundTripper
+		CloseIdleConnections()
+	}
 }
 
 // transport reaches one server, and follows changes to its TLS files.
@@ -143,4 +149,40 @@ func httpClient(transport http.RoundTripper) *http.Client {
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+}
+
+// caPathEvery spares a directory of hundreds of certificates from being examined for every request.
+const caPathEvery = 2 * time.Second
+
+// certificates is the last good content of a server's TLS files.
+type certificates struct {
+	files config.TLS
+	roots textfile.Reloader[*x509.CertPool]
+	pair  textfile.Reloader[*tls.Certificate]
+
+	nextRootCheck time.Time
+}
+
+// refresh reloads what has changed on disk. What does not load, such as a new
+// certificate whose key is still the old one, is tried again at the next call.
+func (c *certificates) refresh() (changed bool, err error) {
+	changed, err = c.pair.Refresh([]string{c.files.CertFile, c.files.KeyFile}, c.files.LoadPair)
+	if c.files.CAFile == "" && time.Now().Before(c.nextRootCheck) {
+		return changed, err
+	}
+	c.nextRootCheck = time.Now().Add(caPathEvery)
+	newRoots, rootsErr := c.roots.Refresh(c.files.RootFiles(), c.files.LoadRoots)
+	return changed || newRoots, cmp.Or(err, rootsErr)
+}
+
+func (c *certificates) tlsConfig() *tls.Config {
+	result := &tls.Config{
+		MinVersion: tls.VersionTLS12, RootCAs: c.roots.Value(), ServerName: c.files.ServerName,
+		InsecureSkipVerify: c.files.SkipVerify, //nolint:gosec // The operator asked for it.
+	}
+	if pair := c.pair.Value(); pair != nil {
+		// Presented whichever CAs the server lists, so that its error names the cause.
+		result.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair, nil }
+	}
+	return result
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -40,7 +41,10 @@ func readBody(w http.ResponseWriter, r *http.Request, memory *limit) (body []byt
 			return nil, nil, err
 		}
 		allowStall(w)
-		body, err = fill(append(make([]byte, 0, size+1), body...), r.Body)
+		// With MinRead to spare, the buffer never grows past what was counted.
+		whole := bytes.NewBuffer(append(make([]byte, 0, size+1+bytes.MinRead), body...))
+		_, err = whole.ReadFrom(io.LimitReader(r.Body, size+1-int64(len(body))))
+		body = whole.Bytes()
 	}
 	switch {
 	case err != nil:
@@ -52,22 +56,6 @@ func readBody(w http.ResponseWriter, r *http.Request, memory *limit) (body []byt
 	}
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	return body, release, nil
-}
-
-// fill appends to buffer until it is full or the reader ends. Unlike io.ReadFull,
-// it tells the end of a body from a body that was cut off.
-func fill(buffer []byte, r io.Reader) ([]byte, error) {
-	for len(buffer) < cap(buffer) {
-		n, err := r.Read(buffer[len(buffer):cap(buffer)])
-		buffer = buffer[:len(buffer)+n]
-		if err == io.EOF {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return buffer, nil
 }
 
 // allowStall gives the caller stallLimit, from now, to send the rest of its body.

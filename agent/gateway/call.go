@@ -195,7 +195,7 @@ func (c *call) send(ctx context.Context, req *http.Request, token secret.Token, 
 	}
 	// A pool dials only when it has no idle connection, so only the other's can exceed the budget.
 	if g.budget.nearlyFull() {
-		closeIdle(other)
+		other.Transport.CloseIdleConnections()
 	}
 	resp, err := c.roundTrip(endpoint.Transport, out)
 	if err != nil {

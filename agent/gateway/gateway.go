@@ -70,14 +70,9 @@ type Backend struct {
 	Own, Anonymous connect.Endpoint
 }
 
-func (b *Backend) closeIdle() { closeIdle(b.Own, b.Anonymous) }
-
-func closeIdle(endpoints ...connect.Endpoint) {
-	for _, endpoint := range endpoints {
-		if pool, ok := endpoint.Transport.(interface{ CloseIdleConnections() }); ok {
-			pool.CloseIdleConnections()
-		}
-	}
+func (b *Backend) closeIdle() {
+	b.Own.Transport.CloseIdleConnections()
+	b.Anonymous.Transport.CloseIdleConnections()
 }
 
 // Gateway is the proxy, and a prometheus.Collector of its own metrics.
@@ -85,7 +80,7 @@ type Gateway struct {
 	logger    hclog.Logger
 	backend   atomic.Pointer[Backend]
 	named     atomic.Pointer[[]lender]
-	long      longCalls
+	long      sync.Map // key holders' open blocking queries and streams: a CancelCauseFunc for each *call
 	extender  Extender // may be nil
 	budget    budget
 	abandoned wait.Abandoned
@@ -105,7 +100,6 @@ type Gateway struct {
 func New(backend Backend, logger hclog.Logger) *Gateway {
 	g := &Gateway{logger: logger, budget: newBudget(), counts: newCounts(), started: time.Now()}
 	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
-	g.long.end = map[*call]context.CancelCauseFunc{}
 	g.backend.Store(&backend)
 	g.named.Store(&[]lender{})
 	g.stopping, g.stop = context.WithCancel(context.Background())
@@ -125,11 +119,6 @@ type refusal struct {
 func (r refusal) Error() string { return r.text }
 
 func refuse(status int, text string) error { return refusal{status, refused, text} }
-
-func isRefusal(err error) bool {
-	_, ours := errors.AsType[refusal](err)
-	return ours
-}
 
 func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	c, err := g.identify(r)
@@ -151,8 +140,10 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	var transport http.RoundTripper = c
 	out, lastsLong := c.request, blocks(c.query) || c.streams()
 	if c.holder && lastsLong && r.Method == http.MethodGet {
-		ctx, remove := g.long.add(r.Context(), c)
-		defer remove()
+		ctx, end := context.WithCancelCause(r.Context())
+		defer end(nil)
+		g.long.Store(c, end)
+		defer g.long.Delete(c)
 		transport, out = whileKeyHolds{c}, out.WithContext(ctx)
 	}
 	proxy := httputil.ReverseProxy{

@@ -3,6 +3,8 @@ package gateway
 import (
 	"fmt"
 	"slices"
+
+	"regkeep/tokens/textfile"
 )
 
 // Named is a key file, and the named token that its keys stand for.
@@ -22,7 +24,7 @@ type lender struct {
 func (g *Gateway) UseNamed(list []Named) {
 	old, next := slices.Clone(*g.named.Load()), []lender{}
 	for _, named := range list {
-		keys := newKeyring()
+		keys := &keyring{file: textfile.Reloader[Keys]{MaxAge: rereadAfter}}
 		if i := slices.IndexFunc(old, func(l lender) bool { return l.Role == named.Role }); i >= 0 {
 			keys = old[i].keys
 			old = slices.Delete(old, i, i+1)
@@ -87,7 +89,8 @@ func (g *Gateway) KeyFaults() (faults []KeyFault) {
 			faults = append(faults, KeyFault{file.Role,
 				fmt.Sprintf("the gateway's key file grants nothing: %v; put one key on each line", file.err)})
 		}
-		if other := slices.IndexFunc(files[:i], func(other keyFile) bool { return other.keys.shareOne(file.keys) }); other >= 0 {
+		sharesAKey := func(other keyFile) bool { return len(file.keys.without(other.keys)) < len(file.keys) }
+		if other := slices.IndexFunc(files[:i], sharesAKey); other >= 0 {
 			faults = append(faults, KeyFault{file.Role,
 				fmt.Sprintf("%s and %s have the same key, which is refused; give each a key of its own", files[other].KeyFile, file.KeyFile)})
 		}

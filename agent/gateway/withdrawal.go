@@ -2,10 +2,10 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"regkeep/registry/rights"
@@ -83,43 +83,19 @@ func (c *call) confirmKey() error {
 	return c.settledKeys(c.gateway.readKeys()).mayHave(c.key, c.role)
 }
 
-// longCalls are the open blocking queries and streams of key holders, with how to end each.
-type longCalls struct {
-	mu  sync.Mutex
-	end map[*call]context.CancelCauseFunc
-}
-
-// add returns a context that ends, with a refusal as its cause, when the call's key is withdrawn.
-func (l *longCalls) add(ctx context.Context, c *call) (_ context.Context, remove func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.end[c] = cancel
-	return ctx, func() {
-		cancel(nil)
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.end, c)
-	}
-}
-
-func (l *longCalls) list() map[*call]context.CancelCauseFunc {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return maps.Clone(l.end)
-}
-
-// endWithdrawnCalls runs until the gateway stops.
+// endWithdrawnCalls runs until the gateway stops. It ends the context of each open blocking query
+// or stream whose key is withdrawn, with the refusal as the cause.
 func (g *Gateway) endWithdrawnCalls() {
 	for wait.Sleep(g.stopping, reviewEvery) {
-		calls := g.long.list()
+		calls := maps.Collect(g.long.Range)
 		if len(calls) == 0 {
 			continue
 		}
 		files := g.readKeys()
-		for c, end := range calls {
+		for open, end := range calls {
+			c := open.(*call)
 			if err := files.mayHave(c.key, c.role); err != nil && !files.mayReturn(c.key) {
-				end(err)
+				end.(context.CancelCauseFunc)(err)
 			}
 		}
 	}
@@ -137,7 +113,7 @@ func (w whileKeyHolds) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	answers, refused := make(chan answer), make(chan struct{})
 	defer context.AfterFunc(req.Context(), func() {
-		if isRefusal(context.Cause(req.Context())) {
+		if _, withdrawn := errors.AsType[refusal](context.Cause(req.Context())); withdrawn {
 			close(refused)
 		}
 	})()
