@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -55,12 +56,9 @@ func (unasked) Verify(context.Context, secret.Token) error { return nil }
 
 // rehearseColdStart takes each slot's token from Vault, as the daemon must while the agent is down.
 func (e *checker) rehearseColdStart(ctx context.Context, sources tokens.Issuers) {
-	var names []config.Token
-	for _, t := range e.settings.Tokens() {
-		if len(t.AgentSlots) > 0 && t.Issued(tokens.ByVault) {
-			names = append(names, t)
-		}
-	}
+	names := slices.DeleteFunc(slices.Clone(e.settings.Tokens()), func(t config.Token) bool {
+		return len(t.AgentSlots) == 0 || !t.Issued(tokens.ByVault)
+	})
 	if e.settings.AgentTokensFile == "" || len(names) == 0 || !e.checkVault(ctx, sources.Vault) {
 		return
 	}
@@ -82,13 +80,8 @@ func (e *checker) judgeColdStart() {
 	if path == "" || e.has(coldStartCheck) {
 		return
 	}
-	var missing []string
-	for _, name := range e.settings.SlotNames() {
-		if e.tokens[name] == nil && !slices.Contains(missing, name) {
-			missing = append(missing, name)
-		}
-	}
-	slices.Sort(missing)
+	names := slices.Compact(slices.Sorted(maps.Values(e.settings.SlotNames())))
+	missing := slices.DeleteFunc(names, func(name string) bool { return e.tokens[name] != nil })
 	const unknown = "it is unknown whether the agent can start from "
 	switch {
 	case len(missing) > 0:

@@ -266,23 +266,18 @@ func (e *checker) checkNomad(ctx context.Context) {
 	for _, rule := range rules {
 		e.add(Problem, "permission", "the Nomad token lacks "+rule, "add the rule; regkeep init policy-nomad prints the policy")
 	}
-	var nodes []nomad.Node
+	var nodes []nomad.Node // the Nomad clients on this Consul agent
 	if err == nil && len(rules) == 0 {
 		nodes, err = e.nomad.Nodes(ctx, e.self.Node, e.self.Datacenter)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		e.add(Failed, "nomad", err.Error(), "check -nomad-addr, and that Nomad is up")
-	case len(rules) > 0:
-	case len(nodes) == 0:
-		e.add(Problem, "nomad", "no Nomad client names this Consul node as its own", "check that -nomad-addr is the cluster and region that runs this node")
-	default:
-		e.checkNomadClients(ctx, nodes)
+		return
 	}
-}
-
-// checkNomadClients has a finding for each Nomad client on this Consul agent.
-func (e *checker) checkNomadClients(ctx context.Context, nodes []nomad.Node) {
+	if len(rules) == 0 && len(nodes) == 0 {
+		e.add(Problem, "nomad", "no Nomad client names this Consul node as its own",
+			"check that -nomad-addr is the cluster and region that runs this node")
+	}
 	for _, node := range nodes {
 		if node.Status == nomad.Ready {
 			e.add(OK, "nomad", fmt.Sprintf("Nomad %s lists this node's client %s (%.8s) as ready",

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"regkeep/agent/config"
-	"regkeep/agent/fleet"
+	"regkeep/agent/policy"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/consul"
@@ -72,17 +72,23 @@ func (e *checker) writerNeed(t config.Token) need {
 }
 
 func (e *checker) cleanupNeed() need {
-	n := need{
-		role: registry.CleanupRole, subject: "the cleanup token", remedy: "add the rule; regkeep init policy-cleanup prints the policy",
-		rights: []consul.Right{e.onNode("node", "write"), e.onNode("agent", "read")}, access: "read", services: map[string]bool{anyService: true},
+	n := need{role: registry.CleanupRole, subject: "the cleanup token", access: "read", services: map[string]bool{}}
+	needed, setsSlots := policy.Policy{Node: e.self.Node}, len(e.settings.SlotNames()) > 0
+	needed.AllowCleanup(setsSlots, e.settings.FleetPrefix)
+	for _, rule := range needed.Rules {
+		if rule.Resource == "service_prefix" {
+			n.services[anyService] = true
+		} else {
+			n.rights = append(n.rights, rule.Right)
+		}
 	}
-	if len(e.settings.SlotNames()) > 0 {
-		n.remedy, n.rights[1].Access = "add the rule; regkeep init policy-cleanup -agent-slots prints the policy", "write"
+	flag := ""
+	if e.settings.FleetPrefix != "" {
+		flag = " -config FILE"
+	} else if setsSlots {
+		flag = " -agent-slots"
 	}
-	if prefix := e.settings.FleetPrefix; prefix != "" {
-		n.remedy = "add the rule; regkeep init policy-cleanup -config FILE prints the policy"
-		n.rights = append(n.rights, e.onNode("session", "write"), consul.Right{Resource: "key", Segment: fleet.KeyOf(prefix, e.self.Node), Access: "write"})
-	}
+	n.remedy = "add the rule; regkeep init policy-cleanup" + flag + " prints the policy"
 	if name := e.settings.CleanupToken(); name != registry.CleanupRole {
 		n.subject = "the " + name + " token, which serves as the cleanup token too,"
 		n.remedy = "give a token that has it with -cleanup-token-file or -cleanup-vault-creds; regkeep init policy-cleanup prints the policy"
