@@ -5,6 +5,7 @@ package oneshot
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,51 +18,40 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// Borrowed are the tokens of a command that runs once.
+// Borrowed are the tokens of a command that runs once, and its client of the Consul agent.
 type Borrowed struct {
+	Consul                *consul.Client
 	Registration, Cleanup secret.Token
 
 	logger   hclog.Logger
 	releases []func(context.Context) error
 }
 
-// BorrowTokens obtains both tokens. Where only one is set, it serves as both.
-func BorrowTokens(
-	ctx context.Context, s *config.Settings, client *consul.Client, logger hclog.Logger,
-) (*Borrowed, error) {
+// Borrow obtains both tokens. Where only one is set, it serves as both.
+func Borrow(ctx context.Context, s *config.Settings, readOnly bool, logger hclog.Logger) (*Borrowed, error) {
+	client, err := connect.Network{}.Consul(s.Consul, readOnly)
+	if err != nil {
+		return nil, err
+	}
 	s.LogWarnings(logger)
 	issuers, err := connect.Network{}.OneShotIssuers(s, logger)
 	if err != nil {
 		return nil, err
 	}
-	b := &Borrowed{logger: logger}
-	b.Registration, err = b.borrow(ctx, issuers, s.Token(registry.RegistrationRole), client)
-	if err != nil {
-		return nil, err
-	}
-	b.Cleanup = b.Registration
-	if name := s.CleanupToken(); name != registry.RegistrationRole {
-		b.Cleanup, err = b.borrow(ctx, issuers, s.Token(name), client)
+	b, byName := &Borrowed{Consul: client, logger: logger}, map[string]secret.Token{}
+	for _, name := range slices.Compact([]string{registry.RegistrationRole, s.CleanupToken()}) {
+		token, release, err := tokens.Borrow(ctx, s.Token(name).Source(name, issuers), client.Verify)
+		byName[name], b.releases = token, append(b.releases, release)
 		if err != nil {
-			return nil, err
+			b.Release()
+			return nil, fmt.Errorf("get the %s token: %w", name, err)
 		}
 	}
+	b.Registration, b.Cleanup = byName[registry.RegistrationRole], byName[s.CleanupToken()]
 	if b.Registration.IsZero() {
 		b.Registration = b.Cleanup
 	}
 	return b, nil
-}
-
-func (b *Borrowed) borrow(
-	ctx context.Context, issuers tokens.Issuers, t config.Token, client *consul.Client,
-) (secret.Token, error) {
-	token, release, err := tokens.Borrow(ctx, t.Source(t.Name, issuers), client.Verify)
-	b.releases = append(b.releases, release)
-	if err != nil {
-		b.Release()
-		return token, fmt.Errorf("get the %s token: %w", t.Name, err)
-	}
-	return token, nil
 }
 
 // Release revokes what was minted, also after an interruption.

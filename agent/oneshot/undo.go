@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/agent/control"
 	"regkeep/reconcile/undo"
 	"regkeep/registry"
@@ -23,21 +22,17 @@ import (
 func UndoAll(
 	ctx context.Context, s *config.Settings, logger hclog.Logger, deletes []intent.Deleted, to string,
 ) ([]undo.Outcome, error) {
-	client, err := connect.Network{}.Consul(s.Consul, false)
-	if err != nil {
-		return nil, err
-	}
-	borrowed, err := BorrowTokens(ctx, s, client, logger)
+	borrowed, err := Borrow(ctx, s, false, logger)
 	if err != nil {
 		return nil, err
 	}
 	defer borrowed.Release()
 	u := fileUndo{daemon: control.Client{StateDir: s.StateDir}}
 	u.Undo = undo.Undo{
-		Consul: client, Cleanup: borrowed.Cleanup, Spare: u.spare, To: to,
+		Consul: borrowed.Consul, Cleanup: borrowed.Cleanup, Spare: u.spare, To: to,
 		RowWriter: func(context.Context, string, string) (secret.Token, error) { return borrowed.Registration, nil },
 	}
-	u.Self, err = client.Self(ctx, borrowed.Cleanup)
+	u.Self, err = u.Consul.Self(ctx, borrowed.Cleanup)
 	if err != nil {
 		return nil, fmt.Errorf("%w; undo has to know which node is this one, and needs agent:read", err)
 	}
@@ -56,10 +51,6 @@ type fileUndo struct {
 	untold bool
 }
 
-func (u *fileUndo) belongsAtAgent(d intent.Deleted) bool {
-	return len(d.Files) > 0 && strings.EqualFold(d.Node, u.Self.Node)
-}
-
 func (u *fileUndo) spare(ctx context.Context, keys []registry.Key) error {
 	err := u.daemon.Spare(ctx, keys)
 	u.untold = errors.Is(err, control.ErrNotRunning)
@@ -71,7 +62,7 @@ func (u *fileUndo) spare(ctx context.Context, keys []registry.Key) error {
 
 func (u *fileUndo) putBack(ctx context.Context, d intent.Deleted) undo.Outcome {
 	var notes []string
-	if u.belongsAtAgent(d) {
+	if atThisAgent := len(d.Files) > 0 && strings.EqualFold(d.Node, u.Self.Node); atThisAgent {
 		undone, err := u.daemon.Undo(ctx, control.UndoOptions{Record: &d, To: u.To})
 		if err == nil {
 			return undone

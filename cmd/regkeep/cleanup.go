@@ -100,15 +100,11 @@ func checkSelection(sel orphan.Selection) error {
 
 func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.Settings, sel orphan.Selection) error {
 	apply := cmd.Bool("apply")
-	client, err := connect.Network{}.Consul(settings.Consul, !apply)
-	if err != nil {
-		return err
-	}
 	nomadClient, err := connect.Network{}.Nomad(settings.Nomad)
 	if err != nil {
 		return err
 	}
-	borrowed, err := oneshot.BorrowTokens(ctx, settings, client, c.logger(settings))
+	borrowed, err := oneshot.Borrow(ctx, settings, !apply, c.logger(settings))
 	if err != nil {
 		return err
 	}
@@ -117,7 +113,7 @@ func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.
 	undofile.Forget(settings.StateDir)
 	bar, daemon := newProgress(c.err), control.Client{StateDir: settings.StateDir}
 	found, err := orphan.Sweep{
-		Consul: client, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
+		Consul: borrowed.Consul, Nomad: nomadClient, Registration: borrowed.Registration, Cleanup: borrowed.Cleanup,
 		DataDir: settings.DataDir(), Rules: settings.Rules, Select: sel, Apply: apply, Progress: bar.update,
 		Record: func(deletes []intent.Deleted) (string, error) {
 			daemon.NoteNames(ctx, deletes)

@@ -10,7 +10,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/agent/fleet"
 	"regkeep/agent/oneshot"
 )
@@ -53,16 +52,12 @@ Examples:
 }
 
 func readFleet(ctx context.Context, c console, settings *config.Settings, query fleet.Query) (fleet.Report, error) {
-	client, err := connect.Network{}.Consul(settings.Consul, true)
-	if err != nil {
-		return fleet.Report{}, err
-	}
-	borrowed, err := oneshot.BorrowTokens(ctx, settings, client, c.logger(settings))
+	borrowed, err := oneshot.Borrow(ctx, settings, true, c.logger(settings))
 	if err != nil {
 		return fleet.Report{}, err
 	}
 	defer borrowed.Release()
-	return fleet.Read(ctx, client, borrowed.Registration, query)
+	return fleet.Read(ctx, borrowed.Consul, borrowed.Registration, query)
 }
 
 func printFleet(p printer, report fleet.Report, accessor string) {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -52,4 +54,66 @@ func describeFlag(f cli.Flag) string {
 		usage += " (default " + initial + ")"
 	}
 	return fmt.Sprintf("%s\n        %s", heading, usage)
+}
+
+// bashScript replaces the library's, which passes the line to eval. That would run a $(...) in
+// it, and after a # the command itself.
+const bashScript = `_regkeep() {
+  local words=("${COMP_WORDS[@]:1:COMP_CWORD-1}") word=${COMP_WORDS[COMP_CWORD]} offers
+  [[ $word == -* ]] && words+=("$word")
+  offers=$("${COMP_WORDS[0]/#\~/$HOME}" "${words[@]}" --generate-shell-completion 2>/dev/null | cut -d: -f1)
+  COMPREPLY=($(compgen -W "$offers" -- "$word"))
+}
+complete -o default -F _regkeep regkeep
+`
+
+// fishFiles follows the library's script, which offers no file as a flag's value.
+const fishFiles = "\ncomplete -c regkeep -F -n 'string match -q -- \"-*\" (commandline -opc)[-1]'\n"
+
+// configureCompletion adapts the command that the library adds.
+func configureCompletion(cmd *cli.Command) {
+	cmd.Hidden, cmd.ArgsUsage, cmd.Usage = false, "SHELL", "Print a completion script for bash, zsh or fish"
+	cmd.Description = `
+Examples:
+  regkeep completion bash > /etc/bash_completion.d/regkeep
+  regkeep completion zsh > /usr/local/share/zsh/site-functions/_regkeep
+  regkeep completion fish > ~/.config/fish/completions/regkeep.fish`
+	bash, zsh, fish := cmd.Command("bash"), cmd.Command("zsh"), cmd.Command("fish")
+	cmd.Commands = []*cli.Command{bash, zsh, fish}
+	printFish := fish.Action
+	bash.Action = func(_ context.Context, cmd *cli.Command) error { return printScript(cmd, bashScript) }
+	fish.Action = func(ctx context.Context, cmd *cli.Command) error {
+		return cmp.Or(printFish(ctx, cmd), printScript(cmd, fishFiles))
+	}
+	setHandlers(cmd)
+}
+
+func printScript(cmd *cli.Command, text string) error {
+	_, err := io.WriteString(cmd.Root().Writer, text)
+	return err
+}
+
+// offer prints what may follow the words that the shell has sent. The shell picks what matches.
+// The library would offer only flags with two dashes.
+func offer(_ context.Context, cmd *cli.Command) {
+	words := append([]string{"regkeep"}, cmd.Root().Args().Slice()...)
+	last := words[len(words)-1]
+	name, isFlag := strings.TrimLeft(last, "-"), strings.HasPrefix(last, "-")
+	if isFlag && slices.ContainsFunc(cmd.Flags, func(f cli.Flag) bool { return f.Names()[0] == name && takesValue(f) }) {
+		return // The shell then offers files.
+	}
+	for _, sub := range cmd.VisibleCommands() {
+		fmt.Fprintf(cmd.Root().Writer, "%s:%s\n", sub.Name, sub.Usage)
+	}
+	if !isFlag && len(cmd.Commands) > 0 {
+		return
+	}
+	dashes := "-"
+	if strings.HasPrefix(last, "--") {
+		dashes = "--"
+	}
+	for _, f := range cmd.VisibleFlags() {
+		usage, _, _ := strings.Cut(strings.ReplaceAll(f.(cli.DocGenerationFlag).GetUsage(), "`", ""), ";")
+		fmt.Fprintf(cmd.Root().Writer, "%s%s:%s\n", dashes, f.Names()[0], usage)
+	}
 }

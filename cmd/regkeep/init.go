@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"embed"
+	"fmt"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"text/template"
 
@@ -112,4 +115,74 @@ func (doc document) render(p *parameters) ([]byte, error) {
 		return hclwrite.Format(text.Bytes()), nil // which indents the namespace block
 	}
 	return text.Bytes(), nil
+}
+
+// format is the language of a document.
+type format int
+
+const (
+	formatConfig format = iota // HCL 2
+	formatJob                  // HCL 2, whose strings Nomad interpolates a second time
+	formatPolicy               // HCL 1
+	formatUnit
+	formatAlerts
+	formatScript // a shell script with JSON in single quotes
+)
+
+// admits refuses what the format has no dependable way to escape.
+func (f format) admits(value string) error {
+	refused := map[format][]string{
+		formatJob:    {"${"},
+		formatPolicy: {"${"},
+		// systemd refuses the first three in a program's path, and each directive reads them in its own way.
+		formatUnit:   {`"`, `'`, `\`, "$"},
+		formatScript: {`"`, `'`, `\`},
+	}
+	for _, text := range refused[f] {
+		if strings.Contains(value, text) {
+			return fmt.Errorf("this kind of file cannot hold %s; choose a value without it", text)
+		}
+	}
+	return nil
+}
+
+func templateFuncs() template.FuncMap {
+	return template.FuncMap{
+		"hcl": hclString, "hclList": hclList, "hcl1": strconv.Quote,
+		"unit": unitValue, "unitWord": unitWord,
+		"dir": path.Dir, "after": after, "trimSuffix": strings.TrimSuffix,
+		"vaultRules": vaultRules, "shellQuoted": strings.NewReplacer(`"`, `\"`).Replace,
+	}
+}
+
+// hclString is for text that checkText admits, which Go and HCL quote alike.
+func hclString(text string) string {
+	return strings.NewReplacer("${", "$${", "%{", "%%{").Replace(strconv.Quote(text))
+}
+
+func hclList(items []string) string {
+	escaped := make([]string, len(items))
+	for i, item := range items {
+		escaped[i] = hclString(item)
+	}
+	return "[" + strings.Join(escaped, ", ") + "]"
+}
+
+// unitValue is for a directive that takes the whole rest of its line.
+func unitValue(text string) string { return strings.ReplaceAll(text, "%", "%%") }
+
+// unitWord is for a directive that splits its line into words.
+func unitWord(text string) string {
+	if strings.Contains(text, " ") {
+		return `"` + unitValue(text) + `"`
+	}
+	return unitValue(text)
+}
+
+// after returns the rest of a text that has the prefix, or else "".
+func after(prefix, text string) string {
+	if rest, ok := strings.CutPrefix(text, prefix); ok {
+		return rest
+	}
+	return ""
 }

@@ -35,36 +35,25 @@ func checkPath(value string) error {
 	return nil
 }
 
-func matches(value, pattern, otherwise string) error {
-	if !regexp.MustCompile("^(?:" + pattern + ")$").MatchString(value) {
-		return errors.New(otherwise)
+// matching returns a check that the whole of a value matches a pattern.
+func matching(pattern, advice string) func(string) error {
+	return func(value string) error {
+		if !regexp.MustCompile("^(?:" + pattern + ")$").MatchString(value) {
+			return errors.New(advice)
+		}
+		return nil
 	}
-	return nil
 }
 
-func checkUser(value string) error {
-	return matches(value, `\w[\w.-]{0,31}`, "give a user's name, such as consul")
-}
-
-func checkName(value string) error {
-	return matches(value, `\w[\w./-]*`, "give a name of letters, digits and . / _ -")
-}
-
-func checkMethod(value string) error {
-	return matches(value, `[A-Za-z0-9_][\w-]{0,127}`, "give a name of letters, digits, _ and -")
-}
-
-func checkDatacenter(value string) error {
-	return matches(value, `[^,]+`, "give one name; repeat the flag for more")
-}
-
-func checkNode(value string) error {
-	return matches(value, `[^*]+`, "Consul takes the name literally; leave the flag out to cover every node")
-}
-
-func checkCron(value string) error {
-	return matches(value, `@(hourly|daily|weekly|monthly|yearly|annually)|[\w*?,/#-]+( +[\w*?,/#-]+){4,6}`, "give a schedule such as '17 * * * *' or @daily")
-}
+var (
+	checkUser       = matching(`\w[\w.-]{0,31}`, "give a user's name, such as consul")
+	checkName       = matching(`\w[\w./-]*`, "give a name of letters, digits and . / _ -")
+	checkMethod     = matching(`[A-Za-z0-9_][\w-]{0,127}`, "give a name of letters, digits, _ and -")
+	checkDatacenter = matching(`[^,]+`, "give one name; repeat the flag for more")
+	checkNode       = matching(`[^*]+`, "Consul takes the name literally; leave the flag out to cover every node")
+	checkCron       = matching(`@(hourly|daily|weekly|monthly|yearly|annually)|[\w*?,/#-]+( +[\w*?,/#-]+){4,6}`,
+		"give a schedule such as '17 * * * *' or @daily")
+)
 
 // checkVaultPath keeps out the wildcards and templates of Vault's policies.
 func checkVaultPath(value string) error {
@@ -72,7 +61,7 @@ func checkVaultPath(value string) error {
 	if parts := strings.Split(value, "/"); parts[0] == "v1" || slices.Contains(parts, "..") || slices.Contains(parts, ".") {
 		return errors.New(advice)
 	}
-	return matches(value, `[\w.@-]+(/[\w.@-]+)+`, advice)
+	return matching(`[\w.@-]+(/[\w.@-]+)+`, advice)(value)
 }
 
 // The address checks below are the daemon's, with what a printed file needs on top:

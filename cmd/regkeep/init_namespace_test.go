@@ -3,11 +3,14 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"regkeep/agent/policy"
 )
 
 // rulesIn lists a policy's rules, with those of a namespace in braces.
@@ -57,6 +60,33 @@ cleanup_token_file = "/cleanup"`
 		}
 		if got := rulesIn(file.Body.(*hclsyntax.Body)); got != want {
 			t.Errorf("%s:\ngot  %s%s\nwant %s", args, got, stderr, want)
+		}
+	}
+}
+
+// The cleanup policy has prose of its own, and must hold the rules that doctor tries.
+func TestThePrintedCleanupPolicyHasTheListedRules(t *testing.T) {
+	for _, c := range []struct {
+		flags, node, fleetPrefix string
+		setsSlots                bool
+	}{
+		{},
+		{"-agent-slots -fleet-prefix f", "", "f", true},
+		{"-node n -fleet-prefix f", "n", "f", false},
+	} {
+		listed := policy.Policy{Node: c.node}
+		listed.AllowCleanup(c.setsSlots, c.fleetPrefix)
+		var want []string
+		for _, rule := range listed.Rules {
+			want = append(want, fmt.Sprintf("%s %q %s", rule.Resource, rule.Segment, rule.Access))
+		}
+		_, stdout, _ := runPrinting(t, strings.Fields("init policy-cleanup "+c.flags)...)
+		file, _ := hclsyntax.ParseConfig([]byte(stdout), "", hcl.InitialPos)
+		got := strings.Split(rulesIn(file.Body.(*hclsyntax.Body)), ", ")
+		slices.Sort(got)
+		slices.Sort(want)
+		if !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", c.flags, got, want)
 		}
 	}
 }

@@ -5,30 +5,35 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"os/exec"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
+	"regkeep/agent/policy"
 )
 
 // parameters is what the templates see.
 type parameters struct {
+	policy.Policy // of policy-token; its Node is that of every policy
+
 	Bin, User, Config, StateDir                string
 	ConsulAddr, ConsulDataDir, NomadAddr, HTTP string
 	TokenFile, CleanupTokenFile, TokenSink     string
 	VaultAddr, VaultCreds, CleanupVaultCreds   string
 	VaultPolicy, VaultRole, Namespace, Cron    string
-	Gateway, PrometheusJob, Node, Name         string
+	Gateway, PrometheusJob, Name               string
 	ConsulLoginMethod, FleetPrefix             string
 	ConsulNamespace                            string
 	Datacenters, Services, ServicePatterns     []string
 	NodeChecks, AgentSlots                     bool
 
 	// These come from the configuration file.
-	Rules                []rule
 	Roles                []serviceRole
 	SinkDirs, SinkGroups []string
 	vaultPaths           []string
@@ -126,16 +131,14 @@ func (p *parameters) complete(given []string, doc document) error {
 			return fmt.Errorf("-%s and -%s are alternatives; keep one of them", pair[0], pair[1])
 		}
 	}
-	if doc.name == "systemd" && p.TokenSink != "" && path.Dir(p.TokenSink) == "/" {
+	switch {
+	case doc.name == "systemd" && p.TokenSink != "" && path.Dir(p.TokenSink) == "/":
 		return errors.New("-token-sink: its directory is made writable, so it cannot be /; choose another, such as /run/regkeep")
-	}
-	if doc.name == "systemd-socket" && p.User != "" && p.GatewaySocket() == "" {
+	case doc.name == "systemd-socket" && p.User != "" && !strings.HasPrefix(p.Gateway, "unix://"):
 		return errors.New("-user: only a unix socket has an owner; leave it out, or give -gateway unix:///path")
-	}
-	if doc.name == "consul-login" && (p.ConsulLoginMethod == "" || !strings.HasPrefix(p.NomadAddr, "http")) {
+	case doc.name == "consul-login" && (p.ConsulLoginMethod == "" || !strings.HasPrefix(p.NomadAddr, "http")):
 		return errors.New("consul-login needs -consul-login-method, such as regkeep, and -nomad-addr with a URL at which the Consul servers reach Nomad")
-	}
-	if doc.name == "vault-roles" {
+	case doc.name == "vault-roles":
 		return p.takeRoles(slices.Contains(given, "consul-data-dir"))
 	}
 	if err := p.takeTokens(doc, slices.Contains(given, "config")); err != nil {
@@ -187,14 +190,6 @@ func distinct(values []string) (list []string) {
 	return list
 }
 
-// GatewaySocket returns the gateway's path, or "" if it listens on TCP.
-func (p *parameters) GatewaySocket() string {
-	if socket, ok := strings.CutPrefix(p.Gateway, "unix://"); ok {
-		return socket
-	}
-	return ""
-}
-
 // HTTPHost returns the host at which a check on the same machine reaches the HTTP listener.
 func (p *parameters) HTTPHost() string {
 	host, _, _ := config.SplitListenAddress(p.HTTP) // It is empty, or was checked.
@@ -208,4 +203,34 @@ func (p *parameters) HTTPHost() string {
 func (p *parameters) HTTPPort() int {
 	_, port, _ := config.SplitListenAddress(p.HTTP)
 	return int(port)
+}
+
+// takeOwnPath has a document run this very program.
+func (p *parameters) takeOwnPath(doc document) error {
+	own, err := ownPath()
+	if err == nil {
+		err = cmp.Or(checkText(own), doc.format.admits(own), checkPath(own))
+	}
+	if err != nil {
+		return fmt.Errorf("give -bin, since the path of this program will not do: %w", err)
+	}
+	p.Bin = own
+	return nil
+}
+
+// ownPath prefers the path by which the program was started. If that is a link, it
+// outlasts an upgrade, and the file that it points to may not.
+func ownPath() (string, error) {
+	executable, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	started, lookErr := exec.LookPath(os.Args[0])
+	started, absErr := filepath.Abs(started)
+	startedInfo, startedErr := os.Stat(started)
+	ownInfo, ownErr := os.Stat(executable)
+	if cmp.Or(lookErr, absErr, startedErr, ownErr) == nil && os.SameFile(startedInfo, ownInfo) {
+		return started, nil
+	}
+	return executable, nil
 }

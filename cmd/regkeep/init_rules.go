@@ -9,54 +9,27 @@ import (
 
 	"regkeep/agent"
 	"regkeep/agent/config"
-	"regkeep/agent/fleet"
+	"regkeep/agent/policy"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/definitions"
 )
 
-// rule is one rule of a Consul policy. Whole is set for a resource that has no names.
-type rule struct {
-	Resource, Segment, Access string
-	Whole                     bool
-	ForSlot                   bool // the Consul agent needs it, and keeps to no namespace
-	Reason                    string
-}
-
-// allow adds a rule. Of two for the same thing, the one that allows more stays.
-func (p *parameters) allow(reason, resource, segment, access string) {
-	next := rule{Resource: resource, Segment: segment, Access: access, Whole: resource == "acl" || resource == "operator", Reason: reason}
-	i := slices.IndexFunc(p.Rules, func(r rule) bool { return r.Resource == resource && r.Segment == segment })
-	if i < 0 {
-		p.Rules = append(p.Rules, next)
-	} else if access == "write" {
-		p.Rules[i] = next
-	}
-}
-
 // InNamespace reports whether the policy is for a namespace of Consul Enterprise other than the default one.
 func (p *parameters) InNamespace() bool { return !registry.SameNamespace(p.ConsulNamespace, "") }
 
-func (p *parameters) isOfNamespace(r rule) bool {
+func (p *parameters) isOfNamespace(r policy.Rule) bool {
 	return p.InNamespace() && consul.IsNamespaced(strings.TrimSuffix(r.Resource, "_prefix"))
 }
 
 // NamespaceRules returns the rules that go in the policy's namespace block.
-func (p *parameters) NamespaceRules() []rule {
-	return slices.DeleteFunc(slices.Clone(p.Rules), func(r rule) bool { return !p.isOfNamespace(r) })
+func (p *parameters) NamespaceRules() []policy.Rule {
+	return slices.DeleteFunc(slices.Clone(p.Rules), func(r policy.Rule) bool { return !p.isOfNamespace(r) })
 }
 
 // OuterRules returns the rules that go outside that block.
-func (p *parameters) OuterRules() []rule {
-	return slices.DeleteFunc(slices.Clone(p.Rules), func(r rule) bool { return p.isOfNamespace(r) && !r.ForSlot })
-}
-
-// allowOnNode covers the node of -node, or else all.
-func (p *parameters) allowOnNode(reason, resource, access string) {
-	if p.Node == "" {
-		resource += "_prefix"
-	}
-	p.allow(reason, resource, p.Node, access)
+func (p *parameters) OuterRules() []policy.Rule {
+	return slices.DeleteFunc(slices.Clone(p.Rules), func(r policy.Rule) bool { return p.isOfNamespace(r) && !r.ForSlot })
 }
 
 // takeRules works out the policy of a named token. defaultWriter is the setting default_slot_writer.
@@ -76,50 +49,24 @@ func (p *parameters) takeRules(t config.Token, servesAsCleanup bool, defaultWrit
 		}
 	}
 	for _, name := range names {
-		p.allowService(name)
+		p.AllowService(name)
 	}
 	if len(names)+len(patterns) > 0 {
-		p.allow("Read catalog rows, as a move with tag override, a proxy or an alias check does.", "node_prefix", "", "read")
+		p.Allow("Read catalog rows, as a move with tag override, a proxy or an alias check does.", "node_prefix", "", "read")
 	}
 	if p.NodeChecks {
-		p.allowOnNode("Register node-level checks.", "node", "write")
+		p.AllowNodeChecks()
 	}
-	beforeSlots := len(p.Rules)
 	for _, slot := range t.AgentSlots {
-		p.allowSlot(slot)
-	}
-	for i := beforeSlots; i < len(p.Rules); i++ {
-		p.Rules[i].ForSlot = true
+		p.AllowSlot(slot)
 	}
 	if servesAsCleanup {
-		const reason = "Serve as regkeep's cleanup token."
-		p.allow(reason, "service_prefix", "", "read")
-		p.allowOnNode(reason, "node", "write")
-		access := "read"
-		if p.AgentSlots {
-			access = "write"
-		}
-		p.allowOnNode(reason, "agent", access)
-	}
-	if servesAsCleanup && p.FleetPrefix != "" {
-		const reason = "Keep the node's summary, for regkeep fleet."
-		resource := "key"
-		if p.Node == "" {
-			resource = "key_prefix"
-		}
-		p.allow(reason, resource, fleet.KeyOf(p.FleetPrefix, p.Node), "write")
-		p.allowOnNode(reason, "session", "write")
+		p.AllowCleanup(p.AgentSlots, p.FleetPrefix)
 	}
 	if len(p.Rules) == 0 {
 		return errors.New("nothing says which services the token is for; name them with -service, or give -name a token with adopt_services, services_dir or agent_slots")
 	}
 	return p.checkSlots(t, defaultWriter)
-}
-
-// allowService takes the name literally, as Consul does in a rule for one service.
-func (p *parameters) allowService(name string) {
-	p.allow("Register this service, and mend its catalog rows.", "service", name, "write")
-	p.allow("The same for its sidecar.", "service", registry.SidecarID(name), "write")
 }
 
 func (p *parameters) allowPattern(pattern string) error {
@@ -128,9 +75,9 @@ func (p *parameters) allowPattern(pattern string) error {
 		return fmt.Errorf("a Consul policy cannot match %q; name those services with -service, "+
 			"or end the pattern at its first *", pattern)
 	case isPrefix:
-		p.allow("Register these services, and mend their catalog rows.", "service_prefix", prefix, "write")
+		p.Allow("Register these services, and mend their catalog rows.", "service_prefix", prefix, "write")
 	default:
-		p.allowService(pattern)
+		p.AllowService(pattern)
 	}
 	return nil
 }
@@ -140,7 +87,7 @@ func (p *parameters) checkSlots(t config.Token, defaultWriter string) error {
 	found := agent.SlotWrites{Known: true}
 	for _, r := range p.Rules {
 		if r.Access == "write" {
-			found.Token = append(found.Token, consul.Right{Resource: r.Resource, Segment: r.Segment, Access: r.Access})
+			found.Token = append(found.Token, r.Right)
 		}
 	}
 	for _, slot := range t.AgentSlots {
@@ -185,24 +132,8 @@ func (p *parameters) declaredServices(dir string) (names []string, err error) {
 			return nil, fmt.Errorf("%s has a node-level check, which needs node:write; "+
 				"give -node NAME for that right on one node, or -node-checks for it on every node", dir)
 		default:
-			p.allowOnNode("Register node-level checks.", "node", "write")
+			p.AllowNodeChecks()
 		}
 	}
 	return names, nil
-}
-
-func (p *parameters) allowSlot(slot string) {
-	switch slot {
-	case consul.SlotAgent:
-		p.allowOnNode("The agent keeps its node in the catalog.", "node", "write")
-		p.allow("The agent compares the catalog with what it holds.", "service_prefix", "", "read")
-	case consul.SlotDefault, consul.SlotDNS:
-		for _, resource := range []string{"node_prefix", "service_prefix", "query_prefix"} {
-			p.allow("The agent answers DNS queries.", resource, "", "read")
-		}
-	case consul.SlotReplication:
-		p.allow("A secondary datacenter's servers copy the tokens.", "acl", "", "write")
-		p.allow("They copy the mesh's configuration too.", "operator", "", "write")
-		p.allow("They copy the services' configuration and intentions too.", "service_prefix", "", "read")
-	}
 }

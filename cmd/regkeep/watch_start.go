@@ -1,18 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"net"
-	"strings"
-	"syscall"
-	"time"
 
 	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
-	"regkeep/agent/connect"
 	"regkeep/cmd/regkeep/internal/consulunit"
 )
 
@@ -41,13 +34,11 @@ Examples:
 				logger.Info("there is nothing to watch without agent_tokens_file", "file", cmd.String("config"))
 				return nil
 			}
-			consul, err := connect.Network{}.Endpoint(settings.Consul.Server)
+			api, err := settings.Consul.Parse()
 			if err != nil {
-				return usageError{err}
+				return usagef("-consul-addr: %w", err)
 			}
-			agent := consulunit.Agent{
-				Unit: cmd.String("unit"), TokensFile: settings.AgentTokensFile, APIRefuses: refusal(consul),
-			}
+			agent := consulunit.Agent{Unit: cmd.String("unit"), TokensFile: settings.AgentTokensFile, API: api}
 			consulunit.WatchStart(ctx, agent, logger)
 			return nil
 		},
@@ -68,20 +59,4 @@ func settingsInForce(file string) (*config.Settings, error) {
 		return kept, nil
 	}
 	return nil, refused
-}
-
-// refusal returns a test of whether nothing listens at the agent's address. The test sends nothing.
-func refusal(consul connect.Endpoint) func(context.Context) bool {
-	network, address := "tcp", net.JoinHostPort(consul.URL.Hostname(), cmp.Or(consul.URL.Port(), consul.URL.Scheme))
-	if socket, ok := strings.CutPrefix(consul.Address, "unix://"); ok {
-		network, address = "unix", socket
-	}
-	return func(ctx context.Context) bool {
-		dialer := net.Dialer{Timeout: 5 * time.Second}
-		conn, err := dialer.DialContext(ctx, network, address)
-		if err == nil {
-			_ = conn.Close()
-		}
-		return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT)
-	}
 }

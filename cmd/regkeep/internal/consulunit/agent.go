@@ -1,25 +1,29 @@
 package consulunit
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"regkeep/agent/config"
 	"regkeep/cmd/regkeep/internal/process"
 )
 
 // Agent is a Consul agent that systemd runs.
 type Agent struct {
 	Unit, TokensFile string
-	// APIRefuses reports whether nothing listens at the agent's address.
-	APIRefuses func(context.Context) bool
+	API              config.Address
 }
 
 // unitState is what systemd says of a service.
@@ -72,7 +76,7 @@ func (u unitState) phase(isClosed func() (bool, error)) (phase, error) {
 }
 
 func (a Agent) isClosed(ctx context.Context, pid int) (bool, error) {
-	if !a.APIRefuses(ctx) {
+	if !a.apiRefuses(ctx) {
 		return false, nil
 	}
 	files, err := process.ReadFiles(pid)
@@ -84,33 +88,34 @@ func (a Agent) isClosed(ctx context.Context, pid int) (bool, error) {
 	return files.Listeners <= 1 && !isServer, nil
 }
 
-func (a Agent) readUnit(ctx context.Context) (u unitState, err error) {
-	const properties = "ActiveState,SubState,Result,Job,MainPID,ExecMainStartTimestampMonotonic"
-	out, err := systemctl(ctx, "show", "-p", properties, "--", a.Unit)
-	for line := range strings.Lines(out) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		number, _ := strconv.ParseInt(value, 10, 64) // It is zero for what is not set.
-		switch name {
-		case "ActiveState":
-			u.active = value
-		case "SubState":
-			u.sub = value
-		case "Result":
-			u.result = value
-		case "Job":
-			u.hasJob = number != 0
-		case "MainPID":
-			u.pid = int(number)
-		case "ExecMainStartTimestampMonotonic":
-			u.startedAt = time.Duration(number) * time.Microsecond
-		}
+// apiRefuses reports whether nothing listens at the agent's address. It sends nothing.
+func (a Agent) apiRefuses(ctx context.Context) bool {
+	network, address := "tcp", net.JoinHostPort(a.API.URL.Hostname(), cmp.Or(a.API.URL.Port(), a.API.URL.Scheme))
+	if a.API.Socket != "" {
+		network, address = "unix", a.API.Socket
 	}
-	return u, err
+	dialer := net.Dialer{Timeout: 5 * time.Second}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT)
 }
 
-func (a Agent) restart(ctx context.Context) error {
-	_, err := systemctl(ctx, "--no-block", "restart", "--", a.Unit)
-	return err
+func (a Agent) readUnit(ctx context.Context) (unitState, error) {
+	const properties = "ActiveState,SubState,Result,Job,MainPID,ExecMainStartTimestampMonotonic"
+	out, err := systemctl(ctx, "show", "-p", properties, "--", a.Unit)
+	text, number := map[string]string{}, map[string]int64{}
+	for line := range strings.Lines(out) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		text[name] = value
+		number[name], _ = strconv.ParseInt(value, 10, 64) // It is zero for what is not set.
+	}
+	return unitState{
+		active: text["ActiveState"], sub: text["SubState"], result: text["Result"],
+		hasJob: number["Job"] != 0, pid: int(number["MainPID"]),
+		startedAt: time.Duration(number["ExecMainStartTimestampMonotonic"]) * time.Microsecond,
+	}, err
 }
 
 func systemctl(ctx context.Context, args ...string) (string, error) {

@@ -81,7 +81,7 @@ func WatchStart(ctx context.Context, agent Agent, logger hclog.Logger) {
 		}
 		if err == nil && w.stuck(s) {
 			logger.Warn("restarting Consul, whose API is closed and whose tokens are old", "unit", agent.Unit)
-			err = agent.restart(ctx)
+			_, err = systemctl(ctx, "--no-block", "restart", "--", agent.Unit)
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != lastFailure {
 			logger.Error("could not watch Consul's start, and will go on trying", "error", err)
