@@ -54,7 +54,7 @@ func (d *daemon) build(settings *config.Settings, owner leaseOwner, old parts) (
 	} else if settings.Vault != before.Vault || old.issuers.Vault == nil {
 		next.issuers.Vault, failures[4] = d.network.Vault(settings.Vault, d.store, d.logger)
 	}
-	if wanted := next.slotSettings(); old.slots == nil || !old.slots.Settings.Equal(wanted) {
+	if wanted := next.slotSettings(); old.slots == nil || !old.slots.Equal(wanted) {
 		next.slots = d.newSlots(wanted)
 	}
 	return &next, cmp.Or(failures[:]...)

@@ -69,14 +69,14 @@ func TestAReloadRestartsOnlyWhatHasChanged(t *testing.T) {
 }
 
 func TestARotationOutlivesTheRestartOfItsKeeper(t *testing.T) {
-	for _, delay := range []time.Duration{0, 5, 20, 50, 90, 200} {
+	for _, delay := range []int{0, 5, 20, 50, 90, 200} {
 		withRig(t, fromVault, func(r *rig) {
 			for i := range 10 {
 				r.register("lease-1", fmt.Sprint("web-", i))
 			}
 			var reloading sync.WaitGroup
 			reloading.Go(func() {
-				time.Sleep(delay * time.Millisecond)
+				time.Sleep(time.Duration(delay) * time.Millisecond)
 				r.writeSettings(fromVault + `overlap = "2m"`)
 				r.hangups <- syscall.SIGHUP
 			})

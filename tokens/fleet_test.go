@@ -56,7 +56,7 @@ func TestARefusalThatCannotBeSavedIsKeptInMemory(t *testing.T) {
 		r.vaultStatus = http.StatusBadRequest
 		v := r.newVault(nil)
 		for range 10 {
-			if _, _, err := Borrow(r.t.Context(), v.Creds(credsPath), r.servers.Verify); err == nil {
+			if _, _, err := Borrow(r.t.Context(), v.Creds(credsPath), r.Verify); err == nil {
 				r.t.Fatal("the login worked")
 			}
 			r.pass(time.Minute)
@@ -118,7 +118,7 @@ func TestALeaseThatIsHeldIsNotTakenForANewOne(t *testing.T) {
 		}
 		beside := r.newVault(nil)
 		beside.OneShot(r.path("state"))
-		if _, _, err := Borrow(r.t.Context(), beside.Creds(credsPath), r.servers.Verify); err == nil {
+		if _, _, err := Borrow(r.t.Context(), beside.Creds(credsPath), r.Verify); err == nil {
 			r.t.Error("a command was handed the daemon's lease")
 		}
 		r.releaseAll()

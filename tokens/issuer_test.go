@@ -74,7 +74,7 @@ func TestALeaseIsNotSentToAnotherIssuer(t *testing.T) {
 
 func TestRehearseWithAnotherIssuer(t *testing.T) {
 	rigged(t, func(r *rig) {
-		token, release, err := Rehearse(r.t.Context(), otherSource{r.servers}, r.servers.Verify)
+		token, release, err := Rehearse(r.t.Context(), otherSource{r.servers}, r.Verify)
 		must(r.t, err)
 		r.wantAlive(token, true, "borrowed")
 		must(r.t, release(r.t.Context()))

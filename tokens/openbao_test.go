@@ -41,7 +41,7 @@ func TestALaggingStandbyIsNamedAndWaitedFor(t *testing.T) {
 
 		command := r.newVault(nil)
 		command.OneShot(r.path("elsewhere"))
-		_, release, err := Borrow(r.t.Context(), command.Creds(credsPath), r.servers.Verify)
+		_, release, err := Borrow(r.t.Context(), command.Creds(credsPath), r.Verify)
 		must(r.t, err)
 		must(r.t, release(r.t.Context()))
 	})

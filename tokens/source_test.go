@@ -112,11 +112,11 @@ func TestSourceChanges(t *testing.T) {
 func TestBorrowFromAFile(t *testing.T) {
 	rigged(t, func(r *rig) {
 		want := r.setFile("SECRET-a", true)
-		if got, _, err := Borrow(r.t.Context(), r.file, r.servers.Verify); got != want || err != nil {
+		if got, _, err := Borrow(r.t.Context(), r.file, r.Verify); got != want || err != nil {
 			r.t.Fatalf("Borrow: %v", err)
 		}
 		r.consulDown = true
-		if _, _, err := Borrow(r.t.Context(), r.file, r.servers.Verify); err == nil || errors.Is(err, ErrDead) {
+		if _, _, err := Borrow(r.t.Context(), r.file, r.Verify); err == nil || errors.Is(err, ErrDead) {
 			r.t.Fatalf("Borrow without an answer: %v", err)
 		}
 		if got, _, err := Borrow(r.t.Context(), Static("none", secret.Token{}), nil); !got.IsZero() || err != nil {

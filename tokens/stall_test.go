@@ -102,7 +102,7 @@ func TestAnInterruptedCommandRevokesWhatItAskedFor(t *testing.T) {
 		r.stall(30*time.Second, credsPath)
 		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 		defer cancel()
-		_, release, _ := Borrow(ctx, r.newVault(nil).Creds(credsPath), r.servers.Verify)
+		_, release, _ := Borrow(ctx, r.newVault(nil).Creds(credsPath), r.Verify)
 		must(r.t, release(r.t.Context()))
 		r.wantCount("hang-ups", &r.hangUps, 0, 0)
 		r.wantCount("revocations", &r.revocations, 1, 1)

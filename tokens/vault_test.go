@@ -126,10 +126,10 @@ func TestBorrow(t *testing.T) {
 		r.useAppRole()
 		r.lag, r.leaseTTL, r.loginTTL = time.Second, 6*time.Second, 6*time.Second
 		ctx, source := r.t.Context(), r.newVault(nil).Creds(credsPath)
-		a, releaseA, err := Borrow(ctx, source, r.servers.Verify)
+		a, releaseA, err := Borrow(ctx, source, r.Verify)
 		must(r.t, err)
 		must(r.t, r.Verify(ctx, a))
-		b, releaseB, err := Borrow(ctx, source, r.servers.Verify)
+		b, releaseB, err := Borrow(ctx, source, r.Verify)
 		must(r.t, err)
 		r.pass(time.Minute)
 		must(r.t, releaseA(ctx))
@@ -142,7 +142,7 @@ func TestBorrow(t *testing.T) {
 		}
 
 		r.lag = year
-		if _, _, err := Borrow(ctx, source, r.servers.Verify); !errors.Is(err, ErrDead) {
+		if _, _, err := Borrow(ctx, source, r.Verify); !errors.Is(err, ErrDead) {
 			r.t.Fatalf("unknown token: %v", err)
 		}
 		r.wantCount("revocations", &r.revocations, 3, 3)
@@ -152,7 +152,7 @@ func TestBorrow(t *testing.T) {
 func TestRehearseReportsAFailedRenewal(t *testing.T) {
 	rigged(t, func(r *rig) {
 		r.denied = "sys/leases/renew"
-		token, release, err := Rehearse(r.t.Context(), r.newVault(nil).Creds(credsPath), r.servers.Verify)
+		token, release, err := Rehearse(r.t.Context(), r.newVault(nil).Creds(credsPath), r.Verify)
 		must(r.t, err)
 		if err := release(r.t.Context()); err == nil || !strings.Contains(err.Error(), `update on "sys/leases/renew"`) {
 			r.t.Errorf("release = %v, want the missing rule", err)
