@@ -60,7 +60,8 @@ func (r *Reconciler) planAnew() {
 
 func (r *Reconciler) start(o Options) {
 	r.Options, r.units, r.pace, r.fights = o, newUnits(), newPace(), task.Fights{}
-	r.input, r.synced, r.writes = inputState{}, syncState{}, writeState{paused: map[secret.Token]time.Time{}}
+	r.input, r.synced = inputState{refused: map[secret.Token]time.Time{}}, syncState{}
+	r.writes = writeState{each: firstWriteTime, paused: map[secret.Token]time.Time{}}
 	r.awaitSync = map[secret.Fingerprint]bool{}
 	r.entries.Clear()
 	if o.Mirror != nil {

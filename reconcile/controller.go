@@ -102,7 +102,7 @@ func (r *Reconciler) Entries() []report.EntryStatus { return r.entries.List() }
 
 // readWhatIsDue returns nil if nothing was read.
 func (r *Reconciler) readWhatIsDue(ctx context.Context) *node.Observation {
-	if !r.pace.syncDue(time.Now()) && r.pace.readDue(time.Now()) {
+	if !r.pace.syncDue(time.Now()) && isDue(r.pace.nextRead()) {
 		if seen := r.readUnits(ctx); seen != nil {
 			return seen
 		}

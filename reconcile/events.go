@@ -16,7 +16,7 @@ func (r *Reconciler) takeEvents(ctx context.Context) {
 		r.checkAllocations()
 	}
 	now := time.Now()
-	if due := r.pace.nextPoll(r.synced.observed); !due.IsZero() && !now.Before(due) {
+	if isDue(r.pace.nextPoll(r.synced.observed)) {
 		r.pollHealth(ctx)
 	}
 	for _, unit := range append(r.units.readTimers.TakeDue(now), r.units.evidenceTimers.TakeDue(now)...) {
@@ -67,9 +67,11 @@ func (r *Reconciler) checkAllocations() {
 	}
 }
 
+// pollHealth asks the agent for its failing checks. It has no blocking query for
+// them, and polling costs the servers nothing.
 func (r *Reconciler) pollHealth(ctx context.Context) {
 	r.pace.lastPoll = time.Now()
-	notPassing, err := r.observer.NotPassing(ctx)
+	notPassing, err := r.Consul.NotPassing(ctx, r.observer.Token())
 	if err != nil {
 		r.pace.syncSoon()
 		return

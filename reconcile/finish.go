@@ -29,7 +29,7 @@ func (r *Reconciler) finish() Report {
 	out.Orphans, out.Problems, out.Examples = r.synced.cleanup.Orphans, r.problems(), totals.Examples()
 	out.Unchecked = r.synced.cleanup.Unchecked
 	out.uses.users, out.uses.waiting = totals.Uses()
-	for _, token := range r.input.usedElsewhere {
+	for _, token := range r.input.UsedElsewhere {
 		out.uses.users[token]++
 	}
 	out.uses.unsynced = maps.Clone(r.awaitSync)

@@ -18,11 +18,8 @@ import (
 
 // inputState is the last Input, and what is made of it.
 type inputState struct {
-	names         []Name
-	cleanup       *secret.Token
-	syncRequest   uint64
-	usedElsewhere []secret.Fingerprint
-	requested     time.Time // when that last grew
+	Input
+	requested time.Time // when SyncRequest last grew
 	// held has the name of each token. One that two names hold counts for the first.
 	held        map[secret.Token]string
 	directories []plan.Directory
@@ -45,9 +42,9 @@ func (in *inputState) usable(token *secret.Token) *secret.Token {
 // configuredRole returns the name whose token the agent syncs its configured entries with, or "".
 func (in *inputState) configuredRole(self consul.Self) string {
 	for _, slot := range []string{consul.SlotConfigFile, consul.SlotDefault} {
-		i := slices.IndexFunc(in.names, func(name Name) bool { return slices.Contains(name.Slots, slot) })
+		i := slices.IndexFunc(in.Names, func(name Name) bool { return slices.Contains(name.Slots, slot) })
 		if i >= 0 && self.CheckSlot(slot) == nil {
-			return in.names[i].Role
+			return in.Names[i].Role
 		}
 	}
 	return ""
@@ -58,11 +55,10 @@ func sameToken(a, b *secret.Token) bool { return a == b || a != nil && b != nil 
 // takeInput turns what has changed in the Input into work.
 func (r *Reconciler) takeInput(in Input) {
 	old, oldEnded := r.input, r.facts.Ended
-	r.input.names, r.input.cleanup, r.input.syncRequest = in.Names, in.Cleanup, in.SyncRequest
-	r.input.usedElsewhere = in.UsedElsewhere
+	r.input.Input = in
 	r.input.held, r.input.directories, r.facts.Ended = map[secret.Token]string{}, nil, nil
 	moreHeld, newlyEnded := false, map[secret.Token]bool{}
-	for _, name := range r.input.names {
+	for _, name := range r.input.Names {
 		for _, token := range name.Held {
 			if !token.IsZero() && r.input.held[token] == "" {
 				r.input.held[token] = name.Role
@@ -88,7 +84,7 @@ func (r *Reconciler) takeInput(in Input) {
 	if r.synced.observed && r.input.configuredRole(r.facts.Self) != r.facts.Policy.Configured {
 		r.planAnew()
 	}
-	if in.SyncRequest > old.syncRequest {
+	if in.SyncRequest > old.SyncRequest {
 		r.input.requested = time.Now()
 		r.pace.syncSoon()
 	}
@@ -97,7 +93,7 @@ func (r *Reconciler) takeInput(in Input) {
 // useTokens has every unit planned anew if the tokens to work with have changed.
 func (r *Reconciler) useTokens(moreHeld bool) {
 	var names []scope.Name
-	for _, name := range r.input.names {
+	for _, name := range r.input.Names {
 		if !name.Former {
 			names = append(names, scope.Name{
 				Role: name.Role, Current: r.input.usable(name.Current), AdoptServices: name.AdoptServices,
@@ -106,7 +102,7 @@ func (r *Reconciler) useTokens(moreHeld bool) {
 			})
 		}
 	}
-	policy, cleanup := &r.facts.Policy, r.input.usable(r.input.cleanup)
+	policy, cleanup := &r.facts.Policy, r.input.usable(r.input.Cleanup)
 	same := func(a, b scope.Name) bool {
 		return a.Role == b.Role && a.Failing == b.Failing && sameToken(a.Current, b.Current) &&
 			a.PerService == b.PerService && a.ExtendWorkloads == b.ExtendWorkloads &&
@@ -155,10 +151,9 @@ func (r *Reconciler) syncAfterChange(onlyServices bool) {
 }
 
 func (r *Reconciler) findReplaced() {
-	currents := r.facts.Policy.Currents()
 	r.input.replaced = nil
 	for token := range r.input.held {
-		if !slices.Contains(currents, token) {
+		if !r.facts.Policy.IsCurrent(token) {
 			r.input.replaced = append(r.input.replaced, token.Fingerprint())
 		}
 	}
@@ -175,9 +170,6 @@ func (r *Reconciler) awaitSyncOfReplaced() {
 func (r *Reconciler) refuse(tokens []secret.Token) {
 	if len(tokens) == 0 {
 		return
-	}
-	if r.input.refused == nil {
-		r.input.refused = map[secret.Token]time.Time{}
 	}
 	for _, token := range tokens {
 		r.input.refused[token] = time.Now().Add(retryEvery)

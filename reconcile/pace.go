@@ -133,10 +133,8 @@ func (p *pace) nextRead() time.Time {
 	return p.readWanted
 }
 
-func (p *pace) readDue(now time.Time) bool {
-	next := p.nextRead()
-	return !next.IsZero() && !now.Before(next)
-}
+// isDue is false of the zero time, which stands for never.
+func isDue(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
 
 // didRead ends the wait of all outdated units.
 func (p *pace) didRead(fromLeader bool) {

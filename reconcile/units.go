@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -82,7 +81,7 @@ func (r *Reconciler) planUnits(ctx context.Context, seen *node.Observation) {
 	if !r.synced.observed {
 		return
 	}
-	if next := r.units.nextProbe; seen != nil || !next.IsZero() && !time.Now().Before(next) {
+	if seen != nil || isDue(r.units.nextProbe) {
 		r.probe(ctx)
 	}
 	needs := plan.Needs{}
@@ -178,27 +177,6 @@ func (r *Reconciler) suspects() (suspects []tokenhealth.Suspect) {
 	return suspects
 }
 
-// askRights learns whether the tokens have what proxies and aliases read with.
-func (r *Reconciler) askRights(ctx context.Context, needs plan.Needs) {
-	for role, wanted := range needs {
-		current := r.facts.Policy.Token(role)
-		if current == nil {
-			continue
-		}
-		gained, err := r.facts.Rights.Ask(ctx, r.Consul, role, *current, wanted)
-		if errors.Is(err, secret.ErrDead) {
-			r.out.Dead = append(r.out.Dead, *current)
-		}
-		if err != nil {
-			r.units.rightsErr = err
-			r.pace.syncAt(time.Now().Add(retryEvery))
-		}
-		if gained {
-			r.pace.syncSoon()
-		}
-	}
-}
-
 // account takes in what a plan says, of one unit or, with the zero key, of the node.
 func (r *Reconciler) account(unit registry.Key, summary plan.Summary, needed []task.Task) {
 	for _, token := range r.units.totals.Set(unit, summary) {
@@ -208,14 +186,41 @@ func (r *Reconciler) account(unit registry.Key, summary plan.Summary, needed []t
 		}
 	}
 	r.entries.Set(unit, summary.Entries)
-	if len(r.facts.Retries[unit]) == 0 {
-		delete(r.facts.Retries, unit)
-		return
-	}
 	isNeeded := make(map[task.Task]bool, len(needed))
 	for _, t := range needed {
 		isNeeded[t] = true
 	}
 	// In a fight the pause between writes goes on growing.
 	r.facts.Retries.Keep(unit, func(t task.Task) bool { return isNeeded[t] || r.fights.On(t, time.Now()) })
+}
+
+// datedHeartbeat has a record's own time, and that time on the monotonic clock as of its
+// first reading. So no later step of the wall clock makes an old heartbeat look new.
+type datedHeartbeat struct{ written, at time.Time }
+
+// readHeartbeats reads the heartbeats that a unit's plan needs.
+func (r *Reconciler) readHeartbeats(unit *node.Unit) plan.Heartbeats {
+	const longAgo = 24 * time.Hour
+	heartbeats, dated := plan.Heartbeats{}, map[registry.Key]datedHeartbeat{}
+	for _, check := range plan.HeartbeatsNeeded(&r.facts, unit) {
+		beat, known := r.DataDir.Heartbeat(check), r.units.heartbeats[unit.Key][check.Key]
+		if beat.At.IsZero() {
+			continue
+		}
+		if !known.written.Equal(beat.At) {
+			now := time.Now()
+			age := now.Sub(beat.At)
+			if age < -time.Second { // it is from before the clock was set back
+				age = longAgo
+			}
+			known = datedHeartbeat{written: beat.At, at: now.Add(-age)}
+		}
+		beat.At = known.at
+		heartbeats[check.Key], dated[check.Key] = beat, known
+	}
+	delete(r.units.heartbeats, unit.Key)
+	if len(dated) > 0 {
+		r.units.heartbeats[unit.Key] = dated
+	}
+	return heartbeats
 }

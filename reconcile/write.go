@@ -39,9 +39,6 @@ type writeState struct {
 }
 
 func (w *writeState) batchSize(until time.Time) int {
-	if w.each == 0 {
-		w.each = firstWriteTime
-	}
 	return min(max(int(min(max(time.Until(until), minBatchTime), maxBatchTime)/w.each), minBatch), maxBatch)
 }
 
@@ -64,9 +61,9 @@ func (r *Reconciler) applier() apply.Applier {
 func (r *Reconciler) write(ctx context.Context, seen *node.Observation) {
 	r.repair(ctx, seen)
 	if r.synced.cleanup.Writes() {
-		applied := r.cleaner.Apply(ctx, r.applier(), r.synced.cleanup, r.flush)
-		r.out.Dead = append(r.out.Dead, applied.Dead...)
-		r.pace.syncAt(applied.Next)
+		dead, next := r.cleaner.Apply(ctx, r.applier(), r.synced.cleanup, r.flush)
+		r.out.Dead = append(r.out.Dead, dead...)
+		r.pace.syncAt(next)
 	}
 	maps.DeleteFunc(r.writes.paused, func(_ secret.Token, until time.Time) bool { return !time.Now().Before(until) })
 	r.moveBatch(ctx)

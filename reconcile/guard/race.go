@@ -74,20 +74,6 @@ func (r *race) concerns(e *registry.Entry) bool {
 	return r.keys[e.Key] || slices.Contains(r.services, e.Owner())
 }
 
-func (r *race) start(files registry.Set, log *datadir.EventLog) {
-	r.log, r.have, r.want = log, files, maps.Clone(files)
-	for key := range files {
-		r.keys[key] = true
-	}
-}
-
-// do sends one write and then reads the events.
-func (r *race) do(ctx context.Context, w write) error {
-	err := w.send(ctx)
-	r.readAfter(w, err)
-	return err
-}
-
 func (r *race) ownerWrote() bool { return r.raced || len(r.unread) > 0 }
 
 // readAfter reads the events after a write that ended with err.
@@ -206,7 +192,8 @@ func (r *race) settle(ctx context.Context) error {
 			}
 			return errors.Join(ErrUnsettled, failed)
 		}
-		failed = r.do(ctx, *repair)
+		failed = repair.send(ctx)
+		r.readAfter(*repair, failed)
 		if errors.Is(failed, secret.ErrDead) || errors.Is(failed, consul.ErrDenied) {
 			r.lend(repair.puts)
 		}

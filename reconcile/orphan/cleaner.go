@@ -59,7 +59,7 @@ type Plan struct {
 func (p Plan) Writes() bool { return len(p.deletes)+len(p.tombstones) > 0 }
 
 // Interrupt is called when the node could not be read. Every grace starts again.
-func (c *Cleaner) Interrupt() { c.tracker.interrupt() }
+func (c *Cleaner) Interrupt() { c.tracker.streaks = nil }
 
 // Problems reports what earlier deletes have shown.
 func (c *Cleaner) Problems() []problem.Problem { return c.agentToken.problems(c.facts.Self.Node) }
@@ -105,7 +105,7 @@ func hasNews(said *nomad.NodeReport) bool {
 // Whole takes in a reading of the whole node, and plans.
 func (c *Cleaner) Whole(ctx context.Context, seen *node.Observation, departures intentlog.Departures) Plan {
 	if seen.Catalog == nil {
-		c.tracker.interrupt()
+		c.Interrupt()
 		c.agentToken.serversFailed(seen.Now)
 		return Plan{}
 	}

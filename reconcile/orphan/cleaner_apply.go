@@ -9,6 +9,7 @@ import (
 	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/plan"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
@@ -26,28 +27,22 @@ func (c *Cleaner) TokensChanged() {
 	})
 }
 
-// Applied is what came of a plan.
-type Applied struct {
-	Dead []secret.Token // the tokens that may be dead
-	// Next is when the whole node should be read again. Zero is never.
-	Next time.Time
-}
-
 // Apply carries out a plan, and sets its orphans' results. It does nothing unless the plan's
-// reading came from the leader, and deletes nothing unless flush has written the log.
-func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func() error) Applied {
+// reading came from the leader, and deletes nothing unless flush has written the log. It returns
+// the tokens that may be dead, and when the whole node should be read again, or zero for never.
+func (c *Cleaner) Apply(ctx context.Context, a apply.Applier, p Plan, flush func() error) ([]secret.Token, time.Time) {
 	if !p.seen.FromLeader() {
-		return Applied{Next: time.Now()}
+		return nil, time.Now()
 	}
-	applied := Applied{Dead: c.write(ctx, a, p, flush)}
+	dead := c.write(ctx, a, p, flush)
 	unfinished := slices.ContainsFunc(p.deletes, func(o *Orphan) bool { return o.Result != Removed })
 	switch {
 	case unfinished || len(c.retries[registry.Key{}]) > 0 || len(p.tombstones) == clearsAtOnce:
-		applied.Next = time.Now()
+		return dead, time.Now()
 	case len(p.deletes) > 0 && c.facts.Self.KeepsTombstones():
-		applied.Next = time.Now().Add(scope.ShortGrace(c.facts.Policy.Rules) + clearLater)
+		return dead, time.Now().Add(scope.ShortGrace(c.facts.Policy.Rules) + clearLater)
 	}
-	return applied
+	return dead, time.Time{}
 }
 
 func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func() error) (dead []secret.Token) {
@@ -76,7 +71,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 		}
 		return dead
 	}
-	writers := func(seen *node.Observation, key registry.Key) writer { return c.writerFor(seen, key, *cleanup) }
+	writers := func(seen *node.Observation, key registry.Key) plan.Writer { return c.writerFor(seen, key, *cleanup) }
 	newDeleter(a.Consul, writers, *cleanup, observe.Parallel).remove(ctx, localSource{c, p}, p.deletes)
 	for _, o := range p.deletes {
 		c.noteResult(a, o, *cleanup)
@@ -84,7 +79,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 			takeRecordBack[o]()
 		}
 		if errors.Is(o.err, secret.ErrDead) {
-			dead = append(dead, *cleanup, writers(p.seen, o.key).token)
+			dead = append(dead, *cleanup, writers(p.seen, o.key).Token)
 		}
 	}
 	c.log.ForgetDeleted()
@@ -92,13 +87,13 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 }
 
 // writerFor returns the token of an entry's name, or else the registration or the cleanup token.
-func (c *Cleaner) writerFor(seen *node.Observation, key registry.Key, cleanup secret.Token) writer {
+func (c *Cleaner) writerFor(seen *node.Observation, key registry.Key, cleanup secret.Token) plan.Writer {
 	for _, role := range []string{c.facts.Policy.RoleOf(key, seen.Local.Files[key]), registry.RegistrationRole} {
 		if token := c.facts.Policy.Token(role); token != nil && !token.IsZero() {
-			return writer{role, *token}
+			return plan.Writer{Role: role, Token: *token}
 		}
 	}
-	return writer{registry.CleanupRole, cleanup}
+	return plan.Writer{Role: registry.CleanupRole, Token: cleanup}
 }
 
 // announce does not record a retry again.

@@ -12,6 +12,7 @@ import (
 
 	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/plan"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
@@ -37,14 +38,8 @@ type source interface {
 	readCatalog(ctx context.Context) (*registry.Catalog, error)
 }
 
-// writer is a token that may write a service, and its name.
-type writer struct {
-	role  string
-	token secret.Token
-}
-
 // writers chooses the token for an entry that the local agent holds.
-type writers func(*node.Observation, registry.Key) writer
+type writers func(*node.Observation, registry.Key) plan.Writer
 
 // deleter removes orphans.
 type deleter struct {
@@ -53,12 +48,12 @@ type deleter struct {
 	cleanup   secret.Token
 	slots     *semaphore.Weighted
 	batchSize int
-	attempted func() // called after each delete; may be nil
+	attempted func() // called after each delete
 }
 
 func newDeleter(client *consul.Client, writerFor writers, cleanup secret.Token, atOnce int) *deleter {
 	return &deleter{
-		consul: client, writerFor: writerFor, cleanup: cleanup,
+		consul: client, writerFor: writerFor, cleanup: cleanup, attempted: func() {},
 		slots: semaphore.NewWeighted(int64(atOnce)), batchSize: batchRounds * atOnce,
 	}
 }
@@ -137,9 +132,7 @@ func (d *deleter) deleteBatch(ctx, finishing context.Context, seen *node.Observa
 			if err := d.delete(finishing, seen, o); err != nil {
 				o.fail(err)
 			}
-			if d.attempted != nil {
-				d.attempted()
-			}
+			d.attempted()
 		})
 	}
 	running.Wait()
@@ -152,8 +145,8 @@ func (d *deleter) delete(ctx context.Context, seen *node.Observation, o *Orphan)
 	// The agent goes first: a row that it still holds would only come back.
 	if o.atAgent {
 		w := d.writerFor(seen, o.key)
-		if err := d.consul.Deregister(ctx, w.token, o.key); err != nil && !errors.Is(err, consul.ErrUnknownID) {
-			return report.Needs(err, w.role, report.WriteRule(node.ServiceName(seen.Local.Agent, o.key), o.Node))
+		if err := d.consul.Deregister(ctx, w.Token, o.key); err != nil && !errors.Is(err, consul.ErrUnknownID) {
+			return report.Needs(err, w.Role, report.WriteRule(node.ServiceName(seen.Local.Agent, o.key), o.Node))
 		}
 	}
 	if err := d.consul.DeleteRow(ctx, d.cleanup, o.Node, o.key); !errors.Is(err, consul.ErrUnknownID) {
@@ -185,7 +178,7 @@ func (d *deleter) putBack(ctx context.Context, seen *node.Observation, batch []*
 			}
 		}
 		w := d.writerFor(seen, o.key)
-		if err := apply.WriteRows(ctx, d.consul, w.role, w.token, seen, keys); err != nil {
+		if err := apply.WriteRows(ctx, d.consul, w.Role, w.Token, seen, keys); err != nil {
 			o.fail(fmt.Errorf("%w: %w", errNotPutBack, err))
 		}
 	}

@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/report"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
+	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
+	"regkeep/tokens/wait"
 )
 
 // Evidence is one reason to hold that an entry is gone.
@@ -36,9 +39,7 @@ func (f *findings) unknown(id, reason string, failure bool) {
 	f.gaps.add(Unchecked{Reason: reason, Count: 1, Examples: []string{strings.TrimSuffix(f.Node+"/"+id, "/")}, Failure: failure})
 }
 
-func nodeUnseen() string {
-	return "the node is not in the catalog, or the token lacks " + report.Rule("node_prefix", "", "read")
-}
+var nodeUnseen = "the node is not in the catalog, or the token lacks " + report.Rule("node_prefix", "", "read")
 
 func (f *findings) gone(e Evidence) {
 	if !scope.Protects(f.rules, e.key, f.Views()...) {
@@ -54,7 +55,7 @@ func Find(seen *node.Observation, rules scope.Rules, departed map[registry.Key]b
 	f := &findings{Observation: seen, rules: rules, departed: departed}
 	switch {
 	case seen.Catalog.Node == nil:
-		f.unknown("", nodeUnseen(), true)
+		f.unknown("", nodeUnseen, true)
 	case seen.Catalog.Serf() == "":
 		f.unknown("", "the node has no Consul agent, so its rows are someone else's to keep", false)
 	case seen.Local != nil && seen.Catalog.Node.ID != "" && !strings.EqualFold(seen.Catalog.Node.ID, seen.Local.NodeID):
@@ -139,4 +140,39 @@ func (f *findings) findCheck(check *registry.Check) {
 	case check.ServiceID == "", service != nil && service.Name == check.ServiceName:
 		f.catalogOnly(key, node.UnitOfCheck(check))
 	}
+}
+
+// downFor is how long Nomad must have listed a node as down.
+const downFor = time.Hour
+
+// findDeadNode decides whether a whole node is dead. member is what gossip says of
+// it, if anything; named is set if the operator gave its name.
+func findDeadNode(seen *node.Observation, rules scope.Rules, member consul.Member, named bool) ([]Evidence, gaps) {
+	f := &findings{Observation: seen, rules: rules}
+	if seen.Local != nil || seen.Catalog.Node == nil || seen.Catalog.Serf() != registry.Critical {
+		return nil, nil
+	}
+	longDown := func(n nomad.Node) bool {
+		// Either clock may run ahead, so the hour must have passed by both.
+		now := wait.Earliest(seen.Now, seen.Nomad.Now)
+		return n.Status == nomad.Down && n.StatusUpdatedAt > 0 && now.Sub(time.Unix(n.StatusUpdatedAt, 0)) >= downFor
+	}
+	switch {
+	case member.Server || seen.Catalog.Service(registry.ServerServiceID) != nil:
+		f.unknown("", "the failed node is a Consul server", false)
+	case member.Alive:
+		f.unknown("", "the catalog has the node as failed, but the local agent hears from it", false)
+	case slices.ContainsFunc(seen.Catalog.Services, func(row *registry.Service) bool { return rules.Exclude.Match(row.ID) }),
+		slices.ContainsFunc(seen.Catalog.Checks, func(row *registry.Check) bool { return rules.Exclude.Match(row.ID) }):
+		f.unknown("", "the failed node holds an entry that -exclude matches", false)
+	case named:
+		f.evidence = []Evidence{{kind: DeadNode, onAbsence: true, reason: "its agent has failed, and -node names it"}}
+	case seen.Nomad != nil && seen.Nomad.NodeErr != nil:
+		f.unknown("", seen.Nomad.NodeErr.Error(), true)
+	case seen.Nomad != nil && len(seen.Nomad.Nodes) > 0 && !slices.ContainsFunc(seen.Nomad.Nodes, func(n nomad.Node) bool { return !longDown(n) }):
+		f.evidence = []Evidence{{kind: DeadNode, onAbsence: true, reason: "its agent has failed, and Nomad has listed it as down for over an hour"}}
+	default:
+		f.unknown("", "its agent has failed, but Nomad has not listed it as down for an hour; name it with -node to remove it", false)
+	}
+	return f.evidence, f.gaps
 }

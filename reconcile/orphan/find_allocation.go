@@ -1,10 +1,8 @@
 package orphan
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/scope"
@@ -30,7 +28,7 @@ func (f *findings) findAllocation(key registry.Key, id string) {
 	case answer.Status == nomad.NotFound:
 		f.findUnknownAllocation(e, id)
 	default:
-		f.unknown(key.ID, fmt.Sprintf("its allocation is %s and may be serving", strconv.Quote(answer.Status)), false)
+		f.unknown(key.ID, fmt.Sprintf("its allocation is %q and may be serving", answer.Status), false)
 	}
 }
 
@@ -81,7 +79,5 @@ func (f *findings) answersProbe(serviceID string) bool {
 
 // isProbe reports whether a check connects to its service.
 func isProbe(check *registry.Check) bool {
-	var row struct{ Type string }
-	_ = json.Unmarshal(check.Raw, &row) // a row without a type is no probe
-	return slices.Contains([]string{"http", "tcp", "grpc", "h2ping"}, row.Type)
+	return slices.Contains([]string{"http", "tcp", "grpc", "h2ping"}, check.Type)
 }

@@ -47,7 +47,7 @@ func (f *findings) explainUnlisted(id string) {
 	service, check := registry.ServiceKey(id), registry.CheckKey(id)
 	switch near := slices.Concat(spellings(service, f.Views()...), spellings(check, f.Views()...)); {
 	case f.Catalog.Node == nil:
-		f.unknown(id, nodeUnseen(), true)
+		f.unknown(id, nodeUnseen, true)
 	case len(near) > 0:
 		f.unknown(id, fmt.Sprintf("%s; it has %q, and -force minds letter case", absent, near[0]), false)
 	case f.Local != nil && (f.Local.Knows(service) || f.Local.Knows(check)):
@@ -61,14 +61,9 @@ func (f *findings) explainUnlisted(id string) {
 // spellings lists the IDs in the views that are the key's, if letter case is ignored.
 func spellings(key registry.Key, views ...*registry.View) (ids []string) {
 	for _, view := range views {
-		for _, service := range view.Services {
-			if key.Kind == registry.KindService && strings.EqualFold(service.ID, key.ID) {
-				ids = append(ids, service.ID)
-			}
-		}
-		for _, check := range view.Checks {
-			if key.Kind == registry.KindCheck && strings.EqualFold(check.ID, key.ID) {
-				ids = append(ids, check.ID)
+		for _, listed := range node.KeysOf(view) {
+			if listed.Kind == key.Kind && strings.EqualFold(listed.ID, key.ID) {
+				ids = append(ids, listed.ID)
 			}
 		}
 	}

@@ -86,11 +86,11 @@ func TestTheCleanerRefusesAReadingThatIsNotTheLeaders(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			history := intentlog.History{Log: intent.InMemory(), Logger: hclog.NewNullLogger()}
 			cleaner := NewCleaner(nil, history.Log, &plan.Facts{Cleanup: &n.token})
-			applied := cleaner.Apply(t.Context(), apply.Applier{History: history}, p, func() error {
+			_, next := cleaner.Apply(t.Context(), apply.Applier{History: history}, p, func() error {
 				t.Fatal("it was recorded, to be carried out")
 				return nil
 			})
-			if applied.Next.IsZero() {
+			if next.IsZero() {
 				t.Error("no other reading is asked for")
 			}
 		})

@@ -11,9 +11,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"regkeep/reconcile/internal/apply"
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
+	"regkeep/reconcile/internal/plan"
+	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/report"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
@@ -285,7 +286,12 @@ func (w *sweep) counter(phase string, total int) func() {
 
 func (w *sweep) each(ctx context.Context, phase string, nodes []*sweptNode, f func(*sweptNode)) {
 	step := w.counter(phase, len(nodes))
-	apply.ForEach(ctx, nodes, observe.Parallel, func(n *sweptNode) { f(n); step() })
+	task.ForEach(nodes, observe.Parallel, func(_ int, n *sweptNode) {
+		if ctx.Err() == nil {
+			f(n)
+			step()
+		}
+	})
 }
 
 func planned(orphans []*Orphan) []*Orphan {
@@ -316,10 +322,11 @@ func (w *sweep) remove(ctx context.Context, nodes []*sweptNode) (notes []string)
 	}
 	// The servers commit waiting deletes together, so more at once is faster. The
 	// daemon keeps to fewer, since it shares the agent's connections with its gateway.
-	registration := func(*node.Observation, registry.Key) writer { return writer{registry.RegistrationRole, w.Registration} }
-	d := newDeleter(w.Consul, registration, w.Cleanup, 2*observe.Parallel)
+	registration := plan.Writer{Role: registry.RegistrationRole, Token: w.Registration}
+	writerFor := func(*node.Observation, registry.Key) plan.Writer { return registration }
+	d := newDeleter(w.Consul, writerFor, w.Cleanup, 2*observe.Parallel)
 	d.attempted = w.counter("removing", total)
-	apply.ForEach(ctx, nodes, observe.Parallel, func(n *sweptNode) { d.remove(ctx, n, planned(n.orphans)) })
+	task.ForEach(nodes, observe.Parallel, func(_ int, n *sweptNode) { d.remove(ctx, n, planned(n.orphans)) })
 	for _, n := range nodes {
 		if n.local && ctx.Err() == nil {
 			if err := w.clearTombstones(ctx, n); err != nil {
@@ -346,9 +353,6 @@ func (w *sweep) clearTombstones(ctx context.Context, n *sweptNode) error {
 
 // admits reports whether the selection covers a piece of evidence.
 func (sel Selection) admits(seen *node.Observation, e Evidence) bool {
-	if len(sel.Kinds)+len(sel.Services)+len(sel.IDs) == 0 {
-		return true
-	}
 	var names, ids []string
 	for _, view := range seen.Views() {
 		names = append(names, node.ServiceName(view, e.key))

@@ -96,9 +96,6 @@ func (t *tracker) extend(e Evidence, now time.Time) {
 	t.streaks[e.id()] = run
 }
 
-// interrupt breaks every streak, because a reading could not be taken.
-func (t *tracker) interrupt() { t.streaks = nil }
-
 func (t *tracker) deleted(o *Orphan, now time.Time) {
 	if t.deletes == nil {
 		t.deletes = map[evidenceID]streak{}

@@ -217,14 +217,9 @@ func (p Policy) Successor(token secret.Token) *secret.Token {
 	return p.Token(cmp.Or(p.Held[token.Fingerprint()].Role, registry.RegistrationRole))
 }
 
-// Currents lists the valid current tokens.
-func (p Policy) Currents() (tokens []secret.Token) {
-	for _, name := range p.Names {
-		if name.Current != nil {
-			tokens = append(tokens, *name.Current)
-		}
-	}
-	return tokens
+// IsCurrent reports whether a token is the valid current one of any name.
+func (p Policy) IsCurrent(token secret.Token) bool {
+	return slices.ContainsFunc(p.Names, func(name Name) bool { return name.Current != nil && *name.Current == token })
 }
 
 // Holds reports whether regkeep has or had a token.
@@ -234,9 +229,7 @@ func (p Policy) Holds(token secret.Fingerprint) bool {
 }
 
 // InPlace reports whether a stored entry is on a current token, and may stay there.
-func (p Policy) InPlace(e *registry.Entry) bool {
-	return !p.Evicted(e) && slices.ContainsFunc(p.Names, func(name Name) bool { return name.Current != nil && *name.Current == e.Token })
-}
+func (p Policy) InPlace(e *registry.Entry) bool { return !p.Evicted(e) && p.IsCurrent(e.Token) }
 
 // Registered reports whether a stored entry may be regkeep's own registration for one of
 // the names. If not, another owner has taken its ID.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/tokenhealth"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
@@ -81,11 +82,9 @@ func (u Undo) choiceFor(d intent.Deleted, unit *registry.Unit, rows *registry.Vi
 	if u.Daemon != nil {
 		c.policy = u.Daemon.Policy
 	}
-	service := ""
-	if unit.Head.Kind == registry.KindService {
-		service = unit.Head.Name
-	} else if check := rows.Check(unit.Head.ID); check != nil {
-		service = check.ServiceName
+	service := unit.Head.Name
+	if unit.Head.Kind == registry.KindCheck {
+		service = node.ServiceName(rows, unit.Head.Key)
 	}
 	c.write = consul.RightToWrite(service, d.Node)
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"regkeep/reconcile/internal/node"
 	"regkeep/registry"
 	"regkeep/registry/intent"
 )
@@ -21,8 +22,8 @@ func rowsOf(d intent.Deleted) (*registry.View, error) {
 	case registry.KindCheck:
 		serviceRows, checkRows = nil, []json.RawMessage{d.Row}
 	default:
-		var node registry.Node
-		if json.Unmarshal(d.Row, &node) != nil || node.Name != d.Node {
+		var row registry.Node
+		if json.Unmarshal(d.Row, &row) != nil || row.Name != d.Node {
 			return nil, errDamaged
 		}
 	}
@@ -35,7 +36,8 @@ func rowsOf(d intent.Deleted) (*registry.View, error) {
 		return nil, err
 	}
 	view := registry.NewView(services, checks)
-	if d.Node == "" || d.Key() != (registry.Key{}) && !view.Has(d.Key()) || slices.ContainsFunc(keysOf(view), func(key registry.Key) bool { return key.ID == "" }) {
+	lacksID := slices.ContainsFunc(node.KeysOf(view), func(key registry.Key) bool { return key.ID == "" })
+	if d.Node == "" || d.Key() != (registry.Key{}) && !view.Has(d.Key()) || lacksID {
 		return nil, errDamaged
 	}
 	return view, nil
@@ -50,16 +52,6 @@ func decodeAll[T any](rows []json.RawMessage) ([]*T, error) {
 		}
 	}
 	return list, nil
-}
-
-func keysOf(view *registry.View) (keys []registry.Key) {
-	for _, service := range view.Services {
-		keys = append(keys, registry.ServiceKey(service.ID))
-	}
-	for _, check := range view.Checks {
-		keys = append(keys, registry.CheckKey(check.ID))
-	}
-	return keys
 }
 
 // sameRows reports whether the catalog has a record's IDs only for what the record describes.

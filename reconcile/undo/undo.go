@@ -15,6 +15,7 @@ import (
 
 	"regkeep/reconcile/guard"
 	"regkeep/reconcile/internal/apply"
+	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/report"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
@@ -115,7 +116,7 @@ func (u Undo) putBack(ctx context.Context, d intent.Deleted) (Outcome, error) {
 		return Outcome{}, errors.New("its node is not in this datacenter's catalog, or the token lacks " +
 			report.Rule("node", d.Node, "read"))
 	}
-	keys := keysOf(rows)
+	keys := node.KeysOf(rows)
 	if unit != nil {
 		for _, e := range unit.Entries() {
 			keys = append(keys, e.Key)

@@ -4,13 +4,12 @@ package apply
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"regkeep/reconcile/guard"
 	"regkeep/reconcile/internal/intentlog"
@@ -115,14 +114,12 @@ func (a Applier) Node(ctx context.Context, steps []plan.Step) []Outcome {
 func run(ctx context.Context, steps []plan.Step, atOnce int, do func(context.Context, *Outcome) error) []Outcome {
 	var dead sync.Map
 	outcomes := make([]Outcome, len(steps))
-	pointers := make([]*Outcome, len(steps))
-	for i, s := range steps {
-		outcomes[i].Step, pointers[i] = s, &outcomes[i]
-	}
-	ForEach(ctx, pointers, atOnce, func(o *Outcome) {
-		if _, isDead := dead.Load(o.Token); isDead {
+	task.ForEach(steps, atOnce, func(i int, s plan.Step) {
+		if _, isDead := dead.Load(s.Token); isDead || ctx.Err() != nil {
 			return
 		}
+		o := &outcomes[i]
+		o.Step = s
 		o.Err = do(ctx, o)
 		o.At = time.Now()
 		if errors.Is(o.Err, secret.ErrDead) {
@@ -130,21 +127,6 @@ func run(ctx context.Context, steps []plan.Step, atOnce int, do func(context.Con
 		}
 	})
 	return slices.DeleteFunc(outcomes, func(o Outcome) bool { return o.At.IsZero() })
-}
-
-// ForEach calls f on the items in order, some at a time, until ctx ends.
-func ForEach[T any](ctx context.Context, items []T, atOnce int, f func(T)) {
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	for _, item := range items {
-		group.Go(func() error {
-			if ctx.Err() == nil {
-				f(item)
-			}
-			return nil
-		})
-	}
-	_ = group.Wait()
 }
 
 // Guard returns a race guard that writes under a token.
@@ -190,4 +172,33 @@ func (a Applier) rulesFor(u *registry.Unit) string {
 		rules += " and " + report.WriteRule(u.Sidecar.Head.Name, "")
 	}
 	return rules
+}
+
+// WriteRows writes the agent's view of one service's entries, or of one
+// node-level check, to the catalog.
+func WriteRows(ctx context.Context, client *consul.Client, role string, token secret.Token, seen *node.Observation, keys []registry.Key) error {
+	if !seen.FromLeader() {
+		return node.ErrStale
+	}
+	agent := seen.Local.Agent
+	var service json.RawMessage
+	var checks []json.RawMessage
+	for _, key := range keys {
+		if key.Kind == registry.KindService {
+			service = agent.Service(key.ID).CatalogForm(seen.Catalog.Service(key.ID))
+		} else {
+			checks = append(checks, agent.Check(key.ID).Raw)
+		}
+	}
+	err := client.Repair(ctx, token, seen.Node, service, checks)
+	return report.Needs(err, role, report.WriteRule(node.ServiceName(agent, keys[0]), seen.Node))
+}
+
+// writeRow writes the check's row that a step carries, and nothing of the agent's view.
+func writeRow(ctx context.Context, client *consul.Client, seen *node.Observation, s plan.Step) error {
+	if !seen.FromLeader() {
+		return node.ErrStale
+	}
+	err := client.Repair(ctx, s.Token, seen.Node, nil, []json.RawMessage{s.Row.Raw})
+	return report.Needs(err, s.Role, report.WriteRule(s.Row.ServiceName, seen.Node))
 }

@@ -132,15 +132,12 @@ func (t *Tracker) decide(ctx context.Context, token secret.Token, w intent.Workl
 	defer cancel()
 	had, err := t.ask(ctx, token, w.Wanted)
 	t.failure = nil
-	if err == nil {
-		w.Had = had
-	}
 	switch {
 	case err == nil && now.Before(w.Expires.Add(-lastBefore)):
-		w.Alive = now
+		w.Alive, w.Had = now, had
 		return w, w.Expires.Add(-lastBefore)
 	case err == nil:
-		w.Alive, w.Extended = now, true
+		w.Alive, w.Had, w.Extended = now, had, true
 		return w, time.Time{}
 	case errors.Is(err, secret.ErrDead) && time.Now().Before(w.Expires):
 		w.Revoked = true
@@ -179,26 +176,17 @@ func (t *Tracker) announce(token secret.Token, w intent.Workload, agent Agent) {
 	}
 }
 
-// Extended returns ExtendedFor of each token that has any.
+// Extended returns the IDs of the services that may leave each extended token, as they are registered now.
 func (t *Tracker) Extended(agent Agent) map[secret.Fingerprint][]string {
 	all := map[secret.Fingerprint][]string{}
-	for token := range t.history.Log.Workloads.All() {
-		if ids := t.ExtendedFor(token, agent); len(ids) > 0 {
-			all[token] = ids
+	for token, w := range t.history.Log.Workloads.All() {
+		for _, s := range w.Services {
+			if w.Extended && agent.mayMove(token, w, s) == nil {
+				all[token] = append(all[token], s.ID)
+			}
 		}
 	}
 	return all
-}
-
-// ExtendedFor returns the IDs of the services that may leave an extended token, as they are registered now.
-func (t *Tracker) ExtendedFor(token secret.Fingerprint, agent Agent) (ids []string) {
-	w, _ := t.history.Log.Workloads.Get(token)
-	for _, s := range w.Services {
-		if w.Extended && agent.mayMove(token, w, s) == nil {
-			ids = append(ids, s.ID)
-		}
-	}
-	return ids
 }
 
 // Node is what Review goes by.

@@ -80,7 +80,7 @@ func (c *Cache) updateLeftover(o *Observation) {
 		return
 	}
 	for _, kind := range []registry.Kind{registry.KindService, registry.KindCheck} {
-		for row, unit := range RowsOf(o.Catalog, kind) {
+		for row, unit := range rowsOf(o.Catalog, kind) {
 			if o.Covers(unit) && !o.Local.Agent.Has(row) {
 				c.leftover[row.Folded()] = unit
 			}
@@ -88,8 +88,8 @@ func (c *Cache) updateLeftover(o *Observation) {
 	}
 }
 
-// RowsOf yields the key of each row of one kind, and that of its unit.
-func RowsOf(catalog *registry.Catalog, kind registry.Kind) iter.Seq2[registry.Key, registry.Key] {
+// rowsOf yields the key of each row of one kind, and that of its unit.
+func rowsOf(catalog *registry.Catalog, kind registry.Kind) iter.Seq2[registry.Key, registry.Key] {
 	return func(yield func(row, unit registry.Key) bool) {
 		if kind == registry.KindService {
 			for _, service := range catalog.Services {
@@ -227,7 +227,8 @@ func (c *Cache) File(key registry.Key) *registry.Entry { return c.UnitWith(key).
 
 // Service returns nil for a service that the agent does not list.
 func (c *Cache) Service(id string) *registry.Service {
-	return c.UnitWith(registry.ServiceKey(id)).service(id)
+	hasID := func(service *registry.Service) bool { return strings.EqualFold(service.ID, id) }
+	return find(c.Unit(UnitOfService(id)).Services, hasID)
 }
 
 // Lists reports whether the agent lists an entry.
@@ -235,7 +236,8 @@ func (c *Cache) Lists(key registry.Key) bool {
 	if key.Kind == registry.KindService {
 		return c.Service(key.ID) != nil
 	}
-	return c.UnitWith(key).check(key.ID) != nil
+	hasID := func(check *registry.Check) bool { return strings.EqualFold(check.ID, key.ID) }
+	return slices.ContainsFunc(c.UnitWith(key).Checks, hasID)
 }
 
 // Knows reports whether the agent lists an entry or has a file for it.

@@ -40,7 +40,7 @@ func (c *Cache) CatalogChanges(catalog *registry.Catalog, kind registry.Kind) []
 			changed[u.Key] = true
 		}
 	}
-	for row, unit := range RowsOf(catalog, kind) {
+	for row, unit := range rowsOf(catalog, kind) {
 		if _, known := c.leftover[row.Folded()]; !known && !c.Lists(row) {
 			changed[unit] = true
 		}

@@ -117,6 +117,17 @@ func ServiceName(view *registry.View, key registry.Key) string {
 	return ""
 }
 
+// KeysOf lists the keys of a view's services, then those of its checks.
+func KeysOf(view *registry.View) (keys []registry.Key) {
+	for _, service := range view.Services {
+		keys = append(keys, registry.ServiceKey(service.ID))
+	}
+	for _, check := range view.Checks {
+		keys = append(keys, registry.CheckKey(check.ID))
+	}
+	return keys
+}
+
 // UnitOfService is the key of a service's unit.
 func UnitOfService(id string) registry.Key { return registry.UnitKey(registry.ServiceKey(id), "") }
 

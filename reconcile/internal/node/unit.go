@@ -35,14 +35,6 @@ func (u *Unit) File(key registry.Key) *registry.Entry {
 	return find(u.Files, func(e *registry.Entry) bool { return e.Key == key })
 }
 
-func (u *Unit) service(id string) *registry.Service {
-	return find(u.Services, func(s *registry.Service) bool { return strings.EqualFold(s.ID, id) })
-}
-
-func (u *Unit) check(id string) *registry.Check {
-	return find(u.Checks, func(c *registry.Check) bool { return strings.EqualFold(c.ID, id) })
-}
-
 // checkKeys lists the folded keys of the checks that the agent lists or has a file for.
 func (u *Unit) checkKeys() (keys []registry.Key) {
 	for _, check := range u.Checks {

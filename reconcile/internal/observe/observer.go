@@ -93,12 +93,6 @@ func (o *Observer) Token() secret.Token { return o.token }
 // Files returns nil without a data directory.
 func (o *Observer) Files() Files { return o.reader.Files }
 
-// NotPassing polls the agent for its failing checks. It has no blocking query for
-// them, and polling costs the servers nothing.
-func (o *Observer) NotPassing(ctx context.Context) (map[string]consul.Status, error) {
-	return o.Consul.NotPassing(ctx, o.token)
-}
-
 // CatalogNews returns the kinds of row that the watch has news of, and its copy. The
 // copy is nil if the watch is failing.
 func (o *Observer) CatalogNews() ([]registry.Kind, *registry.Catalog) {

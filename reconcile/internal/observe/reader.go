@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"regkeep/reconcile/internal/node"
+	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
@@ -87,16 +86,14 @@ func (r *Reader) compareConfigured(o *node.Observation) {
 	}
 	before := r.configured
 	r.configured = map[registry.Key]bool{}
-	for _, kind := range []registry.Kind{registry.KindService, registry.KindCheck} {
-		for row := range node.RowsOf(o.Catalog, kind) {
-			if o.Local.OnDisk[row.Folded()] {
-				continue
-			}
-			listed := o.Local.Agent.Has(row)
-			wasListed, seenBefore := before[row]
-			r.configured[row] = listed
-			o.Local.ConfigChanged = o.Local.ConfigChanged || seenBefore && listed != wasListed
+	for _, row := range node.KeysOf(o.Catalog.View) {
+		if o.Local.OnDisk[row.Folded()] {
+			continue
 		}
+		listed := o.Local.Agent.Has(row)
+		wasListed, seenBefore := before[row]
+		r.configured[row] = listed
+		o.Local.ConfigChanged = o.Local.ConfigChanged || seenBefore && listed != wasListed
 	}
 }
 
@@ -130,17 +127,11 @@ func (r *Reader) lookUpServices(ctx context.Context, token secret.Token, o *node
 		}
 	}
 	held, errs := make([]bool, len(ids)), make([]error, len(ids))
-	var group errgroup.Group
-	group.SetLimit(Parallel)
-	for i, id := range ids {
+	task.ForEach(ids, Parallel, func(i int, id string) {
 		if len(ids) <= manyLookups || before[id] < 2 {
-			group.Go(func() error {
-				held[i], errs[i] = r.Consul.Holds(ctx, token, id)
-				return nil
-			})
+			held[i], errs[i] = r.Consul.Holds(ctx, token, id)
 		}
-	}
-	_ = group.Wait()
+	})
 
 	unknown := make(map[string]int, len(ids))
 	o.Local.Absent = make(map[string]error, len(ids))

@@ -13,7 +13,6 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/intent"
 	"regkeep/tokens/problem"
-	"regkeep/tokens/secret"
 )
 
 // Declared is what the plans of units and their writes need to know of the services directory.
@@ -28,8 +27,8 @@ type Declared struct {
 	// token along. One that the agent refuses does not, and the running version has to move.
 	registering map[registry.Key]bool
 	// Without a data directory, these say how each declared entry stands, and on which token.
-	parts  map[registry.Key]part
-	tokens map[registry.Key]secret.Fingerprint
+	parts   map[registry.Key]part
+	applied map[registry.Key]intent.Applied
 }
 
 type nameAndKey struct {
@@ -66,14 +65,9 @@ func (p *nodePlanner) noteConditions(wanted map[registry.Key]declaration) {
 func (p *nodePlanner) planDeclared() {
 	declared := Declared{
 		Wanted: map[registry.Key]bool{}, Managed: map[registry.Key]string{}, registering: map[registry.Key]bool{},
-		wantedBy: map[nameAndKey]bool{}, parts: p.parts, tokens: map[registry.Key]secret.Fingerprint{},
+		wantedBy: map[nameAndKey]bool{}, parts: p.parts, applied: p.Applied,
 	}
 	p.decision.Declared = declared
-	for key, applied := range p.Applied {
-		if !p.HasFiles {
-			declared.tokens[key] = applied.Token
-		}
-	}
 	for _, dir := range p.Directories {
 		for _, message := range dir.Problems {
 			p.problemOf(dir.Role, problem.ServicesDir, "%s", message)

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"regkeep/registry"
@@ -37,7 +36,7 @@ type inForce struct {
 }
 
 func (f *inForce) problem(role string, code problem.Code, format string, args ...any) {
-	f.problems = append(f.problems, problem.Problem{Code: code, Role: role, Message: fmt.Sprintf(format, args...)})
+	f.problems = append(f.problems, problem.New(code, format, args...).Of(role))
 }
 
 func (in NodeInput) inForce(facts *Facts) inForce {

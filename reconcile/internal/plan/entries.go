@@ -10,6 +10,7 @@ import (
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
+	"regkeep/registry/intent"
 	"regkeep/tokens/wait"
 )
 
@@ -88,7 +89,7 @@ func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatu
 	case e != nil:
 		status.Origin, status.Token = originOfStored(status.InScope), e.Token.Fingerprint()
 	case !p.HasFiles:
-		status.Origin, status.Token = report.OriginUnknown, p.Declared.tokens[head]
+		status.Origin, status.Token = report.OriginUnknown, p.Declared.applied[head].Token
 	}
 	if p.Policy.Declared[head] != "" {
 		status.Origin = report.OriginDeclared
@@ -260,4 +261,30 @@ func (p *unitPlanner) planWrite(repair Step) string {
 		return "; its repair failed: " + retry.Err.Error()
 	}
 	return ""
+}
+
+// WithoutToken describes the entries from their files alone, while no token can read the
+// agent. Those on regkeep's tokens or on dead ones are stranded; nothing is known of the others.
+func WithoutToken(facts *Facts, files registry.Set, applied map[registry.Key]intent.Applied) (entries []report.EntryStatus) {
+	for key, e := range files {
+		if e.ServiceID != "" || e.Maintenance || facts.Policy.InPlace(e) || !facts.isHeld(e.Token) && !facts.Status(e.Token).Dead {
+			continue
+		}
+		assignment := facts.Policy.Assign(&registry.Unit{Head: e})
+		status := report.EntryStatus{
+			Key: key, Name: e.Name, Origin: originOfStored(assignment.Whole), State: report.StateStranded, Token: e.Token.Fingerprint(), InScope: assignment.Whole,
+			Detail: "its token is dead or unconfirmed, and " + facts.noToken(assignment.Role, "move it to"),
+		}
+		if assignment.Whole {
+			status.Role = assignment.Role
+		}
+		if _, declared := applied[key]; declared {
+			status.Origin = report.OriginDeclared
+		}
+		if assignment.Excluded {
+			status.State = report.StateExcluded
+		}
+		entries = append(entries, status)
+	}
+	return entries
 }

@@ -28,7 +28,7 @@ import (
 // dead. It may be in Consul's configuration, or have lost its rights.
 const frozenAfter = 5 * time.Second
 
-// Writer is a token that may be able to write a frozen check's row.
+// Writer is a token that may be able to write a service, and its name.
 type Writer struct {
 	Role  string
 	Token secret.Token

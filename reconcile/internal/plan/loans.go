@@ -149,14 +149,19 @@ func (p *unitPlanner) refusal(e *registry.Entry) stay {
 	return stay{}
 }
 
-// whyNotAdopted is whyOutOfScope for one part of a unit. It suggests no rule that would not help.
+// whyNotAdopted finishes a sentence about the trouble of one part of a unit. It suggests no rule that would not help.
 func (p *unitPlanner) whyNotAdopted(head, e *registry.Entry, role string) string {
+	if p.withheld[head.Key] {
+		return "it may have been revoked, so it is not adopted: just before its expiry it was not seen alive " +
+			"with every right that the service uses, or its allocation has ended (see regkeep log); " +
+			"have its owner log in again, as Nomad does for a new allocation"
+	}
 	w := p.written(e)
-	if err := p.lendForRegistration(w, role); err != nil && !p.withheld[head.Key] {
+	if err := p.lendForRegistration(w, role); err != nil {
 		return "it is out of scope; no rule would move it, since " + p.whyRefused(w, err) +
 			"; have its owner register it again"
 	}
-	return p.whyOutOfScope(head)
+	return fmt.Sprintf("it is out of scope; %s would move it", p.Policy.AdoptionRule(head))
 }
 
 // Questions has what must have been asked about the tokens of others before a plan.

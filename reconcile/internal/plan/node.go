@@ -104,7 +104,7 @@ func (p *nodePlanner) problem(code problem.Code, format string, args ...any) {
 
 // problemOf is for a problem that is one named token's.
 func (p *nodePlanner) problemOf(role string, code problem.Code, format string, args ...any) {
-	p.decision.Problems = append(p.decision.Problems, problem.Problem{Code: code, Message: fmt.Sprintf(format, args...), Role: role})
+	p.decision.Problems = append(p.decision.Problems, problem.New(code, format, args...).Of(role))
 }
 
 // planBrokenFiles counts a file that cannot be read as a user of every token that

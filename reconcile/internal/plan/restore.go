@@ -73,15 +73,11 @@ func (p *nodePlanner) keepsACheck(u *registry.Unit, role string) bool {
 
 // withoutRefused gives up the checks and the sidecar that may not be restored, and returns the rest of a unit.
 func (p *nodePlanner) withoutRefused(u *registry.Unit, assignment scope.Assignment) *registry.Unit {
-	refused := func(part *registry.Unit, reason string) bool {
-		if reason != "" {
-			p.decision.GivenUp = append(p.decision.GivenUp, GivenUp{part, reason})
-		}
-		return reason != ""
-	}
 	rest := &registry.Unit{Head: u.Head}
 	for _, check := range u.Checks {
-		if !refused(&registry.Unit{Head: check}, p.whyNotLent(check, assignment.Role)) {
+		if reason := p.whyNotLent(check, assignment.Role); reason != "" {
+			p.decision.GivenUp = append(p.decision.GivenUp, GivenUp{&registry.Unit{Head: check}, reason})
+		} else {
 			rest.Checks = append(rest.Checks, check)
 		}
 	}
@@ -92,7 +88,9 @@ func (p *nodePlanner) withoutRefused(u *registry.Unit, assignment scope.Assignme
 	if assignment.SidecarApart {
 		reason = "it was on a token of its own"
 	}
-	if !refused(u.Sidecar, reason) {
+	if reason != "" {
+		p.decision.GivenUp = append(p.decision.GivenUp, GivenUp{u.Sidecar, reason})
+	} else {
 		rest.Sidecar = p.withoutRefused(u.Sidecar, assignment)
 	}
 	return rest

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"regkeep/reconcile/internal/node"
@@ -145,17 +144,11 @@ func (p *Prober) ask(ctx context.Context, tokens []secret.Token) ([]Status, []er
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	answers, errs := make([]Status, len(tokens)), make([]error, len(tokens))
-	var group errgroup.Group
-	group.SetLimit(probesAtOnce)
-	for i, token := range tokens {
-		group.Go(func() error {
-			answers[i].probed = time.Now()
-			life, err := p.consul.Lifetime(ctx, token)
-			answers[i].Expires, answers[i].Dead, errs[i] = life.Expires, errors.Is(err, secret.ErrDead), err
-			return nil
-		})
-	}
-	_ = group.Wait()
+	task.ForEach(tokens, probesAtOnce, func(i int, token secret.Token) {
+		answers[i].probed = time.Now()
+		life, err := p.consul.Lifetime(ctx, token)
+		answers[i].Expires, answers[i].Dead, errs[i] = life.Expires, errors.Is(err, secret.ErrDead), err
+	})
 	return answers, errs
 }
 

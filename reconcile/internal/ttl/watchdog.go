@@ -63,7 +63,7 @@ type Watchdog struct {
 	Options
 	policy atomic.Pointer[scope.Policy]
 	wake   wait.Signal
-	stop   func()
+	job    wait.Job[struct{}]
 
 	timers queue.Timers // by check; only the goroutine uses them
 
@@ -78,12 +78,10 @@ func Start(o Options) *Watchdog {
 	if o.Clock == nil {
 		o.Clock = systemClock()
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	w := &Watchdog{Options: o, wake: wait.NewSignal(), stop: func() { cancel(); running.Wait() }}
+	w := &Watchdog{Options: o, wake: wait.NewSignal()}
 	w.policy.Store(&scope.Policy{})
 	w.put = slices.Collect(maps.Keys(o.Log.Deadlines.All()))
-	running.Go(func() {
+	w.job.Keep(struct{}{}, func(ctx context.Context) {
 		for ctx.Err() == nil {
 			var due <-chan time.Time
 			if pause, waits := w.look(ctx); waits {
@@ -100,7 +98,7 @@ func Start(o Options) *Watchdog {
 }
 
 // Stop ends the goroutine.
-func (w *Watchdog) Stop() { w.stop() }
+func (w *Watchdog) Stop() { w.job.Stop() }
 
 // Look gives the tokens to fail checks with, and has the deadlines looked at.
 func (w *Watchdog) Look(policy scope.Policy) {

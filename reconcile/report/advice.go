@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
+	"regkeep/tokens/secret"
 )
 
 // Needs adds the missing rule to a refusal.
@@ -22,3 +24,12 @@ func Rule(resource, name, policy string) string {
 
 // WriteRule is the rule needed to register a service, or a node-level check.
 func WriteRule(serviceName, node string) string { return consul.RightToWrite(serviceName, node).Rule() }
+
+// AgentDown is the problem that the local agent gave no usable answer.
+func AgentDown(err error) problem.Problem {
+	if errors.Is(err, consul.ErrTooMany) {
+		return problem.New(problem.ConsulAgent, "%v; the agent is up but past a limit: "+
+			"find what holds connections to it, or raise limits.http_max_conns_per_client or limits.rpc_rate", err)
+	}
+	return problem.New(problem.ConsulAgent, "%s", secret.Advise(err.Error(), err, "is the agent running at -consul-addr?"))
+}
