@@ -63,7 +63,7 @@ func (d *daemon) build(settings *config.Settings, owner leaseOwner, old parts) (
 func (d *daemon) newConsul(settings *config.Settings) (*consul.Client, error) {
 	client, err := d.network.Consul(settings.Consul, settings.DryRun)
 	if err == nil {
-		client.TellAccessors(d.log.NoteAccessor)
+		client.LearnedAccessor = d.log.NoteAccessor
 	}
 	return client, err
 }

@@ -84,7 +84,7 @@ func (e *checker) checkWorkloads(ctx context.Context) {
 		if file == nil || entry.Kind != registry.KindService || file.Token.IsZero() {
 			continue
 		}
-		facts, err := e.consul.Describe(ctx, file.Token)
+		facts, err := e.consul.Describe(ctx, file.Token, consul.Stale)
 		if err != nil || facts.AuthMethod == "" || facts.OfRegkeep || facts.Expires.IsZero() {
 			continue // checkEntries reports a dead token, and servers that are down
 		}

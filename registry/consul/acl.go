@@ -26,11 +26,11 @@ func (c *Client) Verify(ctx context.Context, token secret.Token) error {
 // if the leader says so, in a consistent read: a follower may not have heard of a new token yet,
 // and a leader that has just started may not have replayed its log.
 func (c *Client) Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error) {
-	found, err := c.readToken(ctx, token, true)
+	found, err := c.Describe(ctx, token, Stale)
 	if !errors.Is(err, secret.ErrDead) {
 		return found.Lifetime, err
 	}
-	if _, err := c.readToken(ctx, token, false); errors.Is(err, secret.ErrDead) {
+	if _, err := c.Describe(ctx, token, Consistent); errors.Is(err, secret.ErrDead) {
 		return secret.Lifetime{}, c.unlessUnreplicated(ctx, token, err)
 	} else if err != nil {
 		return secret.Lifetime{}, err
@@ -51,9 +51,9 @@ func (c *Client) Accepts(ctx context.Context, token secret.Token) error {
 // not exist, but only the leader that it does: a follower may not have heard of
 // a revocation yet.
 func (c *Client) Accessor(ctx context.Context, token secret.Token) (string, error) {
-	found, err := c.readToken(ctx, token, true)
+	found, err := c.Describe(ctx, token, Stale)
 	if err == nil {
-		found, err = c.readToken(ctx, token, false)
+		found, err = c.Describe(ctx, token, Consistent)
 	}
 	if errors.Is(err, secret.ErrDead) {
 		return "", nil
@@ -61,10 +61,15 @@ func (c *Client) Accessor(ctx context.Context, token secret.Token) (string, erro
 	return found.Accessor, err
 }
 
-// Confirm asks the leader alone whether it knows a token.
-func (c *Client) Confirm(ctx context.Context, token secret.Token) error {
-	_, err := c.readToken(ctx, token, false)
-	return err
+// DefaultAccessor returns the accessor of the token that the agent gives to a request without one,
+// or "" if it has no such token that lives. Consul's answer has the secret too, which is not decoded.
+func (c *Client) DefaultAccessor(ctx context.Context) (string, error) {
+	answer, err := get[struct{ AccessorID string }](ctx, c, secret.Token{},
+		"ask the agent for its default token", "/v1/acl/token/self?stale")
+	if errors.Is(err, secret.ErrDead) || errors.Is(err, errACLsOff) {
+		return "", nil
+	}
+	return answer.AccessorID, err
 }
 
 // TokenFacts is what a token may read of itself. It is empty with ACLs off.
@@ -76,30 +81,30 @@ type TokenFacts struct {
 	secret.Lifetime
 }
 
-// Describe asks any server about a token.
-func (c *Client) Describe(ctx context.Context, token secret.Token) (TokenFacts, error) {
-	return c.readToken(ctx, token, true)
-}
-
-func (c *Client) readToken(ctx context.Context, token secret.Token, stale bool) (record TokenFacts, err error) {
-	err = call(ctx, token, "look up the token", requestTimeout, func(ctx context.Context) error {
-		found, _, err := c.api.ACL().TokenReadSelf((&api.QueryOptions{AllowStale: stale, RequireConsistent: !stale}).WithContext(ctx))
-		if err != nil {
-			return err
-		}
-		record = TokenFacts{
-			Accessor: found.AccessorID, AuthMethod: found.AuthMethod, Lifetime: lifetimeOf(found),
-			OfRegkeep: strings.Contains(found.Description, `"requested_by":"regkeep"`),
-		}
-		return nil
-	})
+// Describe asks about a token: any server if f is Stale, or else the leader alone.
+func (c *Client) Describe(ctx context.Context, token secret.Token, f Freshness) (TokenFacts, error) {
+	query := api.QueryOptions{AllowStale: f == Stale, RequireConsistent: f != Stale}
+	facts, err := c.lookUp(ctx, token, "look up the token", query)
 	if errors.Is(err, errACLsOff) {
 		return TokenFacts{}, nil
 	}
-	if err == nil && c.learned != nil && record.Accessor != "" {
-		c.learned(token.Fingerprint(), record.Accessor)
+	if c.LearnedAccessor != nil && facts.Accessor != "" {
+		c.LearnedAccessor(token.Fingerprint(), facts.Accessor)
 	}
-	return record, err
+	return facts, err
+}
+
+func (c *Client) lookUp(ctx context.Context, token secret.Token, op string, q api.QueryOptions) (TokenFacts, error) {
+	ctx, cancel := under(ctx, token, requestTimeout)
+	defer cancel()
+	found, _, err := c.api.ACL().TokenReadSelf(q.WithContext(ctx))
+	if err != nil {
+		return TokenFacts{}, explain(op, token, err)
+	}
+	return TokenFacts{
+		Accessor: found.AccessorID, AuthMethod: found.AuthMethod, Lifetime: lifetimeOf(found),
+		OfRegkeep: strings.Contains(found.Description, `"requested_by":"regkeep"`),
+	}, nil
 }
 
 func lifetimeOf(token *api.ACLToken) secret.Lifetime {

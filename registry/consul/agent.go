@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -173,40 +172,37 @@ func (c *Client) Register(ctx context.Context, token secret.Token, kind registry
 // Deregister removes an entry from the agent; a service takes its checks and its
 // nested sidecar along. An absent entry may give ErrUnknownID.
 func (c *Client) Deregister(ctx context.Context, token secret.Token, key registry.Key) error {
-	if !registry.Addressable(key.ID) {
-		return errUnaddressable
-	}
-	return c.put(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
-		"/v1/agent/"+string(key.Kind)+"/deregister/"+url.PathEscape(key.ID), nil)
+	return c.putOn(ctx, token, "deregister the "+string(key.Kind)+" at the agent",
+		"/v1/agent/"+string(key.Kind)+"/deregister/", key.ID, "", nil)
 }
 
 // Maintain enables the maintenance mode that a stored check stands for: a
 // service's, or the node's.
 func (c *Client) Maintain(ctx context.Context, token secret.Token, check *registry.Entry) error {
-	path := "/v1/agent/maintenance"
-	if check.ServiceID != "" {
-		if !registry.Addressable(check.ServiceID) {
-			return errUnaddressable
-		}
-		path = "/v1/agent/service/maintenance/" + url.PathEscape(check.ServiceID)
+	const op = "enable maintenance mode"
+	query := "?enable=true&reason=" + url.QueryEscape(check.Notes)
+	if check.ServiceID == "" {
+		return c.put(ctx, token, op, "/v1/agent/maintenance"+query, nil)
 	}
-	return c.put(ctx, token, "enable maintenance mode", path+"?enable=true&reason="+url.QueryEscape(check.Notes), nil)
+	return c.putOn(ctx, token, op, "/v1/agent/service/maintenance/", check.ServiceID, query, nil)
 }
 
 // UpdateTTL gives a TTL check a status and an output.
 func (c *Client) UpdateTTL(ctx context.Context, token secret.Token, checkID, status, output string) error {
-	body, err := json.Marshal(struct{ Status, Output string }{status, output})
-	if err != nil || !registry.Addressable(checkID) {
-		return cmp.Or(err, errUnaddressable)
-	}
-	return c.put(ctx, token, "update the TTL check", "/v1/agent/check/update/"+url.PathEscape(checkID), body)
+	body, _ := json.Marshal(struct{ Status, Output string }{status, output}) // it holds only strings
+	return c.putOn(ctx, token, "update the TTL check", "/v1/agent/check/update/", checkID, "", body)
 }
 
 // FailTTL turns a TTL check critical.
 func (c *Client) FailTTL(ctx context.Context, token secret.Token, checkID, output string) error {
-	if !registry.Addressable(checkID) {
+	query := "?note=" + url.QueryEscape(output)
+	return c.putOn(ctx, token, "fail the TTL check", "/v1/agent/check/fail/", checkID, query, nil)
+}
+
+// putOn is put for a path that ends with an entry's ID.
+func (c *Client) putOn(ctx context.Context, token secret.Token, op, path, id, query string, body []byte) error {
+	if !registry.Addressable(id) {
 		return errUnaddressable
 	}
-	path := "/v1/agent/check/fail/" + url.PathEscape(checkID) + "?note=" + url.QueryEscape(output)
-	return c.put(ctx, token, "fail the TTL check", path, nil)
+	return c.put(ctx, token, op, path+url.PathEscape(id)+query, body)
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"regkeep/tokens/wait"
 )
@@ -88,7 +89,7 @@ func (b *Budget) laneOf(req *http.Request) *lane {
 func (b *Budget) roundTrip(agent http.RoundTripper, req *http.Request) (*http.Response, error) {
 	l := b.laneOf(req)
 	if l == nil {
-		return agent.RoundTrip(req)
+		return readWhole(agent, req)
 	}
 	// Logins have a pool of their own, whose idle connections nobody would close at a reload.
 	req.Close = l == b.logins
@@ -112,9 +113,7 @@ func newLane(size int, what string) *lane {
 // newEntriesLane is for the writes that take the agent's one lock. The agent carries out such a
 // write even if its caller has gone, so a later one must not overtake it.
 func newEntriesLane() *lane {
-	l := newLane(4, "writes")
-	l.inOrder = true
-	return l
+	return &lane{what: "writes", places: make(chan struct{}, 4), inOrder: true}
 }
 
 // notSent is the error of a request that was kept back. It is no sign that the agent is down,
@@ -165,7 +164,7 @@ func (l *lane) roundTrip(agent http.RoundTripper, req *http.Request) (*http.Resp
 	go func() {
 		ctx, finish := l.abandoned.Keep(caller)
 		resp, err := readWhole(agent, req.WithContext(ctx)) //nolint:bodyclose // The body is in memory.
-		finish(err == nil)
+		finish(err == nil || errors.Is(err, ErrBlocked))
 		<-l.places
 		answers <- answer{resp, err}
 	}()
@@ -182,7 +181,8 @@ func (l *lane) roundTrip(agent http.RoundTripper, req *http.Request) (*http.Resp
 	return nil, caller.Err()
 }
 
-// readWhole returns an answer whose connection is free again.
+// readWhole returns an answer whose connection is free again. It turns blockedAnswer into an error
+// here, where the path is known.
 func readWhole(agent http.RoundTripper, req *http.Request) (*http.Response, error) {
 	resp, err := agent.RoundTrip(req)
 	if err != nil {
@@ -193,6 +193,20 @@ func readWhole(agent http.RoundTripper, req *http.Request) (*http.Response, erro
 	if err != nil {
 		return nil, err
 	}
+	if resp.StatusCode == http.StatusForbidden && bytes.HasPrefix(body, []byte(blockedAnswer)) {
+		_, path, _ := strings.Cut(req.URL.EscapedPath(), "/v1/") // the address may have a prefix
+		return nil, blocked("/v1/" + path)
+	}
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil
+}
+
+// AwaitOverdue waits until the agent has answered every write that timed out. It is false if ctx ends first.
+func (c *Client) AwaitOverdue(ctx context.Context) bool {
+	const every = 20 * time.Millisecond
+	writes := c.http.Transport.(transport).Budget.entries
+	for writes.overdue.Load() > 0 && ctx.Err() == nil {
+		wait.Sleep(ctx, every)
+	}
+	return ctx.Err() == nil
 }

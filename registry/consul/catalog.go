@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/sync/errgroup"
@@ -47,18 +46,15 @@ func (c *Client) newCatalog(rows nodeServices, checks []*registry.Check) *regist
 	)}
 }
 
-// Freshness is how a catalog read is answered.
+// Freshness is how a read is answered, spelled as the parameter that asks for it.
 type Freshness string
 
 const (
 	// Stale may be answered by any server. It is never enough for a write.
-	Stale Freshness = "?stale"
+	Stale Freshness = "stale"
 	// Consistent is answered by a leader that has confirmed it still leads.
-	Consistent Freshness = "?consistent"
+	Consistent Freshness = "consistent"
 )
-
-// query is the parameter that asks for this freshness.
-func (f Freshness) query() string { return strings.TrimPrefix(string(f), "?") }
 
 // Catalog reads one node's rows. Its two requests are no snapshot: a row that is
 // written meanwhile may show in either.
@@ -70,10 +66,10 @@ func (c *Client) catalog(ctx context.Context, token secret.Token, node string, f
 	var checks []*registry.Check
 	var reading errgroup.Group
 	reading.Go(func() (err error) {
-		checks, err = c.nodeChecks(ctx, token, node, only.checks+f.query())
+		checks, err = c.nodeChecks(ctx, token, node, only.checks+string(f))
 		return err
 	})
-	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+only.services+f.query())
+	rows, err := get[nodeServices](ctx, c, token, "read the node's services from the catalog", servicesPath(node)+only.services+string(f))
 	if err := cmp.Or(err, reading.Wait()); err != nil {
 		return nil, err
 	}
@@ -88,14 +84,13 @@ func (c *Client) nodeChecks(ctx context.Context, token secret.Token, node, query
 
 // Nodes lists the names of the nodes that the token may read.
 func (c *Client) Nodes(ctx context.Context, token secret.Token) (names []string, err error) {
-	err = call(ctx, token, "list the catalog's nodes", requestTimeout, func(ctx context.Context) error {
-		nodes, _, err := c.api.Catalog().Nodes((&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
-		for _, n := range nodes {
-			names = append(names, n.Node)
-		}
-		return err
-	})
-	return names, err
+	ctx, cancel := under(ctx, token, requestTimeout)
+	defer cancel()
+	nodes, _, err := c.api.Catalog().Nodes((&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+	for _, n := range nodes {
+		names = append(names, n.Node)
+	}
+	return names, explain("list the catalog's nodes", token, err)
 }
 
 // AgentStatus is the status of a node's serfHealth check.
@@ -111,7 +106,7 @@ func (c *Client) Agents(ctx context.Context, token secret.Token) ([]AgentStatus,
 // ReadsServices reports whether the token may read any service at all. The default
 // namespace always has one to read: the servers' own. Another may be empty, so there the rule is asked about.
 func (c *Client) ReadsServices(ctx context.Context, token secret.Token) (bool, error) {
-	names, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services"+string(Stale))
+	names, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services?stale")
 	if err == nil && len(names) == 0 && !registry.SameNamespace(c.namespace, "") {
 		lacking, err := c.Lacks(ctx, token, Right{Resource: "service", Segment: "7f3a-no-such-service", Access: "read"})
 		return len(lacking) == 0, err
@@ -180,7 +175,7 @@ func (c *Client) DeleteFailedNode(ctx context.Context, token secret.Token, readi
 		return errNodeNotFailed
 	}
 	// The reading may be seconds old, if the rest of it was slow.
-	checks, err := c.nodeChecks(ctx, token, reading.Node.Name, Consistent.query())
+	checks, err := c.nodeChecks(ctx, token, reading.Node.Name, string(Consistent))
 	if err != nil {
 		return err
 	}
@@ -191,8 +186,8 @@ func (c *Client) DeleteFailedNode(ctx context.Context, token secret.Token, readi
 }
 
 func (c *Client) deregister(ctx context.Context, token secret.Token, request *api.CatalogDeregistration) error {
-	return call(ctx, token, "delete from the catalog", requestTimeout, func(ctx context.Context) error {
-		_, err := c.api.Catalog().Deregister(request, new(api.WriteOptions).WithContext(ctx))
-		return err
-	})
+	ctx, cancel := under(ctx, token, requestTimeout)
+	defer cancel()
+	_, err := c.api.Catalog().Deregister(request, new(api.WriteOptions).WithContext(ctx))
+	return explain("delete from the catalog", token, err)
 }

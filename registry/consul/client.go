@@ -41,16 +41,16 @@ type Options struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	base      string
-	namespace string
-	partition string
-	http      *http.Client
-	api       *api.Client
-	pool      http.RoundTripper
-	// learned is set by TellAccessors, and may be nil.
-	learned func(secret.Fingerprint, string)
+	// LearnedAccessor, if set before the first request, is told the accessor of each token that is looked up.
+	LearnedAccessor func(token secret.Fingerprint, accessor string)
 
-	datacenter *datacenter
+	base       string
+	namespace  string
+	partition  string
+	http       *http.Client
+	api        *api.Client
+	pool       http.RoundTripper
+	datacenter datacenter
 }
 
 // New makes a client without contacting the agent.
@@ -71,7 +71,6 @@ func New(o Options) (*Client, error) {
 	}
 	return &Client{
 		base: base, namespace: o.Namespace, partition: o.Partition, http: httpClient, api: typed, pool: o.Transport,
-		datacenter: new(datacenter),
 	}, nil
 }
 
@@ -81,12 +80,6 @@ func (c *Client) CloseIdle() {
 	if pool, ok := c.pool.(interface{ CloseIdleConnections() }); ok {
 		pool.CloseIdleConnections()
 	}
-}
-
-// TellAccessors has learned called with the accessor of each token that is looked up.
-// Call it before the first request.
-func (c *Client) TellAccessors(learned func(token secret.Fingerprint, accessor string)) {
-	c.learned = learned
 }
 
 type tokenKey struct{}
@@ -123,18 +116,12 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		query.Del("ns")
 	}
 	req.URL.RawQuery = query.Encode()
-	resp, err := t.Budget.roundTrip(t.Transport, req)
-	if err != nil {
-		return nil, err
-	}
-	return checkBlocked(req, resp)
+	return t.Budget.roundTrip(t.Transport, req)
 }
 
-// call runs one request of the library's or ours, under a token and a time limit.
-func call(ctx context.Context, token secret.Token, op string, limit time.Duration, f func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, tokenKey{}, token), limit)
-	defer cancel()
-	return explain(op, token, f(ctx))
+// under gives one request, of the library's or ours, its token and its time limit.
+func under(ctx context.Context, token secret.Token, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithValue(ctx, tokenKey{}, token), limit)
 }
 
 // send makes a raw request. The path is already escaped.
@@ -164,11 +151,10 @@ var errNotConsul = errors.New("the answer is not what a Consul agent sends; chec
 func (c *Client) request(ctx context.Context, token secret.Token, op, method, path string, body []byte) (
 	answer []byte, header http.Header, err error,
 ) {
-	err = call(ctx, token, op, requestTimeout, func(ctx context.Context) (err error) {
-		answer, header, err = c.send(ctx, method, path, body)
-		return err
-	})
-	return answer, header, err
+	ctx, cancel := under(ctx, token, requestTimeout)
+	defer cancel()
+	answer, header, err = c.send(ctx, method, path, body)
+	return answer, header, explain(op, token, err)
 }
 
 func get[T any](ctx context.Context, c *Client, token secret.Token, op, path string) (out T, err error) {

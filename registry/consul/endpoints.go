@@ -1,8 +1,11 @@
 package consul
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+
+	"regkeep/tokens/secret"
 )
 
 // Use says what needs an endpoint.
@@ -64,4 +67,13 @@ func (s Self) CheckEndpoints(uses ...Use) error {
 		return nil
 	}
 	return blocked(strings.Join(paths, " and "))
+}
+
+// blockedAnswer is how an agent answers a request that http_config.block_endpoints covers.
+const blockedAnswer = "Endpoint is blocked by agent configuration"
+
+// blocked is the error for a path. A reload of the agent does not change the list.
+func blocked(path string) error {
+	return secret.Explained(fmt.Errorf("%w, %s; take what covers it out of http_config.block_endpoints, "+
+		"and restart Consul", ErrBlocked, path))
 }

@@ -95,7 +95,7 @@ func explain(op string, token secret.Token, err error) error {
 		return nil
 	}
 	if status, ok := errors.AsType[api.StatusError](err); ok {
-		answer := &answerError{op, status.Code, fmt.Sprintf("%.300s", token.Scrub(strings.TrimSpace(status.Body)))}
+		answer := &answerError{op, status.Code, fmt.Sprintf("%.300s", strings.TrimSpace(token.Scrub(status.Body)))}
 		if answer.says("No path to datacenter", "Remote DC has no server", "primary-dc-down") {
 			return secret.Explained(fmt.Errorf("%w; the primary datacenter cannot be reached; %s", answer, reachPrimary))
 		}

@@ -55,7 +55,7 @@ func (c *Client) SightOf(ctx context.Context, token secret.Token, self Self, nod
 	}
 	// This older list is filtered by ID instead of by name, so it has most rows that the other hides.
 	byID, err := get[struct{ Services map[string]*registry.Service }](ctx, c, token,
-		"read the node's services from the catalog", "/v1/catalog/node/"+url.PathEscape(node)+string(Consistent))
+		"read the node's services from the catalog", "/v1/catalog/node/"+url.PathEscape(node)+"?consistent")
 	if err != nil {
 		return SeesPart, err
 	}
@@ -92,7 +92,7 @@ func (c *Client) servicesAt(ctx context.Context, token secret.Token,
 	path string,
 ) (rows nodeServices, filtered bool, err error) {
 	const op = "read the node's services from the catalog"
-	body, header, err := c.request(ctx, token, op, http.MethodGet, path+Consistent.query(), nil)
+	body, header, err := c.request(ctx, token, op, http.MethodGet, path+string(Consistent), nil)
 	if err == nil && (json.Unmarshal(body, &rows) != nil || slices.Contains(rows.Services, nil)) {
 		return rows, false, explain(op, token, errNotConsul)
 	}

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/hashicorp/consul/api"
+
 	"regkeep/tokens/secret"
 )
 
@@ -35,7 +37,7 @@ func (c *Client) ServerOutage(ctx context.Context) error {
 	const op = "ask for the leader of the Consul servers"
 	leader, err := get[string](asking, c, secret.Token{}, op, "/v1/status/leader")
 	if err == nil && leader != "" { // a follower goes on naming a leader for seconds after it has gone
-		_, err = get[[]struct{}](asking, c, secret.Token{}, op, "/v1/"+noSessionPath+string(Consistent))
+		_, err = get[[]struct{}](asking, c, secret.Token{}, op, "/v1/"+noSessionPath+"?consistent")
 	}
 	answer, answered := errors.AsType[*answerError](err)
 	switch {
@@ -51,11 +53,9 @@ func (c *Client) ServerOutage(ctx context.Context) error {
 
 // agentAnswers asks for a page that the agent serves without the servers. Any status will do.
 func (c *Client) agentAnswers(ctx context.Context) bool {
-	ctx = context.WithValue(ctx, uncountedKey{}, true)
-	err := call(ctx, secret.Token{}, "reach the agent", outageWithin, func(ctx context.Context) error {
-		_, _, err := c.send(ctx, http.MethodGet, "/", nil)
-		return err
-	})
-	_, answered := errors.AsType[*answerError](err)
+	ctx, cancel := under(context.WithValue(ctx, uncountedKey{}, true), secret.Token{}, outageWithin)
+	defer cancel()
+	_, _, err := c.send(ctx, http.MethodGet, "/", nil)
+	_, answered := errors.AsType[api.StatusError](err)
 	return err == nil || answered
 }

@@ -33,31 +33,25 @@ func (c *Client) Login(ctx context.Context, method string, bearer secret.Token, 
 func (c *Client) login(ctx context.Context, method string, bearer secret.Token, name string) (login secret.Login, err error) {
 	host, _ := os.Hostname()
 	params := &api.ACLLoginParams{AuthMethod: method, BearerToken: bearer.Reveal(), Meta: map[string]string{"requested_by": "regkeep", "token": name, "host": host}}
-	err = call(ctx, secret.Token{}, fmt.Sprintf("log in at the auth method %q", method), loginTimeout, func(ctx context.Context) error {
-		made, _, err := c.api.ACL().Login(params, (&api.WriteOptions{}).WithContext(ctx))
-		if status, ok := errors.AsType[api.StatusError](err); ok {
-			return api.StatusError{Code: status.Code, Body: bearer.Scrub(status.Body)}
-		} else if err != nil {
-			return err
-		}
+	ctx, cancel := under(ctx, secret.Token{}, loginTimeout)
+	defer cancel()
+	made, _, err := c.api.ACL().Login(params, (&api.WriteOptions{}).WithContext(ctx))
+	if err == nil {
 		login = secret.Login{Token: secret.New(made.SecretID), Accessor: made.AccessorID, Lifetime: lifetimeOf(made)}
 		if made.SecretID == "" || made.AccessorID == "" {
-			return errNotConsul
+			err = errNotConsul
 		}
-		return nil
-	})
-	if answer, ok := errors.AsType[*answerError](err); ok {
-		return login, explainLogin(answer, err)
 	}
-	return login, err
+	return login, explainLogin(explain(fmt.Sprintf("log in at the auth method %q", method), bearer, err))
 }
 
 // explainLogin tells a fault of the auth method from one of the bearer token. Consul begins both
 // with the same words. The cause comes first, since Consul's text is long and may be cut short.
-func explainLogin(answer *answerError, err error) error {
+func explainLogin(err error) error {
+	answer, answered := errors.AsType[*answerError](err)
 	var cause string
 	switch {
-	case secret.IsExplained(err):
+	case !answered || secret.IsExplained(err):
 		return err
 	case answer.says("fetching keys", "error creating provider"):
 		cause = "the Consul servers cannot fetch the issuer's keys, so the JWT was not judged; " +

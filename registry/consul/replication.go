@@ -36,7 +36,7 @@ type Replication struct {
 type datacenter struct {
 	// Neither is set until the agent has answered.
 	primary, secondary atomic.Bool
-	trouble            atomic.Pointer[string] // from WatchReplication
+	trouble            atomic.Value // a string, from WatchReplication
 }
 
 func (d *datacenter) note(secondary bool) {
@@ -120,7 +120,7 @@ func (c *Client) WatchReplication(ctx context.Context, changed func()) {
 			pause = stoppedReplicationEvery
 		}
 		if r.Trouble != c.ReplicationTrouble() {
-			c.datacenter.trouble.Store(&r.Trouble)
+			c.datacenter.trouble.Store(r.Trouble)
 			changed()
 		}
 	}
@@ -128,8 +128,33 @@ func (c *Client) WatchReplication(ctx context.Context, changed func()) {
 
 // ReplicationTrouble is the Replication.Trouble that WatchReplication last confirmed.
 func (c *Client) ReplicationTrouble() string {
-	if trouble := c.datacenter.trouble.Load(); trouble != nil {
-		return *trouble
-	}
-	return ""
+	trouble, _ := c.datacenter.trouble.Load().(string)
+	return trouble
 }
+
+// Primary asks the primary datacenter about tokens. It is for the token with which a secondary
+// datacenter replicates ACLs: while that token is dead, the secondary learns neither of its
+// end nor of its successor.
+type Primary struct{ *Client }
+
+// Lifetime is Client.Lifetime at the datacenter that this one replicates from, if there is one.
+func (p Primary) Lifetime(ctx context.Context, token secret.Token) (life secret.Lifetime, err error) {
+	status, err := get[struct{ SourceDatacenter string }](ctx, p.Client, secret.Token{}, "ask for the primary datacenter", replicationPath)
+	if err != nil {
+		return life, err
+	}
+	if status.SourceDatacenter == "" {
+		return p.Client.Lifetime(ctx, token)
+	}
+	return p.lifetimeIn(ctx, status.SourceDatacenter, token)
+}
+
+// lifetimeIn asks the leader of a datacenter about a token.
+func (c *Client) lifetimeIn(ctx context.Context, dc string, token secret.Token) (secret.Lifetime, error) {
+	query := api.QueryOptions{Datacenter: dc, RequireConsistent: true}
+	found, err := c.lookUp(ctx, token, "look up the token in "+dc, query)
+	return found.Lifetime, err
+}
+
+// Accepts does not ask the agent, which learns of the token only after that is in its slot.
+func (Primary) Accepts(context.Context, secret.Token) error { return nil }

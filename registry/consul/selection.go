@@ -84,27 +84,21 @@ func (c *Client) AgentViewByID(ctx context.Context, token secret.Token, serviceI
 			Service *registry.Service
 			Checks  []*registry.Check
 		}
-		err := call(ctx, token, "ask the agent for a service's health", requestTimeout, func(ctx context.Context) error {
-			body, _, err := c.send(ctx, http.MethodGet, "/v1/agent/health/service/id/"+url.PathEscape(id), nil)
-			// The status is 429 for a service that warns, and 503 for one that is critical.
-			if status, refused := errors.AsType[api.StatusError](err); refused {
-				if status.Code == http.StatusNotFound {
-					return nil
-				}
-				body = []byte(status.Body)
+		asking, cancel := under(ctx, token, requestTimeout)
+		body, _, err := c.send(asking, http.MethodGet, "/v1/agent/health/service/id/"+url.PathEscape(id), nil)
+		cancel()
+		// The status is 429 for a service that warns, and 503 for one that is critical.
+		if status, refused := errors.AsType[api.StatusError](err); refused {
+			if status.Code == http.StatusNotFound {
+				continue
 			}
-			if json.Unmarshal(body, &answer) != nil || answer.Service == nil || slices.Contains(answer.Checks, nil) {
-				return cmp.Or(err, errNotConsul)
-			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
+			body = []byte(status.Body)
 		}
-		if answer.Service != nil {
-			ofNode := func(check *registry.Check) bool { return check.ServiceID == "" }
-			services, checks = append(services, answer.Service), append(checks, slices.DeleteFunc(answer.Checks, ofNode)...)
+		if json.Unmarshal(body, &answer) != nil || answer.Service == nil || slices.Contains(answer.Checks, nil) {
+			return nil, explain("ask the agent for a service's health", token, cmp.Or(err, errNotConsul))
 		}
+		ofNode := func(check *registry.Check) bool { return check.ServiceID == "" }
+		services, checks = append(services, answer.Service), append(checks, slices.DeleteFunc(answer.Checks, ofNode)...)
 	}
 	slices.SortFunc(checks, func(a, b *registry.Check) int { return cmp.Compare(a.ID, b.ID) })
 	return registry.NewView(services, checks), nil

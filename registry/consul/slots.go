@@ -45,9 +45,12 @@ func (s Self) CheckSlot(slot string) error {
 // SetSlot gives the agent one of its own tokens. It needs agent:write. The agent does
 // not check the value, and never shows it.
 func (c *Client) SetSlot(ctx context.Context, token secret.Token, slot string, value secret.Token) error {
-	body, err := json.Marshal(struct{ Token string }{value.Reveal()})
-	if err != nil {
-		return err
-	}
+	body, _ := json.Marshal(struct{ Token string }{value.Reveal()}) // it holds only a string
 	return c.put(ctx, token, "set the agent's "+slot+" token", "/v1/agent/token/"+url.PathEscape(slot), body)
+}
+
+// HowToSetToken is the way to give an agent a token that lasts, whether or not it persists tokens.
+func HowToSetToken(slot string) string {
+	return fmt.Sprintf("run consul acl set-agent-token %[1]s TOKEN, and put the token in acl.tokens.%[1]s of "+
+		"Consul's configuration too, which a reload or restart goes back to without enable_token_persistence", slot)
 }

@@ -174,19 +174,16 @@ func (w *Watch) Refresh(ctx context.Context) (*registry.Catalog, error) {
 // query sends one blocking query, which with index 0 is a plain read, and returns
 // the index of its answer.
 func query[T any](ctx context.Context, w *Watch, token secret.Token, path string, index uint64, block time.Duration) (value T, next uint64, err error) {
-	limit := block + block/16 + requestTimeout // Consul adds up to a sixteenth as jitter
-	err = call(ctx, token, "watch the catalog", limit, func(ctx context.Context) error {
-		answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%sstale&index=%d&wait=%s", path, index, block), nil)
-		if err != nil {
-			return err
-		}
+	ctx, cancel := under(ctx, token, block+block/16+requestTimeout) // Consul adds up to a sixteenth as jitter
+	defer cancel()
+	answer, header, err := w.client.send(ctx, http.MethodGet, fmt.Sprintf("%sstale&index=%d&wait=%s", path, index, block), nil)
+	if err == nil {
 		next, err = strconv.ParseUint(header.Get("X-Consul-Index"), 10, 64)
 		if err != nil || json.Unmarshal(answer, &value) != nil {
-			return errNotConsul
+			err = errNotConsul
 		}
-		return nil
-	})
-	return value, max(next, 1), err
+	}
+	return value, max(next, 1), explain("watch the catalog", token, err)
 }
 
 // unanswered reports whether a request failed with no word from Consul. A proxy says 502 or 504 for that.

@@ -54,7 +54,7 @@ func (c *Client) Writes(ctx context.Context, token, reader secret.Token, self Se
 	if found, err := c.Has(ctx, token, slices.Concat(own, asked)...); err != nil || len(found) > 0 {
 		return found, err
 	}
-	all, err := get[map[string][]string](ctx, c, reader, "list the catalog's services", "/v1/catalog/services"+string(Stale))
+	all, err := get[map[string][]string](ctx, c, reader, "list the catalog's services", "/v1/catalog/services?stale")
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (c *Client) identityWrites(ctx context.Context, token secret.Token) (rights
 	own, err := get[struct {
 		ServiceIdentities []struct{ ServiceName string }
 		NodeIdentities    []struct{ NodeName string }
-	}](ctx, c, token, "look up the token", "/v1/acl/token/self"+string(Stale))
+	}](ctx, c, token, "look up the token", "/v1/acl/token/self?stale")
 	if errors.Is(err, errACLsOff) {
 		return nil, nil
 	}

@@ -149,7 +149,7 @@ func (t *Tracker) decide(ctx context.Context, token secret.Token, w intent.Workl
 
 // ask returns which of the wanted rights a token has, if the leader knows the token.
 func (t *Tracker) ask(ctx context.Context, token secret.Token, wanted []consul.Right) ([]consul.Right, error) {
-	if err := t.consul.Confirm(ctx, token); err != nil {
+	if _, err := t.consul.Describe(ctx, token, consul.Consistent); err != nil {
 		return nil, err
 	}
 	had, err := t.consul.Has(ctx, token, wanted...)
