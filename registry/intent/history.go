@@ -118,13 +118,12 @@ func writeEvents(tx *bolt.Tx, events []Event) error {
 		if err != nil {
 			return err
 		}
-		if err := b.Put(key(n), value); err != nil {
-			return err
+		err = b.Put(key(n), value)
+		if err == nil && n > maxEvents {
+			err = b.Delete(key(n - maxEvents))
 		}
-		if n > maxEvents {
-			if err := b.Delete(key(n - maxEvents)); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -15,6 +15,7 @@ package intent
 
 import (
 	"encoding/json"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,6 +59,19 @@ type Applied struct {
 	Unaccepted []registry.Key `json:"unaccepted,omitempty"`
 }
 
+// Accepted lists the IDs that the agent is known to have accepted from this declaration's
+// name, in this version or an earlier one. It owns those and no others.
+func (a Applied) Accepted() []registry.Key {
+	if a.Pending && a.Token == "" {
+		return nil
+	}
+	return slices.DeleteFunc(a.Keys(), func(key registry.Key) bool { return slices.Contains(a.Unaccepted, key) })
+}
+
+// MayBeRegistered is false for a declaration of which the agent has accepted no version. Whatever
+// holds its ID is then someone else's, unless the ID was free and a crash hid the agent's answer.
+func (a Applied) MayBeRegistered() bool { return !a.Pending || a.Token != "" || a.Creates }
+
 // Deadline is the true state of a TTL timer that a move restarted.
 type Deadline struct {
 	Since time.Time     `json:"since"` // the owner's last heartbeat or registration
@@ -97,6 +111,17 @@ type Eviction struct {
 	Token secret.Fingerprint `json:"token"`
 	To    string             `json:"to,omitempty"` // a name in the settings; if empty, the adoption rules choose
 	Until time.Time          `json:"until"`
+}
+
+// WallClock is the key of the one row of Log.Clock.
+const WallClock = "wall"
+
+// ClockMark says whether the times in the log and of files can be compared with the clock.
+type ClockMark struct {
+	// Boot is the wall clock less the time since boot. It changes with a step, and with a boot.
+	Boot time.Time `json:"boot"`
+	// Stepped is when Boot was last seen to have changed.
+	Stepped time.Time `json:"stepped,omitzero"`
 }
 
 // Owner names the node and the data directory that the log belongs to.

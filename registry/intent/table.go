@@ -1,6 +1,7 @@
 package intent
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 )
@@ -103,10 +104,7 @@ func (t *Table[K, V]) markAll() {
 func (t *Table[K, V]) load(rawKey, rawValue []byte) error {
 	var key K
 	var value V
-	if err := json.Unmarshal(rawKey, &key); err != nil {
-		return err
-	}
-	if err := json.Unmarshal(rawValue, &value); err != nil {
+	if err := cmp.Or(json.Unmarshal(rawKey, &key), json.Unmarshal(rawValue, &value)); err != nil {
 		return err
 	}
 	t.rows[key] = value
@@ -117,14 +115,11 @@ func (t *Table[K, V]) changes() (rows []change, undo func(), err error) {
 	for key := range t.dirty {
 		var c change
 		c.key, err = json.Marshal(key)
+		if value, ok := t.rows[key]; ok && err == nil {
+			c.value, err = json.Marshal(value)
+		}
 		if err != nil {
 			return nil, nil, err
-		}
-		if value, ok := t.rows[key]; ok {
-			c.value, err = json.Marshal(value)
-			if err != nil {
-				return nil, nil, err
-			}
 		}
 		rows = append(rows, c)
 	}

@@ -32,10 +32,7 @@ func (w Withdrawal) Predates(e *registry.Entry) bool {
 
 // Entry returns an entry as it was before the withdrawal, without its token, or nil if there was none.
 func (w Withdrawal) Entry(key registry.Key) *registry.Entry {
-	was, err := registry.ParseEntry(key.Kind, w.Before[key.String()])
-	if err != nil {
-		return nil
-	}
+	was, _ := registry.ParseEntry(key.Kind, w.Before[key.String()]) // it is nil with an error
 	return was
 }
 
