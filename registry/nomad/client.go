@@ -3,11 +3,13 @@ package nomad
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
@@ -171,4 +173,45 @@ func (c *Client) Ask(ctx context.Context, consulNode, datacenter string, allocat
 		report.Allocations[id] = answers[i]
 	}
 	return report
+}
+
+// Lacks returns the policy rules that the token is missing.
+func (c *Client) Lacks(ctx context.Context) (rules []string, err error) {
+	for _, probe := range []struct{ rule, path, namespace string }{
+		{`node { policy = "read" }`, "/v1/nodes", ""},
+		// Only a rule for every namespace covers one that does not exist.
+		{`namespace "*" { capabilities = ["read-job"] }`, "/v1/allocations", "no-such-namespace-7f3a"},
+	} {
+		_, _, err := query[[]struct{}](ctx, c.api, probe.path, api.QueryOptions{Namespace: probe.namespace, PerPage: 1, AllowStale: true})
+		if answer, ok := errors.AsType[*answerError](err); ok && answer.status == http.StatusForbidden {
+			rules = append(rules, probe.rule)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return rules, nil
+}
+
+// Version returns the Nomad version that a client runs, or "".
+func (c *Client) Version(ctx context.Context, nodeID string) string {
+	node, _, _ := query[Node](ctx, c.api, "/v1/node/"+nodeID, api.QueryOptions{AllowStale: true})
+	return node.Attributes.Version
+}
+
+// Now returns the time by the clock of the Nomad agent that answers. It is zero if that does not say.
+func (c *Client) Now(ctx context.Context) time.Time {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	address := strings.TrimSuffix(c.api.Address(), "/") + "/v1/status/leader"
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return time.Time{}
+	}
+	response, err := c.api.Raw().Do(request)
+	if err != nil {
+		return time.Time{}
+	}
+	defer func() { _ = response.Body.Close() }()
+	now, _ := http.ParseTime(response.Header.Get("Date"))
+	return now
 }

@@ -28,9 +28,6 @@ var workloadID = regexp.MustCompile(`^_nomad-task-([0-9a-f]{8}(?:-[0-9a-f]{4}){3
 
 // AllocationOf returns the allocation named in a Nomad workload's service ID, or "".
 func AllocationOf(serviceID string) string {
-	if !Owns(serviceID) {
-		return ""
-	}
 	if match := workloadID.FindStringSubmatch(strings.ToLower(serviceID)); match != nil {
 		return match[1]
 	}
@@ -67,6 +64,7 @@ type Node struct {
 	Attributes                 struct {
 		ConsulNode       string `json:"unique.consul.name"`
 		ConsulDatacenter string `json:"consul.datacenter"`
+		Version          string `json:"nomad.version"`
 	}
 }
 

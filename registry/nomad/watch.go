@@ -121,7 +121,7 @@ func (w *Watch) lookUpMissing(ctx context.Context) {
 
 func (w *Watch) follow(ctx context.Context) {
 	retry := backoff.NewExponentialBackOff(backoff.WithMaxInterval(time.Minute), backoff.WithMaxElapsedTime(0))
-	for {
+	for ctx.Err() == nil {
 		err := w.followNode(ctx, retry.Reset)
 		if ctx.Err() != nil {
 			return
@@ -130,9 +130,7 @@ func (w *Watch) follow(ctx context.Context) {
 		w.nodes, w.err, w.listed = nil, err, map[string]string{}
 		w.mu.Unlock()
 		w.changed()
-		if !wait.Sleep(ctx, retry.NextBackOff()) {
-			return
-		}
+		wait.Sleep(ctx, retry.NextBackOff())
 	}
 }
 
