@@ -61,7 +61,7 @@ func (d Dir) Read() (Contents, error) {
 			return Contents{}, err
 		}
 		for _, name := range names {
-			switch e, err := d.readFile(kind, name); {
+			switch e, err := d.readEntry(kind, name, nil); {
 			case errors.Is(err, fs.ErrNotExist):
 			case err != nil:
 				contents.Broken = append(contents.Broken, err.Error())
@@ -93,11 +93,14 @@ func (d Dir) list(kind registry.Kind) ([]string, error) {
 
 func (d Dir) covers(e *registry.Entry) bool { return registry.SameNamespace(e.Namespace, d.Namespace) }
 
-// open does not wait for a writer, as a plain open of a FIFO would.
-func open(path string) (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) }
-
-// readAll reads and closes a regular file, and returns when it was written.
-func readAll(f *os.File, path string) ([]byte, time.Time, error) {
+// readAll reads and closes a regular file, and returns when it was written. It opens the path if f is nil.
+func readAll(f *os.File, path string) (content []byte, written time.Time, err error) {
+	if f == nil {
+		f, err = os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a plain open of a FIFO would wait for a writer
+		if err != nil {
+			return nil, time.Time{}, err
+		}
+	}
 	defer func() { _ = f.Close() }()
 	info, err := f.Stat()
 	switch {
@@ -108,31 +111,17 @@ func readAll(f *os.File, path string) ([]byte, time.Time, error) {
 	case info.Size() > maxFileSize:
 		return nil, time.Time{}, fmt.Errorf("%s: larger than the limit of %d MiB", path, maxFileSize>>20)
 	}
-	content, err := io.ReadAll(io.LimitReader(f, maxFileSize))
+	content, err = io.ReadAll(io.LimitReader(f, maxFileSize))
 	return content, info.ModTime(), err
 }
 
-func readPath(path string) ([]byte, time.Time, error) {
-	f, err := open(path)
-	if err != nil {
-		return nil, time.Time{}, err
-	}
-	return readAll(f, path)
-}
+func readPath(path string) ([]byte, time.Time, error) { return readAll(nil, path) }
 
-func (d Dir) readFile(kind registry.Kind, name string) (*registry.Entry, error) {
-	f, err := open(filepath.Join(d.folder(kind), name))
-	if err != nil {
-		return nil, err
-	}
-	return d.readOpen(kind, name, f)
-}
-
-// readOpen parses and closes a file, which may have been renamed or deleted
-// since it was opened.
-func (d Dir) readOpen(kind registry.Kind, name string, f *os.File) (*registry.Entry, error) {
+// readEntry parses a file. If opened is not nil, it reads and closes that instead: the same file, which
+// may have been renamed or deleted since.
+func (d Dir) readEntry(kind registry.Kind, name string, opened *os.File) (*registry.Entry, error) {
 	path := filepath.Join(d.folder(kind), name)
-	content, written, err := readAll(f, path)
+	content, written, err := readAll(opened, path)
 	if err != nil {
 		return nil, err
 	}
@@ -152,4 +141,28 @@ func (d Dir) AgentToken() secret.Token {
 		return secret.Token{}
 	}
 	return secret.New(stored.Agent)
+}
+
+func (d Dir) heartbeatFile(check *registry.Entry) string {
+	return filepath.Join(d.folder(registry.KindCheck), "state", check.File)
+}
+
+// Heartbeat takes the time from the file, whose content has only whole seconds.
+func (d Dir) Heartbeat(check *registry.Entry) registry.Heartbeat {
+	content, written, err := readPath(d.heartbeatFile(check))
+	var state struct{ CheckID, Status string }
+	if err != nil || json.Unmarshal(content, &state) != nil || state.CheckID != check.ID {
+		return registry.Heartbeat{}
+	}
+	return registry.Heartbeat{At: written, Status: state.Status}
+}
+
+// UnfinishedHeartbeat returns when the agent began a record that it did not finish, as on
+// a full disk. It is zero if there is none.
+func (d Dir) UnfinishedHeartbeat(check *registry.Entry) time.Time {
+	info, err := os.Stat(d.heartbeatFile(check) + ".tmp")
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }

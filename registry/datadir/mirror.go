@@ -30,7 +30,7 @@ type Mirror struct {
 	Dir
 	queue   *inotify.Queue
 	changed func()
-	done    chan struct{}
+	running sync.WaitGroup
 	closing sync.Once
 
 	mu        sync.Mutex
@@ -63,25 +63,23 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 		return nil, err
 	}
 	m := &Mirror{
-		Dir: d, queue: queue, changed: changed, done: make(chan struct{}),
+		Dir: d, queue: queue, changed: changed,
 		files: map[fileID]*registry.Entry{}, entries: registry.Set{}, others: map[fileID]*registry.Entry{}, broken: map[fileID]error{},
 		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{},
 		captured: captured, renames: map[uint32]*os.File{}, logs: map[*EventLog]bool{},
 	}
 	m.rewatch(false)
 	if m.err != nil {
-		close(m.done)
 		m.Close()
 		return nil, m.err
 	}
-	go func() {
-		defer close(m.done)
+	m.running.Go(func() {
 		for queue.Wait() {
 			m.mu.Lock()
 			m.drain()
 			m.mu.Unlock()
 		}
-	}()
+	})
 	return m, nil
 }
 
@@ -92,7 +90,7 @@ func (m *Mirror) Close() {
 		m.closed, m.err = true, ErrClosed
 		m.mu.Unlock()
 		m.queue.Interrupt()
-		<-m.done
+		m.running.Wait()
 		m.captured.Close()
 		m.queue.Close()
 		m.dropRenames()
@@ -187,22 +185,21 @@ func (m *Mirror) drain() {
 	if m.closed {
 		return
 	}
+	events := m.queue.Read()
+	if events == nil {
+		return
+	}
 	// A write that was not captured is read from its final name. If a later event
 	// for that name turns up before the queue is empty, the content read may be
 	// the later one's.
-	var uncaptured map[fileID]*Event
-	for events := m.queue.Read(); events != nil; events = m.queue.Read() {
-		if uncaptured == nil {
-			uncaptured = map[fileID]*Event{}
-		}
+	uncaptured := map[fileID]*Event{}
+	for ; events != nil; events = m.queue.Read() {
 		for _, event := range events {
 			m.handle(event, uncaptured)
 		}
 	}
-	if uncaptured != nil {
-		m.captured.Trim()
-		m.changed()
-	}
+	m.captured.Trim()
+	m.changed()
 }
 
 func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
@@ -253,13 +250,7 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 
 // load reads one written file, from its captured descriptor if there is one.
 func (m *Mirror) load(file fileID, opened *os.File) *Event {
-	var e *registry.Entry
-	var err error
-	if opened != nil {
-		e, err = m.readOpen(file.kind, file.name, opened)
-	} else {
-		e, err = m.readFile(file.kind, file.name)
-	}
+	e, err := m.readEntry(file.kind, file.name, opened)
 	event := m.record(file, &Event{Entry: e})
 	m.forget(file)
 	switch {

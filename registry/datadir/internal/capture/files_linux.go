@@ -18,12 +18,6 @@ const (
 	KeptByTrim = 8
 )
 
-// openFile is a temporary file, opened while it still had its name.
-type openFile struct {
-	name string
-	file *os.File
-}
-
 // Files holds the files that its threads have opened, until they are taken. It is
 // not safe for concurrent use, except for RealTime.
 //
@@ -34,7 +28,7 @@ type Files struct {
 	running  sync.WaitGroup
 	realTime bool
 	pipe     [2]int     // carries a record for each file that a thread has opened
-	open     []openFile // oldest first
+	open     []*os.File // oldest first, each under the temporary name that it had
 }
 
 // Start starts the threads. folders are all that will be given to Watch, and need
@@ -82,7 +76,7 @@ func (f *Files) Take(name string) *os.File {
 	if i < 0 {
 		return nil
 	}
-	file := f.open[i].file
+	file := f.open[i]
 	f.open = slices.Delete(f.open, i, i+1)
 	return file
 }
@@ -94,7 +88,7 @@ func (f *Files) Has(name string) bool {
 }
 
 func (f *Files) find(name string) int {
-	return slices.IndexFunc(f.open, func(o openFile) bool { return o.name == name })
+	return slices.IndexFunc(f.open, func(file *os.File) bool { return file.Name() == name })
 }
 
 // collect moves the records from the pipe to the list of open files.
@@ -109,7 +103,7 @@ func (f *Files) collect() {
 			_ = unix.Close(fd)
 			continue
 		}
-		f.open = append(f.open, openFile{name, os.NewFile(uintptr(fd), name)})
+		f.open = append(f.open, os.NewFile(uintptr(fd), name))
 		f.keepNewest(maxOpen)
 	}
 }
@@ -120,8 +114,8 @@ func (f *Files) Trim() { f.keepNewest(KeptByTrim) }
 
 func (f *Files) keepNewest(count int) {
 	old := max(len(f.open)-count, 0)
-	for _, o := range f.open[:old] {
-		_ = o.file.Close()
+	for _, file := range f.open[:old] {
+		_ = file.Close()
 	}
 	f.open = slices.Delete(f.open, 0, old)
 }
