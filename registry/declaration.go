@@ -38,9 +38,7 @@ func (d Declaration) Proxy() Proxy {
 	return newProxy(service.Kind, service.Proxy.Upstreams)
 }
 
-type declaredNames struct{ Name, ServiceID string }
-
-func (d Declaration) names() (names declaredNames) {
+func (d Declaration) names() (names struct{ Name, ServiceID string }) {
 	_ = json.Unmarshal(d.Body, &names) // the loader has checked the types
 	return names
 }

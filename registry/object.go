@@ -3,6 +3,7 @@ package registry
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -22,13 +23,9 @@ func parseObject(raw json.RawMessage) object {
 
 // drop removes keys in any letter case, which is how Consul would read them.
 func (o object) drop(keys ...string) {
-	for have := range o {
-		for _, key := range keys {
-			if strings.EqualFold(have, key) {
-				delete(o, have)
-			}
-		}
-	}
+	maps.DeleteFunc(o, func(have string, _ json.RawMessage) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return strings.EqualFold(have, key) })
+	})
 }
 
 // encode is for values that cannot fail to marshal: their raw parts have all
@@ -43,11 +40,7 @@ func encode[T string | []string | object | []object](value T) json.RawMessage {
 
 // blank reports whether a value is absent, null, or empty of its type.
 func blank(raw json.RawMessage) bool {
-	switch string(raw) {
-	case "", "null", `""`, "0", "false", "[]", "{}":
-		return true
-	}
-	return false
+	return slices.Contains([]string{"", "null", `""`, "0", "false", "[]", "{}"}, string(raw))
 }
 
 // sameJSON compares two values, taking a blank field for an absent one: Consul

@@ -13,21 +13,17 @@ import (
 // restart or a reload, it makes the two default checks anew under the sidecar's
 // token and deletes their files. Left out of a move, their status in the catalog would stop changing.
 func (s Set) AddImpliedChecks(agent *View) {
-	var implied []*Entry
-	for _, sidecar := range s {
+	for _, sidecar := range s { // it may come upon the checks that it adds, which are not Nested
 		if !sidecar.Nested {
 			continue
 		}
 		for _, check := range agent.ChecksOf(sidecar.ID) {
 			if s[CheckKey(check.ID)] == nil {
 				if e := sidecar.defaultCheck(check); e != nil {
-					implied = append(implied, e)
+					s[e.Key] = e
 				}
 			}
 		}
-	}
-	for _, e := range implied {
-		s[e.Key] = e
 	}
 }
 

@@ -25,7 +25,7 @@ type outlines map[string]outline
 func (f *file) outline() outline {
 	o := outline{info: f.info, rest: map[registry.Key]bool{}}
 	for _, id := range f.ids {
-		if len(f.blocks) > 0 && id.line >= f.blocks[len(f.blocks)-1] {
+		if f.lastBlock > 0 && id.line >= f.lastBlock {
 			o.last = append(o.last, id.key)
 		} else {
 			o.rest[id.key] = true

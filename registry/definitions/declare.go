@@ -28,8 +28,9 @@ func (f *file) declareService(s *service) {
 		}
 		id = registry.SidecarID(id)
 		ids = append(ids, f.prepareService(sidecar, id)...)
-		if len(sidecar.Checks) == 0 { // the agent adds a TCP and an alias check
-			ids = append(ids, declaredID{numberedCheck(id, 0, 2), sidecar.line}, declaredID{numberedCheck(id, 1, 2), sidecar.line})
+		if len(sidecar.Checks) == 0 {
+			tcp, alias := defaultChecks(id)
+			ids = append(ids, declaredID{tcp, sidecar.line}, declaredID{alias, sidecar.line})
 		}
 	}
 	f.declare(s, ids)
@@ -72,20 +73,16 @@ func (f *file) prepareService(s *service, id string) []declaredID {
 		f.prepareCheck(c)
 		c.CheckID, c.ID = cmp.Or(c.ID, c.CheckID), ""
 		c.ServiceID, c.Namespace, c.Partition = "", "", "" // the service decides these
-		ids = append(ids, declaredID{s.checkKey(id, i), c.line})
+		checkID := cmp.Or(c.CheckID, registry.NumberedCheckID(id, i, len(s.Checks)))
+		ids = append(ids, declaredID{registry.CheckKey(checkID), c.line})
 	}
 	return ids
 }
 
-func (s *service) checkKey(serviceID string, index int) registry.Key {
-	if id := s.Checks[index].CheckID; id != "" {
-		return registry.CheckKey(id)
-	}
-	return numberedCheck(serviceID, index, len(s.Checks))
-}
-
-func numberedCheck(serviceID string, index, count int) registry.Key {
-	return registry.CheckKey(registry.NumberedCheckID(serviceID, index, count))
+// defaultChecks names the TCP and the alias check that the agent gives to a sidecar that declares none.
+func defaultChecks(sidecarID string) (tcp, alias registry.Key) {
+	return registry.CheckKey(registry.NumberedCheckID(sidecarID, 0, 2)),
+		registry.CheckKey(registry.NumberedCheckID(sidecarID, 1, 2))
 }
 
 func (f *file) declareCheck(c *check) {

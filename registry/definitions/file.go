@@ -17,11 +17,11 @@ type file struct {
 	name, text string
 	info       fs.FileInfo // nil if it could not be examined
 
-	// blocks has the first line of each top-level block. It is nil for JSON, where no cut goes unnoticed.
-	blocks []int
-	items  []registry.Declaration
-	ids    []declaredID
-	faults []fault
+	// lastBlock is the first line of the last top-level block. It is 0 for JSON, where no cut goes unnoticed.
+	lastBlock int
+	items     []registry.Declaration
+	ids       []declaredID
+	faults    []fault
 }
 
 // declaredID is an ID that a file's definitions register at the agent.
@@ -61,10 +61,8 @@ func (f *file) parse() {
 		f.faults = append(f.faults, *bad)
 		return
 	}
-	if !isJSON {
-		for _, m := range root.members {
-			f.blocks = append(f.blocks, m.line)
-		}
+	if n := len(root.members); !isJSON && n > 0 {
+		f.lastBlock = root.members[n-1].line
 	}
 	var doc document
 	f.decode(root, reflect.ValueOf(&doc).Elem(), "the file")

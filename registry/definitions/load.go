@@ -53,14 +53,11 @@ func loadAfter(dir string, earlier outlines) *registry.Declarations {
 	}
 	earlier.markCutOff(files)
 	markDuplicates(files)
-	result := &registry.Declarations{Empty: len(files) == 0}
+	result := &registry.Declarations{Empty: len(files) == 0, Broken: map[string]string{}}
 	for _, f := range files {
 		if len(f.faults) == 0 {
 			result.Items = append(result.Items, f.items...)
 			continue
-		}
-		if result.Broken == nil {
-			result.Broken = map[string]string{}
 		}
 		result.Broken[f.name] = f.text
 		for _, fault := range f.faults {

@@ -2,8 +2,10 @@ package definitions
 
 import (
 	"context"
+	"maps"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"time"
 
 	"regkeep/registry"
@@ -26,18 +28,9 @@ func Watch(ctx context.Context, dir string, changed func(*registry.Declarations)
 				last = next
 				changed(next)
 			}
-			return failedToRead(last)
+			// A failure to read may pass with no change to any file.
+			return last.Unreadable || slices.Contains(slices.Collect(maps.Values(last.Broken)), "")
 		})
-}
-
-// failedToRead reports an error that may pass with no change to any file.
-func failedToRead(d *registry.Declarations) bool {
-	for _, text := range d.Broken {
-		if text == "" {
-			return true
-		}
-	}
-	return d.Unreadable
 }
 
 // stamps examines the directory, and then its definition files.
