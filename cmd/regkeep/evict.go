@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,10 +44,6 @@ Examples:
 			eviction, err := control.Client{StateDir: settings.StateDir}.Evict(ctx, asked, cmd.Duration("timeout"))
 			if err != nil {
 				return err
-			}
-			if eviction.Unknown == nil {
-				return errors.New("the running daemon is an older regkeep, which has moved the entries " +
-					"and checked nothing else; restart it, and run this again")
 			}
 			return cmp.Or(show(c, settings.JSON, eviction, printEviction), problemsIf(!eviction.Safe))
 		}),

@@ -66,7 +66,7 @@ func printRotation(p printer, rotation *control.Rotation) {
 		return t.Role != registry.RegistrationRole && t.Role != registry.CleanupRole
 	}
 	switch entries := counted(rotation.Entries, "entry is", "entries are"); {
-	case rotation.Tokens != nil && len(rotation.Tokens) == 0:
+	case len(rotation.Tokens) == 0:
 		p.line("The name has left the settings, and gets no new token.")
 	case rotation.AgentDown && rotation.Changed:
 		p.line("Rotated. The Consul agent is down, so its entries move when it is back.")
