@@ -299,3 +299,19 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+// The intent log keeps only the body of a declaration's earlier versions.
+func TestRetypedFindsASidecarsDefaultChecksInTheBody(t *testing.T) {
+	declared := func(sidecar string) registry.Declaration {
+		body := `{"Name":"web","Connect":{"SidecarService":` + sidecar + `}}`
+		return registry.Declaration{Key: registry.ServiceKey("web"), Body: []byte(body)}
+	}
+	next := declared(`{"Checks":[{"TCP":"localhost:1"},{"TTL":"1m"}]}`)
+	want := []registry.Key{registry.CheckKey("service:web-sidecar-proxy:2")}
+	if diff := cmp.Diff(want, Retyped(declared(`{}`), next)); diff != "" {
+		t.Error(diff)
+	}
+	if got := Retyped(declared(`null`), next); got != nil {
+		t.Errorf("a new sidecar retypes %v", got)
+	}
+}

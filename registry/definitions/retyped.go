@@ -3,7 +3,6 @@ package definitions
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
 	"slices"
 
 	"regkeep/registry"
@@ -28,9 +27,12 @@ func Retyped(old, next registry.Declaration) []registry.Key {
 type checkType struct{ script, docker, http, tcp, udp, grpc, h2ping, osService, alias bool }
 
 func checkTypes(d registry.Declaration) map[registry.Key]checkType {
-	tcp, alias := defaultChecks(registry.SidecarID(d.ID))
-	types := map[registry.Key]checkType{tcp: {tcp: true}, alias: {alias: true}}
-	maps.DeleteFunc(types, func(key registry.Key, _ checkType) bool { return !slices.Contains(d.Parts, key) })
+	types := map[registry.Key]checkType{}
+	var s service
+	if json.Unmarshal(d.Body, &s) == nil && s.sidecar() != nil && len(s.sidecar().Checks) == 0 {
+		tcp, alias := defaultChecks(registry.SidecarID(d.ID))
+		types[tcp], types[alias] = checkType{tcp: true}, checkType{alias: true}
+	}
 	for _, declared := range d.Checks() {
 		var c check
 		_ = json.Unmarshal(declared.Body, &c) // it was written from this type
