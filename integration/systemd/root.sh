@@ -29,4 +29,6 @@ rm -rf "$root.partial"
 mkdir -p "$root.partial"
 debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,libpam-systemd,polkitd \
 	"$suite" "$root.partial" "$mirror"
+# The containers install nothing from a mirror, and apt would parse 50 MB of lists in each of them.
+rm -f "$root.partial"/var/lib/apt/lists/*_Packages
 mv "$root.partial" "$root"
