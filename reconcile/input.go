@@ -145,9 +145,11 @@ const serviceSyncEvery = 15 * time.Second
 func (r *Reconciler) syncAfterChange(onlyServices bool) {
 	if onlyServices && time.Since(r.input.requested) > time.Minute {
 		r.pace.syncAt(time.Now().Add(serviceSyncEvery))
-	} else {
-		r.pace.syncSoon()
+		return
 	}
+	// Many names rotate one after another too. With a wait that grows with them, they take as few syncs as ten.
+	const waitPerTen, longestWait = 25 * time.Millisecond, 500 * time.Millisecond
+	r.pace.syncAt(time.Now().Add(min(time.Duration(len(r.input.Names)/10)*waitPerTen, longestWait)))
 }
 
 func (r *Reconciler) findReplaced() {
