@@ -11,7 +11,10 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
+
+const restPerTen, longestRest = 5 * time.Millisecond, 100 * time.Millisecond
 
 // loop is what only the goroutine that takes the controller's steps uses.
 type loop struct {
@@ -59,6 +62,10 @@ func (l *loop) run(ctx context.Context, client *consul.Client) error {
 			return err
 		}
 		due.Reset(time.Until(l.last.Next))
+		// Each step reads every keeper. Where there are many, the events of a moment share a step.
+		if tens := l.keepers.Now().Count() / 10; tens > 0 {
+			wait.Sleep(ctx, min(time.Duration(tens)*restPerTen, longestRest, time.Until(l.last.Next)))
+		}
 	}
 }
 

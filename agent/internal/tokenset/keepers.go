@@ -61,7 +61,8 @@ func (k *Keepers) All() []Keeper {
 	return all
 }
 
-func (k *Keepers) count() int {
+// Count counts the names and the services.
+func (k *Keepers) Count() int {
 	count := len(k.names)
 	for n := range k.pools() {
 		count += len(n.pool.Keepers())

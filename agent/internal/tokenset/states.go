@@ -60,7 +60,7 @@ func (s States) RetiringLeases() (leases []secret.Fingerprint) {
 func (s States) Input(declared func(path string) *registry.Declarations) reconcile.Input {
 	in := reconcile.Input{
 		Cleanup: s.set.cleanupAmong(func(role string) tokens.State { return s.states[role] }),
-		Names:   make([]reconcile.Name, 0, s.set.count()),
+		Names:   make([]reconcile.Name, 0, s.set.Count()),
 	}
 	for _, n := range s.set.names {
 		if t := &n.settings; !n.former && t.Name != registry.CleanupRole {

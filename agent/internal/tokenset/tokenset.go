@@ -93,7 +93,7 @@ func (s *Set) tellChanges(changed func()) {
 	const gapPerKeeper, longestGap = time.Millisecond, 250 * time.Millisecond
 	told := s.changes.Load()
 	changed()
-	time.AfterFunc(min(time.Duration(s.Now().count())*gapPerKeeper, longestGap), func() {
+	time.AfterFunc(min(time.Duration(s.Now().Count())*gapPerKeeper, longestGap), func() {
 		if !s.changes.CompareAndSwap(told, 0) {
 			s.tellChanges(changed)
 		}
