@@ -59,6 +59,24 @@ func TestALostRowIsWrittenBackFromAConsistentReadingAndAFightIsReported(t *testi
 	})
 }
 
+func TestHealthThatTheAgentIsSlowToPublishIsNoFight(t *testing.T) {
+	t.Parallel()
+	withRig(t, "1.16.4", func(r *rig) {
+		r.register("token-0", "web")
+		r.start()
+		for _, change := range []string{"fail", "pass", "fail", "pass"} {
+			time.Sleep(5 * time.Second)
+			r.Revoke("token-0") // for that instant, so that the agent does not publish the change
+			r.put("owner", "/v1/agent/check/"+change+"/service:web", "")
+			r.Mint("token-0")
+			r.within(3*time.Second, "the catalog has the change", r.allOn("token-0"))
+		}
+		if r.hasProblem("fight")() {
+			t.Errorf("got %v", r.last().Problems)
+		}
+	})
+}
+
 func TestARefusedMoveIsReportedRetriedRarelyAndMadeInTheEnd(t *testing.T) {
 	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {

@@ -46,9 +46,9 @@ func (c *Cache) Update(o *Observation) (dirty []registry.Key) {
 	read := split(o)
 	for key, u := range read {
 		for entry, difference := range u.Differences {
-			difference.Since = o.Now
+			difference.Since, difference.OfHealth = o.Now, u.hasOtherStatus(entry, c.Unit(key))
 			if old, differed := c.Unit(key).Differences[entry]; differed {
-				difference.Since = old.Since
+				difference.Since, difference.OfHealth = old.Since, old.OfHealth
 			}
 			u.Differences[entry] = difference
 		}

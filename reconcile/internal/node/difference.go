@@ -16,6 +16,8 @@ type Difference struct {
 	Since   time.Time // every reading from then on has shown a difference
 	Missing bool      // there is no row
 	Twin    bool      // no repair can end it
+	// OfHealth is set if it began with a change of the check's status at the agent, and so not in the catalog.
+	OfHealth bool
 }
 
 // findDifferences compares one reading's agent and catalog. It leaves Since unset.

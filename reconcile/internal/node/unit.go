@@ -35,6 +35,13 @@ func (u *Unit) File(key registry.Key) *registry.Entry {
 	return find(u.Files, func(e *registry.Entry) bool { return e.Key == key })
 }
 
+// hasOtherStatus reports whether the agent lists a check with another status than in an earlier reading.
+func (u *Unit) hasOtherStatus(key registry.Key, earlier *Unit) bool {
+	isIt := func(check *registry.Check) bool { return registry.CheckKey(check.ID) == key }
+	now, before := find(u.Checks, isIt), find(earlier.Checks, isIt)
+	return now != nil && before != nil && now.Status != before.Status
+}
+
 // checkKeys lists the folded keys of the checks that the agent lists or has a file for.
 func (u *Unit) checkKeys() (keys []registry.Key) {
 	for _, check := range u.Checks {

@@ -182,6 +182,9 @@ func (p *unitPlanner) unexplained(key registry.Key) bool {
 	if p.followsSlot(key) { // the slot may be behind, which the agent never shows
 		return false
 	}
+	if difference.OfHealth && !difference.Missing { // a busy agent is slow to publish, and nothing was undone
+		return false
+	}
 	if e == nil || p.partOf(key).detail == "" && p.Policy.InPlace(e) && !p.lastMoved(key).After(difference.Since.Add(-justWritten)) {
 		return p.HasFiles || difference.Missing
 	}
