@@ -118,9 +118,10 @@ func TestTheGatewaysCallersWaitOnlyForARegkeepThatStarts(t *testing.T) {
 
 	t.Log("regkeep restarts slowly")
 	const dropIn = "/etc/systemd/system/regkeep.service.d/fault.conf"
-	n.write(dropIn, "[Service]\nExecStartPre=/bin/sleep 2")
+	n.write(dropIn, "[Service]\nExecStartPre=/bin/sh -c 'until [ -e /run/go-on ]; do sleep 0.1; done'")
 	n.run("systemctl daemon-reload; systemctl --no-block restart regkeep.service")
 	n.waitUntil("[ $(systemctl show --value -p SubState regkeep.service) = start-pre ]")
+	n.run("systemd-run sh -c 'sleep 2; touch /run/go-on'")
 	if err := n.callGateway(); err != nil {
 		t.Errorf("a caller did not wait for the restart: %v", err)
 	}
