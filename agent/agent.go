@@ -45,7 +45,7 @@ type Options struct {
 	// Load returns the settings, at the start and on each reload.
 	Load func() (*config.Settings, error)
 	// Resume is config.Loader.Resume.
-	Resume func() (settings *config.Settings, edited bool)
+	Resume func(host string) (settings *config.Settings, edited bool)
 	Reload <-chan os.Signal
 	Logs   io.Writer
 }
@@ -143,7 +143,7 @@ func (d *daemon) firstSettings() (*config.Settings, error) {
 	settings, refused := d.Load()
 	edited := false
 	if refused != nil {
-		settings, edited = d.Resume()
+		settings, edited = d.Resume("")
 	}
 	if settings == nil {
 		return nil, config.BadSetup("%w", refused)

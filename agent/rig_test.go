@@ -106,7 +106,7 @@ func (r *rig) start() {
 func (n *node) options() Options {
 	return Options{
 		Version: "test", Load: n.load, Reload: n.hangups, Logs: io.Discard,
-		Resume: func() (*config.Settings, bool) { return nil, false },
+		Resume: func(host string) (*config.Settings, bool) { return n.loader().Resume(n.getenv, host) },
 	}
 }
 
@@ -140,12 +140,16 @@ func (n *node) writeSettings(text string) {
 	n.writeFile("regkeep.hcl", strings.ReplaceAll(text, "DIR", n.dir))
 }
 
-func (n *node) load() (*config.Settings, error) {
+func (n *node) loader() *config.Loader {
 	fs := flag.NewFlagSet("", flag.ContinueOnError)
 	loader := config.Bind(fs, config.Agent)
 	n.must(fs.Parse(n.flags))
-	return loader.Load(func(name string) string { return n.env[name] })
+	return loader
 }
+
+func (n *node) getenv(name string) string { return n.env[name] }
+
+func (n *node) load() (*config.Settings, error) { return n.loader().Load(n.getenv) }
 
 // reload returns when the daemon has taken up the settings.
 func (r *rig) reload(settings string) {

@@ -36,8 +36,9 @@ func newBlock(name, where string) *block {
 	return b
 }
 
-// readBlocks checks the name of each block and the form of its values.
-func readBlocks(path string, parsed hcl.Blocks) (blocks []*block, err error) {
+// readBlocks checks the name of each block and the form of its values, and adds it to the earlier ones.
+func readBlocks(path string, parsed hcl.Blocks, earlier []*block) (blocks []*block, err error) {
+	blocks = slices.Clone(earlier)
 	for _, b := range parsed {
 		name := b.Labels[0]
 		next := newBlock(name, fmt.Sprintf("%s:%d: token %.80q", path, b.LabelRanges[0].Start.Line, name))

@@ -18,7 +18,7 @@ import (
 // check returns the first thing that is wrong, and brings addresses into the
 // form that Settings promises.
 func (s *Settings) check(from origins, list []*block, command Command) error {
-	if err := cmp.Or(s.checkServers(from), s.checkVault(from), s.checkListeners(from)); err != nil {
+	if err := cmp.Or(s.checkServers(from, command), s.checkVault(from), s.checkListeners(from)); err != nil {
 		return err
 	}
 	for _, t := range list {
@@ -35,7 +35,7 @@ func (s *Settings) check(from origins, list []*block, command Command) error {
 	return nil
 }
 
-func (s *Settings) checkServers(from origins) error {
+func (s *Settings) checkServers(from origins, command Command) error {
 	// As in Consul's own tools, asking for TLS upgrades an http:// address, but
 	// here only one that was not given at a higher level.
 	if rest, ok := strings.CutPrefix(s.Consul.Addr, "http://"); ok && s.Consul.SSL && from["consul-ssl"].level >= from["consul-addr"].level {
@@ -46,7 +46,7 @@ func (s *Settings) checkServers(from origins) error {
 		if srv.Name != "consul" && srv.Addr == "" {
 			continue
 		}
-		if srv.Name == "vault" && !s.UsesVault() && from[name].level == fromEnv {
+		if srv.Name == "vault" && !s.UsesVault() && from[name].level == fromEnv && command != Admin {
 			srv.Addr = "" // meant for some other tool
 			continue
 		}

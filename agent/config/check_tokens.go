@@ -47,6 +47,9 @@ func (s *Settings) checkTokens(from origins, list []*block) error {
 }
 
 func (b *block) check() error {
+	if b.Name == registry.CleanupRole && len(b.Services) > 0 {
+		return b.from.errorf("services", "the cleanup token has no entries; put this in the block of another token")
+	}
 	for _, row := range b.useKeys() {
 		switch {
 		case b.Name == registry.CleanupRole && !b.from[row.name].blank():
@@ -75,31 +78,37 @@ func (s *Settings) checkIssuer(t *block) error {
 // givenPath is one setting's use of a file or a directory.
 type givenPath struct {
 	path
+	resolved       string
 	setting, where string
 	token          string // the name that it belongs to, if any
 }
 
-// checkPaths lets files be missing: whoever writes them may start later.
-func (s *Settings) checkPaths(from origins, list []*block) error {
+// givenPaths lists the node's paths, and then those of each token.
+func (s *Settings) givenPaths(from origins, list []*block) (paths []givenPath) {
 	node := &block{from: from, keys: append([]setting{{name: "config", value: file(&s.File)}}, s.nodeKeys()...)}
-	earlier := map[string][]givenPath{}
 	for _, b := range append([]*block{node}, list...) {
 		for _, row := range b.keys {
-			value, isPath := row.value.(path)
-			if !isPath || value.String() == "" {
-				continue
+			if value, isPath := row.value.(path); isPath && value.String() != "" {
+				paths = append(paths, givenPath{value, resolve(value.String()), row.name, b.from.where(row.name), b.Name})
 			}
-			p, resolved := givenPath{value, row.name, b.from.where(row.name), b.Name}, resolve(value.String())
-			if err := p.checkKind(); err != nil {
-				return fmt.Errorf("%s: %w", p.where, err)
-			}
-			for _, other := range earlier[resolved] {
-				if err := p.checkShared(other); err != nil {
-					return err
-				}
-			}
-			earlier[resolved] = append(earlier[resolved], p)
 		}
+	}
+	return paths
+}
+
+// checkPaths lets files be missing: whoever writes them may start later.
+func (s *Settings) checkPaths(from origins, list []*block) error {
+	earlier := map[string][]givenPath{}
+	for _, p := range s.givenPaths(from, list) {
+		if err := p.checkKind(); err != nil {
+			return fmt.Errorf("%s: %w", p.where, err)
+		}
+		for _, other := range earlier[p.resolved] {
+			if err := p.checkShared(other); err != nil {
+				return err
+			}
+		}
+		earlier[p.resolved] = append(earlier[p.resolved], p)
 	}
 	return nil
 }
@@ -140,20 +149,21 @@ func resolve(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		return target
 	}
-	if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
-		return filepath.Join(dir, filepath.Base(path))
+	if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(resolve(dir), filepath.Base(path))
 	}
 	return path
 }
 
 // checkPerService checks a block that has a token for each service, or needs to.
 func (s *Settings) checkPerService(t *block, list []*block) error {
-	creds := strings.Trim(t.VaultCreds(), "/")
+	creds := strings.ReplaceAll(strings.Trim(t.VaultCreds(), "/"), NodePlaceholder, "node")
 	before, after, _ := strings.Cut(creds, tokens.ServicePlaceholder)
 	bad := func(text string) error { return t.from.errorf("vault-creds", "%s", text) }
 	switch {
 	case strings.ContainsAny(before+after, "{}") || strings.Contains(after, "/"):
-		return bad("only {service} is replaced, once and in the role's name; write a path such as consul/creds/svc-{service}")
+		return bad("only {node} and {service} are replaced, the second once and in the role's name; " +
+			"write a path such as consul/creds/svc-{service}")
 	case !t.PerService() && t.ExtendWorkloads:
 		return t.from.errorf("extend-workloads", `it lends a service its own token; give this block vault_creds = "consul/creds/svc-{service}"`)
 	case !t.PerService():

@@ -16,17 +16,7 @@ import (
 	hcljson "github.com/hashicorp/hcl/v2/json"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
-
-	"regkeep/tokens/textfile"
 )
-
-func readSettingsFile(path string) ([]byte, error) {
-	src, err := textfile.Read(path, maxFileSize)
-	if err != nil {
-		return nil, fmt.Errorf("-config: %w; name a readable HCL or JSON file (`regkeep init config` prints one)", err)
-	}
-	return src, nil
-}
 
 // parseBody returns the keys and blocks of the configuration file, whatever they are.
 func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
@@ -34,7 +24,7 @@ func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	// drop dry_run and exclude.
 	trimmed := bytes.TrimSpace(src)
 	if len(trimmed) == 0 {
-		return nil, nil, fmt.Errorf("-config: %s is empty; put the settings in it, or leave -config out", path)
+		return nil, nil, fmt.Errorf("%s is empty, as if it were being written; put the settings or a comment in it", path)
 	}
 	if bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json") {
 		return parseJSON(path, src)
@@ -95,10 +85,11 @@ func parseJSON(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	return attrs, content.Blocks, nil
 }
 
-// parseFile parses the configuration file and checks the form of every value,
-// whichever command it is for.
-func parseFile(path string, src []byte) (origins, []*block, error) {
-	attrs, parsed, err := parseBody(path, src)
+// parseFile parses one file and checks the form of every value, whichever command it is for.
+// It returns the file's keys, and its blocks after those of the earlier files.
+func parseFile(file File, earlier []*block) (origins, []*block, error) {
+	path := file.Path
+	attrs, parsed, err := parseBody(path, []byte(file.Text.Reveal()))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -106,7 +97,7 @@ func parseFile(path string, src []byte) (origins, []*block, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	blocks, err := readBlocks(path, parsed)
+	blocks, err := readBlocks(path, parsed, earlier)
 	return flat, blocks, err
 }
 

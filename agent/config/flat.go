@@ -82,8 +82,11 @@ func (s *Settings) readTokens(from origins, blocks []*block, c Command, getenv f
 	if cleanup.HasSource() {
 		blocks = append(blocks, cleanup)
 	}
+	// The first name that adopts a service gets it, and a team must not take one from the main file.
+	isMains := func(b *block) bool { return !b.isTeams() }
+	blocks = append(slices.DeleteFunc(slices.Clone(blocks), (*block).isTeams), slices.DeleteFunc(blocks, isMains)...)
 	for _, b := range blocks {
 		s.tokens = append(s.tokens, b.Token)
 	}
-	return blocks, s.checkTokens(from, blocks)
+	return blocks, cmp.Or(s.checkTeams(from, blocks), s.checkTokens(from, blocks))
 }

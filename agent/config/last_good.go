@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,17 +11,23 @@ import (
 	"slices"
 	"strings"
 
+	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
 )
 
 // A daemon that holds leases has to start even if its settings have gone bad since it last ran,
 // or a typo and a reboot would end every token on the node. So it keeps a copy of its last
-// good settings file, and a start falls back on that as a reload falls back on the old settings.
+// good settings files, and a start falls back on that as a reload falls back on the old settings.
 
 const lastGoodName = "last-good-settings.json"
 
-// lastGood is the copy. Both fields are empty for a daemon that has only flags.
+// lastGood is the copy. It is empty for a daemon that has only flags.
 type lastGood struct {
+	keptFile
+	ConfigDir []keptFile `json:"config_dir,omitempty"`
+}
+
+type keptFile struct {
 	File string `json:"file"`
 	Text string `json:"text"`
 }
@@ -34,11 +41,14 @@ func (s *Settings) Remember() error {
 		}
 		return nil
 	}
-	want := lastGood{File: s.File, Text: s.text.Reveal()}
-	if have, err := readLastGood(s.StateDir); err == nil && have == want {
+	if have, err := readLastGood(s.StateDir); err == nil && have.equal(s.files) {
 		return nil
 	}
-	text, err := json.Marshal(want)
+	kept := lastGood{keptFile: keptFile{s.File, s.files.main.Text.Reveal()}}
+	for _, file := range s.files.inDir {
+		kept.ConfigDir = append(kept.ConfigDir, keptFile{file.Path, file.Text.Reveal()})
+	}
+	text, err := json.Marshal(kept)
 	if err != nil {
 		return err
 	}
@@ -46,48 +56,64 @@ func (s *Settings) Remember() error {
 	return textfile.Replace(path, text, textfile.Access{})
 }
 
-func readLastGood(stateDir string) (kept lastGood, err error) {
-	// JSON writes some bytes as six.
-	text, err := textfile.Read(filepath.Join(stateDir, lastGoodName), 8*maxFileSize)
+func readLastGood(stateDir string) (files fileSet, err error) {
+	// JSON writes some bytes as six, and config_dir may hold as much as the file.
+	text, err := textfile.Read(filepath.Join(stateDir, lastGoodName), 16*maxFileSize)
 	if err != nil {
-		return kept, err
+		return files, err
 	}
-	return kept, json.Unmarshal(text, &kept)
+	var kept lastGood
+	if err := json.Unmarshal(text, &kept); err != nil {
+		return files, err
+	}
+	files.main = File{kept.File, secret.New(kept.Text)}
+	for _, file := range kept.ConfigDir {
+		files.inDir = append(files.inDir, File{file.File, secret.New(file.Text)})
+	}
+	return files, nil
 }
 
 // Resume is for a start at which Load has failed. It returns the settings that were last
 // remembered for the same file, under the present flags, or nil. They may name TLS files and
-// groups that are missing. With edited, the file is no longer as it was then.
-func (l *Loader) Resume(getenv func(string) string) (s *Settings, edited bool) {
-	stateDir := defaults().StateDir
-	if args := l.flags["state-dir"].args; len(args) > 0 {
-		stateDir = args[len(args)-1]
-	} else if inFile := l.stateDirInFile(); inFile != "" {
-		stateDir = inFile
-	}
+// groups that are missing. With edited, the files are no longer as they were then.
+// host, unless it is empty, stands in for the host name.
+func (l *Loader) Resume(getenv func(string) string, host string) (s *Settings, edited bool) {
+	r := reading{getenv: getenv, host: host}
+	stateDir := l.findStateDir(r)
 	kept, err := readLastGood(stateDir)
 	if err != nil {
 		return nil, false
 	}
-	s, err = l.load(getenv, func(string) ([]byte, error) { return []byte(kept.Text), nil }, false)
-	if err != nil || s.File != kept.File || s.StateDir != stateDir {
+	r.kept = &kept
+	s, err = l.load(r)
+	if err != nil || s.File != kept.main.Path || s.StateDir != stateDir {
 		return nil, false
 	}
-	present, _ := readSettingsFile(s.File) // one that cannot be read has been edited
-	return s, string(present) != kept.Text
+	return s, !s.filesAreAsRead()
 }
 
-// stateDirInFile finds that one key in a file that has other mistakes. It is "" if it cannot.
-func (l *Loader) stateDirInFile() string {
+// filesAreAsRead is false also if one cannot be read.
+func (s *Settings) filesAreAsRead() bool {
+	main, err := reading{}.mainFile(s.File)
+	inDir, dirErr := reading{}.filesInDir(s.ConfigDir, s.File)
+	return err == nil && dirErr == nil && s.files.equal(fileSet{main, inDir})
+}
+
+// findStateDir also finds it in a file that has other mistakes.
+func (l *Loader) findStateDir(r reading) string {
 	path, _ := l.fileName()
-	src, _ := readSettingsFile(path)
-	attrs, _, err := parseBody(path, src)
-	if attr := attrs["state_dir"]; err == nil && attr != nil {
-		if values, _ := decode(attr.Expr, text{}); len(values) == 1 {
-			return strings.TrimSpace(values[0])
+	file, _ := r.mainFile(path)
+	attrs, _, _ := parseBody(path, []byte(file.Text.Reveal()))
+	find := func(name string) string {
+		values := l.flags[name].args
+		if attr := attrs[asKey(name)]; attr != nil && len(values) == 0 {
+			values, _ = decode(attr.Expr, text{})
 		}
+		return given{values: values}.last()
 	}
-	return ""
+	host, _ := r.hostname() // without one, the path is wrong and has no copy
+	dir := cmp.Or(find("state-dir"), defaults().StateDir)
+	return strings.ReplaceAll(dir, NodePlaceholder, cmp.Or(find("node-name"), host))
 }
 
 // LoadForDaemon is Load, but also refuses settings that are well formed and would end the
@@ -97,7 +123,7 @@ func (l *Loader) LoadForDaemon(getenv func(string) string, reach func(Vault) err
 	if err != nil {
 		return nil, err
 	}
-	old, edited := l.Resume(getenv)
+	old, edited := l.Resume(getenv, "")
 	switch {
 	case !edited:
 	case !slices.ContainsFunc(s.Tokens(), Token.HasSource):

@@ -12,11 +12,11 @@ consul_bearer_token_file = "jwt"
 	must(t, load(t, Agent, "-config c", nil).Remember())
 	write(t, "c", good+`overlpa = "1m"`)
 
-	s, edited := bind(t, Agent, "-config c").Resume(env{}.get)
+	s, edited := bind(t, Agent, "-config c").Resume(env{}.get, "")
 	if s == nil || !edited || s.Tokens()[0].Args[0] != "machines" {
 		t.Errorf("got %+v, and edited is %t", s, edited)
 	}
-	if other, _ := bind(t, Agent, "-config other -state-dir .").Resume(env{}.get); other != nil {
+	if other, _ := bind(t, Agent, "-config other -state-dir .").Resume(env{}.get, ""); other != nil {
 		t.Error("the copy of one file was taken for another")
 	}
 }

@@ -82,7 +82,7 @@ func TestAProtectionThatIsNotInForceIsLogged(t *testing.T) {
 		s := defaults()
 		s.Consul.Addr, s.Consul.TLS = c.addr, TLS{CAFile: "ca", SkipVerify: c.skip}
 		got := strings.Join(s.findWarnings(origins{
-			"consul-ca-file":         {fromFile, "c:1: consul_ca_file", []string{"ca"}},
+			"consul-ca-file":         {level: fromFile, where: "c:1: consul_ca_file", values: []string{"ca"}},
 			"consul-tls-skip-verify": {level: fromEnv, where: consulVerifyEnv},
 		}, nil), "\n")
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {

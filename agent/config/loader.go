@@ -25,6 +25,16 @@ type given struct {
 	level  level
 	where  string // for messages: the flag, the file, line and key, or the variable
 	values []string
+	// written is the last value as it was before {node} was replaced, if it was.
+	written string
+}
+
+// last is the value in force of a setting that takes one.
+func (g given) last() string {
+	if len(g.values) == 0 {
+		return ""
+	}
+	return strings.TrimSpace(g.values[len(g.values)-1])
 }
 
 func (g given) blank() bool { return strings.TrimSpace(strings.Join(g.values, "")) == "" }
@@ -70,7 +80,9 @@ func (f *flagValue) IsBoolFlag() bool     { return f.isBool }
 // adds its own flags, parses, and calls Load.
 func Bind(fs *flag.FlagSet, c Command) *Loader {
 	l := &Loader{command: c, flags: map[string]*flagValue{}}
-	fs.Var(&l.file, "config", "read settings from the HCL or JSON `FILE`; flags beat it")
+	if c != Admin {
+		fs.Var(&l.file, "config", "read settings from the HCL or JSON `FILE`; flags beat it")
+	}
 	for _, row := range table(defaults()) {
 		if !row.takenBy(c) {
 			continue
@@ -90,19 +102,16 @@ func Bind(fs *flag.FlagSet, c Command) *Loader {
 // Load merges the flags, the file and the environment, and checks the result.
 // Each call reads the file again and returns new Settings.
 func (l *Loader) Load(getenv func(string) string) (*Settings, error) {
-	return l.load(getenv, readSettingsFile, true)
+	return l.load(reading{getenv: getenv, checksMachine: true})
 }
 
 // LoadAnywhere is Load for a machine that may lack the TLS files and the groups that the settings name.
 func (l *Loader) LoadAnywhere(getenv func(string) string) (*Settings, error) {
-	return l.load(getenv, readSettingsFile, false)
+	return l.load(reading{getenv: getenv})
 }
 
-// fileReader returns the text of the settings file.
-type fileReader func(path string) ([]byte, error)
-
-func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine bool) (*Settings, error) {
-	s, from, blocks, err := l.merge(getenv, read)
+func (l *Loader) load(r reading) (*Settings, error) {
+	s, from, blocks, err := l.merge(r)
 	if err != nil {
 		return nil, err
 	}
@@ -112,14 +121,14 @@ func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine 
 	if l.command == Client {
 		return s, nil
 	}
-	list, err := s.readTokens(from, blocks, l.command, getenv)
+	list, err := s.readTokens(from, blocks, l.command, r.getenv)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(s.readSecrets(getenv), s.check(from, list, l.command)); err != nil {
+	if err := cmp.Or(s.readSecrets(l.command, r.getenv), s.check(from, list, l.command)); err != nil {
 		return nil, err
 	}
-	if checkMachine {
+	if r.checksMachine {
 		if err := s.checkMachine(from, list, l.command); err != nil {
 			return nil, err
 		}
@@ -128,39 +137,17 @@ func (l *Loader) load(getenv func(string) string, read fileReader, checkMachine 
 	return s, nil
 }
 
-// Describe reads a daemon's configuration file on any machine: it looks at no variable
-// and no other file. So the result says what tokens there are, but is not fit to connect with.
-func Describe(path string) (*Settings, error) {
-	l := Bind(flag.NewFlagSet("", flag.ContinueOnError), Agent)
-	l.file.args = []string{path}
-	noVariables := func(string) string { return "" }
-	s, from, blocks, err := l.merge(noVariables, readSettingsFile)
-	if err != nil {
-		return nil, err
-	}
-	_, err = s.readTokens(from, blocks, Agent, noVariables)
-	return s, err
-}
-
 // merge gives each setting its value from the highest level.
-func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings, from origins, blocks []*block, err error) {
-	s, file := defaults(), origins{}
+func (l *Loader) merge(r reading) (s *Settings, from origins, blocks []*block, err error) {
+	s = defaults()
 	s.File, err = l.fileName()
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	if s.File != "" {
-		text, err := read(s.File)
-		if err != nil {
-			return nil, nil, nil, err
-		}
-		s.text = secret.New(string(text))
-		file, blocks, err = parseFile(s.File, text)
-		if err != nil {
-			return nil, nil, nil, err
-		}
+	file, blocks, err := l.readFiles(r, s)
+	if err != nil {
+		return nil, nil, nil, err
 	}
-
 	if l.command == Fleet { // the daemon's tokens cannot read the fleet
 		blocks = nil
 		delete(file, tokenFile)
@@ -172,11 +159,11 @@ func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings
 			continue
 		}
 		if args := l.flags[row.name].args; len(args) > 0 {
-			from[row.name] = given{fromFlag, "-" + row.name, args}
+			from[row.name] = given{level: fromFlag, where: "-" + row.name, values: args}
 		} else if g, ok := file[row.name]; ok {
 			from[row.name] = g
-		} else if row.env != "" && strings.TrimSpace(getenv(row.env)) != "" {
-			from[row.name] = given{fromEnv, row.env, []string{getenv(row.env)}}
+		} else if row.env != "" && strings.TrimSpace(r.getenv(row.env)) != "" {
+			from[row.name] = given{level: fromEnv, where: row.env, values: []string{r.getenv(row.env)}}
 		}
 	}
 	// -exclude adds to the file's list, so that it never removes an exclusion.
@@ -187,13 +174,27 @@ func (l *Loader) merge(getenv func(string) string, read fileReader) (s *Settings
 	if err := cmp.Or(from.refuseBothForms(blocks), from.resolveExclusivePairs()); err != nil {
 		return nil, nil, nil, err
 	}
-	if err := from.apply(rows, l.command); err != nil {
+	if err := cmp.Or(l.takeNode(r, s, from, blocks), from.apply(rows, l.command)); err != nil {
 		return nil, nil, nil, err
 	}
+	s.ConfigDir = configDir(from["config-dir"], s.File)
 	if from["consul-tls-skip-verify"].level == fromEnv {
 		s.Consul.TLS.SkipVerify = !s.Consul.TLS.SkipVerify
 	}
 	return s, from, blocks, nil
+}
+
+// takeNode deals with {node} in what the command uses.
+func (l *Loader) takeNode(r reading, s *Settings, from origins, blocks []*block) error {
+	if l.command == Client {
+		blocks = nil
+	}
+	uses, err := findNode(from, blocks)
+	s.usesNode = len(uses) > 0
+	if err != nil || r.keepsNode {
+		return err
+	}
+	return putNode(from, uses, r.hostname)
 }
 
 // fileName is empty without -config. It refuses a command line that would leave
@@ -206,7 +207,7 @@ func (l *Loader) fileName() (string, error) {
 		case arg == "":
 			return "", errors.New("-config: it is empty, as from an unset variable; name the file, or leave -config out")
 		case name != "" && name != arg:
-			return "", fmt.Errorf("-config: both %s and %s are given, and files are not merged; put the settings in one", name, arg)
+			return "", fmt.Errorf("-config: both %s and %s are given, and files are not merged; put the settings in one, or use config_dir", name, arg)
 		}
 		name = arg
 	}
@@ -262,10 +263,10 @@ func alternatives(a, b given) error {
 
 // readSecrets takes from the environment only what nothing else supplies. Secrets have no flag
 // or key, since a command line is public.
-func (s *Settings) readSecrets(getenv func(string) string) error {
+func (s *Settings) readSecrets(c Command, getenv func(string) string) error {
 	s.Consul.Auth = secret.New(strings.TrimSpace(getenv("CONSUL_HTTP_AUTH")))
 	s.Nomad.Auth = secret.New(strings.TrimSpace(getenv("NOMAD_HTTP_AUTH")))
-	if s.UsesVault() && s.Vault.needsVariable() {
+	if c == Admin || s.UsesVault() && s.Vault.needsVariable() {
 		if err := readSecret(&s.Vault.Login.Token, "VAULT_TOKEN", getenv); err != nil {
 			return err
 		}

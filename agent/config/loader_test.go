@@ -62,7 +62,7 @@ func TestFlagBeatsFileBeatsEnvironment(t *testing.T) {
 	} {
 		write(t, "c", content)
 		got := load(t, Agent, "-config c --consul-addr 127.0.0.1:3 -adopt x -adopt y -grace 0s", e)
-		want.text = got.text
+		want.files = got.files
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%q:\n got %+v\nwant %+v", content, got, want)
 		}
@@ -128,7 +128,7 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 		{file: "consul {\n}", want: `c:1: unexpected block "consul"`},
 		{file: "gc = true\ngc = false", want: "c:2: Attribute redefined"},
 		{file: `on_rotate = "echo ${HOME}"`, want: "write $${"},
-		{file: `overlap = 30`, want: `c:1: overlap: "30" is not valid; give a duration`},
+		{file: `overlap = "30 min"`, want: `c:1: overlap: "30 min" is not valid; give a duration`},
 		{file: `state_dir = ["a"]`, want: "give one string"},
 		{file: `adopt = [["a"]]`, want: "give a list of strings"},
 		{file: "token_file = \"t\"\nvault_creds = \"a/b\"", want: "c:1: token_file and c:2: vault_creds are alternatives"},

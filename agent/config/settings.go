@@ -6,7 +6,8 @@
 // exclusions add up. One file serves all commands:
 // each checks every key, and applies those it takes. The file may also have a block
 // for each named token. The flat settings of the registration and the cleanup token are short
-// for two such blocks, and Settings has them only as those.
+// for two such blocks, and Settings has them only as those. The files of config_dir add
+// the blocks of teams, within the limits of teams.go. {node} in a value is the node's name.
 //
 // Load reads local files and opens no connection, so regkeep can start before
 // its servers. Token files and Consul's data directory need not exist yet. Every error is one line that
@@ -39,20 +40,23 @@ func BadSetup(format string, args ...any) error { return setupError{fmt.Errorf(f
 type Command string
 
 // The commands. Client stands for status, log, rotate, wait and evict, and Cleanup for undo too.
+// Admin is only an administrator's way to Consul and Vault, and reads no file.
 const (
 	Agent   Command = "agent"
 	Cleanup Command = "cleanup"
 	Doctor  Command = "doctor"
 	Client  Command = "client"
 	Fleet   Command = "fleet"
+	Admin   Command = "admin"
 )
 
 // Settings is a checked configuration; the table says what each field means.
 // It holds no printable secret, and reflect.DeepEqual compares two.
 type Settings struct {
-	File     string // the -config file, if any
-	JSON     bool
-	StateDir string
+	File      string // the -config file, if any
+	ConfigDir string
+	JSON      bool
+	StateDir  string
 
 	// A reload compares these, and keeps each client that has the same as before.
 	Consul Consul
@@ -74,14 +78,17 @@ type Settings struct {
 	LogLevel      string
 	LogJSON       bool
 
-	text     secret.Token // of the file as it was read, which may have a password
-	warnings []string     // for LogWarnings
+	files    fileSet
+	usesNode bool
+	warnings []string // for LogWarnings
 }
 
 // Consul is what a client of the local Consul agent is made from.
 type Consul struct {
 	Server
 	Namespace, Partition string
+	// NodeName is what the agent must be called. It is empty if the settings have neither node_name nor {node}.
+	NodeName string
 }
 
 // Vault is what a login to Vault is made from.

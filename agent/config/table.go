@@ -26,9 +26,11 @@ func (s setting) takenBy(c Command) bool { return slices.Contains(s.commands, c)
 // The commands that take a setting.
 var (
 	all     = []Command{Agent, Cleanup, Doctor, Client}
+	filed   = []Command{Agent, Cleanup, Doctor, Client, Fleet} // all that read the file
+	ofVault = []Command{Agent, Cleanup, Doctor, Admin}
 	printer = []Command{Cleanup, Doctor, Client, Fleet}
 	online  = []Command{Agent, Cleanup, Doctor}
-	readers = []Command{Agent, Cleanup, Doctor, Fleet} // all that talk to Consul
+	readers = []Command{Agent, Cleanup, Doctor, Fleet, Admin} // all that talk to Consul
 	oneShot = []Command{Cleanup, Doctor}
 	daemon  = []Command{Agent, Doctor} // doctor checks the daemon's set-up
 )
@@ -43,6 +45,9 @@ func table(s *Settings) []setting {
 func (s *Settings) nodeKeys() []setting {
 	rows := []setting{
 		{"state-dir", text{&s.StateDir}, all, "", "the `DIR` of the daemon's state and control socket"},
+		{"config-dir", text{&s.ConfigDir}, online, "", "read more token blocks from the *.hcl and *.json files in `DIR`"},
+		{"node-name", text{&s.Consul.NodeName}, filed, "",
+			"the Consul node's `NAME`, which replaces {node} in the settings; by default the host name"},
 		{"json", toggle{&s.JSON}, printer, "", "print the result as JSON"},
 		{"log-level", text{&s.LogLevel}, online, "", "log at `LEVEL`: trace, debug, info, warn or error"},
 		{"log-json", toggle{&s.LogJSON}, online, "", "log as JSON lines"},
@@ -56,8 +61,8 @@ func (s *Settings) nodeKeys() []setting {
 		{"agent-tokens-file", path{text{&s.AgentTokensFile}, written}, daemon, "", "keep the tokens of the agent's slots in the Consul configuration `FILE` too, for its reloads and starts"},
 		{"default-slot-writer", text{&s.DefaultSlotWriter}, daemon, "", "let the token `NAME` go in the slot default although it can write; every caller without a token then has its rights and its secret"},
 
-		{"vault-addr", text{&s.Vault.Addr}, online, "VAULT_ADDR", "Vault's `ADDR`: an http or https URL, or unix:///path"},
-		{"vault-namespace", text{&s.Vault.Namespace}, online, "VAULT_NAMESPACE", "use the Vault Enterprise namespace `NAME`"},
+		{"vault-addr", text{&s.Vault.Addr}, ofVault, "VAULT_ADDR", "Vault's `ADDR`: an http or https URL, or unix:///path"},
+		{"vault-namespace", text{&s.Vault.Namespace}, ofVault, "VAULT_NAMESPACE", "use the Vault Enterprise namespace `NAME`"},
 		{"vault-auth", vaultAuth{text{&s.Vault.Login.Auth}}, online, "", "log in to Vault by `METHOD`: token, approle, jwt, kubernetes, cert or proxy; if not given, token or approle"},
 		{"vault-auth-role", text{&s.Vault.Login.Role}, online, "", "log in as the role `NAME`, or accept a wrapped secret ID only from it"},
 		{"vault-auth-mount", text{&s.Vault.Login.Mount}, online, "", "the `PATH` under auth/ at which the method is mounted; if not given, its name"},
@@ -91,9 +96,9 @@ func (s *Settings) nodeKeys() []setting {
 	for _, srv := range s.servers() {
 		env, title, t := strings.ToUpper(srv.Name)+"_", srv.Title, &srv.TLS
 		skipVerify := env + "SKIP_VERIFY"
-		takers := online
+		takers := map[string][]Command{"consul": readers, "vault": ofVault, "nomad": online}[srv.Name]
 		if srv.Name == "consul" {
-			skipVerify, takers = consulVerifyEnv, readers
+			skipVerify = consulVerifyEnv
 		}
 		rows = append(rows, []setting{
 			{srv.Name + "-ca-file", text{&t.CAFile}, takers, env + "CACERT", "verify " + title + " with the CA certificates in `FILE`"},

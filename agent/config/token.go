@@ -12,6 +12,7 @@ import (
 // Token is the settings of one named token. The rows below say what each field means.
 type Token struct {
 	Name string
+	File string // the file in config_dir that has its block; empty for any other token
 	tokens.Origin
 	Schedule
 
@@ -21,6 +22,10 @@ type Token struct {
 	ServicesDir, GatewayKeyFile                  string
 	AdoptServices                                []string
 	ExtendWorkloads                              bool
+
+	// These are for its policy alone: the services in Consul's configuration that it covers,
+	// and existing Consul policies that it gets too.
+	Services, Policies []string
 }
 
 // useKeys put one token to use outside regkeep, or have entries on it. Each is also a flat setting
@@ -47,7 +52,11 @@ func (t *Token) useKeys() []setting {
 
 // blockOnlyKeys have no flat form.
 func (t *Token) blockOnlyKeys() []setting {
-	return []setting{{"extend-workloads", toggle{&t.ExtendWorkloads}, daemon, "", ""}}
+	return []setting{
+		{"extend-workloads", toggle{&t.ExtendWorkloads}, daemon, "", ""},
+		{"services", serviceNames{list{&t.Services}}, daemon, "", ""},
+		{"policies", policyNames{list{&t.Policies}}, daemon, "", ""},
+	}
 }
 
 // Schedule says when a token is replaced, and when the old one ends.
@@ -66,9 +75,9 @@ func (s *Schedule) scheduleKeys() []setting {
 // PerService reports whether each adopted service has a token of its own.
 func (t Token) PerService() bool { return strings.Contains(t.VaultCreds(), tokens.ServicePlaceholder) }
 
-// Tokens lists the named tokens: the blocks in their order, and then those of the flat
-// settings. Where there is no other token for entries, the registration token is listed
-// even without a source, as for a cluster without ACLs. The caller must not change the list.
+// Tokens lists the named tokens: the main file's blocks in their order, those of the flat settings,
+// and those of config_dir. Where there is no other token for entries, the registration token is
+// listed even without a source, as for a cluster without ACLs. The caller must not change the list.
 func (s *Settings) Tokens() []Token { return s.tokens }
 
 // Token returns the settings of one name. They are empty, but for the name, if there is none such.

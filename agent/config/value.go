@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/go-secure-stdlib/parseutil"
+
 	"regkeep/registry/consul"
 	"regkeep/tokens"
 )
@@ -74,13 +76,19 @@ func (v count) String() string { return strconv.Itoa(*v.field) }
 
 type duration struct{ field *time.Duration }
 
-func (v duration) set(s string) error {
-	d, err := time.ParseDuration(strings.TrimSpace(s))
-	if err != nil || d < 0 {
-		return errors.New("give a duration that is not negative, with a unit, such as 30s, 5m or 24h")
+// ParseDuration reads a duration as Vault does: a bare number is seconds, and 7d is seven days.
+func ParseDuration(text string) (time.Duration, error) {
+	text = strings.TrimSpace(text)
+	d, err := parseutil.ParseDurationSecond(text)
+	if err != nil || d < 0 || text == "" {
+		return 0, errors.New("give a duration that is not negative, such as 30s, 5m, 24h or 7d")
 	}
-	*v.field = d
-	return nil
+	return d, nil
+}
+
+func (v duration) set(s string) (err error) {
+	*v.field, err = ParseDuration(s)
+	return err
 }
 
 func (v duration) String() string {
@@ -131,6 +139,32 @@ func (v slots) set(s string) error {
 }
 
 func (slots) example() string { return consul.SlotAgent }
+
+// serviceNames is a list of services, each taken literally.
+type serviceNames struct{ list }
+
+func (v serviceNames) set(s string) error {
+	if strings.TrimSpace(s) == "" || strings.ContainsAny(s, "*,") {
+		return errors.New(`give each service's own name, as in ["web", "db"]; patterns belong in adopt_services`)
+	}
+	return v.list.set(s)
+}
+
+func (serviceNames) example() string { return "web" }
+
+// policyNames is a list of Consul's policies.
+type policyNames struct{ list }
+
+var validPolicyName = regexp.MustCompile(`^([\w-]+/)?[\w-]{1,128}$`)
+
+func (v policyNames) set(s string) error {
+	if !validPolicyName.MatchString(strings.TrimSpace(s)) {
+		return errors.New("give each policy's name, as consul acl policy list shows it")
+	}
+	return v.list.set(s)
+}
+
+func (policyNames) example() string { return "kv-payments" }
 
 // keyPrefix is a prefix in the KV store, without a slash at either end.
 type keyPrefix struct{ text }

@@ -44,6 +44,7 @@ func (n Network) Consul(c config.Consul, readOnly bool) (*consul.Client, error) 
 	}
 	return consul.New(consul.Options{
 		URL: t.addr.URL, Transport: t, Namespace: c.Namespace, Partition: c.Partition, ReadOnly: readOnly, Budget: budget,
+		Node: c.NodeName,
 	})
 }
 

@@ -44,7 +44,7 @@ Examples:
 			return agent.Run(ctx, agent.Options{
 				Version: buildVersion(), Logs: c.err, Reload: hangups,
 				Load:   func() (*config.Settings, error) { return bound.LoadForDaemon(os.Getenv, connect.Network{}.ReachVault) },
-				Resume: func() (*config.Settings, bool) { return bound.Resume(os.Getenv) },
+				Resume: func(host string) (*config.Settings, bool) { return bound.Resume(os.Getenv, host) },
 			})
 		},
 	}

@@ -47,7 +47,7 @@ Examples:
 
 // settingsInForce falls back on the last good settings if the file is bad, as the daemon does.
 func settingsInForce(file string) (*config.Settings, error) {
-	settings, refused := config.Describe(file)
+	settings, refused := describeForThisNode(file)
 	if refused == nil {
 		return settings, nil
 	}
@@ -55,8 +55,16 @@ func settingsInForce(file string) (*config.Settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	if kept, _ := loader.Resume(getenvAssumingSecrets); kept != nil {
+	if kept, _ := loader.Resume(getenvAssumingSecrets, ""); kept != nil {
 		return kept, nil
 	}
 	return nil, refused
+}
+
+func describeForThisNode(file string) (*config.Settings, error) {
+	settings, err := config.Describe(file)
+	if err != nil {
+		return nil, err
+	}
+	return settings.ForNode("")
 }

@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -53,7 +54,8 @@ func (s Self) KeepsTombstones() bool { return !s.atLeast(1, 15, 0) }
 // HasMeshRules reports whether the agent knows the ACL rules mesh and peering.
 func (s Self) HasMeshRules() bool { return s.atLeast(1, 13, 0) }
 
-// Self asks the agent about itself. It needs agent:read.
+// Self asks the agent about itself. It needs agent:read. Whatever writes for a node asks this first, so a
+// *WrongNodeError here keeps one node's tokens from another's entries.
 func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	const op = "ask the agent its name"
 	answer, err := get[struct {
@@ -74,6 +76,9 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 	}](ctx, c, token, op, "/v1/agent/self")
 	if err == nil && answer.Config.NodeName == "" {
 		err = explain(op, token, errNotConsul)
+	}
+	if wrong := CheckNode(c.node, cmp.Or(answer.Config.NodeName, nameInDenial(err))); wrong != nil {
+		return Self{}, wrong
 	}
 	members, _ := strconv.Atoi(answer.Stats.Serf.Members) // it only paces repairs
 	config, debug := answer.Config, answer.DebugConfig

@@ -35,6 +35,8 @@ type Options struct {
 	Transport            http.RoundTripper
 	Namespace, Partition string
 	ReadOnly             bool
+	// Node, if it is set, is what the agent must be called for Self to succeed.
+	Node string
 	// Without a Budget, only the writes to the agent's entries are counted.
 	Budget *Budget
 }
@@ -47,6 +49,7 @@ type Client struct {
 	base       string
 	namespace  string
 	partition  string
+	node       string
 	http       *http.Client
 	api        *api.Client
 	pool       http.RoundTripper
@@ -71,6 +74,7 @@ func New(o Options) (*Client, error) {
 	}
 	return &Client{
 		base: base, namespace: o.Namespace, partition: o.Partition, http: httpClient, api: typed, pool: o.Transport,
+		node: o.Node,
 	}, nil
 }
 
