@@ -58,7 +58,7 @@ uninstall:
 stage: build $(NFPM)
 	sh $(PACKAGE)/version.sh '$(VERSION)'
 	rm -rf dist/stage && mkdir -p dist/stage
-	bin/regkeep init config >dist/stage/regkeep.hcl
+	bin/regkeep init config -token-file /etc/regkeep/consul-token >dist/stage/regkeep.hcl
 	bin/regkeep init systemd -bin /usr/bin/regkeep >dist/stage/regkeep.service
 	bin/regkeep init systemd-socket >dist/stage/regkeep.socket
 	bin/regkeep init systemd-consul-start -bin /usr/bin/regkeep >dist/stage/regkeep-consul-start.service

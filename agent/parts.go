@@ -102,9 +102,3 @@ func (d *daemon) recordToken(e tokens.Event) {
 		Action: e.Action, Kind: "token", ID: e.Role, Role: e.Role, Reason: e.Reason, Token: e.Token,
 	})
 }
-
-// SlotLoan and SlotWrites let `regkeep init` judge a policy as the daemon will judge its token.
-type (
-	SlotLoan   = slots.Loan
-	SlotWrites = slots.Writes
-)

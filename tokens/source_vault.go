@@ -73,6 +73,12 @@ func (l VaultLogin) method() (method vault.Method, mount string) {
 	return method, cmp.Or(strings.TrimPrefix(strings.Trim(cmp.Or(l.Mount, defaultMount), "/"), "auth/"), AuthAppRole)
 }
 
+// MountPath is where the method is mounted, under auth/.
+func (l VaultLogin) MountPath() string {
+	_, mount := l.method()
+	return mount
+}
+
 // Vault is one login to Vault, shared by all the sources made from it.
 type Vault struct{ session *vault.Session }
 

@@ -124,7 +124,8 @@ gateway_key_file = "DIR/key"
 
 	report := n.diagnose("ok daemon", "ok gateway", "ok gateway-key", "ok vault", "ok cold-start", "ok agent-slot",
 		"ok agent-token alive", "ok entries (1 checked)", "ok registration-token", "ok cleanup-token", "ok named-token")
-	if report.Count(OK) != len(report.Findings) {
+	// The stand-in's tokens have every right.
+	if slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Level != OK && f.Check != excessCheck }) {
 		t.Errorf("the findings are %+v", report.Findings)
 	}
 	_, daemons := n.vault.Revocation("lease-1")

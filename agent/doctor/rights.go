@@ -39,35 +39,53 @@ func (e *checker) checkRights(ctx context.Context) {
 		}
 	}
 	e.checkNeed(ctx, e.cleanupNeed(), e.settings.CleanupToken())
+	for _, t := range e.settings.Tokens() {
+		e.checkExcess(ctx, t)
+	}
+}
+
+// take adds the rules of a policy that is confined to this node.
+func (n *need) take(needed policy.Policy) {
+	for _, rule := range needed.Rules {
+		switch {
+		case rule.Resource == "service_prefix" && rule.Access == n.access:
+			n.services[anyService] = true
+		case rule.Resource == "service_prefix":
+			n.rights = append(n.rights, consul.Right{Resource: "service", Segment: anyService, Access: rule.Access})
+		case rule.Resource == "node_prefix":
+			n.rights = append(n.rights, consul.Right{Resource: "node", Segment: anyNode, Access: rule.Access})
+		default:
+			n.rights = append(n.rights, rule.Right)
+		}
+	}
 }
 
 // writerNeed asks of a named token only what its own entries and slots take.
 func (e *checker) writerNeed(t config.Token) need {
 	n := need{role: t.Name, subject: "the " + t.Name + " token", access: "write", services: map[string]bool{}}
 	n.remedy = "add the rule; regkeep init policy-token -name " + t.Name + " prints the policy"
+	needed := policy.Policy{Node: e.self.Node}
 	if t.Name == registry.RegistrationRole {
-		n.remedy, n.services[anyService] = "add the rule; regkeep init policy-registration prints the policy", true
-		n.rights = []consul.Right{e.onNode("node", "read"), e.onNode("agent", "read")}
+		n.remedy = "add the rule; regkeep init policy-registration prints the policy"
+		needed.AllowRegistration()
 	}
-	writesNode := slices.Contains(t.AgentSlots, consul.SlotAgent)
 	for _, entry := range e.Entries {
-		switch file := e.files[entry.Key]; {
-		case !entry.InScope || entry.Role != t.Name:
-		case entry.Kind == registry.KindService:
+		if entry.InScope && entry.Role == t.Name && entry.Kind == registry.KindService {
 			n.services[entry.Name] = true
-		case file == nil || !file.Maintenance:
-			writesNode = true // to move or register a node-level check
+			needed.AllowNodeReads()
 		}
 	}
-	if len(n.services) > 0 {
-		n.rights = append(n.rights, consul.Right{Resource: "node", Segment: anyNode, Access: "read"})
-	}
-	if writesNode {
-		n.rights = append(slices.DeleteFunc(n.rights, func(r consul.Right) bool { return r == e.onNode("node", "read") }), e.onNode("node", "write"))
+	if e.hasNodeChecks(t.Name) {
+		needed.AllowNodeChecks()
 	}
 	if slices.Contains(t.AgentSlots, consul.SlotAgent) {
-		n.rights = append(n.rights, consul.Right{Resource: "service", Segment: anyService, Access: "read"})
+		needed.AllowSlot(consul.SlotAgent)
 	}
+	// Asking about its own node too tells a token that reads none from one that reads only that.
+	if t.Name == registry.RegistrationRole && !needed.Allows(e.onNode("node", "write")) {
+		n.rights = append(n.rights, e.onNode("node", "read"))
+	}
+	n.take(needed)
 	return n
 }
 
@@ -75,13 +93,7 @@ func (e *checker) cleanupNeed() need {
 	n := need{role: registry.CleanupRole, subject: "the cleanup token", access: "read", services: map[string]bool{}}
 	needed, setsSlots := policy.Policy{Node: e.self.Node}, len(e.settings.SlotNames()) > 0
 	needed.AllowCleanup(setsSlots, e.settings.FleetPrefix)
-	for _, rule := range needed.Rules {
-		if rule.Resource == "service_prefix" {
-			n.services[anyService] = true
-		} else {
-			n.rights = append(n.rights, rule.Right)
-		}
-	}
+	n.take(needed)
 	flag := ""
 	if e.settings.FleetPrefix != "" {
 		flag = " -config FILE"

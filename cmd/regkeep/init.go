@@ -11,8 +11,9 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/urfave/cli/v3"
+
+	"regkeep/agent/policy"
 )
 
 //go:embed deploy/*.tmpl
@@ -39,7 +40,7 @@ func documents() []document {
 		{"nomad-cleanup", "A periodic job that removes every node's orphans", formatJob, job + " cron"},
 		{"consul-login", "Commands that let those jobs log in to Consul by workload identity", formatScript, "consul-login-method nomad-addr namespace fleet-prefix"},
 		{"vault-roles", "Commands that add a Vault role for each service, and its rules", formatScript,
-			"config name service consul-data-dir"},
+			"config node name service consul-data-dir"},
 		{"alerts", "Prometheus alert rules", formatAlerts, "prometheus-job"},
 		{"policy-registration", "The Consul policy of the registration token", formatPolicy,
 			"node node-checks consul-namespace"},
@@ -49,7 +50,8 @@ func documents() []document {
 			"fleet-prefix config consul-namespace"},
 		{"policy-token", "The Consul policy of a named token", formatPolicy,
 			"node node-checks config name service service-pattern consul-namespace"},
-		{"policy-vault", "The Vault policy of regkeep's login", formatPolicy, "vault-creds cleanup-vault-creds config"},
+		{"policy-vault", "The Vault policy of regkeep's login", formatPolicy,
+			"vault-creds cleanup-vault-creds config node"},
 		{"policy-nomad", "The Nomad policy for judging allocations", formatPolicy, ""},
 	}
 }
@@ -111,9 +113,6 @@ func (doc document) render(p *parameters) ([]byte, error) {
 	if err := t.ExecuteTemplate(&text, doc.name+".tmpl", p); err != nil {
 		return nil, err
 	}
-	if doc.format == formatPolicy && p.InNamespace() {
-		return hclwrite.Format(text.Bytes()), nil // which indents the namespace block
-	}
 	return text.Bytes(), nil
 }
 
@@ -151,7 +150,7 @@ func templateFuncs() template.FuncMap {
 		"hcl": hclString, "hclList": hclList, "hcl1": strconv.Quote,
 		"unit": unitValue, "unitWord": unitWord,
 		"dir": path.Dir, "after": after, "trimSuffix": strings.TrimSuffix,
-		"vaultRules": vaultRules, "shellQuoted": strings.NewReplacer(`"`, `\"`).Replace,
+		"vaultRules": policy.VaultRules, "shellQuoted": strings.NewReplacer(`"`, `\"`).Replace,
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -54,15 +53,6 @@ var (
 	checkCron       = matching(`@(hourly|daily|weekly|monthly|yearly|annually)|[\w*?,/#-]+( +[\w*?,/#-]+){4,6}`,
 		"give a schedule such as '17 * * * *' or @daily")
 )
-
-// checkVaultPath keeps out the wildcards and templates of Vault's policies.
-func checkVaultPath(value string) error {
-	const advice = "give a path in Vault without wildcards, such as consul/creds/web"
-	if parts := strings.Split(value, "/"); parts[0] == "v1" || slices.Contains(parts, "..") || slices.Contains(parts, ".") {
-		return errors.New(advice)
-	}
-	return matching(`[\w.@-]+(/[\w.@-]+)+`, advice)(value)
-}
 
 // The address checks below are the daemon's, with what a printed file needs on top:
 // a fixed port, a clean path and no password. Their messages do not quote the value.

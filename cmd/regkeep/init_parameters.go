@@ -70,8 +70,8 @@ func (p *parameters) table() []parameter {
 		{"cleanup-token-file", &p.CleanupTokenFile, "", checkPath, "the `FILE` with the cleanup token"},
 		{"token-sink", &p.TokenSink, "", checkPath, "the `FILE` to which each new token is written"},
 		{"vault-addr", &p.VaultAddr, "https://active.vault.service.consul:8200", checkURL, "Vault's `ADDR`"},
-		{"vault-creds", &p.VaultCreds, "", checkVaultPath, "the `PATH` in Vault of registration tokens; if neither path is given, jobs and policy use " + defaultVaultCreds},
-		{"cleanup-vault-creds", &p.CleanupVaultCreds, "", checkVaultPath, "the `PATH` in Vault of cleanup tokens; if neither path is given, jobs and policy use " + defaultCleanupVaultCreds},
+		{"vault-creds", &p.VaultCreds, "", policy.CheckVaultPath, "the `PATH` in Vault of registration tokens; if neither path is given, jobs and policy use " + defaultVaultCreds},
+		{"cleanup-vault-creds", &p.CleanupVaultCreds, "", policy.CheckVaultPath, "the `PATH` in Vault of cleanup tokens; if neither path is given, jobs and policy use " + defaultCleanupVaultCreds},
 		{"vault-policy", &p.VaultPolicy, "", checkName,
 			"the `NAME` of the Vault policy that a job asks for, where Nomad holds a Vault token (before 1.10)"},
 		{"vault-role", &p.VaultRole, "regkeep", checkName,
@@ -139,7 +139,7 @@ func (p *parameters) complete(given []string, doc document) error {
 	case doc.name == "consul-login" && (p.ConsulLoginMethod == "" || !strings.HasPrefix(p.NomadAddr, "http")):
 		return errors.New("consul-login needs -consul-login-method, such as regkeep, and -nomad-addr with a URL at which the Consul servers reach Nomad")
 	case doc.name == "vault-roles":
-		return p.takeRoles(slices.Contains(given, "consul-data-dir"))
+		return p.takeRoles(doc, slices.Contains(given, "consul-data-dir"))
 	}
 	if err := p.takeTokens(doc, slices.Contains(given, "config")); err != nil {
 		return err

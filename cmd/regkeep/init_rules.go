@@ -1,13 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"regkeep/agent"
 	"regkeep/agent/config"
 	"regkeep/agent/policy"
 	"regkeep/registry"
@@ -15,21 +13,28 @@ import (
 	"regkeep/registry/definitions"
 )
 
-// InNamespace reports whether the policy is for a namespace of Consul Enterprise other than the default one.
-func (p *parameters) InNamespace() bool { return !registry.SameNamespace(p.ConsulNamespace, "") }
-
-func (p *parameters) isOfNamespace(r policy.Rule) bool {
-	return p.InNamespace() && consul.IsNamespaced(strings.TrimSuffix(r.Resource, "_prefix"))
+// RegistrationRules is the text of policy-registration.
+func (p *parameters) RegistrationRules() string {
+	rules := policy.Policy{Node: p.Node}
+	rules.AllowRegistration()
+	if p.NodeChecks {
+		rules.AllowNodeChecks()
+	}
+	return rules.Text(p.ConsulNamespace)
 }
 
-// NamespaceRules returns the rules that go in the policy's namespace block.
-func (p *parameters) NamespaceRules() []policy.Rule {
-	return slices.DeleteFunc(slices.Clone(p.Rules), func(r policy.Rule) bool { return !p.isOfNamespace(r) })
+// CleanupRules is the text of policy-cleanup.
+func (p *parameters) CleanupRules() string {
+	rules := policy.Policy{Node: p.Node}
+	rules.AllowCleanup(p.AgentSlots, p.FleetPrefix)
+	return rules.Text(p.ConsulNamespace)
 }
 
-// OuterRules returns the rules that go outside that block.
-func (p *parameters) OuterRules() []policy.Rule {
-	return slices.DeleteFunc(slices.Clone(p.Rules), func(r policy.Rule) bool { return p.isOfNamespace(r) && !r.ForSlot })
+// FleetRules is the text of policy-fleet.
+func (p *parameters) FleetRules() string {
+	var rules policy.Policy
+	rules.AllowFleetReader(p.FleetPrefix)
+	return rules.Text(p.ConsulNamespace)
 }
 
 // takeRules works out the policy of a named token. defaultWriter is the setting default_slot_writer.
@@ -38,21 +43,11 @@ func (p *parameters) takeRules(t config.Token, servesAsCleanup bool, defaultWrit
 	if err != nil {
 		return err
 	}
-	for _, service := range slices.Concat(patterns, names) {
-		if err := cmp.Or(checkText(service), formatPolicy.admits(service)); err != nil {
-			return fmt.Errorf("the service %q: %w", service, err)
-		}
-	}
-	for _, pattern := range patterns {
-		if err := p.allowPattern(pattern); err != nil {
-			return err
-		}
-	}
-	for _, name := range names {
-		p.AllowService(name)
-	}
-	if len(names)+len(patterns) > 0 {
-		p.Allow("Read catalog rows, as a move with tag override, a proxy or an alias check does.", "node_prefix", "", "read")
+	err = p.AllowServices(names, patterns)
+	if _, isBadPattern := errors.AsType[policy.PatternError](err); isBadPattern {
+		return fmt.Errorf("%w; name those services with -service, or end the pattern at its first *", err)
+	} else if err != nil {
+		return err
 	}
 	if p.NodeChecks {
 		p.AllowNodeChecks()
@@ -64,38 +59,10 @@ func (p *parameters) takeRules(t config.Token, servesAsCleanup bool, defaultWrit
 		p.AllowCleanup(p.AgentSlots, p.FleetPrefix)
 	}
 	if len(p.Rules) == 0 {
-		return errors.New("nothing says which services the token is for; name them with -service, or give -name a token with adopt_services, services_dir or agent_slots")
+		return errors.New("nothing says which services the token is for; name them with -service, " +
+			"or give -name a token with services, adopt_services, services_dir or agent_slots")
 	}
-	return p.checkSlots(t, defaultWriter)
-}
-
-func (p *parameters) allowPattern(pattern string) error {
-	switch prefix, isPrefix := strings.CutSuffix(pattern, "*"); {
-	case strings.Contains(prefix, "*"):
-		return fmt.Errorf("a Consul policy cannot match %q; name those services with -service, "+
-			"or end the pattern at its first *", pattern)
-	case isPrefix:
-		p.Allow("Register these services, and mend their catalog rows.", "service_prefix", prefix, "write")
-	default:
-		p.AllowService(pattern)
-	}
-	return nil
-}
-
-// checkSlots refuses a policy with which the daemon would keep the token out of one of its slots.
-func (p *parameters) checkSlots(t config.Token, defaultWriter string) error {
-	found := agent.SlotWrites{Known: true}
-	for _, r := range p.Rules {
-		if r.Access == "write" {
-			found.Token = append(found.Token, r.Right)
-		}
-	}
-	for _, slot := range t.AgentSlots {
-		if err := (agent.SlotLoan{Slot: slot, Name: t.Name, DefaultWriter: defaultWriter}).Judge(found); err != nil {
-			return err
-		}
-	}
-	return nil
+	return p.CheckSlots(t, defaultWriter)
 }
 
 // servicesOf returns the services in the flags, or else those that the settings give a token.
@@ -107,14 +74,14 @@ func (p *parameters) servicesOf(t config.Token) (names, patterns []string, err e
 			"if it is meant as one, give it to -service-pattern", p.Services[i])
 	case len(p.Services)+len(p.ServicePatterns) > 0:
 		return p.Services, p.ServicePatterns, nil
-	case slices.Contains(t.AgentSlots, consul.SlotConfigFile):
+	case slices.Contains(t.AgentSlots, consul.SlotConfigFile) && len(t.Services) == 0:
 		return nil, nil, errors.New("regkeep does not read the services in Consul's configuration; " +
-			"name them, and any others of this token, with -service")
+			"name them in the block's services, or name all of this token's with -service")
 	case t.ServicesDir == "":
-		return nil, t.AdoptServices, nil
+		return t.Services, policy.Patterns(t), nil
 	}
 	names, err = p.declaredServices(t.ServicesDir)
-	return names, t.AdoptServices, err
+	return slices.Concat(t.Services, names), policy.Patterns(t), err
 }
 
 // declaredServices also adds the rule for the directory's node-level checks.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"regkeep/agent/config"
+	"regkeep/agent/policy"
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/datadir"
@@ -24,7 +25,7 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 		}
 		return nil
 	}
-	settings, err := config.Describe(p.Config)
+	settings, err := p.describe(doc)
 	if err != nil {
 		return err
 	}
@@ -53,6 +54,35 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 	return nil
 }
 
+// describe reads -config. Where a document has the settings' paths in it, {node} is replaced: by -node, or else
+// as the daemon on this machine would.
+func (p *parameters) describe(doc document) (*config.Settings, error) {
+	settings, err := config.Describe(p.Config)
+	if err != nil || !settings.UsesNode() {
+		return settings, err
+	}
+	isPerNode := func(t config.Token) bool { return config.HasNode(t.VaultCreds()) }
+	isForServers := doc.takes("node")
+	switch {
+	case p.Node != "" || !isForServers:
+		return settings.ForNode(p.Node)
+	case slices.ContainsFunc(settings.Tokens(), func(t config.Token) bool { return p.printsFor(doc, t) && isPerNode(t) }):
+		return nil, fmt.Errorf("%s has {node} in vault_creds, so this differs for each node; give -node NAME", p.Config)
+	}
+	return settings, nil
+}
+
+// printsFor reports whether a document has something of a token in it.
+func (p *parameters) printsFor(doc document, t config.Token) bool {
+	switch doc.name {
+	case "policy-cleanup":
+		return t.Name == registry.CleanupRole
+	case "policy-token":
+		return t.Name == p.Name
+	}
+	return t.PerService() == (doc.name == "vault-roles")
+}
+
 // namedToken returns the one of the tokens that -name names.
 func (p *parameters) namedToken(tokens []config.Token) (config.Token, error) {
 	var names []string
@@ -71,7 +101,7 @@ func (p *parameters) takeVaultPaths(tokens []config.Token) error {
 			continue // init vault-roles prints a policy for just the roles that exist
 		}
 		creds := strings.Trim(t.VaultCreds(), "/")
-		if err := checkVaultPath(creds); creds != "" && err != nil {
+		if err := policy.CheckVaultPath(creds); creds != "" && err != nil {
 			return fmt.Errorf("%s: the %s token: %w", p.Config, t.Name, err)
 		}
 		p.vaultPaths = append(p.vaultPaths, creds)
@@ -108,27 +138,15 @@ func (p *parameters) takeSinks(settings *config.Settings) error {
 // serviceRole is the Vault role of one service.
 type serviceRole struct{ Path, Creds, Service string }
 
-// vaultRules lets a login get tokens from a path that checkVaultPath admits, and renew and revoke
-// their leases. The default policy allows renewals too, unless another policy has narrowed it.
-func vaultRules(creds string) string {
-	const onLeases = `{
-  capabilities      = ["update"]
-  denied_parameters = { lease_id = [], url_lease_id = [] }
-}`
-	return fmt.Sprintf(`
-path "%[1]s" {
-  capabilities = ["read"]
-}
-path "sys/leases/renew/%[1]s/*" %[2]s
-path "sys/leases/revoke/%[1]s/*" %[2]s`, creds, onLeases)
-}
-
 // RolesPolicy names the Vault policy of a block's roles. Vault keeps such names in lower case.
-func (p *parameters) RolesPolicy() string { return strings.ToLower("regkeep-" + p.Name) }
+// With -node it is that node's, since its roles may be.
+func (p *parameters) RolesPolicy() string {
+	return strings.ToLower(strings.TrimSuffix("regkeep-"+p.Name+"@"+p.Node, "@"))
+}
 
 // takeRoles works out the roles of a block that has a token for each service.
-func (p *parameters) takeRoles(dataDirGiven bool) error {
-	settings, err := config.Describe(p.Config)
+func (p *parameters) takeRoles(doc document, dataDirGiven bool) error {
+	settings, err := p.describe(doc)
 	if err != nil {
 		return err
 	}
@@ -142,6 +160,14 @@ func (p *parameters) takeRoles(dataDirGiven bool) error {
 	block, err := p.namedToken(blocks)
 	if err != nil {
 		return err
+	}
+	if p.Node != "" {
+		if err := config.CheckNodeName(p.Node); err != nil {
+			return fmt.Errorf("-node: %w", err)
+		}
+	}
+	if len(p.Services) == 0 {
+		p.Services = slices.Clone(block.Services)
 	}
 	if len(p.Services) == 0 {
 		if !dataDirGiven {
@@ -164,15 +190,16 @@ func (p *parameters) takeRoles(dataDirGiven bool) error {
 // addRole refuses any name that a shell or Consul's service identities would not take as it is.
 func (p *parameters) addRole(template, service string) error {
 	creds, err := tokens.ServicePath(template, service)
+	mount, role, isPlain := policy.SplitCreds(creds)
 	switch {
 	case err != nil:
 		return err
 	case service != strings.ToLower(service):
 		return fmt.Errorf("a service identity has no capitals, so the role of %q needs a Consul policy of its own; name the other services with -service", service)
-	case checkVaultPath(creds) != nil || path.Base(path.Dir(creds)) != "creds":
+	case !isPlain:
 		return errors.New("-config: vault_creds is not of the form consul/creds/svc-{service}")
 	}
-	p.Roles = append(p.Roles, serviceRole{path.Join(creds, "../../roles", path.Base(creds)), creds, service})
+	p.Roles = append(p.Roles, serviceRole{mount + "/roles/" + role, creds, service})
 	return nil
 }
 
