@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -121,9 +122,18 @@ func (b *builder) grant(owner, policyName string, n need) Grant {
 		b.addPolicy(owner, policyName, rules.Text(b.settings.Consul.Namespace))
 		return Grant{Policies: append([]string{policyName}, sortedSet(n.token.Policies)...)}
 	}
-	b.addPolicy("", MarkPolicy, "# It allows nothing. It marks what setup has made, where that has no other policy.\n")
-	grant.Policies = append([]string{MarkPolicy}, sortedSet(n.token.Policies)...)
+	grant.Policies = append([]string{b.addMarkPolicy(n.token)}, sortedSet(n.token.Policies)...)
 	return grant
+}
+
+// addMarkPolicy adds a shared policy without rules, which shows that setup made a role that needs no other.
+// Each source has its own, so that removing one fleet takes no policy from the roles of another.
+func (b *builder) addMarkPolicy(t config.Token) (name string) {
+	source := strings.Trim(t.Args[0], "/")
+	label := strings.NewReplacer("{", "", "}", "").Replace(path.Base(source))
+	name = ownName("mark-"+label, "mark", b.VaultNamespace, source)
+	b.addPolicy("", name, "# It allows nothing. It marks what setup has made, where that has no other policy.\n")
+	return name
 }
 
 func (b *builder) confiningKey(n need) string {

@@ -161,6 +161,16 @@ func TestANodeOfTheGuideHasFiveObjectsAndOnlyItsOwnRights(t *testing.T) {
 	}
 }
 
+func TestFleetsWithOtherPathsShareNoPolicy(t *testing.T) {
+	one := mustBuild(t, guide, Options{}, current())
+	other := mustBuild(t, strings.ReplaceAll(guide, "creds/", "creds/other-"), Options{}, current())
+	for _, p := range other.ConsulPolicies {
+		if slices.ContainsFunc(one.ConsulPolicies, func(q ConsulPolicy) bool { return q.Name == p.Name }) {
+			t.Errorf("both have %s", p.Name)
+		}
+	}
+}
+
 func TestAPolicyStandsInWhereAnIdentityWouldNotDo(t *testing.T) {
 	old, nowhere := current(), current()
 	old.ConsulVersion, nowhere.Datacenter = "1.8.0", ""
@@ -352,7 +362,7 @@ func TestWhatCannotBeWorkedOutIsRefused(t *testing.T) {
 		{block(""), Options{}, "nothing says which services"},
 		{block(`services_dir = "/services"`), Options{}, "does not read the files"},
 		{block(`adopt_services = ["*-api"]`), Options{}, `cannot match "*-api"`},
-		{block(`policies = ["regkeep-setup"]`), Options{}, "a policy that you have made"},
+		{block(`policies = ["regkeep-setup-c-a-0123abcd"]`), Options{}, "a policy that you have made"},
 		{block("services = [\"web\"]\nagent_slots = [\"default\"]"), Options{}, "default_slot_writer"},
 		{own + `token "t" { vault_creds = "consul/creds/svc-{service}" }`, Options{}, "a role for each service"},
 	} {

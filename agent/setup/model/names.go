@@ -48,19 +48,16 @@ func Marked(text string) (node string, ok bool) {
 	return match[1], true
 }
 
-// MarkPolicy names a Consul policy that has no rules. It marks a Vault role that has an identity in place of
-// a policy. The name of each other policy and Consul role that setup makes begins with it.
-const MarkPolicy = "regkeep-setup"
+// NamePrefix begins the name of each policy and Consul role that setup makes.
+const NamePrefix = "regkeep-setup"
 
 // HasOwnName reports whether any of the policies is named as setup names its own.
 func HasOwnName(policies ...string) bool {
-	return slices.ContainsFunc(policies, func(name string) bool {
-		return name == MarkPolicy || ownNamePattern.MatchString(name)
-	})
+	return slices.ContainsFunc(policies, ownNamePattern.MatchString)
 }
 
 var (
-	ownNamePattern = regexp.MustCompile(`^` + MarkPolicy + `-[a-z0-9_-]*-[0-9a-f]{8}$`)
+	ownNamePattern = regexp.MustCompile(`^` + NamePrefix + `-[a-z0-9_-]*-[0-9a-f]{8}$`)
 	notInNames     = regexp.MustCompile(`[^a-z0-9_-]+`)
 )
 
@@ -70,7 +67,7 @@ func ownName(label string, key ...string) string {
 	const longestLabel = 96
 	label = notInNames.ReplaceAllString(strings.ToLower(label), "-")
 	sum := sha256.Sum256([]byte(strings.Join(key, "\x00")))
-	return fmt.Sprintf("%s-%s-%x", MarkPolicy, label[:min(len(label), longestLabel)], sum[:4])
+	return fmt.Sprintf("%s-%s-%x", NamePrefix, label[:min(len(label), longestLabel)], sum[:4])
 }
 
 // claim is a name that the settings choose, with {node} still in it.

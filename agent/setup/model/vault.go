@@ -136,7 +136,7 @@ func (b *builder) addPolicyOfGivenLogin(node string, paths []string, hasOwnPaths
 	const advice = "regkeep is given its login to Vault, so setup makes none. Give that login %s."
 	if hasOwnPaths {
 		b.addVaultPolicy(node, ownName(node, "given", node), paths)
-		b.note(advice, "the Vault policy of its own node, whose name begins with "+MarkPolicy+"-NODE")
+		b.note(advice, "the Vault policy of its own node, whose name begins with "+NamePrefix+"-NODE")
 		return
 	}
 	// Nothing but its paths tells this policy from that of another fleet.
