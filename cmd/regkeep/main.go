@@ -58,7 +58,7 @@ Exit codes: 0 all is well, 1 failed, 2 bad usage or configuration, 3 problems fo
 		Commands: []*cli.Command{
 			agentCommand(c), cleanupCommand(c), doctorCommand(c), validateCommand(c), statusCommand(c), logCommand(c),
 			rotateCommand(c), waitCommand(c), watchStartCommand(c), fleetCommand(c), evictCommand(c), undoCommand(c),
-			initCommand(c), versionCommand(c),
+			setupCommand(c), initCommand(c), versionCommand(c),
 		},
 		ArgValidator:          checkArguments,
 		HideHelpCommand:       true, // Every command would have one, and "undo help" must put back the entry "help".

@@ -1,0 +1,243 @@
+package servers
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/agent/setup/model"
+	"regkeep/tokens/secret"
+)
+
+// Vault shows a secret ID only once, so a run that is killed can lose one. Before it asks, a run therefore
+// puts an empty file in the folder, with a random label in its name, and gives the secret ID that label.
+// A run that finds such a file and no secret ID destroys what has the label, and asks again.
+const pendingPrefix = ".pending-"
+
+// wrapFor is the time in which a wrapped secret ID must reach its node.
+const wrapFor = time.Hour
+
+// secretID is what is to be done about a folder's secret ID.
+type secretID struct {
+	makes     bool
+	label     string   // of an earlier run that did not finish, or ""
+	lost      []string // the accessors of what that run was given
+	isRefused bool     // the folder has one that will not do, and none is made
+	isAway    bool     // the role has one, and the folder has none
+}
+
+func appRolePath(node model.Node) string { return "auth/" + node.AppRoleMount + "/role/" + node.AppRole }
+
+// roleID is the zero Token if the role does not exist.
+func (r *run) roleID(ctx context.Context, node model.Node) (secret.Token, error) {
+	answer, err := readVault[struct {
+		ID string `json:"role_id"`
+	}](ctx, r.vault, appRolePath(node)+"/role-id")
+	if answer == nil {
+		return secret.Token{}, err
+	}
+	return secret.New(answer.ID), err
+}
+
+func (r *run) examineSecretID(ctx context.Context, f *folder) error {
+	for _, name := range f.had {
+		if label, ok := strings.CutPrefix(name, pendingPrefix); ok {
+			f.label = label
+		}
+	}
+	role := appRolePath(f.node)
+	if r.found[ref{loginRole, role}] == nil {
+		f.makes = true
+		return nil
+	}
+	hasFile := slices.Contains(f.had, secretIDName)
+	if hasFile {
+		good, err := r.isGood(ctx, f)
+		if good || err != nil {
+			f.keepSecretID()
+			return err
+		}
+	}
+	accessors, err := listVault(ctx, r.vault, role+"/secret-id")
+	if err != nil {
+		return err
+	}
+	switch {
+	case f.label != "" && !hasFile:
+		f.makes = true
+		f.lost, err = r.labelled(ctx, role, accessors, f.label)
+	case len(accessors) == 0 || r.NewSecretID:
+		f.makes = true
+	case r.wanted[ref{loginRole, role}].node == "" && !hasFile:
+		f.makes, err = r.hasNoneFor(ctx, f.node, accessors)
+		f.isAway = !f.makes
+	default:
+		f.isRefused, f.isAway = hasFile, !hasFile
+	}
+	return err
+}
+
+// keepSecretID tidies up around a good secret ID.
+func (f *folder) keepSecretID() {
+	if f.label != "" {
+		f.spare = append(f.spare, pendingPrefix+f.label)
+	}
+	if path := filepath.Join(f.path, secretIDName); !isPrivate(path) {
+		f.stale = append(f.stale, file{secretIDName, func(context.Context) (secret.Token, error) {
+			return secret.ReadFile(path)
+		}, true})
+	}
+}
+
+// isGood asks Vault about the folder's secret ID. A wrapping token cannot be asked about once it is spent,
+// so one is good while it lies beside the right role ID and the role has a secret ID.
+func (r *run) isGood(ctx context.Context, f *folder) (bool, error) {
+	text, err := secret.ReadFile(filepath.Join(f.path, secretIDName))
+	isWrapped := strings.Contains(text.Reveal(), ".") // as in Vault's tokens, and not in a UUID
+	if err != nil || isWrapped != f.node.Wrapped {
+		return false, nil
+	}
+	role := appRolePath(f.node)
+	if isWrapped {
+		accessors, err := listVault(ctx, r.vault, role+"/secret-id")
+		isOtherRole := slices.ContainsFunc(f.stale, func(stale file) bool { return stale.name == roleIDName })
+		return len(accessors) > 0 && !isOtherRole, err
+	}
+	question := put(role+"/secret-id/lookup", struct {
+		ID string `json:"secret_id"`
+	}{text.Reveal()})
+	question.hide = text
+	facts, err := r.askAbout(ctx, question)
+	return facts != nil, err
+}
+
+// secretIDFacts has the metadata that setup gives a secret ID.
+type secretIDFacts struct{ Metadata secretIDLabels }
+
+type secretIDLabels struct {
+	Label string `json:"regkeep_setup"`
+	Node  string `json:"regkeep_node"`
+}
+
+// askAbout returns nil if Vault has no such secret ID.
+func (r *run) askAbout(ctx context.Context, question request) (*secretIDFacts, error) {
+	answer, err := ask[vaultAnswer[secretIDFacts]](ctx, r.vault, question)
+	if hasStatus(err, http.StatusNotFound) {
+		return nil, nil
+	}
+	return answer.Data, err
+}
+
+type accessorBody struct {
+	Accessor string `json:"secret_id_accessor"`
+}
+
+// labelsOf asks once for each accessor, also when many nodes share the role.
+func (r *run) labelsOf(ctx context.Context, role, accessor string) (secretIDLabels, error) {
+	r.mu.Lock()
+	labels, known := r.labels[accessor]
+	r.mu.Unlock()
+	if known {
+		return labels, nil
+	}
+	facts, err := r.askAbout(ctx, put(role+"/secret-id-accessor/lookup", accessorBody{accessor}))
+	if facts == nil || err != nil {
+		return labels, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.labels[accessor] = facts.Metadata
+	return facts.Metadata, nil
+}
+
+func (r *run) labelled(ctx context.Context, role string, accessors []string, label string) (found []string, err error) {
+	for _, accessor := range accessors {
+		labels, err := r.labelsOf(ctx, role, accessor)
+		if err != nil {
+			return nil, err
+		}
+		if labels.Label == label {
+			found = append(found, accessor)
+		}
+	}
+	return found, nil
+}
+
+// hasNoneFor is for a role that nodes share, where each node has a secret ID of its own.
+func (r *run) hasNoneFor(ctx context.Context, node model.Node, accessors []string) (bool, error) {
+	for _, accessor := range accessors {
+		labels, err := r.labelsOf(ctx, appRolePath(node), accessor)
+		if err != nil || labels.Node == node.Name {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (r *run) makeSecretID(ctx context.Context, f *folder) error {
+	role := appRolePath(f.node)
+	for _, accessor := range f.lost {
+		if _, err := r.vault.send(ctx, put(role+"/secret-id-accessor/destroy", accessorBody{accessor})); err != nil {
+			return err
+		}
+	}
+	if f.label == "" {
+		f.label = rand.Text()
+	}
+	pending := filepath.Join(f.path, pendingPrefix+f.label)
+	if err := os.WriteFile(pending, nil, 0o600); err != nil {
+		return cannotWrite(pending, err)
+	}
+	question := put(role+"/secret-id", struct {
+		Metadata string `json:"metadata"`
+	}{string(encode(secretIDLabels{f.label, f.node.Name}))})
+	if f.node.Wrapped {
+		question.wrapFor = wrapFor
+	}
+	answer, err := ask[struct {
+		Data struct {
+			ID string `json:"secret_id"`
+		}
+		Wrapping struct{ Token string } `json:"wrap_info"`
+	}](ctx, r.vault, question)
+	if err != nil {
+		return err
+	}
+	given := secret.New(answer.Data.ID + answer.Wrapping.Token) // it has one of them
+	if given.IsZero() {
+		return errors.New("the answer for " + question.path + " has no secret ID; check VAULT_ADDR")
+	}
+	if err := f.write(file{name: secretIDName, isSecret: true}, given); err != nil {
+		return err
+	}
+	return cannotWrite(pending, os.Remove(pending))
+}
+
+func (r *run) noteSecretIDs(folders []*folder) {
+	var away []string
+	wraps := false
+	for _, f := range folders {
+		if f.isAway {
+			away = append(away, f.node.Name)
+		}
+		wraps = wraps || (f.makes && f.node.Wrapped)
+	}
+	if len(away) > 0 {
+		who := away[0]
+		if len(away) > 1 {
+			who += fmt.Sprintf(" and %d more", len(away)-1)
+		}
+		r.note("The secret ID of " + who + " was made earlier and is not in " + r.Out + ". " +
+			"If it is lost, give -new-secret-id to make a second.")
+	}
+	if wraps {
+		r.note("A wrapped secret ID must reach its node's daemon within an hour.")
+	}
+}
