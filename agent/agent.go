@@ -65,6 +65,9 @@ type daemon struct {
 	keepers  *tokenset.Set
 	slotsJob wait.Job[*slots.Slots]
 	dataDir  dataDirectory
+	// agentName is what the agent last called itself. resumed says that its name has put the last good settings in force.
+	agentName atomic.Pointer[string]
+	resumed   wait.Signal
 
 	// turn is held by each step of the controller, and by an undo while it writes.
 	turn         sync.Mutex
@@ -104,6 +107,7 @@ func newDaemon(o Options) *daemon {
 	d := &daemon{Options: o, network: connect.Network{Budget: consul.NewBudget()}, wake: wait.NewSignal()}
 	d.dataDir.changed, d.surveys.evicted = d.wake.Notify, map[string]secret.Token{}
 	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
+	d.resumed = wait.NewSignal()
 	d.beat.Store(new(time.Now()))
 	return d
 }
@@ -194,6 +198,7 @@ func (d *daemon) run(ctx context.Context) error {
 			return err
 		case <-d.Reload:
 			d.reload()
+		case <-d.resumed:
 		}
 	}
 }

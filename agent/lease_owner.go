@@ -35,6 +35,10 @@ type leaseOwner int
 const (
 	// ownerUnknown runs no keeper.
 	ownerUnknown leaseOwner = iota
+	// ownerMisnamed only renews the stored leases, since the settings are for another node.
+	ownerMisnamed
+	// ownerUnnamed gets tokens with which to ask the agent its name, and hands none on.
+	ownerUnnamed
 	// ownerPresumed runs provisional keepers, which write their files but set no slot and run no command.
 	ownerPresumed
 	ownerVerified
@@ -67,8 +71,10 @@ func (d *daemon) verifyLeaseOwner(ctx context.Context) error {
 	if d.inForce.Load().owner == ownerVerified {
 		return nil
 	}
-	waits := backoff.NewExponentialBackOff(backoff.WithInitialInterval(500*time.Millisecond),
-		backoff.WithMaxInterval(4*time.Second), backoff.WithMaxElapsedTime(0))
+	if err := d.confirmNodeName(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	waits := newAskingPace()
 	for len(d.store.Tokens()) > 0 {
 		self, err := d.awaitName(ctx, waits)
 		if ctx.Err() != nil {
@@ -87,6 +93,9 @@ func (d *daemon) verifyLeaseOwner(ctx context.Context) error {
 		}
 		if err != nil {
 			d.discardLeases()
+			if err := d.confirmNodeName(ctx); err != nil || ctx.Err() != nil { // the agent may have been renamed
+				return err
+			}
 			break
 		}
 		err = d.store.Bind(self.Owner())
@@ -100,6 +109,11 @@ func (d *daemon) verifyLeaseOwner(ctx context.Context) error {
 		}
 	}
 	return d.setOwner(ownerVerified)
+}
+
+func newAskingPace() backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(500*time.Millisecond),
+		backoff.WithMaxInterval(4*time.Second), backoff.WithMaxElapsedTime(0))
 }
 
 func noTokenWorks(err error) bool {
@@ -180,6 +194,7 @@ func (d *daemon) askName(ctx context.Context) (consul.Self, error) {
 // be written the keepers report that, and their next write has the owner.
 func (l *loop) recordLeaseOwner(self consul.Self) {
 	if self.Node != "" && (l.boundTo != self.Owner() || l.store.Node() != self.Owner()) {
+		l.agentName.Store(new(self.Node))
 		_ = l.store.Bind(self.Owner())
 		l.boundTo = self.Owner()
 	}

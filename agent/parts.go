@@ -72,7 +72,7 @@ func (d *daemon) newConsul(settings *config.Settings) (*consul.Client, error) {
 func (p *parts) plan() tokenset.Plan {
 	s := p.settings
 	return tokenset.Plan{
-		Tokens: s.Tokens(), Cleanup: s.CleanupToken(), FormerOverlap: s.Overlap,
+		Tokens: p.tokensToKeep(), Cleanup: s.CleanupToken(), FormerOverlap: s.Overlap,
 		Consul: p.consul, Issuers: p.issuers, Slots: p.slots,
 		DryRun: s.DryRun, Provisional: p.owner != ownerVerified,
 	}

@@ -30,7 +30,11 @@ func (d *daemon) reload() {
 }
 
 // FixedSettings implements control.Daemon.
-func (d *daemon) FixedSettings() control.FixedSettings { return control.FixedSettingsOf(d.settings()) }
+func (d *daemon) FixedSettings() control.FixedSettings {
+	fixed := control.FixedSettingsOf(d.settings())
+	fixed.AgentName = d.lastAgentName()
+	return fixed
+}
 
 func (d *daemon) refuseSettings(outcome string, err error) {
 	d.logger.Error(outcome, "error", err)
@@ -44,7 +48,7 @@ func (d *daemon) useSettings(settings *config.Settings) error {
 	if reflect.DeepEqual(settings, old.settings) {
 		return nil
 	}
-	next, err := d.build(settings, old.owner, *old)
+	next, err := d.build(settings, d.ownerUnder(settings, old), *old)
 	if err != nil {
 		return err
 	}
@@ -55,7 +59,7 @@ func (d *daemon) useSettings(settings *config.Settings) error {
 }
 
 func (d *daemon) rememberSettings() {
-	if err := d.settings().Remember(); err != nil {
+	if err := d.rememberIfOwn(); err != nil {
 		d.logger.Warn("could not keep a copy of the settings", "error", err)
 	}
 }

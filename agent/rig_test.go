@@ -59,6 +59,8 @@ type rig struct {
 	stop   func()
 	// agentDown has the Consul agent refuse connections.
 	agentDown atomic.Bool
+	// hidesName has it answer as an old agent does to a token without agent:read.
+	hidesName atomic.Bool
 }
 
 // fromVault is the settings of a node with one token.
@@ -168,6 +170,10 @@ func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, context.DeadlineExceeded
 	case r.agentDown.Load():
 		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+	case r.hidesName.Load() && request.URL.Path == "/v1/agent/self":
+		w := httptest.NewRecorder()
+		http.Error(w, "Permission denied", http.StatusForbidden)
+		return w.Result(), nil
 	}
 	return r.StandIn.RoundTrip(request)
 }

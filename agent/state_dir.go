@@ -74,8 +74,7 @@ func (d *daemon) mendState() {
 		if leasesErr != nil && problem.State.In(d.keepers.Now().Problems()) {
 			leasesErr = nil // a keeper reports that the leases cannot be written
 		}
-		settings := d.settings()
-		err = cmp.Or(leasesErr, s.mendUnwrapped(settings.StateDir), settings.Remember(), d.log.Mend(), s.socket.Mend())
+		err = cmp.Or(leasesErr, s.mendUnwrapped(d.settings().StateDir), d.rememberIfOwn(), d.log.Mend(), s.socket.Mend())
 	}
 	s.mu.Lock()
 	changed := len(rewritten) > 0 || (err == nil) != (s.err == nil)

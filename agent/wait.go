@@ -34,6 +34,10 @@ func (d *daemon) AwaitAgentTokens(ctx context.Context) control.AgentTokens {
 		case settings.DryRun:
 			return control.AgentTokens{Never: true, Waiting: "the daemon runs with -dry-run, " +
 				"and does not write " + answer.Path}
+		case d.inForce.Load().owner == ownerMisnamed:
+			if _, wrong := d.otherName(settings, "", false); wrong != nil {
+				return control.AgentTokens{Never: true, Waiting: answer.Path + " is left as it is: " + wrong.Error()}
+			}
 		}
 		answer.Waiting = d.whyAgentMustWait(since)
 		if answer.Waiting == "" {
@@ -52,6 +56,9 @@ func (d *daemon) whyAgentMustWait(since time.Time) (why string) {
 	keepers, agentSlots := d.keepers.Now(), d.slots()
 	if !keepers.Started() {
 		return "the daemon is starting"
+	}
+	if d.inForce.Load().owner < ownerPresumed {
+		return "the Consul agent has not shown that it is the node of the settings; see regkeep status"
 	}
 	inFile, err := agentSlots.InFile()
 	if err != nil {

@@ -14,6 +14,7 @@ func FuzzSettings(f *testing.F) {
 		"token \"cleanup\" { vault_creds = \"consul/creds/c\" }\ntoken \"node\" {\n  token_file = \"t\"\n  agent_slots = [\"agent\"]\n}",
 		"cleanup_token_file = \"c\"\ntoken \"apps\" {\n  vault_creds = \"consul/creds/svc-{service}\"\n  adopt_services = [\"*\"]\n}",
 		`{"fleet_prefix": "a/b", "token": {"pay": {"token_file": "t", "token_sink": "s", "token_sink_template": "T={token}"}}}`,
+		"node_name = \"a\"\ntoken \"node\" {\n  vault_creds = \"consul/creds/{node}\"\n  services = [\"web\"]\n  overlap = \"1d\"\n}",
 		`max_deletes = 1e9 % 7 > 0 ? 1 : null`,
 		`{"adopt": [[`,
 	} {

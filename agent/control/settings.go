@@ -12,19 +12,23 @@ import (
 type FixedSettings struct {
 	StateDir, HTTP, Gateway string
 	LogJSON                 bool
+	// AgentName is the Consul agent's, if it has given it. Settings for another node are refused.
+	AgentName string
 }
 
 // FixedSettingsOf picks them.
 func FixedSettingsOf(s *config.Settings) FixedSettings {
-	return FixedSettings{s.StateDir, s.HTTP, s.Gateway, s.LogJSON}
+	return FixedSettings{StateDir: s.StateDir, HTTP: s.HTTP, Gateway: s.Gateway, LogJSON: s.LogJSON}
 }
 
 // CheckReload returns an error if the next settings need a restart.
 func (f FixedSettings) CheckReload(next *config.Settings) error {
-	if f != FixedSettingsOf(next) {
+	asked := FixedSettingsOf(next)
+	asked.AgentName = f.AgentName
+	if f != asked {
 		return errors.New("state_dir, http, gateway and log_json change only with a restart")
 	}
-	return nil
+	return next.CheckNode(f.AgentName)
 }
 
 // ConfirmReload returns nil only if the daemon has answered, and needs no restart for these settings.

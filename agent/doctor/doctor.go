@@ -121,6 +121,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	e.checkColdStart()
 	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
 		e.agentFailed(err)
+		e.checkNodeName(ctx)
 		e.rehearseColdStart(ctx, sources)
 	} else {
 		e.checkNode(ctx, sources)
@@ -136,9 +137,9 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 func (e *checker) checkNode(ctx context.Context, sources tokens.Issuers) {
 	replicationErr := e.checkReplication(ctx)
 	e.obtainTokens(ctx, sources)
-	if !e.identify(ctx) {
+	if !e.checkNodeName(ctx) || !e.identify(ctx) {
 		e.add(Unknown, notChecked, "the entries, the tokens' rights and Nomad were not checked, "+
-			"since no token could read the agent", "mend what the other findings name")
+			"since no token could read the agent as this node", "mend what the other findings name")
 		return
 	}
 	if replicationErr != nil && e.self.Secondary {

@@ -29,11 +29,11 @@ type document struct {
 func documents() []document {
 	const job = "bin user datacenter namespace consul-addr consul-data-dir vault-addr vault-creds cleanup-vault-creds vault-policy vault-role consul-login-method"
 	return []document{
-		{"config", "A commented configuration file", formatConfig, "state-dir consul-addr consul-data-dir token-file cleanup-token-file " +
+		{"config", "Commented settings for a fleet, or for one node's given tokens", formatConfig, "state-dir consul-addr consul-data-dir token-file cleanup-token-file " +
 			"vault-addr vault-creds cleanup-vault-creds token-sink nomad-addr http"},
 		{"systemd", "A hardened service unit", formatUnit, "bin user config state-dir token-sink"},
 		{"systemd-socket", "A socket unit for the gateway", formatUnit, "gateway user"},
-		{"systemd-tokens", "A drop-in that lets the service write the sinks in -config", formatUnit, "config"},
+		{"systemd-tokens", "A drop-in that lets the service write the sinks in -config", formatUnit, "config node"},
 		{"systemd-consul", "A drop-in that has Consul wait briefly for living tokens", formatUnit, "bin state-dir"},
 		{"systemd-consul-start", "A unit that restarts a Consul whose start is stuck on a dead token", formatUnit, "bin config"},
 		{"nomad", "A system job that runs the daemon on every node", formatJob, job + " state-dir http fleet-prefix"},
@@ -74,7 +74,7 @@ Prints one file. It writes nothing and contacts no server.
 regkeep init DOCUMENT -h lists the flags that a document takes.
 
 Examples:
-  regkeep init config -consul-data-dir /var/lib/consul > /etc/regkeep/regkeep.hcl
+  regkeep init config -vault-addr https://vault.example.com:8200 > regkeep.hcl
   regkeep init systemd > /etc/systemd/system/regkeep.service
   regkeep init nomad -datacenter dc1 -vault-addr https://vault.example.com:8200
   regkeep init nomad -consul-login-method regkeep

@@ -32,6 +32,7 @@ type parameters struct {
 	ConsulNamespace                            string
 	Datacenters, Services, ServicePatterns     []string
 	NodeChecks, AgentSlots                     bool
+	given                                      []string // the names of the flags
 
 	// These come from the configuration file.
 	Roles                []serviceRole
@@ -82,7 +83,8 @@ func (p *parameters) table() []parameter {
 		{"gateway", &p.Gateway, "unix:///run/regkeep-gateway.sock", checkGatewayAddr, "the gateway's `ADDR`: unix:///path or a loopback IP address and port"},
 		{"prometheus-job", &p.PrometheusJob, "regkeep", checkName, "the `NAME` of the scrape job in Prometheus"},
 		{"name", &p.Name, "", checkName, "print the policy of the token `NAME` in -config"},
-		{"node", &p.Node, "", checkNode, "confine the policy to the Consul node `NAME`; without it the policy covers every node"},
+		{"node", &p.Node, "", checkNode,
+			"the Consul node's `NAME`, for {node} in -config and to confine a policy; without it a policy covers every node"},
 	}
 }
 
@@ -103,6 +105,7 @@ func (p *parameters) flags() (flags []cli.Flag) {
 
 // complete checks what was given for a document, and fills in the defaults that depend on it.
 func (p *parameters) complete(given []string, doc document) error {
+	p.given = given
 	for _, name := range given {
 		if !doc.takes(name) {
 			return fmt.Errorf("-%s means nothing to %s; regkeep init %[2]s -h lists its flags", name, doc.name)
@@ -138,6 +141,8 @@ func (p *parameters) complete(given []string, doc document) error {
 		return errors.New("-user: only a unix socket has an owner; leave it out, or give -gateway unix:///path")
 	case doc.name == "consul-login" && (p.ConsulLoginMethod == "" || !strings.HasPrefix(p.NomadAddr, "http")):
 		return errors.New("consul-login needs -consul-login-method, such as regkeep, and -nomad-addr with a URL at which the Consul servers reach Nomad")
+	case doc.name == "policy-vault" && p.Given("node") && !p.Given("config"):
+		return errors.New("-node: it replaces {node} in the settings; give -config too")
 	case doc.name == "vault-roles":
 		return p.takeRoles(doc, slices.Contains(given, "consul-data-dir"))
 	}
@@ -157,6 +162,11 @@ func (p *parameters) complete(given []string, doc document) error {
 		return errors.New("the daemon needs a registration token too; give -vault-creds")
 	}
 	return nil
+}
+
+// Given reports whether any of the flags was given.
+func (p *parameters) Given(flags ...string) bool {
+	return slices.ContainsFunc(flags, func(name string) bool { return slices.Contains(p.given, name) })
 }
 
 // alternatives lists the flags that exclude each other.

@@ -54,29 +54,33 @@ func (p *parameters) takeTokens(doc document, configGiven bool) error {
 	return nil
 }
 
-// describe reads -config. Where a document has the settings' paths in it, {node} is replaced: by -node, or else
-// as the daemon on this machine would.
+// describe reads -config. Where a document has the settings' paths in it, {node} is replaced: by -node, by
+// node_name, or in a unit as the daemon on this machine would.
 func (p *parameters) describe(doc document) (*config.Settings, error) {
 	settings, err := config.Describe(p.Config)
 	if err != nil || !settings.UsesNode() {
 		return settings, err
 	}
-	isPerNode := func(t config.Token) bool { return config.HasNode(t.VaultCreds()) }
-	isForServers := doc.takes("node")
+	needsNode := func(t config.Token) bool {
+		return p.printsFor(doc, settings, t) && config.HasNode(t.VaultCreds()+t.ServicesDir)
+	}
+	p.Node = cmp.Or(p.Node, settings.Consul.NodeName)
 	switch {
-	case p.Node != "" || !isForServers:
+	case p.Node != "" || doc.format == formatUnit:
 		return settings.ForNode(p.Node)
-	case slices.ContainsFunc(settings.Tokens(), func(t config.Token) bool { return p.printsFor(doc, t) && isPerNode(t) }):
-		return nil, fmt.Errorf("%s has {node} in vault_creds, so this differs for each node; give -node NAME", p.Config)
+	case slices.ContainsFunc(settings.Tokens(), needsNode):
+		return nil, fmt.Errorf("%s has {node} in a token's paths, so this differs for each node; give -node NAME", p.Config)
 	}
 	return settings, nil
 }
 
 // printsFor reports whether a document has something of a token in it.
-func (p *parameters) printsFor(doc document, t config.Token) bool {
+func (p *parameters) printsFor(doc document, settings *config.Settings, t config.Token) bool {
 	switch doc.name {
 	case "policy-cleanup":
-		return t.Name == registry.CleanupRole
+		return t.Name == settings.CleanupToken()
+	case "policy-fleet":
+		return false
 	case "policy-token":
 		return t.Name == p.Name
 	}

@@ -29,6 +29,7 @@ does not answer while the old one does. That is the only time that it contacts a
 
 Examples:
   regkeep validate -config /etc/regkeep/regkeep.hcl
+  regkeep validate -config regkeep.hcl -node-name client-1
   sudo regkeep validate -daemon "$(systemctl show -p MainPID --value regkeep.service)"`,
 		Flags: bound.with(
 			&cli.IntFlag{Name: "daemon", Usage: "take the flags, environment and user of the daemon with this `PID` (Linux)"},
@@ -61,6 +62,12 @@ Examples:
 				p.line("The flags are valid.")
 			} else {
 				p.line("The settings in %s are valid.", settings.File)
+			}
+			if settings.ConfigDir != "" {
+				p.line("So are those in %s.", settings.ConfigDir)
+			}
+			if settings.UsesNode() {
+				p.line("They were read for the node %s.", settings.Consul.NodeName)
 			}
 			if cmd.IsSet("daemon") {
 				p.line("No credential was tried and no services_dir was checked; regkeep doctor does that.")

@@ -40,8 +40,8 @@ func nameInDenial(err error) string {
 }
 
 // NodeName finds the agent's name even with a token that lacks agent:read, as another node's does.
-// nodeID is the agent's, or "". If nothing shows the name, the error is that of Self.
-func (c *Client) NodeName(ctx context.Context, token secret.Token, nodeID string) (string, error) {
+// If the agent does not show it, the error is that of Self.
+func (c *Client) NodeName(ctx context.Context, token secret.Token) (string, error) {
 	self, err := c.Self(ctx, token)
 	if wrong, ok := errors.AsType[*WrongNodeError](err); ok {
 		return wrong.Agent, nil
@@ -52,20 +52,20 @@ func (c *Client) NodeName(ctx context.Context, token secret.Token, nodeID string
 	if name := nameInDenial(err); name != "" {
 		return name, nil
 	}
-	// An older agent shows its name in its checks, and the catalog finds a node by its ID too.
-	const op = "look for the agent's name"
-	type named struct{ Node string }
-	checks, _ := get[map[string]named](ctx, c, token, op, "/v1/agent/checks") // without an answer there are none
+	// An older agent has it only in its checks. Without an answer there are none.
+	checks, _ := get[map[string]ofNode](ctx, c, token, "list the agent's checks", "/v1/agent/checks")
 	for _, check := range checks {
 		if check.Node != "" {
 			return check.Node, nil
 		}
 	}
-	if nodeID != "" {
-		rows, _ := get[struct{ Node named }](ctx, c, token, op, "/v1/catalog/node/"+url.PathEscape(nodeID))
-		if rows.Node.Node != "" {
-			return rows.Node.Node, nil
-		}
-	}
 	return "", err
+}
+
+type ofNode struct{ Node string }
+
+// NodeWithID returns the name under which the catalog has a node ID, or "" if the token sees none.
+func (c *Client) NodeWithID(ctx context.Context, token secret.Token, id string) (string, error) {
+	rows, err := get[struct{ Node ofNode }](ctx, c, token, "look up a node's ID", "/v1/catalog/node/"+url.PathEscape(id))
+	return rows.Node.Node, err
 }
