@@ -40,7 +40,7 @@ func (d *daemon) confirmNodeName(ctx context.Context) error {
 		var why problem.Problem
 		switch other, wrong := d.otherName(settings, name, onRecord); {
 		case nodename.IsRefusal(err):
-			owner, why = ownerUnnamed, d.whyUnnamed(ctx, settings)
+			owner, why = ownerUnnamed, whyUnnamed(settings)
 		case wrong == nil: // an agent that is down may need its tokens to start
 			owner, why = ownerPresumed, report.AgentDown(err)
 		case d.resumeAs(other, wrong):
@@ -83,8 +83,8 @@ func (d *daemon) otherName(settings *config.Settings, told string, onRecord bool
 	return name, settings.CheckNode(name)
 }
 
-func (d *daemon) whyUnnamed(ctx context.Context, settings *config.Settings) problem.Problem {
-	if wrong := settings.CheckNode(nodename.Guess(ctx, d.consul(), settings, d.askers())); wrong != nil {
+func whyUnnamed(settings *config.Settings) problem.Problem {
+	if wrong := settings.CheckNode(nodename.Guess(settings)); wrong != nil {
 		return problem.New(problem.Config, "the Consul agent refuses to say its name, and it seems that %v", wrong)
 	}
 	return problem.New(problem.Config, "no token is handed on until the Consul agent shows that it is the node %q; "+

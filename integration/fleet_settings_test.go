@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,13 +22,13 @@ func TestOneSettingsFileGivesEachNodeOnlyItsOwnTokens(t *testing.T) {
   adopt_services = ["payments-*"]
   token_sink     = %q
 }`, sink))
-	login := vault.NewToken(time.Hour, "payments", "cleanup-other", "cleanup-"+node)
+	login := c.WriteFile("login", vault.Credential()) // it may read every node's roles
 	writeFor := func(name string) {
 		c.WriteFile(config, fmt.Sprintf(`node_name = %q
 config_dir       = "config.d"
 vault_addr       = %q
 vault_token_file = %q
-token "cleanup" { vault_creds = "consul/creds/cleanup-{node}" }`, name, vault.URL, c.WriteFile("login", login)))
+token "cleanup" { vault_creds = "consul/creds/cleanup-{node}" }`, name, vault.URL, login))
 	}
 	for _, name := range []string{node, "other"} {
 		writeFor(name)
@@ -53,7 +54,8 @@ token "cleanup" { vault_creds = "consul/creds/cleanup-{node}" }`, name, vault.UR
 	writeFor(node)
 	d.Signal(syscall.SIGHUP)
 	d.WaitHealthy()
-	c.Agent.RegisterPassing(c.ReadToken(sink), "payments-api")
+	cluster.Eventually(t, "the sink has a token", func() error { _, err := os.Stat(sink); return err })
+	c.Agent.Register(c.ReadToken(sink), withCheck("payments-api", "payments-api"))
 
 	c.WriteFile("config.d/thief.hcl", `token "thief" { vault_creds = "consul/creds/cleanup-other" }`)
 	d.Stop()

@@ -30,7 +30,7 @@ func (e *checker) checkNodeName(ctx context.Context) bool {
 	if err == nil {
 		return true
 	}
-	if wrong := e.settings.CheckNode(nodename.Guess(ctx, e.consul, e.settings, held)); wrong != nil {
+	if wrong := e.settings.CheckNode(nodename.Guess(e.settings)); wrong != nil {
 		e.add(Problem, nodeNameCheck, fmt.Sprintf("the Consul agent does not say its name, and it seems that %v", wrong), "")
 		return false
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"regexp"
 
 	"regkeep/tokens/secret"
@@ -53,19 +52,11 @@ func (c *Client) NodeName(ctx context.Context, token secret.Token) (string, erro
 		return name, nil
 	}
 	// An older agent has it only in its checks. Without an answer there are none.
-	checks, _ := get[map[string]ofNode](ctx, c, token, "list the agent's checks", "/v1/agent/checks")
+	checks, _ := get[map[string]struct{ Node string }](ctx, c, token, "list the agent's checks", "/v1/agent/checks")
 	for _, check := range checks {
 		if check.Node != "" {
 			return check.Node, nil
 		}
 	}
 	return "", err
-}
-
-type ofNode struct{ Node string }
-
-// NodeWithID returns the name under which the catalog has a node ID, or "" if the token sees none.
-func (c *Client) NodeWithID(ctx context.Context, token secret.Token, id string) (string, error) {
-	rows, err := get[struct{ Node ofNode }](ctx, c, token, "look up a node's ID", "/v1/catalog/node/"+url.PathEscape(id))
-	return rows.Node.Node, err
 }

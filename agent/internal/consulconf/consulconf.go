@@ -37,6 +37,8 @@ type Value struct {
 // Reading is what was found in the configuration.
 type Reading struct {
 	Values []Value
+	// NodeName is the last node_name, if there is one.
+	NodeName string
 	// Unreadable has a message for each part that could not be read.
 	Unreadable []string
 	// Changed has the files and directories that have changed since the agent started.
@@ -61,6 +63,14 @@ func (p Process) Read() (r Reading) {
 		}
 	}
 	return r
+}
+
+// NodeName returns what the command line, or else the configuration, calls the node. It is "" if neither does.
+func (p Process) NodeName() string {
+	if names := p.flag("node"); len(names) > 0 {
+		return names[len(names)-1]
+	}
+	return p.Read().NodeName
 }
 
 // list returns the files of a directory that Consul loads.
@@ -135,6 +145,9 @@ func (r *Reading) walk(name string, keys []string, node ast.Node) {
 		}
 	case *ast.LiteralType:
 		where, text := fmt.Sprintf("%s (%s)", name, strings.Join(keys, ".")), strings.Trim(n.Token.Text, `"`)
+		if slices.Equal(keys, []string{"node_name"}) {
+			r.NodeName = strings.TrimSpace(text)
+		}
 		if n.Token.Type == token.STRING && text != "" && takesToken(keys) {
 			r.Values = append(r.Values, Value{Token: secret.New(text), Where: where, IsToken: true})
 			return

@@ -4,21 +4,20 @@
 package nodename
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
-
-	"github.com/hashicorp/hcl"
 
 	"regkeep/agent/config"
+	"regkeep/agent/internal/consulconf"
 	"regkeep/registry/consul"
 	"regkeep/tokens/secret"
-	"regkeep/tokens/textfile"
 )
 
-const maxFileSize = 4 << 20
+// usualDataDir is that of Consul's own packages.
+const usualDataDir = "/opt/consul"
 
 // Ask returns the name that the agent itself shows to one of the tokens, or to a caller without one.
 func Ask(ctx context.Context, client *consul.Client, tokens []secret.Token) (string, error) {
@@ -35,51 +34,30 @@ func IsRefusal(err error) bool {
 	return errors.Is(err, consul.ErrDenied) || errors.Is(err, secret.ErrDead)
 }
 
-// Guess returns the name that the agent seems to have, or "". It may be wrong: a flag beats
-// Consul's files, and the catalog lags behind a change of name.
-func Guess(ctx context.Context, client *consul.Client, s *config.Settings, tokens []secret.Token) string {
-	if name := Configured(s); name != "" || s.ConsulDataDir == "" {
-		return name
-	}
-	id, err := textfile.Read(filepath.Join(s.ConsulDataDir, "node-id"), maxFileSize)
+// Guess returns the name that a running agent seems to have, or "". It may be wrong, since the
+// agent's files and the host name may have changed since it started.
+func Guess(s *config.Settings) string {
+	agent, err := consulconf.Find(cmp.Or(s.ConsulDataDir, usualDataDir))
 	if err != nil {
-		return ""
+		return Configured(s)
 	}
-	for _, token := range tokens {
-		if name, _ := client.NodeWithID(ctx, token, strings.TrimSpace(string(id))); name != "" {
-			return name
-		}
-	}
-	return ""
+	host, _ := os.Hostname() // without one, nothing is known
+	return cmp.Or(agent.NodeName(), host)
 }
 
 // Configured returns the node_name in Consul's files beside agent_tokens_file, or "". It needs no agent.
-func Configured(s *config.Settings) (name string) {
+func Configured(s *config.Settings) string {
 	if s.AgentTokensFile == "" {
 		return ""
 	}
+	var found consulconf.Reading
 	dir := filepath.Dir(s.AgentTokensFile)
 	entries, _ := os.ReadDir(dir) // what cannot be read names no node
 	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		isConsuls := path != filepath.Clean(s.File) && (filepath.Ext(path) == ".hcl" || filepath.Ext(path) == ".json")
-		if !isConsuls {
-			continue
-		}
-		if found := nameIn(path); found != "" {
-			name = found // as in Consul, a later file beats an earlier one
+		path, ending := filepath.Join(dir, entry.Name()), filepath.Ext(entry.Name())
+		if isSettings := ending == ".hcl" || ending == ".json"; isSettings && path != filepath.Clean(s.File) {
+			found.AddFile(path, path)
 		}
 	}
-	return name
-}
-
-func nameIn(path string) string {
-	defer func() { _ = recover() }() // the parser panics on some malformed text
-	var content struct {
-		NodeName string `hcl:"node_name"`
-	}
-	if text, err := textfile.Read(path, maxFileSize); err != nil || hcl.Unmarshal(text, &content) != nil {
-		return ""
-	}
-	return strings.TrimSpace(content.NodeName)
+	return found.NodeName
 }
