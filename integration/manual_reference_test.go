@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
+	"regkeep/agent/config"
 	"regkeep/integration/cluster"
 )
 
@@ -58,4 +61,28 @@ func TestManualListsEveryCommand(t *testing.T) {
 	if len(served) == 0 || !slices.Equal(listed, served) {
 		t.Errorf("docs/commands.md has %v, and regkeep %v", listed, served)
 	}
+}
+
+func TestManualSetsUpWithTheSettingsThatInitPrints(t *testing.T) {
+	t.Parallel()
+	s := cluster.NewSandbox(t)
+	inForce := func(text string) []string {
+		settings, err := loadSettings(config.Agent, []string{"-config", s.WriteFile("regkeep.hcl", text), "-node-name", "n"}, nil)
+		if err != nil {
+			t.Fatalf("%v, in:\n%s", err, text)
+		}
+		lines := keysInForce(settings)
+		for _, token := range settings.Tokens() {
+			for _, line := range asLines(blockInForce(token)) {
+				lines = append(lines, token.Name+": "+line)
+			}
+		}
+		return slices.Sorted(slices.Values(lines))
+	}
+	guide := manualBlocks(t, "setup.md", "1. Write the settings", "hcl")[0]
+	if diff := cmp.Diff(inForce(s.Init("config")), inForce(guide)); diff != "" {
+		t.Errorf("the settings differ (-init +manual):\n%s", diff)
+	}
+	inForce(regexp.MustCompile(`vault_\w+_id_file.*`).ReplaceAllString(guide, "") +
+		manualBlocks(t, "setup.md", "Other logins", "hcl")[0])
 }

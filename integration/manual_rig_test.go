@@ -13,6 +13,8 @@ import (
 	"regkeep/integration/cluster"
 )
 
+const byHand = "by-hand.md"
+
 // manualBlocks returns the code blocks in a language that stand between a
 // heading of a page and the next heading.
 func manualBlocks(t *testing.T, page, heading, language string) (blocks []string) {
@@ -80,7 +82,7 @@ func newManualReader(t *testing.T, c *cluster.Cluster, agent *cluster.Agent, vau
 	}
 	// The default state directory is substituted like those that are written out.
 	r.installProgram("regkeep", fmt.Sprintf(`command=$1; shift
-[ "$command" = init ] || [ "$command" = fleet ] || set -- -state-dir '%s' "$@"
+case $command in init | fleet | setup) ;; *) set -- -state-dir '%s' "$@" ;; esac
 exec '%s' "$command" "$@"`, r.path("/var/lib/regkeep"), c.JobBinary()))
 	r.installProgram("sudo", `exec "$@"`)
 	r.installProgram("systemctl", fmt.Sprintf(`echo "$@" >>'%s'`, r.path("/systemctl.log")))
@@ -127,13 +129,13 @@ func (r *manualReader) follow(page string, headings ...string) {
 	}
 }
 
-// followWithDaemon runs the commands under a heading of getting-started.md with no
+// followWithDaemon runs the commands under a heading of by-hand.md with no
 // administrator's token, and leaves `regkeep agent` running.
 func (r *manualReader) followWithDaemon(heading string) *cluster.Daemon {
 	r.t.Helper()
 	d := r.agent.NewDaemon()
 	d.StateDir = r.path("/var/lib/regkeep")
-	script := strings.Join(manualBlocks(r.t, "getting-started.md", heading, "sh"), "")
+	script := strings.Join(manualBlocks(r.t, byHand, heading, "sh"), "")
 	for command := range strings.Lines(strings.ReplaceAll(script, "\\\n", " ")) {
 		if strings.HasPrefix(command, "regkeep agent ") {
 			d.Command = r.start("exec " + command)
@@ -150,13 +152,13 @@ func (r *manualReader) followWithDaemon(heading string) *cluster.Daemon {
 
 func (r *manualReader) recipe(name string) string {
 	r.t.Helper()
-	return manualBlocks(r.t, "getting-started.md", name, "hcl")[0]
+	return manualBlocks(r.t, byHand, name, "hcl")[0]
 }
 
 func (r *manualReader) startRecipe(settings string) *cluster.Daemon {
 	r.t.Helper()
 	r.WriteFile(r.path("/etc/regkeep/regkeep.hcl"), r.substitutions.Replace(settings))
-	return r.followWithDaemon("4. Choose a recipe")
+	return r.followWithDaemon("Choose a recipe")
 }
 
 func (r *manualReader) setUpFleet() {

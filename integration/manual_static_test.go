@@ -53,7 +53,7 @@ func TestManualFromTheLeadRecipeToNoStaticToken(t *testing.T) {
 }
 
 func followToNoStaticToken(t *testing.T, fromLead bool) {
-	const page = "no-static-tokens.md"
+	const page = byHand
 	c := cluster.Start(t, cluster.Options{})
 	c.AutoEncrypt()
 	n := &namedNode{Cluster: c, t: t}
@@ -86,7 +86,7 @@ func followToNoStaticToken(t *testing.T, fromLead bool) {
 	r.installProgram("chown", "")
 	if fromLead {
 		r.follow("permissions.md", "Policies for a fleet", "Roles and policy", "An AppRole for each node")
-		r.run(manualBlocks(t, "getting-started.md", "3. Day one: a dry run", "sh")[0])
+		r.run(manualBlocks(t, byHand, "A dry run", "sh")[0])
 		d = r.startRecipe(r.recipe("Lead"))
 		n.register(r.sinkToken(d), "led")
 		blocks[0] = regexp.MustCompile(`cleanup_vault_creds.*`).ReplaceAllString(r.recipe("Lead"), "")

@@ -15,21 +15,21 @@ service_prefix "" { policy = "read" }
 node_prefix "" { policy = "read" }
 agent_prefix "" { policy = "read" }`
 
-func TestManualGettingStarted(t *testing.T) {
+func TestManualProtectsANodeByHand(t *testing.T) {
 	t.Parallel()
 	c := cluster.Start(t, cluster.Options{})
 	r := newManualReader(t, c, c.Agent, startBareVault(c))
-	const page = "getting-started.md"
+	const page = byHand
 
-	doctor := r.start(manualBlocks(t, page, "1. See whether you have the problem", "sh")[0], "CONSUL_HTTP_TOKEN="+c.Mint(manualReadOnlyPolicy).Secret).Result()
+	doctor := r.start(manualBlocks(t, page, "See whether you have the problem", "sh")[0], "CONSUL_HTTP_TOKEN="+c.Mint(manualReadOnlyPolicy).Secret).Result()
 	if doctor.Code != 3 || !strings.Contains(doctor.Stdout, "permission") {
 		t.Errorf("doctor with a read-only token: %s", doctor)
 	}
-	r.follow(page, "2. Make the two tokens")
+	r.follow(page, "Make the two tokens")
 	r.follow("../CHANGELOG.md", "Print the registration policy again")
 	r.setUpFleet()
 	r.follow("permissions.md", "An AppRole for each node")
-	r.followWithDaemon("3. Day one: a dry run").Stop()
+	r.followWithDaemon("A dry run").Stop()
 
 	tokenFile := r.path("/etc/regkeep/consul-token")
 	first := c.ReadToken(tokenFile)
@@ -39,36 +39,25 @@ func TestManualGettingStarted(t *testing.T) {
 	d := r.startRecipe(r.recipe("Follow"))
 	next := c.Mint(cluster.RegistrationPolicy(c.Agent.Node))
 	c.WriteFile(tokenFile, next.Secret)
-	r.follow(page, "5. Watch it")
+	r.follow(page, "Watch it")
 	c.Agent.WaitAllOn(next)
 	d.Stop()
 
 	t.Log("Lead")
 	d = r.startRecipe(r.recipe("Lead"))
-	r.follow(page, "5. Watch it")
+	r.follow(page, "Watch it")
 	leased := r.sinkToken(d)
 	c.Agent.WaitAllOn(leased)
-	cluster.Eventually(t, "Nomad's restart was asked for with each of the two tokens", func() error {
-		if calls := c.ReadFile(r.path("/systemctl.log")); calls != strings.Repeat("--no-ask-password try-restart nomad.service\n", 2) {
-			return fmt.Errorf("systemctl got %q", calls)
-		}
-		return nil
-	})
-	for _, block := range []string{"hcl", "ini"} {
-		if text := manualBlocks(t, "systemd.md", "Restarting Nomad for each token", block)[0]; !strings.Contains(text, "/var/lib/regkeep/consul-token") {
-			t.Errorf("systemd.md names another sink than the recipe:\n%s", text)
-		}
-	}
 	d.WaitHealthy()
-	for _, ofStep2 := range []cluster.Token{first, next, c.ReadToken(r.path("/etc/regkeep/cleanup-token"))} {
-		c.Server().As(ofStep2.Secret).Get("/v1/acl/token/self", &ofStep2)
-		c.Revoke(ofStep2)
+	for _, lasting := range []cluster.Token{first, next, c.ReadToken(r.path("/etc/regkeep/cleanup-token"))} {
+		c.Server().As(lasting.Secret).Get("/v1/acl/token/self", &lasting)
+		c.Revoke(lasting)
 	}
 	d.Stop()
 
 	t.Log("Gateway")
 	r.follow("gateway.md", "Set-up")
-	d = r.startRecipe(regexp.MustCompile(`(?m)^(token_sink|on_rotate) .*\n`).ReplaceAllString(r.recipe("Lead"), "") + r.recipe("Gateway"))
+	d = r.startRecipe(regexp.MustCompile(`(?m)^token_sink .*\n`).ReplaceAllString(r.recipe("Lead"), "") + r.recipe("Gateway"))
 	nomad := c.StartNomad(cluster.NomadOptions{ConsulAddr: r.gateway, ConsulToken: c.ReadToken(r.path("/etc/regkeep/gateway-key")).Secret, ACLs: true})
 	r.follow("security.md", "Replacing a leaked token")
 	r.WaitRevoked(leased)
@@ -110,7 +99,7 @@ func TestManualCutsOffOneNodeAndNoOther(t *testing.T) {
 	lost, other := newManualReader(t, c, c.Clients[0], vault), newManualReader(t, c, c.Clients[1], vault)
 	startLead := func(r *manualReader) (*cluster.Daemon, cluster.Token) {
 		r.follow("permissions.md", "An AppRole for each node")
-		r.run(manualBlocks(t, "getting-started.md", "3. Day one: a dry run", "sh")[0])
+		r.run(manualBlocks(t, byHand, "A dry run", "sh")[0])
 		d := r.startRecipe(r.recipe("Lead"))
 		token := r.sinkToken(d)
 		r.agent.RegisterPassing(token, "web-1")
