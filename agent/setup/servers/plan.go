@@ -163,13 +163,13 @@ func (r *run) writeAccess(ctx context.Context, wanted *object) error {
 // planDropped deletes the roles and Consul policies that the settings once gave these nodes. A node may still
 // run on its old settings, so a role with living leases stays, and stays in the node's Vault policy.
 func (r *run) planDropped(ctx context.Context) (steps []*step, err error) {
-	if len(r.dropped(r.foundOfWanted())) == 0 {
+	if len(r.beneath(r.foundOfWanted())) == 0 {
 		return nil, nil
 	}
 	if err := r.findEverything(ctx); err != nil {
 		return nil, err
 	}
-	candidates := r.dropped(r.foundOfWanted())
+	candidates := r.beneath(r.foundOfWanted())
 	if err := r.countAlive(ctx, candidates); err != nil {
 		return nil, err
 	}

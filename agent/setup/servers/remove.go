@@ -41,8 +41,12 @@ func (r *run) isDropped(o *object) bool {
 }
 
 // dropped is beneath, with the named nodes' roles and Consul policies that nothing leads to any more.
+// It leaves those out if Vault was not asked, since one of its roles may use such a policy.
 func (r *run) dropped(from objects) objects {
 	set, named := r.beneath(from), map[string]bool{}
+	if r.vault == nil {
+		return set
+	}
 	for _, node := range r.Nodes {
 		named[node] = true
 	}
@@ -120,7 +124,11 @@ func (r *run) planRemoval(ctx context.Context) ([]*step, error) {
 		r.note("A node with living leases may still have services on them. Run regkeep setup node -remove there, " +
 			"and this again when the leases have ended. With -force, they are revoked now.")
 	}
-	return append(steps, r.planFolderRemoval(held)...), nil
+	secretIDs, err := r.planSecretIDRemoval(ctx, func(role ref) bool { return candidates[role] == nil || kept[role] != "" })
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(secretIDs, steps, r.planFolderRemoval(held)), nil
 }
 
 // delete revokes what a role has given out. Without that, its tokens would outlive it.
@@ -149,7 +157,8 @@ func (r *run) delete(o *object, detail string) *step {
 	return s
 }
 
-func revocationPath(role ref) string { return "sys/leases/revoke-prefix/" + credsOf(role) + "/" }
+// revocationPath covers no role with a longer name, since Vault adds a slash to it.
+func revocationPath(role ref) string { return "sys/leases/revoke-prefix/" + credsOf(role) }
 
 func (r *run) revocations(role *object) (requests []request) {
 	if role.kind == vaultRole {

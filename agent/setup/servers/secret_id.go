@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"regkeep/agent/setup"
 	"regkeep/agent/setup/model"
 	"regkeep/tokens/secret"
 )
@@ -33,7 +34,9 @@ type secretID struct {
 	isAway    bool     // the role has one, and the folder has none
 }
 
-func appRolePath(node model.Node) string { return "auth/" + node.AppRoleMount + "/role/" + node.AppRole }
+func appRolePath(node model.Node) string {
+	return "auth/" + node.AppRoleMount + "/role/" + node.AppRole
+}
 
 // roleID is the zero Token if the role does not exist.
 func (r *run) roleID(ctx context.Context, node model.Node) (secret.Token, error) {
@@ -240,4 +243,36 @@ func (r *run) noteSecretIDs(folders []*folder) {
 	if wraps {
 		r.note("A wrapped secret ID must reach its node's daemon within an hour.")
 	}
+}
+
+// planSecretIDRemoval destroys the nodes' secret IDs of a shared role that stays. A role that goes takes its own.
+func (r *run) planSecretIDRemoval(ctx context.Context, stays func(role ref) bool) (steps []*step, err error) {
+	path := appRolePath(r.model.Nodes[0]) // a role that is shared is that of every node
+	role := ref{loginRole, path}
+	if r.found[role] == nil || r.wanted[role] == nil || r.wanted[role].node != "" || !stays(role) {
+		return nil, nil
+	}
+	accessors, err := listVault(ctx, r.vault, path+"/secret-id")
+	if err != nil {
+		return nil, err
+	}
+	for _, accessor := range accessors {
+		labels, err := r.labelsOf(ctx, path, accessor)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(r.Nodes, labels.Node) {
+			continue
+		}
+		destroy := put(path+"/secret-id-accessor/destroy", accessorBody{accessor})
+		steps = append(steps, &step{
+			Change: setup.Change{Action: setup.Delete, Kind: "secret-id", Name: labels.Node},
+			needs:  []capability{may(destroy.path, "update")},
+			do: func(ctx context.Context) error {
+				_, err := r.vault.send(ctx, destroy)
+				return err
+			},
+		})
+	}
+	return steps, nil
 }

@@ -60,7 +60,7 @@ type run struct {
 	// mu guards these while requests are under way.
 	mu      sync.Mutex
 	found   objects
-	secrets map[ref]secret.Token // of the tokens that this run has made
+	secrets map[ref]secret.Token      // of the tokens that this run has made
 	labels  map[string]secretIDLabels // by the accessor of a secret ID
 }
 

@@ -29,8 +29,9 @@ func (s sweep) kept() map[ref]string {
 		}
 	}
 	for _, o := range s.leaving {
-		cause := busy[o.node]
-		if cause != nil && kept[o.ref] == "" && (o.node != "" || o.kind.admits()) {
+		// An auth method takes its logins with it, and so their leases.
+		cause, isNeeded := busy[o.node], o.node != "" || o.kind.admits() || o.kind == authMount
+		if cause != nil && isNeeded && kept[o.ref] == "" {
 			kept[o.ref] = cause.title() + " has " + cause.living()
 		}
 	}

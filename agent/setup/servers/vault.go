@@ -159,7 +159,7 @@ func wantedLoginRole(r model.LoginRole) *object {
 		b.BindSecretID = true
 	case model.JWT:
 		b.RoleType, b.UserClaim, b.Audiences, b.ClaimsType = "jwt", r.Claim, []string{r.Audience}, r.ClaimType()
-		b.Claims = map[string]json.RawMessage{r.Claim: encode(r.ClaimValue)}
+		b.Claims = map[string]json.RawMessage{r.Claim: encode([]string{r.ClaimValue})}
 	case model.Kubernetes:
 		b.Audience, b.Namespaces, b.Accounts = r.Audience, []string{r.AccountNamespace}, []string{r.AccountName}
 	case model.Cert:
