@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [current, dist, soak, systemd]
+  build-tags: [current, dist, soak, systemd, terraform]
   allow-serial-runners: true
 
 linters:

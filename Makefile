@@ -32,7 +32,7 @@ FOR_ZSH  := share/zsh/site-functions/_regkeep
 FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
 
 .PHONY: build install uninstall stage dist test test-lint test-alone test-units test-servers unit
-.PHONY: test-current test-dist test-systemd record soak fuzz bench lint demo clean
+.PHONY: test-current test-dist test-systemd test-terraform record soak fuzz bench lint demo clean
 
 build:
 	$(BUILD) -o bin/regkeep ./cmd/regkeep
@@ -130,6 +130,18 @@ test-current:
 
 test-dist: dist
 	go test -tags dist -count=1 -timeout 30m -run '^TestDist' ./integration
+
+# What `regkeep setup servers -format terraform` prints, under OpenTofu with the real providers.
+# TOFU_PREFIX names another directory that has bin/tofu, and the providers in plugins.
+TOFU_PACKAGES := opentofu=1.11.5 terraform-provider-consul=2.23.0 terraform-provider-vault=5.9.0
+TOFU_PREFIX   ?= $(CURDIR)/.tools/$(subst =,-,$(firstword $(TOFU_PACKAGES)))
+
+test-terraform: $(TOFU_PREFIX)/bin/tofu
+	TOFU_PREFIX='$(abspath $(TOFU_PREFIX))' go test -tags terraform -count=1 -timeout 30m -run '^TestTerraform' ./integration
+
+$(TOFU_PREFIX)/bin/tofu:
+	@test -n '$(CONDA)' || { echo 'put micromamba or conda on PATH, to have $(TOFU_PACKAGES) installed from conda-forge' >&2; exit 2; }
+	$(CONDA) create -q -y -p '$(TOFU_PREFIX)' --override-channels -c conda-forge $(TOFU_PACKAGES)
 
 # The package under a real systemd, in containers. It needs root, on Debian.
 # REGKEEP_DEB names another package to test, and RUN selects tests.

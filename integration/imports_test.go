@@ -46,7 +46,7 @@ var forbidden = map[string][]string{
 
 func TestImportsPointDown(t *testing.T) {
 	t.Parallel()
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-tags", "current,dist,soak,systemd", "-f",
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-tags", "current,dist,soak,systemd,terraform", "-f",
 		`{{.ImportPath}}|{{.Doc}}|{{join .Imports " "}}|{{join .TestImports " "}}`, "regkeep/...").Output()
 	if err != nil || len(out) == 0 {
 		t.Fatalf("go list: %v", err)

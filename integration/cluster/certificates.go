@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -39,7 +40,15 @@ func (s *Sandbox) NewCA() *CA {
 // IssueClient returns a certificate that is good for a client only.
 func (ca *CA) IssueClient() KeyPair {
 	ca.s.t.Helper()
-	_, _, files := ca.sign(&x509.Certificate{ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}, "client")
+	return ca.IssueClientNamed("")
+}
+
+// IssueClientNamed is [CA.IssueClient] with a common name.
+func (ca *CA) IssueClientNamed(name string) KeyPair {
+	ca.s.t.Helper()
+	_, _, files := ca.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, "client")
 	return files
 }
 
@@ -59,7 +68,7 @@ func (ca *CA) sign(template *x509.Certificate, kind string) (*x509.Certificate, 
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	s.must(err)
 	name := s.unique(kind)
-	template.Subject = pkix.Name{CommonName: name}
+	template.Subject = pkix.Name{CommonName: cmp.Or(template.Subject.CommonName, name)}
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
 	parent, signer := ca.cert, ca.key
 	if parent == nil {

@@ -111,6 +111,10 @@ func (b *builder) grant(owner, policyName string, n need) Grant {
 		b.note("Every node's %s token has the same rights, so one that is stolen can remove any node. "+
 			"To confine each to its node, put {node} in %s.", n.name(), b.confiningKey(n))
 	}
+	if rules.Allows(consul.Right{Resource: "acl", Access: "write"}) {
+		b.note("Consul's replication needs acl:write, so the %s token can give itself any right. "+
+			"Use these settings only for the servers of a secondary datacenter.", n.name())
+	}
 	var grant Grant
 	inDefault := registry.SameNamespace(b.settings.Consul.Namespace, "")
 	switch {

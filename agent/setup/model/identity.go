@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"regkeep/agent/config"
 )
 
 // identity is what a machine must prove of itself to log in. It may hold {node}.
@@ -24,6 +26,9 @@ func (b *builder) identity(method string) (identity, error) {
 		return identity{"-bound-claim", claim, value}, nil
 	case Kubernetes:
 		namespace, name, _ := strings.Cut(b.options.ServiceAccount, "/")
+		if b.options.Removing && b.options.ServiceAccount == "" { // only the names matter, and those are each node's
+			return identity{"-service-account", "any", config.NodePlaceholder}, nil
+		}
 		if namespace == "" || name == "" {
 			return identity{}, errors.New("the kubernetes login must know whose pods may log in; " +
 				"give -service-account NAMESPACE/NAME, such as consul/regkeep-{node}")

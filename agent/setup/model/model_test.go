@@ -313,6 +313,7 @@ func TestAMountIsInTheModelIfItIsLackingOrSetupMadeIt(t *testing.T) {
 	}
 	const byCertificate = "vault_auth = \"cert\"\nvault_creds = \"consul/creds/r\"\n"
 	mustBuild(t, byCertificate+loginAt("new"), Options{Removing: true}, Servers{})
+	mustBuild(t, loginAt("pods"), Options{Removing: true}, current())
 }
 
 func TestWhatCannotBeWorkedOutIsRefused(t *testing.T) {
