@@ -35,7 +35,16 @@ func ReadKeys(path string) (Keys, error) {
 	if err != nil {
 		return nil, err
 	}
+	parsed, err := ParseKeys(path, text)
 	var keys Keys
+	for _, key := range parsed {
+		keys = append(keys, sha256.Sum256([]byte(key.Reveal())))
+	}
+	return keys, err
+}
+
+// ParseKeys returns the keys themselves, from the text of the file at path.
+func ParseKeys(path string, text []byte) (keys []secret.Token, err error) {
 	for i, line := range strings.Split(string(text), "\n") {
 		key, err := secret.Parse(comment.ReplaceAllString(strings.TrimSpace(line), ""))
 		switch {
@@ -47,7 +56,7 @@ func ReadKeys(path string) (Keys, error) {
 		case len(key.Reveal()) < minKeyLength:
 			return nil, fmt.Errorf("%s, line %d: the key is shorter than %d characters", path, i+1, minKeyLength)
 		default:
-			keys = append(keys, sha256.Sum256([]byte(key.Reveal())))
+			keys = append(keys, key)
 		}
 	}
 	if len(keys) == 0 {

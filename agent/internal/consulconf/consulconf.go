@@ -13,9 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl"
-	"github.com/hashicorp/hcl/hcl/ast"
-	"github.com/hashicorp/hcl/hcl/token"
 	"golang.org/x/sys/unix"
 
 	"regkeep/tokens/secret"
@@ -109,50 +106,23 @@ func (r *Reading) AddFile(name, path string) {
 	r.parse(name, string(text))
 }
 
-func (r *Reading) parse(name, text string) {
-	// The parser's own message may quote a secret, and it panics on some malformed text.
-	malformed := name + " is neither HCL nor JSON"
-	defer func() {
-		if recover() != nil {
-			r.Unreadable = append(r.Unreadable, malformed)
-		}
-	}()
-	file, err := hcl.Parse(text)
-	if err != nil {
-		r.Unreadable = append(r.Unreadable, malformed)
-		return
-	}
-	r.walk(name, nil, file.Node)
-}
-
 var secretForm = regexp.MustCompile(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
 
-func (r *Reading) walk(name string, keys []string, node ast.Node) {
-	switch n := node.(type) {
-	case *ast.ObjectType:
-		r.walk(name, keys, n.List)
-	case *ast.ObjectList:
-		for _, item := range n.Items {
-			inner := slices.Clone(keys)
-			for _, key := range item.Keys {
-				inner = append(inner, strings.ToLower(strings.Trim(key.Token.Text, `"`)))
-			}
-			r.walk(name, inner, item.Val)
+func (r *Reading) parse(name, text string) {
+	keys, err := Keys([]byte(text))
+	if err != nil {
+		r.Unreadable = append(r.Unreadable, name+" is neither HCL nor JSON")
+	}
+	for _, key := range keys {
+		where := fmt.Sprintf("%s (%s)", name, key.Path)
+		if key.Path == "node_name" {
+			r.NodeName = strings.TrimSpace(key.Value.Reveal())
 		}
-	case *ast.ListType:
-		for _, item := range n.List {
-			r.walk(name, keys, item)
+		if key.IsToken {
+			r.Values = append(r.Values, Value{Token: key.Value, Where: where, IsToken: true})
+			continue
 		}
-	case *ast.LiteralType:
-		where, text := fmt.Sprintf("%s (%s)", name, strings.Join(keys, ".")), strings.Trim(n.Token.Text, `"`)
-		if slices.Equal(keys, []string{"node_name"}) {
-			r.NodeName = strings.TrimSpace(text)
-		}
-		if n.Token.Type == token.STRING && text != "" && takesToken(keys) {
-			r.Values = append(r.Values, Value{Token: secret.New(text), Where: where, IsToken: true})
-			return
-		}
-		for _, found := range secretForm.FindAllString(text, -1) {
+		for _, found := range secretForm.FindAllString(key.Value.Reveal(), -1) {
 			r.Values = append(r.Values, Value{Token: secret.New(found), Where: where})
 		}
 	}
