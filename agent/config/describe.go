@@ -30,12 +30,17 @@ func (s *Settings) ForNode(name string) (*Settings, error) {
 // Validate checks what Describe has read as a daemon on that node would, if it had no flag and no
 // variable but VAULT_TOKEN. The files that the settings name need not exist.
 func (s *Settings) Validate(node string) error {
+	_, err := s.Checked(node)
+	return err
+}
+
+// Checked is Validate, and returns the settings of that daemon, which are fit to connect to Consul with.
+func (s *Settings) Checked(node string) (*Settings, error) {
 	if err := s.checkPinned(node); err != nil {
-		return err
+		return nil, err
 	}
 	onlyVaultToken := func(name string) string { return map[string]string{"VAULT_TOKEN": "assumed"}[name] }
-	_, err := loaderOf(s.File).load(reading{getenv: onlyVaultToken, kept: &s.files, host: node})
-	return err
+	return loaderOf(s.File).load(reading{getenv: onlyVaultToken, kept: &s.files, host: node})
 }
 
 // checkPinned refuses another name than that of node_name.

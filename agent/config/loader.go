@@ -134,6 +134,7 @@ func (l *Loader) load(r reading) (*Settings, error) {
 		}
 	}
 	s.warnings = s.findWarnings(from, list)
+	s.handOver(r.getenv(HandOverVariable))
 	return s, nil
 }
 
