@@ -12,7 +12,7 @@ var importOrder = strings.Fields(`
 	cmd/regkeep cmd/regkeep/deploy cmd/regkeep/internal/undofile
 	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process cmd/regkeep/internal/cleanenv
 
-	agent/setup/servers agent/setup/terraform agent/setup/model agent/setup
+	agent/setup/node agent/setup/servers agent/setup/terraform agent/setup/model agent/setup
 	agent/doctor agent/oneshot agent/policy agent agent/fleet agent/control
 	agent/internal/workloads agent/internal/metrics agent/internal/tokenset agent/internal/slots agent/internal/health
 	agent/internal/nodename agent/internal/consulconf agent/gateway agent/internal/crowd agent/connect agent/logs agent/config

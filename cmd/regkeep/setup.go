@@ -15,7 +15,7 @@ func setupCommand(c console) *cli.Command {
 Each command shows what differs from the settings, and exits 3 if anything does.
 With -apply it makes those changes. It is safe to run again, also after it was killed.`,
 		Commands: []*cli.Command{
-			setupServersCommand(c),
+			setupServersCommand(c), setupNodeCommand(c),
 		},
 	}
 }
