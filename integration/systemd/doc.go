@@ -14,7 +14,7 @@
 //	n.boot()
 //	n.waitServed(allServices...)
 //
-// container_test.go boots and enters a container, and node_test.go sets a node up as
-// docs/no-static-tokens.md does. Set a node up once, and put a few steps after it: the set-up
+// container_test.go boots and enters a container, and node_test.go sets a node up by hand.
+// guide_test.go follows docs/setup.md. Set a node up once, and put a few steps after it: the set-up
 // is most of a scenario's cost. The rules of [regkeep/integration] hold here too.
 package systemd

@@ -53,8 +53,8 @@ type node struct {
 	healthy atomic.Bool
 }
 
-// startNode returns a node that serves allServices.
-func startNode(t *testing.T, opts nodeOptions) *node {
+// bootNode returns a machine on which nothing is installed.
+func bootNode(t *testing.T, opts nodeOptions) *node {
 	t.Helper()
 	c := cluster.Start(t, cluster.Options{})
 	c.AutoEncrypt()
@@ -66,12 +66,19 @@ func startNode(t *testing.T, opts nodeOptions) *node {
 	})
 	n.startBackend()
 	n.boot()
+	return n
+}
+
+// startNode returns a node that was set up by hand, and serves allServices.
+func startNode(t *testing.T, opts nodeOptions) *node {
+	t.Helper()
+	n := bootNode(t, opts)
 	n.installConsul()
 	n.installRegkeep()
 	n.run("systemctl daemon-reload; systemctl enable --now regkeep.service consul.service")
 	// On a new node, a slot that not every Consul has is set only after the agent's start.
 	n.waitUntil("grep -q " + n.configuredSlot() + " " + tokensFile)
-	n.installNomad()
+	n.installNomad(cluster.NomadOptions{ConsulAddr: n.gatewayAddr, ConsulToken: n.gatewayKey})
 	n.addServices()
 	n.waitServed(allServices...)
 	return n
@@ -167,30 +174,20 @@ regkeep init systemd-tokens | install -D -m 644 /dev/stdin /etc/systemd/system/r
 regkeep init systemd-consul` + bin + ` | install -D -m 644 /dev/stdin ` + consulDropIn)
 }
 
-// setUpNomadsToken follows docs/systemd.md, and returns the settings that go with it.
+// setUpNomadsToken returns the settings that go with what it has done. Restarting Nomad for each
+// token is the release's recipe, which has to go on working.
 func (n *node) setUpNomadsToken() (settings string) {
 	n.t.Helper()
 	if !n.opts.gateway {
-		n.write("/etc/polkit-1/rules.d/50-regkeep.rules", n.manualBlock("js"))
-		n.write("/etc/systemd/system/nomad.service.d/regkeep.conf", n.manualBlock("ini"))
-		return n.manualBlock("hcl")
+		n.write("/etc/polkit-1/rules.d/50-regkeep.rules", n.readSource("testdata/restart-nomad/polkit.rules"))
+		n.write("/etc/systemd/system/nomad.service.d/regkeep.conf", n.readSource("testdata/restart-nomad/nomad.conf"))
+		return n.readSource("testdata/restart-nomad/settings.hcl")
 	}
 	n.gatewayAddr, n.gatewayKey = n.ClaimHost()+":18502", n.Secret("the gateway key", cluster.UUID())
 	n.writeSecret("/etc/regkeep/gateway-key", n.gatewayKey)
 	n.run("regkeep init systemd-socket -gateway " + n.gatewayAddr + " >/etc/systemd/system/regkeep.socket")
 	n.run("systemctl daemon-reload; systemctl enable --now regkeep.socket")
 	return fmt.Sprintf("gateway = %q\ngateway_key_file = \"/etc/regkeep/gateway-key\"\n", n.gatewayAddr)
-}
-
-// manualBlock returns the first code block in a language from the recipe for Nomad.
-func (n *node) manualBlock(language string) string {
-	n.t.Helper()
-	pattern := regexp.MustCompile("(?s)## Restarting Nomad for each token.*?```" + language + "\n(.*?)```")
-	match := pattern.FindStringSubmatch(n.readSource("../../docs/systemd.md"))
-	if match == nil {
-		n.t.Fatalf("docs/systemd.md has no %s block in the recipe for Nomad", language)
-	}
-	return match[1]
 }
 
 func (n *node) writeSecret(path, secret string) {
@@ -225,10 +222,9 @@ func (n *node) addRole(name string) {
 	n.vault.AddRole(name, rules, cmp.Or(n.opts.ttl, time.Hour), cmp.Or(n.opts.maxTTL, time.Hour))
 }
 
-func (n *node) installNomad() {
+func (n *node) installNomad(opts cluster.NomadOptions) {
 	n.t.Helper()
 	var config string
-	opts := cluster.NomadOptions{ConsulAddr: n.gatewayAddr, ConsulToken: n.gatewayKey}
 	n.nomad, config = n.DescribeNomad(opts, "/opt/nomad")
 	n.write("/etc/nomad.d/nomad.hcl", config)
 	n.write("/usr/lib/systemd/system/nomad.service", n.readSource("testdata/nomad.service"))

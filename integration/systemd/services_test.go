@@ -41,9 +41,14 @@ func (n *node) addServices() {
 	n.write("/etc/consul.d/web.hcl", web)
 	n.run("systemctl reload consul.service")
 	n.registerAsTeam("payments")
+	n.runJob("job")
+}
+
+func (n *node) runJob(name string) {
+	n.t.Helper()
 	host, port, _ := strings.Cut(strings.TrimPrefix(n.backend, "http://"), ":")
 	n.write("/etc/check-backend", fmt.Sprintf(checkScript, host, port))
-	n.nomad.RunJob(job("job"))
+	n.nomad.RunJob(job(name))
 }
 
 // registerAsTeam registers a service under the token in the team's sink.
