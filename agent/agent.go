@@ -65,9 +65,10 @@ type daemon struct {
 	keepers  *tokenset.Set
 	slotsJob wait.Job[*slots.Slots]
 	dataDir  dataDirectory
-	// agentName is what the agent last called itself. resumed says that its name has put the last good settings in force.
+	// agentName is what the agent last called itself.
 	agentName atomic.Pointer[string]
-	resumed   wait.Signal
+	// resumed says that the agent's name has put the last good settings in force.
+	resumed wait.Signal
 
 	// turn is held by each step of the controller, and by an undo while it writes.
 	turn         sync.Mutex

@@ -62,7 +62,8 @@ func TestAnotherNodesTokensAreNotHandedOn(t *testing.T) {
 		r.agentDown.Store(true) // it must be able to start again on what it has
 		time.Sleep(time.Minute)
 		r.wantNothingHandedOn()
-		if answer := r.daemon.AwaitAgentTokens(r.within(time.Minute)); !answer.Never || !strings.Contains(answer.Waiting, `"other"`) {
+		answer := r.daemon.AwaitAgentTokens(r.within(time.Minute))
+		if !answer.Never || !strings.Contains(answer.Waiting, `"other"`) {
 			t.Errorf("wait gets %+v", answer)
 		}
 

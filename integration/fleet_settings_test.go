@@ -45,10 +45,14 @@ token "cleanup" { vault_creds = "consul/creds/cleanup-{node}" }`, name, vault.UR
 	if c.ReadFile(sink) != "" {
 		t.Error("a token was handed on under another node's name")
 	}
-	doctor := c.Regkeep("doctor", "-config", config, "-consul-addr", c.Agent.URL, "-consul-data-dir", c.Agent.DataDir,
-		"-state-dir", d.StateDir)
-	if doctor.Code != 3 || !strings.Contains(doctor.Stdout, bothNames) {
+	onNode := []string{"-config", config, "-consul-addr", c.Agent.URL, "-consul-data-dir", c.Agent.DataDir}
+	if doctor := d.Run("doctor", onNode...); doctor.Code != 3 || !strings.Contains(doctor.Stdout, bothNames) {
 		t.Errorf("doctor: %s", doctor)
+	}
+	everyAgent := c.WriteFile("every-agent", c.Root) // such a token gets the agent's own answer
+	cleanup := d.Run("cleanup", "-node-name", "other", "-consul-addr", c.Agent.URL, "-token-file", everyAgent, "-apply")
+	if cleanup.Code == 0 || !strings.Contains(cleanup.Stderr, bothNames) {
+		t.Errorf("cleanup: %s", cleanup)
 	}
 
 	writeFor(node)

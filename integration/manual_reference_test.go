@@ -67,7 +67,8 @@ func TestManualSetsUpWithTheSettingsThatInitPrints(t *testing.T) {
 	t.Parallel()
 	s := cluster.NewSandbox(t)
 	inForce := func(text string) []string {
-		settings, err := loadSettings(config.Agent, []string{"-config", s.WriteFile("regkeep.hcl", text), "-node-name", "n"}, nil)
+		settings, err := loadSettings(config.Agent,
+			[]string{"-config", s.WriteFile("regkeep.hcl", text), "-node-name", "n"}, nil)
 		if err != nil {
 			t.Fatalf("%v, in:\n%s", err, text)
 		}

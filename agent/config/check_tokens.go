@@ -89,7 +89,8 @@ func (s *Settings) givenPaths(from origins, list []*block) (paths []givenPath) {
 	for _, b := range append([]*block{node}, list...) {
 		for _, row := range b.keys {
 			if value, isPath := row.value.(path); isPath && value.String() != "" {
-				paths = append(paths, givenPath{value, resolve(value.String()), row.name, b.from.where(row.name), b.Name})
+				where := b.from.where(row.name)
+				paths = append(paths, givenPath{value, resolve(value.String()), row.name, where, b.Name})
 			}
 		}
 	}

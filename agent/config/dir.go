@@ -69,8 +69,8 @@ func (r reading) readDir(dir, mainFile string) (files []File, err error) {
 		case err != nil:
 			return nil, fmt.Errorf("%w; make it a file that this user can read, or remove it", err)
 		case len(files) == maxBlocks || size > maxFileSize:
-			return nil, fmt.Errorf("%s is past the limit of %d files and %d KiB in all; let several services share a token",
-				dir, maxBlocks, maxFileSize>>10)
+			return nil, fmt.Errorf("%s is past the limit of %d files and %d KiB in all; "+
+				"let several services share a token", dir, maxBlocks, maxFileSize>>10)
 		}
 		files = append(files, File{path, secret.New(string(text))})
 	}
@@ -80,7 +80,8 @@ func (r reading) readDir(dir, mainFile string) (files []File, err error) {
 // isSettingsFile is false for what editors and package managers leave behind: their files are hidden,
 // or have another ending.
 func isSettingsFile(name string) bool {
-	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".hcl", ".json"}, strings.ToLower(filepath.Ext(name)))
+	return !strings.HasPrefix(name, ".") &&
+		slices.Contains([]string{".hcl", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
 func (r reading) namesIn(dir string) ([]string, error) {

@@ -48,10 +48,12 @@ func namesOf(s *Settings) (names []string) {
 
 func TestTeamsBlocksComeAfterTheMainFiles(t *testing.T) {
 	inFleet(t)
-	write(t, "d/b.hcl", teamBlock("b", `adopt_services = ["b-*"]`, `token_sink = "sinks/b"`, `gateway_key_file = "b.key"`))
+	write(t, "d/b.hcl", teamBlock("b", `adopt_services = ["b-*"]`, `token_sink = "sinks/b"`,
+		`gateway_key_file = "b.key"`))
 	write(t, "d/a.JSON", "\ufeff"+`{"token": {"a": {"vault_creds": "consul/creds/a-{node}"}}}`)
 	write(t, "d/none.hcl", "# This team has left.")
-	for _, leftover := range []string{"b.hcl~", ".b.hcl", ".b.hcl.swp", "#b.hcl#", "b.hcl.dpkg-old", "b.hcl.rpmnew", "README"} {
+	for _, leftover := range []string{"b.hcl~", ".b.hcl", ".b.hcl.swp", "#b.hcl#",
+		"b.hcl.dpkg-old", "b.hcl.rpmnew", "README"} {
 		write(t, "d/"+leftover, teamBlock("b"))
 	}
 	must(t, os.Symlink("gone", "d/.#b.hcl"))
@@ -60,7 +62,8 @@ func TestTeamsBlocksComeAfterTheMainFiles(t *testing.T) {
 	s, err := loadOn(t, "n", Agent, "-config c")
 	must(t, err)
 	want := []string{"cleanup ", "web ", "registration ", "a d/a.JSON", "b d/b.hcl"}
-	if a := s.Token("a"); !slices.Equal(namesOf(s), want) || a.VaultCreds() != "consul/creds/a-n" || a.Overlap != s.Overlap {
+	if a := s.Token("a"); !slices.Equal(namesOf(s), want) || a.VaultCreds() != "consul/creds/a-n" ||
+		a.Overlap != s.Overlap {
 		t.Errorf("got %q, and %+v", namesOf(s), a)
 	}
 	t.Chdir("state")

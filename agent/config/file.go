@@ -24,7 +24,8 @@ func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	// drop dry_run and exclude.
 	trimmed := bytes.TrimSpace(src)
 	if len(trimmed) == 0 {
-		return nil, nil, fmt.Errorf("%s is empty, as if it were being written; put the settings or a comment in it", path)
+		return nil, nil, fmt.Errorf(
+			"%s is empty, as if it were being written; put the settings or a comment in it", path)
 	}
 	if bytes.HasPrefix(trimmed, []byte("{")) || strings.EqualFold(filepath.Ext(path), ".json") {
 		return parseJSON(path, src)

@@ -63,9 +63,12 @@ func TestTheNodesNameIsPutIn(t *testing.T) {
 		load(t, Agent, "-config pinned", nil): "Web-1.dc", load(t, Doctor, "-config pinned -node-name b", nil): "b",
 	} {
 		web, cleanup := s.Token("web"), s.Token("cleanup")
-		got := fmt.Sprintln(s.StateDir, s.Vault.Login.Role, s.Vault.Login.RoleIDFile, s.Rules.Exclude, cleanup.VaultCreds(),
-			s.Token("apps").VaultCreds(), web.TokenSink, web.TokenSinkTemplate, web.OnRotate, web.Services, cleanup.Policies)
-		if got != strings.ReplaceAll(want, "N", name)+"\n" || !s.UsesNode() || s != described && s.Consul.NodeName != name {
+		got := fmt.Sprintln(s.StateDir, s.Vault.Login.Role, s.Vault.Login.RoleIDFile, s.Rules.Exclude,
+			cleanup.VaultCreds(),
+			s.Token("apps").VaultCreds(), web.TokenSink, web.TokenSinkTemplate, web.OnRotate,
+			web.Services, cleanup.Policies)
+		isNamed := s == described || s.Consul.NodeName == name
+		if got != strings.ReplaceAll(want, "N", name)+"\n" || !s.UsesNode() || !isNamed {
 			t.Errorf("for %s, the node %q has %s", name, s.Consul.NodeName, got)
 		}
 	}
@@ -95,7 +98,8 @@ func TestANameMustFitAPathOnlyIfItIsPutInOne(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "fleet", fleetSettings)
 	write(t, "plain", `token_file = "t"`)
-	for _, name := range []string{"../a", "a/b", "a b", "a..b", "-a", "a.", "*", "{service}", "é", strings.Repeat("a", 129)} {
+	for _, name := range []string{"../a", "a/b", "a b", "a..b", "-a", "a.", "*", "{service}", "é",
+		strings.Repeat("a", 129)} {
 		_, err := loadOn(t, name, Agent, "-config fleet")
 		wantError(t, err, "fleet:7: exclude: the node's name", "cannot be part of a path")
 		s, err := loadOn(t, name, Agent, "-config plain")
@@ -144,7 +148,8 @@ func TestDurationsAreReadAsVaultReadsThem(t *testing.T) {
 
 func TestAnAdministratorNeedsNoFileAndNoToken(t *testing.T) {
 	s := load(t, Admin, "", env{"VAULT_ADDR": "http://vault.test", "VAULT_TOKEN": "v", "CONSUL_HTTP_TOKEN": "c"})
-	if s.Vault.Addr != "http://vault.test" || s.Vault.Login.Token.Reveal() != "v" || s.Tokens()[0].Given.Reveal() != "c" {
+	if s.Vault.Addr != "http://vault.test" || s.Vault.Login.Token.Reveal() != "v" ||
+		s.Tokens()[0].Given.Reveal() != "c" {
 		t.Errorf("got %+v", s)
 	}
 	load(t, Admin, "", nil)

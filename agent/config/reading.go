@@ -33,7 +33,8 @@ func (r reading) mainFile(path string) (File, error) {
 	}
 	text, err := r.readText(path)
 	if err != nil {
-		return File{}, fmt.Errorf("-config: %w; name a readable HCL or JSON file (`regkeep init config` prints one)", err)
+		return File{}, fmt.Errorf(
+			"-config: %w; name a readable HCL or JSON file (`regkeep init config` prints one)", err)
 	}
 	return File{path, secret.New(string(text))}, nil
 }

@@ -45,7 +45,8 @@ func table(s *Settings) []setting {
 func (s *Settings) nodeKeys() []setting {
 	rows := []setting{
 		{"state-dir", text{&s.StateDir}, all, "", "the `DIR` of the daemon's state and control socket"},
-		{"config-dir", text{&s.ConfigDir}, online, "", "read more token blocks from the *.hcl and *.json files in `DIR`"},
+		{"config-dir", text{&s.ConfigDir}, online, "",
+			"read more token blocks from the *.hcl and *.json files in `DIR`"},
 		{"node-name", text{&s.Consul.NodeName}, filed, "",
 			"the Consul node's `NAME`, which replaces {node} in the settings; by default the host name"},
 		{"json", toggle{&s.JSON}, printer, "", "print the result as JSON"},

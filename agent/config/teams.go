@@ -59,13 +59,16 @@ func (s *Settings) checkTeamKeys(t *block) error {
 	case t.Name == registry.RegistrationRole || t.Name == registry.CleanupRole:
 		return fmt.Errorf("%s: this token is the node's; give it another name, or %s", t.where, move)
 	case t.Name == s.CleanupToken():
-		return fmt.Errorf(`%s: it would serve as the node's cleanup token; add a token "cleanup" to the main file`, t.where)
+		return fmt.Errorf(`%s: it would serve as the node's cleanup token; add a token "cleanup" to the main file`,
+			t.where)
 	case t.Issued(tokens.ByVault) && !plainCreds.MatchString(strings.Trim(t.VaultCreds(), "/")):
-		return t.from.errorf("vault-creds", "a block in config_dir takes only a path such as consul/creds/payments; write it so")
+		return t.from.errorf("vault-creds",
+			"a block in config_dir takes only a path such as consul/creds/payments; write it so")
 	}
 	for _, key := range mainFileKeys {
 		if !t.from[key[0]].blank() {
-			return t.from.errorf(key[0], "a block in config_dir cannot have this, since %s; remove it, or %s", key[1], move)
+			return t.from.errorf(key[0],
+				"a block in config_dir cannot have this, since %s; remove it, or %s", key[1], move)
 		}
 	}
 	// regkeep can read files that the team cannot, so what it gets from a file is not put in the team's hands.
@@ -93,7 +96,8 @@ func (b *block) checkOwnRole(other *block) error {
 	}
 	same := strings.EqualFold(filepath.Base(b.VaultCreds()), filepath.Base(other.VaultCreds()))
 	if same || mayName(others, own) {
-		return b.from.errorf("vault-creds", "on this node or another, it is the role of %s; give the block a role of its own",
+		return b.from.errorf("vault-creds",
+			"on this node or another, it is the role of %s; give the block a role of its own",
 			other.from.where("vault-creds"))
 	}
 	return nil
@@ -137,7 +141,8 @@ func (s *Settings) checkTeamPaths(t *block, paths []givenPath) error {
 			shared := own.resolved == other.resolved
 			inside := other.use == directory && within(own.resolved, other.resolved)
 			if other.token != t.Name && (shared || inside) {
-				return fmt.Errorf("%s: it reaches what %s names; give the block a path of its own", own.where, other.where)
+				return fmt.Errorf("%s: it reaches what %s names; give the block a path of its own",
+					own.where, other.where)
 			}
 		}
 		for _, dir := range s.nodeDirs() {

@@ -31,7 +31,8 @@ func (e *checker) checkNodeName(ctx context.Context) bool {
 		return true
 	}
 	if wrong := e.settings.CheckNode(nodename.Guess(e.settings)); wrong != nil {
-		e.add(Problem, nodeNameCheck, fmt.Sprintf("the Consul agent does not say its name, and it seems that %v", wrong), "")
+		e.add(Problem, nodeNameCheck,
+			fmt.Sprintf("the Consul agent does not say its name, and it seems that %v", wrong), "")
 		return false
 	}
 	return true

@@ -52,3 +52,14 @@ token "apps" {
 		}
 	}
 }
+
+func TestTheWatchOnConsulsStartReadsTheSettingsForItsNode(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const text = "node_name = \"n1\"\nagent_tokens_file = \"/{node}.json\"\nagent_slots = [\"agent\"]"
+	if err := os.WriteFile("c", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if settings, err := settingsInForce("c"); err != nil || settings.AgentTokensFile != "/n1.json" {
+		t.Errorf("got %+v, %v", settings, err)
+	}
+}

@@ -84,7 +84,8 @@ func (p *parameters) table() []parameter {
 		{"prometheus-job", &p.PrometheusJob, "regkeep", checkName, "the `NAME` of the scrape job in Prometheus"},
 		{"name", &p.Name, "", checkName, "print the policy of the token `NAME` in -config"},
 		{"node", &p.Node, "", checkNode,
-			"the Consul node's `NAME`, for {node} in -config and to confine a policy; without it a policy covers every node"},
+			"the Consul node's `NAME`, for {node} in -config and to confine a policy; " +
+				"without it a policy covers every node"},
 	}
 }
 

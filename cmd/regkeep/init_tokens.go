@@ -69,7 +69,8 @@ func (p *parameters) describe(doc document) (*config.Settings, error) {
 	case p.Node != "" || doc.format == formatUnit:
 		return settings.ForNode(p.Node)
 	case slices.ContainsFunc(settings.Tokens(), needsNode):
-		return nil, fmt.Errorf("%s has {node} in a token's paths, so this differs for each node; give -node NAME", p.Config)
+		return nil, fmt.Errorf("%s has {node} in a token's paths, so this differs for each node; give -node NAME",
+			p.Config)
 	}
 	return settings, nil
 }
