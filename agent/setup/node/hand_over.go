@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
@@ -74,6 +75,10 @@ func (p *planner) nomadsWayBack(ctx context.Context) (secret.Token, error) {
 	nomad, err := p.readNomad(made)
 	if err != nil {
 		return secret.Token{}, err
+	}
+	if at := strings.TrimPrefix(addressOf(nomad), "http://"); at != "" && at == p.settings.Gateway {
+		return secret.Token{}, fmt.Errorf("%s points Nomad at the gateway; give it Consul's address, then run this again",
+			nomad.last("consul.address", "CONSUL_HTTP_ADDR"))
 	}
 	static := nomad.nomadsStatic()
 	lasts, err := p.lasts(ctx, static)

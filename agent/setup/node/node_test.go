@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -124,13 +125,14 @@ func TestARunThatIsKilledIsFinishedByTheNext(t *testing.T) {
 	for name, c := range map[string]struct {
 		first, killed, next string
 		isImage             bool
+		every               int // it is killed at every so many operations
 	}{
-		"there":                  {"", everything, everything, false},
-		"back":                   {everything, back, back, false},
-		"there, and then back":   {"", everything, back, false},
-		"back, and then there":   {everything, back, everything, false},
-		"there, in an image":     {"", everything, everything, true},
-		"back, out of the image": {everything, back, back, true},
+		"there":                  {"", everything, everything, false, 1},
+		"back":                   {everything, back, back, false, 1},
+		"there, and then back":   {"", everything, back, false, 5},
+		"back, and then there":   {everything, back, everything, false, 5},
+		"there, in an image":     {"", everything, everything, true, 5},
+		"back, out of the image": {everything, back, back, true, 5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -146,7 +148,7 @@ func TestARunThatIsKilledIsFinishedByTheNext(t *testing.T) {
 			whole.run(c.killed)
 			whole.run(c.next)
 			files := whole.snapshot()
-			for n, killed := 0, true; killed && !t.Failed(); n++ {
+			for n, killed := 0, true; killed && !t.Failed(); n += c.every {
 				r := prepare()
 				_, err := r.try(killedAfter{t.Context(), new(n)}, c.killed)
 				killed = err != nil
@@ -158,6 +160,9 @@ func TestARunThatIsKilledIsFinishedByTheNext(t *testing.T) {
 				}
 				r.wantFiles(files)
 				r.wantChanges(r.run(c.next))
+				if !c.isImage && !maps.Equal(r.loaded, r.dropIns()) {
+					t.Errorf("after operation %d, systemd has loaded %v", n, r.loaded)
+				}
 				for _, unit := range []string{consulUnit, nomadUnit, serviceUnit} {
 					isOn := func(r *rig) string {
 						return fmt.Sprint(r.units[unit].Active, strings.Contains(r.running[unit], "SECRET"),

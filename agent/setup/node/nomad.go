@@ -170,6 +170,12 @@ func (p *planner) askAbout(ctx context.Context, token secret.Token) (TokenFacts,
 	if p.isImage() {
 		return TokenFacts{}, errors.New("no server is asked for an image")
 	}
+	if t, ok := p.nomadsToken(); ok {
+		// A Nomad that was put behind the gateway by hand has the key for its token, and Consul must not see that.
+		if keys, _ := p.readGatewayKeys(t); slices.Contains(keys, token) {
+			return TokenFacts{}, secret.ErrDead
+		}
+	}
 	return p.Machine.AskAbout(ctx, p.settings, token)
 }
 

@@ -263,3 +263,12 @@ func TestConsulsDirectoryIsGivenToItsUserOnlyByForceAndComesBack(t *testing.T) {
 	r.run("remove apply restart")
 	r.wantFiles(before)
 }
+
+func TestANomadThatWasPutBehindTheGatewayByHandIsNotLeftThere(t *testing.T) {
+	r := newRig(t)
+	const key = "SECRET-key-from-before"
+	r.write(keyFile, key)
+	r.write(nomadFile, "consul {\n  address = \"unix:///run/regkeep-gateway.sock\"\n  token = \""+key+"\"\n}\n")
+	r.run(everything)
+	r.wantRefused("remove apply restart", "points Nomad at the gateway")
+}

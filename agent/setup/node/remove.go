@@ -56,7 +56,7 @@ func (p *planner) lasts(ctx context.Context, s setting) (bool, error) {
 	if p.isLease(s.Value.Fingerprint()) {
 		return false, nil
 	}
-	switch _, err := p.Machine.AskAbout(ctx, p.settings, s.Value); {
+	switch _, err := p.askAbout(ctx, s.Value); {
 	case errors.Is(err, secret.ErrDead):
 		return false, nil
 	case err != nil:

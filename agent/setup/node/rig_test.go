@@ -73,6 +73,8 @@ type rig struct {
 	// jobsToken is the token on which the agent keeps Nomad's service. With jobIsStuck, regkeep never moves it.
 	jobsToken  string
 	jobIsStuck bool
+	// loaded has the drop-ins as they were at the last daemon-reload.
+	loaded map[string]string
 	// running has the configuration with which Consul and Nomad were last started.
 	running map[string]string
 }
@@ -248,9 +250,19 @@ func (r *rig) started(unit string) {
 		r.running[unit] += r.read(filepath.Join(dir, entry.Name()))
 	}
 	if unit == serviceUnit {
-		r.running[unit] = r.read(handOverDropIn)
+		r.running[unit] = r.loaded[handOverDropIn]
 		r.work()
 	}
+}
+
+func (r *rig) dropIns() map[string]string {
+	all := map[string]string{}
+	for _, name := range []string{handOverDropIn, sinksDropIn, consulDropIn} {
+		if text := r.read(name); text != "" {
+			all[name] = text
+		}
+	}
+	return all
 }
 
 func (r *rig) handsOver() bool { return r.running[serviceUnit] != "" }
@@ -300,6 +312,7 @@ func (r *rig) Systemctl(_ context.Context, args ...string) error {
 	r.calls = append(r.calls, strings.Join(args, " "))
 	switch unit := args[len(args)-1]; {
 	case args[0] == "daemon-reload":
+		r.loaded = r.dropIns()
 	case args[0] == "stop":
 		delete(r.units, unit)
 		delete(r.running, unit)
@@ -356,6 +369,8 @@ func (r *rig) AskAbout(_ context.Context, _ *config.Settings, token secret.Token
 	switch {
 	case !r.units[consulUnit].isUp():
 		return TokenFacts{}, errors.New("connection refused")
+	case strings.Contains(r.read(keyFile), token.Reveal()):
+		r.t.Error("the gateway's key was sent to Consul")
 	case slices.Contains(r.deleted, token.Reveal()):
 		return TokenFacts{}, secret.ErrDead
 	}

@@ -117,8 +117,11 @@ func (s setting) takeOutOf(text []byte) ([]byte, error) {
 // noteAccessor says how to end a token that was taken out, if Consul and regkeep can tell that this is safe.
 func (p *planner) noteAccessor(s setting) operation {
 	return func(ctx context.Context) error {
+		if !s.IsToken {
+			return nil
+		}
 		facts, _ := p.askAbout(ctx, s.Value) // without an answer there is no accessor
-		if !s.IsToken || facts.Accessor == "" {
+		if facts.Accessor == "" {
 			return nil
 		}
 		status, err := p.Machine.Status(ctx, p.settings)
