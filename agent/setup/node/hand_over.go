@@ -77,8 +77,8 @@ func (p *planner) nomadsWayBack(ctx context.Context) (secret.Token, error) {
 		return secret.Token{}, err
 	}
 	if at := strings.TrimPrefix(addressOf(nomad), "http://"); at != "" && at == p.settings.Gateway {
-		return secret.Token{}, fmt.Errorf("%s points Nomad at the gateway; give it Consul's address, then run this again",
-			nomad.last("consul.address", "CONSUL_HTTP_ADDR"))
+		return secret.Token{}, fmt.Errorf("%s points Nomad at the gateway; "+
+			"give it Consul's address, then run this again", nomad.last("consul.address", "CONSUL_HTTP_ADDR"))
 	}
 	static := nomad.nomadsStatic()
 	lasts, err := p.lasts(ctx, static)

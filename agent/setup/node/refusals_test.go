@@ -29,7 +29,8 @@ func TestASetUpThatCannotWorkIsRefusedBeforeAnyChange(t *testing.T) {
 		},
 		"whose new token only reads": func(r *rig) {
 			r.write("/etc/consul.d/web.hcl", "acl_token = \"SECRET\"\nservice { name = \"web\" }")
-			r.give(fromSettings, fleetSettings+"token \"dns\" {\nvault_creds = \"consul/creds/dns\"\nagent_slots = [\"default\"]\n}")
+			r.give(fromSettings, fleetSettings+
+				"token \"dns\" {\nvault_creds = \"consul/creds/dns\"\nagent_slots = [\"default\"]\n}")
 		},
 		"name a new directory": func(r *rig) {
 			r.write("/etc/passwd", "consul:x:4244:4244::/:/bin/false\n")

@@ -60,7 +60,8 @@ func (p *planner) lasts(ctx context.Context, s setting) (bool, error) {
 	case errors.Is(err, secret.ErrDead):
 		return false, nil
 	case err != nil:
-		return false, fmt.Errorf("it is unknown whether the token in %s works: %w; run this again when Consul answers", s, err)
+		return false, fmt.Errorf("it is unknown whether the token in %s works: %w; "+
+			"run this again when Consul answers", s, err)
 	}
 	return true, nil
 }

@@ -130,8 +130,9 @@ func (p *planner) noteAccessor(s setting) operation {
 		}
 		for _, e := range status.Entries {
 			if e.Token == s.Value.Fingerprint() && !e.InScope && e.Origin != report.OriginConfig {
-				p.note("Do not delete the token from %s yet: %s is registered with it, and no adopt rule matches that. "+
-					"Add one, or run: regkeep evict -accessor %s -to NAME", s, e.ID, facts.Accessor)
+				p.note("Do not delete the token from %s yet: %s is registered with it, "+
+					"and no adopt rule matches that. Add one, or run: regkeep evict -accessor %s -to NAME",
+					s, e.ID, facts.Accessor)
 				return nil
 			}
 		}
