@@ -75,7 +75,8 @@ func (m setupMode) printPlan(p printer, plan setup.Plan) {
 	case tally.Done > 0:
 		p.line("Made %s.", counted(tally.Done, "change", "changes"))
 	case tally.Pending > 0:
-		p.line("%s to make. Nothing was changed; run this again with -apply.", counted(tally.Pending, "change", "changes"))
+		p.line("%s to make. Nothing was changed; run this again with -apply.",
+			counted(tally.Pending, "change", "changes"))
 	default:
 		p.line("Nothing was changed.")
 	}

@@ -75,9 +75,10 @@ func (f *serversFlags) fleetFlags() []cli.Flag {
 		textFlag("ttl", vaultDuration(&f.run.TTL), "a token's lease lasts `DURATION` (default 1h)"),
 		textFlag("max-ttl", vaultDuration(&f.run.MaxTTL), "a lease can be renewed for `DURATION` in all (default 24h)"),
 		textFlag("format", once(&f.format), "with the `FORMAT` terraform, print a configuration instead of a plan"),
-		textFlag("datacenter", once(&f.run.Datacenter), "the nodes' datacenter `NAME`; by default that of the agent asked"),
+		textFlag("datacenter", once(&f.run.Datacenter),
+			"the nodes' datacenter `NAME`; by default that of the agent asked"),
 		switchFlag("new-secret-id", &f.run.NewSecretID,
-			"make a secret ID for each folder that has no good one, even if the node has another; that one stays valid"),
+			"make a secret ID for each folder that has no good one, even if its node has another, which stays"),
 		switchFlag("shared", &f.run.RemoveShared, "with -remove, also take the logins that nodes share"),
 	}
 }

@@ -144,7 +144,7 @@ func (a *api) explain(r request, status int, answer []byte) error {
 	case strings.Contains(text, "Vault is sealed"):
 		refused.message = errSealed.Error()
 	case strings.Contains(text, "ACL support disabled"):
-		refused.message = "Consul has ACLs off, so there is nothing to set up; turn them on, or run regkeep without a token"
+		refused.message = "Consul has ACLs off, so there is nothing to set up; turn them on first"
 	case strings.Contains(text, "ACL not found"), strings.Contains(text, "invalid token"):
 		refused.message = fmt.Sprintf("%s does not know the token in %s; put an administrator's token in it",
 			a.title, a.variable)
@@ -188,7 +188,8 @@ func (a *api) rightFor(r request) string {
 func ask[T any](ctx context.Context, a *api, r request) (value T, err error) {
 	answer, err := a.send(ctx, r)
 	if err == nil && len(answer) > 0 && json.Unmarshal(answer, &value) != nil {
-		return value, fmt.Errorf("the answer for %s is not what %s sends; check %s", r.path, a.title, a.addressVariable())
+		return value, fmt.Errorf("the answer for %s is not what %s sends; check %s",
+			r.path, a.title, a.addressVariable())
 	}
 	return value, err
 }

@@ -184,7 +184,9 @@ func (r *run) lookUp(id ref) *object {
 	return r.found[id]
 }
 
-func readObject[T any](ctx context.Context, a *api, path, key string, asObject func(T, string) *object) (*object, error) {
+func readObject[T any](
+	ctx context.Context, a *api, path, key string, asObject func(T, string) *object,
+) (*object, error) {
 	body, err := readVault[T](ctx, a, path)
 	if body == nil {
 		return nil, err

@@ -152,7 +152,7 @@ func (f *folder) list() error {
 	}
 	owner, _ := info.Sys().(*syscall.Stat_t)
 	if !info.IsDir() || int(owner.Uid) != os.Geteuid() {
-		return config.BadSetup("-out: %s is not a directory of this user's own; remove it, or name another -out", f.path)
+		return config.BadSetup("-out: %s is not a directory of this user's; remove it, or name another -out", f.path)
 	}
 	f.had, f.isOpen = []string{}, info.Mode().Perm() != 0o700
 	entries, err := os.ReadDir(f.path)
@@ -249,7 +249,8 @@ func (r *run) stepsFor(f *folder) (steps []*step) {
 	if f.isRefused {
 		steps = append(steps, &step{Change: setup.Change{
 			Action: setup.Leave, Kind: "secret-id", Name: f.node.Name,
-			Detail: "the one in " + f.path + " will not do, and the role has another; give -new-secret-id to make a second",
+			Detail: "the one in " + f.path + " will not do, and the role has another; " +
+				"give -new-secret-id to make a second",
 		}})
 	}
 	return steps

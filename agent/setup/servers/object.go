@@ -113,7 +113,8 @@ func differences(found, wanted *object) string {
 		case len(was[name])+len(next[name]) > longestShown:
 			phrases = append(phrases, name)
 		default:
-			phrases = append(phrases, fmt.Sprintf("%s from %s to %s", name, cmp.Or(was[name], "none"), cmp.Or(next[name], "none")))
+			from, to := cmp.Or(was[name], "none"), cmp.Or(next[name], "none")
+			phrases = append(phrases, fmt.Sprintf("%s from %s to %s", name, from, to))
 		}
 	}
 	return strings.Join(phrases, ", ")

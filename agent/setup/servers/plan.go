@@ -59,7 +59,11 @@ func (r *run) plan(ctx context.Context) ([]*step, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(early, deletes, late, folders), nil
+	steps := slices.Concat(early, deletes, late, folders)
+	if slices.ContainsFunc(steps, func(s *step) bool { return s.blocks }) {
+		r.note("While a name is taken, -apply changes nothing.")
+	}
+	return steps, nil
 }
 
 // whyTaken is "" if a found object is setup's for the same node as the wanted one.
@@ -181,7 +185,7 @@ func (r *run) planDropped(ctx context.Context) (steps []*step, err error) {
 	var staying []string
 	for _, o := range candidates.sorted() {
 		if why, stays := kept[o.ref]; stays {
-			staying = append(staying, fmt.Sprintf("The settings no longer need %s. It stays, since %s.", o.title(), why))
+			staying = append(staying, "The settings no longer need "+o.title()+". It stays, since "+why+".")
 		} else {
 			steps = append(steps, r.delete(o, "the settings no longer need it"))
 		}

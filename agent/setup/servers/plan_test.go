@@ -74,7 +74,8 @@ func TestASharedLoginGoesOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	login := func() *object { return loginBody{Policies: []string{ownPolicy}}.object("auth/jwt/role/fleet") }
 	for _, asked := range []bool{false, true} {
-		if leaving, _ := runWith(login(), login(), Setup{Force: true, RemoveShared: asked}).leaving(); len(leaving) == 1 != asked {
+		leaving, _ := runWith(login(), login(), Setup{Force: true, RemoveShared: asked}).leaving()
+		if leaves := len(leaving) == 1; leaves != asked {
 			t.Errorf("with -shared=%t, %d objects leave", asked, len(leaving))
 		}
 	}
@@ -103,7 +104,8 @@ func TestAnyonesPolicyIsSeenToUseARole(t *testing.T) {
 		`path "team/consul/creds/web" { capabilities = ["read"] }`,
 		`{"path": {"kv/*": {}, "team/consul/creds/web": {"capabilities": ["read"]}}}`,
 	} {
-		if uses := (vaultPolicyBody{rules}).object("x").uses; !slices.Equal(uses, refsTo(vaultRole, "team/consul/roles/web")) {
+		uses := vaultPolicyBody{rules}.object("x").uses
+		if !slices.Equal(uses, refsTo(vaultRole, "team/consul/roles/web")) {
 			t.Errorf("%s uses %v", rules, uses)
 		}
 	}
@@ -112,11 +114,12 @@ func TestAnyonesPolicyIsSeenToUseARole(t *testing.T) {
 func TestNoSecretIsInAPlanOrAnError(t *testing.T) {
 	t.Parallel()
 	method := model.ConsulMethod{Name: "pods", Type: model.Kubernetes}
-	if differs := differences(wantedMethod(method, secret.New("old")), wantedMethod(method, secret.New("new"))); differs != "" {
+	differs := differences(wantedMethod(method, secret.New("old")), wantedMethod(method, secret.New("new")))
+	if differs != "" {
 		t.Errorf("the reviewer's JWT is compared: %s", differs)
 	}
 	vault := api{title: "Vault", token: secret.New("s3cret-token")}
-	err := vault.explain(request{hide: secret.New("s3cret-id")}, 400, []byte(`{"errors": ["s3cret-token", "s3cret-id"]}`))
+	err := vault.explain(request{hide: secret.New("s3cret-id")}, 400, []byte("s3cret-token, s3cret-id"))
 	if strings.Contains(err.Error(), "s3cret") {
 		t.Errorf("got %v", err)
 	}

@@ -124,7 +124,8 @@ func (r *run) planRemoval(ctx context.Context) ([]*step, error) {
 		r.note("A node with living leases may still have services on them. Run regkeep setup node -remove there, " +
 			"and this again when the leases have ended. With -force, they are revoked now.")
 	}
-	secretIDs, err := r.planSecretIDRemoval(ctx, func(role ref) bool { return candidates[role] == nil || kept[role] != "" })
+	stays := func(role ref) bool { return candidates[role] == nil || kept[role] != "" }
+	secretIDs, err := r.planSecretIDRemoval(ctx, stays)
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,7 @@ func (r *run) surveyAgents(ctx context.Context) error {
 	r.servers.Datacenter = cmp.Or(r.Datacenter, self.Config.Datacenter)
 	oldest, err := version.NewVersion(self.Config.Version)
 	if err != nil {
-		return fmt.Errorf("the agent at %s names no version of Consul; check CONSUL_HTTP_ADDR", r.consul.endpoint.Address)
+		return fmt.Errorf("%s names no version of Consul; check CONSUL_HTTP_ADDR", r.consul.endpoint.Address)
 	}
 	const left = 3
 	members, err := get[[]struct {

@@ -1,7 +1,6 @@
 package servers
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -47,7 +46,7 @@ func TestSweepKeepsWhatIsInUse(t *testing.T) {
 		"a shared lease is never revoked": {
 			nodes: "ab", revoke: true, change: lease(sharedRole, "shared-rules"), kept: shared,
 		},
-		"a shared lease holds a shared login": {nodes: "ab", kept: "all-policy auth " + shared, change: func(all objects) {
+		"a shared lease holds the logins": {nodes: "ab", kept: "all-policy auth " + shared, change: func(all objects) {
 			all[sharedRole].alive++
 			all.add(&object{ref: ref{authMount, "auth"}, ours: true})
 			all.add(&object{ref: ref{vaultPolicy, "all-policy"}, ours: true, uses: []ref{sharedRole}})
@@ -61,7 +60,7 @@ func TestSweepKeepsWhatIsInUse(t *testing.T) {
 		"someone's token holds a policy": {nodes: "ab", revoke: true, kept: "a-rules", change: func(all objects) {
 			all.add(&object{ref: ref{consulToken, "by hand"}, uses: refsTo(consulPolicy, "a-rules")})
 		}},
-		"a token that only looks like a lease holds a policy": {nodes: "ab", kept: "a-rules", change: func(all objects) {
+		"a token without a lease holds a policy": {nodes: "ab", kept: "a-rules", change: func(all objects) {
 			all.add(&object{ref: ref{consulToken, "other"}, issuer: roleOfA, uses: refsTo(consulPolicy, "a-rules")})
 		}},
 	} {
@@ -75,10 +74,11 @@ func TestSweepKeepsWhatIsInUse(t *testing.T) {
 			}
 		}
 		var kept []string
-		for id := range maps.Keys(sweep{all: all, candidates: leaving, leaving: leaving, revoke: c.revoke}.kept()) {
+		for id := range (sweep{all: all, candidates: leaving, leaving: leaving, revoke: c.revoke}).kept() {
 			kept = append(kept, id.key)
 		}
-		if slices.Sort(kept); strings.Join(kept, " ") != c.kept {
+		slices.Sort(kept)
+		if strings.Join(kept, " ") != c.kept {
 			t.Errorf("%s: kept %q, want %q", name, kept, c.kept)
 		}
 	}

@@ -23,7 +23,8 @@ func (r *run) want() {
 		}
 	}
 	for _, rule := range m.BindingRules {
-		r.wanted.add(ruleBody{rule.Description, rule.Method, rule.Selector, "role", rule.Role}.object("acl/binding-rule"))
+		body := ruleBody{rule.Description, rule.Method, rule.Selector, "role", rule.Role}
+		r.wanted.add(body.object("acl/binding-rule"))
 	}
 	for _, token := range m.ConsulTokens {
 		r.wanted.add(wantedToken(token))
