@@ -1,12 +1,17 @@
 package agent
 
 import (
+	"context"
+	"fmt"
 	"reflect"
+	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"regkeep/agent/config"
 	"regkeep/agent/control"
+	"regkeep/agent/internal/nodename"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/tokens/problem"
 )
@@ -18,6 +23,9 @@ func (d *daemon) reload() {
 		err = d.FixedSettings().CheckReload(settings)
 	}
 	if err == nil {
+		err = d.checkSameAgent(settings)
+	}
+	if err == nil {
 		err = d.useSettings(settings)
 	}
 	if err != nil {
@@ -27,6 +35,29 @@ func (d *daemon) reload() {
 	d.refused.Store(nil)
 	d.logger.SetLevel(hclog.LevelFromString(settings.LogLevel))
 	d.logger.Info("settings reloaded")
+}
+
+// checkSameAgent refuses an address at which another node's agent answers. That has none of this
+// node's entries, so the leases that they are on would look unused, and be revoked.
+func (d *daemon) checkSameAgent(next *config.Settings) error {
+	const askWithin = 3 * time.Second
+	known := d.lastAgentName()
+	if known == "" || next.Consul.Addr == d.settings().Consul.Addr || !d.holdsTokens() {
+		return nil
+	}
+	client, err := d.network.Consul(next.Consul, true)
+	if err != nil {
+		return err
+	}
+	defer client.CloseIdle()
+	ctx, cancel := context.WithTimeout(context.Background(), askWithin)
+	defer cancel()
+	// An agent that does not answer is reported, and may be this node's, about to restart on that address.
+	if name, _ := nodename.Ask(ctx, client, d.askers()); name != "" && !strings.EqualFold(name, known) {
+		return fmt.Errorf("consul_addr: the agent at %s is %q, and this node's is %q; give this node's own agent",
+			next.Consul.Addr, name, known)
+	}
+	return nil
 }
 
 // FixedSettings implements control.Daemon.

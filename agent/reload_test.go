@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"regkeep/agent/control"
+	"regkeep/integration/cluster"
 	"regkeep/registry/consul"
 	"regkeep/tokens"
 	"regkeep/tokens/problem"
@@ -132,12 +133,24 @@ func TestAReloadStartsAndEndsADryRun(t *testing.T) {
 func TestAfterAReloadToAnotherAgentTheOldReadingDoesNotCount(t *testing.T) {
 	withRig(t, fromVault, func(r *rig) {
 		r.reload(fromVault + `consul_addr = "hangs.test:8500"`)
+		time.Sleep(4 * time.Second) // the reload first asks that agent its name
 		if status := r.daemon.Status(); status.Ready {
 			t.Errorf("the status is %+v", status)
 		}
 		r.reload(fromVault)
 		time.Sleep(2 * time.Second)
 		r.wantWell()
+	})
+}
+
+func TestAReloadToAnotherNodesAgentIsRefused(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.reload(fromVault + `consul_addr = "other.test:8500"`)
+		time.Sleep(2 * time.Second)
+		r.wantProblem(problem.Config)
+		if status := r.daemon.Status(); status.Node != cluster.StandInNode || !status.Ready {
+			t.Errorf("the status is %+v", status)
+		}
 	})
 }
 

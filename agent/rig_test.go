@@ -168,6 +168,11 @@ func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
 	case request.URL.Host == "hangs.test:8500":
 		wait.Sleep(request.Context(), 30*time.Second)
 		return nil, context.DeadlineExceeded
+	case request.URL.Host == "other.test:8500" && request.URL.Path == "/v1/agent/self":
+		_, self := r.Do("owner", http.MethodGet, request.URL.Path, "")
+		w := httptest.NewRecorder()
+		_, _ = w.WriteString(strings.ReplaceAll(self, cluster.StandInNode, "other"))
+		return w.Result(), nil
 	case r.agentDown.Load():
 		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	case r.hidesName.Load() && request.URL.Path == "/v1/agent/self":
