@@ -61,7 +61,7 @@ type folder struct {
 	path string
 	// had lists what was in it, and is nil if it did not exist.
 	had    []string
-	isOpen bool // others may enter it
+	isOpen bool // others may enter it, or read its secret ID
 	// files is all that it should have but the secret ID. stale is what must be written, and spare removed.
 	files []file
 	stale []file
@@ -71,9 +71,8 @@ type folder struct {
 
 // file has its content read when that is needed. The content is the zero Token while its object does not exist.
 type file struct {
-	name     string
-	content  func(context.Context) (secret.Token, error)
-	isSecret bool
+	name    string
+	content func(context.Context) (secret.Token, error)
 }
 
 func fixedFile(name string, content secret.Token) file {
@@ -131,7 +130,7 @@ func (r *run) filesOf(node model.Node, tokens []model.ConsulToken) []file {
 	for _, token := range tokens {
 		files = append(files, file{token.Name + tokenSuffix, func(ctx context.Context) (secret.Token, error) {
 			return r.secretOf(ctx, ref{consulToken, token.Description})
-		}, true})
+		}})
 	}
 	if node.AppRole != "" {
 		files = append(files, file{name: roleIDName, content: func(ctx context.Context) (secret.Token, error) {
@@ -169,11 +168,8 @@ func (f *folder) list() error {
 	return err
 }
 
-// isOwnFile reports whether setup writes files of such a name. A run that was killed may leave a temporary one.
+// isOwnFile reports whether setup writes files of such a name.
 func isOwnFile(name string) bool {
-	if temporary, ok := strings.CutPrefix(name, "."); ok && strings.Contains(temporary, ".new-") {
-		return true
-	}
 	return slices.Contains([]string{settingsName, nodeName, roleIDName, secretIDName}, name) ||
 		strings.HasSuffix(name, tokenSuffix) || strings.HasPrefix(name, teamsName+"/") ||
 		strings.HasPrefix(name, pendingPrefix)
@@ -257,10 +253,10 @@ func (r *run) stepsFor(f *folder) (steps []*step) {
 }
 
 func (r *run) fill(ctx context.Context, f *folder) error {
-	if err := cmp.Or(os.MkdirAll(f.path, 0o700), os.Chmod(f.path, 0o700)); err != nil {
+	if err := f.makePrivate(); err != nil {
 		return cannotWrite(f.path, err)
 	}
-	if f.makes {
+	if f.makes && slices.Contains(f.had, secretIDName) {
 		// It must not lie beside a new role ID, where it would pass for good.
 		f.spare = append(f.spare, secretIDName)
 	}
@@ -287,12 +283,21 @@ func (r *run) fill(ctx context.Context, f *folder) error {
 	return r.makeSecretID(ctx, f)
 }
 
-// write syncs only a secret. Anything else is compared at the next run, and written again if it was cut short.
+func (f *folder) makePrivate() error {
+	switch {
+	case f.had == nil:
+		return os.Mkdir(f.path, 0o700) // it fails if someone has put something there meanwhile
+	case !f.isOpen:
+		return nil
+	case slices.Contains(f.had, secretIDName) && !f.makes:
+		return cmp.Or(os.Chmod(f.path, 0o700), os.Chmod(filepath.Join(f.path, secretIDName), 0o600))
+	}
+	return os.Chmod(f.path, 0o700)
+}
+
+// write is neither atomic nor synced. The next run compares each file, and writes one again that was cut short.
 func (f *folder) write(to file, content secret.Token) (err error) {
 	path := filepath.Join(f.path, to.name)
-	if to.isSecret {
-		return cannotWrite(path, textfile.Replace(path, []byte(content.Reveal()), textfile.Access{}))
-	}
 	if filepath.Dir(to.name) == teamsName {
 		err = os.MkdirAll(filepath.Dir(path), 0o700)
 	}

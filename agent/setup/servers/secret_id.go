@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"regkeep/agent/setup"
@@ -18,8 +20,8 @@ import (
 )
 
 // Vault shows a secret ID only once, so a run that is killed can lose one. Before it asks, a run therefore
-// puts an empty file in the folder, with a random label in its name, and gives the secret ID that label.
-// A run that finds such a file and no secret ID destroys what has the label, and asks again.
+// puts a file in the folder with a random label in its name, and gives the secret ID that label. The answer
+// goes in that file, which is then renamed. A run that finds such a file destroys what has the label, and asks again.
 const pendingPrefix = ".pending-"
 
 // wrapFor is the time in which a wrapped secret ID must reach its node.
@@ -64,7 +66,7 @@ func (r *run) examineSecretID(ctx context.Context, f *folder) error {
 	if hasFile {
 		good, err := r.isGood(ctx, f)
 		if good || err != nil {
-			f.keepSecretID()
+			f.isOpen = f.isOpen || !isPrivate(filepath.Join(f.path, secretIDName))
 			return err
 		}
 	}
@@ -85,18 +87,6 @@ func (r *run) examineSecretID(ctx context.Context, f *folder) error {
 		f.isRefused, f.isAway = hasFile, !hasFile
 	}
 	return err
-}
-
-// keepSecretID tidies up around a good secret ID.
-func (f *folder) keepSecretID() {
-	if f.label != "" {
-		f.spare = append(f.spare, pendingPrefix+f.label)
-	}
-	if path := filepath.Join(f.path, secretIDName); !isPrivate(path) {
-		f.stale = append(f.stale, file{secretIDName, func(context.Context) (secret.Token, error) {
-			return secret.ReadFile(path)
-		}, true})
-	}
 }
 
 // isGood asks Vault about the folder's secret ID. A wrapping token cannot be asked about once it is spent,
@@ -195,10 +185,24 @@ func (r *run) makeSecretID(ctx context.Context, f *folder) error {
 		f.label = rand.Text()
 	}
 	pending := filepath.Join(f.path, pendingPrefix+f.label)
-	if err := os.WriteFile(pending, nil, 0o600); err != nil {
+	to, err := os.OpenFile(pending, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
+	if err != nil {
 		return cannotWrite(pending, err)
 	}
-	question := put(role+"/secret-id", struct {
+	given, err := r.askForSecretID(ctx, f)
+	if err != nil {
+		_ = to.Close()
+		return err
+	}
+	_, err = to.WriteString(given.Reveal())
+	if err := cmp.Or(err, to.Close()); err != nil {
+		return cannotWrite(pending, err)
+	}
+	return cannotWrite(f.path, os.Rename(pending, filepath.Join(f.path, secretIDName)))
+}
+
+func (r *run) askForSecretID(ctx context.Context, f *folder) (secret.Token, error) {
+	question := put(appRolePath(f.node)+"/secret-id", struct {
 		Metadata string `json:"metadata"`
 	}{string(encode(secretIDLabels{f.label, f.node.Name}))})
 	if f.node.Wrapped {
@@ -210,17 +214,11 @@ func (r *run) makeSecretID(ctx context.Context, f *folder) error {
 		}
 		Wrapping struct{ Token string } `json:"wrap_info"`
 	}](ctx, r.vault, question)
-	if err != nil {
-		return err
-	}
 	given := secret.New(answer.Data.ID + answer.Wrapping.Token) // it has one of them
-	if given.IsZero() {
-		return errors.New("the answer for " + question.path + " has no secret ID; check VAULT_ADDR")
+	if err == nil && given.IsZero() {
+		return given, errors.New("the answer for " + question.path + " has no secret ID; check VAULT_ADDR")
 	}
-	if err := f.write(file{name: secretIDName, isSecret: true}, given); err != nil {
-		return err
-	}
-	return cannotWrite(pending, os.Remove(pending))
+	return given, err
 }
 
 func (r *run) noteSecretIDs(folders []*folder) {
