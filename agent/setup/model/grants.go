@@ -71,7 +71,7 @@ func (b *builder) needsOf(t config.Token) (needs []need, err error) {
 		needs = append(needs, need{token: t, service: service, creds: creds})
 	}
 	if len(needs) == 0 {
-		return nil, errors.New(`Vault needs a role for each service; name them in its block, as in services = ["web"]`)
+		return nil, errors.New(`each service needs a role in Vault; name them in its block, as in services = ["web"]`)
 	}
 	return needs, nil
 }
