@@ -365,7 +365,7 @@ func TestWhatCannotBeWorkedOutIsRefused(t *testing.T) {
 		{block(`adopt_services = ["*-api"]`), Options{}, `cannot match "*-api"`},
 		{block(`policies = ["regkeep-setup-c-a-0123abcd"]`), Options{}, "a policy that you have made"},
 		{block("services = [\"web\"]\nagent_slots = [\"default\"]"), Options{}, "default_slot_writer"},
-		{own + `token "t" { vault_creds = "consul/creds/svc-{service}" }`, Options{}, "a role for each service"},
+		{own + `token "t" { vault_creds = "consul/creds/svc-{service}" }`, Options{}, "each service needs a role"},
 	} {
 		_, err := build(t, c.settings, c.options, current())
 		if got := fmt.Sprint(err); !strings.Contains(got, cmp.Or(c.want, "<nil>")) || strings.Contains(got, "hidden") {
