@@ -97,7 +97,8 @@ func Kinds() []Kind {
 				"damaged and is written anew, which shows for an hour",
 			"`df /var/lib/regkeep`; find what else writes there"},
 		{Config,
-			"The settings file was refused, and older settings are in force. Or the address of `http` is taken",
+			"The settings file was refused, and older settings are in force. Or the address of `http` is taken. " +
+				"Or the settings are for another node",
 			"Mend the line, reload"},
 		{GatewayKey,
 			"A key file is bad, or two share a key",
