@@ -45,6 +45,7 @@ func TestSetupServersFromNothingAndBack(t *testing.T) {
 	}
 
 	s.secondRunChangesNothing()
+	s.mendsItsEngine()
 	s.makesNoSecondSecretID()
 	d := s.startNode()
 	s.changesOnlyWhatDiffers()
@@ -128,10 +129,12 @@ func (s *serversSite) secondRunChangesNothing() {
 	s.writesNothing(func() {
 		again := s.run(0, andBothNodes("-apply")...)
 		again.want(s.t)
-		if again.Changed || len(again.Notes) > 0 {
-			s.t.Errorf("the second run says %s", again.Result)
+		// The run reaches Vault through a proxy, and the nodes do not.
+		if again.Changed || len(again.Notes) != 1 || !strings.Contains(again.Notes[0], "vault_addr") {
+			s.t.Fatalf("the second run says %s", again.Result)
 		}
-		if text := s.start(bothNodes...).Result(); text.Code != 0 || text.Stdout != "Nothing to change.\n" {
+		text := s.start(bothNodes...).Result()
+		if text.Code != 0 || text.Stdout != "Nothing to change.\n"+again.Notes[0]+"\n" {
 			s.t.Errorf("as text: %s", text)
 		}
 	})
@@ -140,11 +143,33 @@ func (s *serversSite) secondRunChangesNothing() {
 	}
 }
 
+func (s *serversSite) mendsItsEngine() {
+	s.t.Helper()
+	var tokens []struct{ AccessorID, Description string }
+	s.Server().Get("/v1/acl/tokens", &tokens)
+	for _, token := range tokens {
+		if strings.Contains(token.Description, "Vault's engine") {
+			s.Server().Must(http.MethodDelete, "/v1/acl/token/"+token.AccessorID, nil, nil)
+		}
+	}
+	apply := andBothNodes("-apply")
+	// The address is Vault's own, where no Consul answers.
+	wrong := slices.Concat([]string{"setup", "servers", "-config", s.config, "-engine-consul-addr", s.vault.URL}, apply)
+	failed := s.StartRegkeep(s.env(s.toConsul.URL, s.toVault.URL), wrong...).Result()
+	if failed.Code != 1 || !strings.Contains(failed.Stderr, "cannot make a token") {
+		s.t.Errorf("with a wrong address: %s", failed)
+	}
+	s.run(0, apply...).want(s.t, "update vault-engine-config consul/config/access", "try vault-engine consul")
+}
+
 func (s *serversSite) makesNoSecondSecretID() {
 	s.t.Helper()
 	const secretIDs = "auth/approle/role/regkeep-client-2/secret-id"
 	elsewhere := []string{"-node", "client-2", "-out", "elsewhere", "-apply"}
-	s.writesNothing(func() { s.run(0, append(elsewhere, "-force")...).want(s.t, "create folder elsewhere/client-2") })
+	s.writesNothing(func() {
+		s.run(3, append(elsewhere, "-force")...).
+			want(s.t, "create folder elsewhere/client-2", "leave secret-id client-2")
+	})
 	s.run(0, append(elsewhere, "-new-secret-id")...).want(s.t, "create secret-id client-2")
 	s.run(0, append(elsewhere, "-new-secret-id")...).want(s.t)
 	if count := len(s.listVault(secretIDs)); count != 2 {
@@ -229,8 +254,8 @@ func TestSetupServersIsFinishedAfterAKill(t *testing.T) {
 	t.Parallel()
 	s := newServersSite(t)
 	s.configure(s.withTokenFile())
-	// The last write makes the secret ID. Before it come nine to Vault, and before those the tokens.
-	s.survivesKills(func(fromLast int) bool { return fromLast == 0 || fromLast == 9 })
+	// The last write makes the secret ID. The eleventh before it makes a token.
+	s.survivesKills(func(fromLast int) bool { return fromLast == 0 || fromLast == 11 })
 
 	t.Log("a wrapped secret ID, of a role that nodes share")
 	s.configure(s.appRole() + `

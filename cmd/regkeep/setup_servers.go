@@ -40,10 +40,11 @@ object that is confined to that node, and a path without it gives one that nodes
 
 Without -apply it changes nothing, and exits 3 if something differs. If a name is taken by
 something that setup did not make, -apply changes nothing either, unless you give -force.
+Without -ttl or -max-ttl, a role keeps its value, and a new one gets that of the fleet's roles.
 -out writes a folder for each node, which regkeep setup node -from takes.
 
 -remove keeps whatever is still in use, and all of a node whose leases are alive.
-With -force it revokes the leases of a node's own roles.
+With -force it revokes the leases of a node's own roles. It leaves what setup did not make.
 
 Examples:
   regkeep setup servers -config regkeep.hcl -node client-1 -node client-2 -out creds -apply
@@ -72,8 +73,8 @@ func (f *serversFlags) fleetFlags() []cli.Flag {
 		textFlag("node", collect(&f.run.Nodes), "the `NAME` of a Consul node; repeatable"),
 		textFlag("nodes-from", once(&f.nodesFrom), "a `FILE` with a node's name on each line; # begins a comment"),
 		textFlag("out", once(&f.run.Out), "write each node's settings and credentials to a folder in `DIR`"),
-		textFlag("ttl", vaultDuration(&f.run.TTL), "a token's lease lasts `DURATION` (default 1h)"),
-		textFlag("max-ttl", vaultDuration(&f.run.MaxTTL), "a lease can be renewed for `DURATION` in all (default 24h)"),
+		textFlag("ttl", vaultDuration(&f.run.TTL), "a token's lease lasts `DURATION` (at first 1h)"),
+		textFlag("max-ttl", vaultDuration(&f.run.MaxTTL), "a lease is renewed for `DURATION` in all (at first 24h)"),
 		textFlag("format", once(&f.format), "with the `FORMAT` terraform, print a configuration instead of a plan"),
 		textFlag("datacenter", once(&f.run.Datacenter),
 			"the nodes' datacenter `NAME`; by default that of the agent asked"),

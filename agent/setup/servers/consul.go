@@ -81,8 +81,10 @@ type tokenBody struct {
 // object takes the description for the key, since setup knows its tokens by that.
 func (b tokenBody) object(path, label string) *object {
 	uses := b.settle()
-	o := describe(ref{consulToken, b.Description}, path, b, uses...).markedBy(b.Description)
-	o.label = label
+	key := strings.TrimSuffix(b.Description, untried)
+	o := describe(ref{consulToken, key}, path, b, uses...).markedBy(key)
+	b.Description = key
+	o.label, o.compared = label, encode(b)
 	return o
 }
 

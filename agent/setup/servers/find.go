@@ -2,6 +2,7 @@ package servers
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -86,32 +87,17 @@ func (r *run) findWanted(ctx context.Context) error {
 			return err
 		}
 	}
-	var refs []ref
-	hasTokens := false
-	for id := range r.wanted {
-		refs, hasTokens = append(refs, id), hasTokens || id.kind == consulToken
-	}
-	if hasTokens {
-		if err := r.listTokens(ctx); err != nil {
-			return err
-		}
-	}
-	asked := map[ref]bool{}
-	for len(refs) > 0 {
+	for refs := slices.Collect(maps.Keys(r.wanted)); len(refs) > 0; refs = r.usedBy(refs) {
 		if err := r.findAll(ctx, refs); err != nil {
 			return err
 		}
-		for _, id := range refs {
-			asked[id] = true
-		}
-		refs = r.usedBy(refs, asked)
 	}
 	r.findOwners()
 	return nil
 }
 
 // usedBy returns Vault's roles and policies that setup's objects among refs use, and that are yet to be read.
-func (r *run) usedBy(refs []ref, asked map[ref]bool) (more []ref) {
+func (r *run) usedBy(refs []ref) (more []ref) {
 	for _, id := range refs {
 		o := r.found[id]
 		if o == nil || !o.ours {
@@ -119,8 +105,8 @@ func (r *run) usedBy(refs []ref, asked map[ref]bool) (more []ref) {
 		}
 		for _, used := range o.uses {
 			isOwnPolicy := used.kind == vaultPolicy && model.HasOwnName(used.key)
-			if !asked[used] && (used.kind == vaultRole || isOwnPolicy) {
-				asked[used], more = true, append(more, used)
+			if !r.asked[used] && (used.kind == vaultRole || isOwnPolicy) {
+				more = append(more, used)
 			}
 		}
 	}
@@ -141,8 +127,15 @@ func (r *run) findOwners() {
 	}
 }
 
+// findAll reads no object twice.
 func (r *run) findAll(ctx context.Context, refs []ref) error {
-	return each(ctx, r.count("Reading", len(refs)), refs, func(id ref) error {
+	var unread []ref
+	for _, id := range refs {
+		if !r.asked[id] {
+			r.asked[id], unread = true, append(unread, id)
+		}
+	}
+	return each(ctx, r.count("Reading", len(unread)), unread, func(id ref) error {
 		o, err := r.read(ctx, id)
 		if o != nil && err == nil {
 			r.mu.Lock()
@@ -201,7 +194,7 @@ func (r *run) findEverything(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := r.findAll(ctx, slices.DeleteFunc(refs, func(id ref) bool { return r.found[id] != nil })); err != nil {
+		if err := r.findAll(ctx, refs); err != nil {
 			return err
 		}
 		r.findOwners()

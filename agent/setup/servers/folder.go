@@ -242,6 +242,12 @@ func (r *run) stepsFor(f *folder) (steps []*step) {
 		write.Change = setup.Change{Action: setup.Update, Kind: "folder", Name: f.path, Detail: detail}
 		steps = append(steps, write)
 	}
+	if f.isAway && len(steps) > 0 {
+		steps = append(steps, &step{Change: setup.Change{
+			Action: setup.Leave, Kind: "secret-id", Name: f.node.Name,
+			Detail: f.path + " has none, so it serves only a node that has its own already",
+		}})
+	}
 	if f.isRefused {
 		steps = append(steps, &step{Change: setup.Change{
 			Action: setup.Leave, Kind: "secret-id", Name: f.node.Name,
@@ -331,10 +337,17 @@ func (r *run) planFolderRemoval(held map[string]bool) (steps []*step) {
 		if r.Out == "" || held[node.Name] || f.list() != nil || !slices.Contains(f.had, nodeName) {
 			continue
 		}
+		c := setup.Change{Action: setup.Delete, Kind: "folder", Name: f.path}
+		others := slices.DeleteFunc(slices.Clone(f.had), func(name string) bool {
+			return isOwnFile(name) || name == teamsName
+		})
+		if len(others) > 0 {
+			c.Action, c.Detail = setup.Update, "setup's files go, and it stays for "+someOf(others)
+		}
 		// The node's name goes last, since it marks the folder as setup's.
 		own := slices.DeleteFunc(f.had, func(name string) bool { return !isOwnFile(name) || name == nodeName })
 		steps = append(steps, &step{
-			Change: setup.Change{Action: setup.Delete, Kind: "folder", Name: f.path},
+			Change: c,
 			do: func(context.Context) error {
 				if err := f.removeAll(append(own, nodeName)); err != nil {
 					return err

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -58,6 +59,8 @@ type object struct {
 	// compared is the body without its secrets.
 	compared []byte
 	uses     []ref
+	// flaw says why a wanted object is written even if nothing in it is seen to differ.
+	flaw string
 
 	node string // that it is for, or "" if it is shared or that is not known
 	ours bool   // setup made it
@@ -70,6 +73,14 @@ type object struct {
 func describe[T any](id ref, path string, body T, uses ...ref) *object {
 	text := encode(body)
 	return &object{ref: id, path: path, body: text, compared: text, uses: uses}
+}
+
+// bodyOf is the zero value for an object that does not exist.
+func bodyOf[T any](o *object) (body T) {
+	if o != nil {
+		_ = json.Unmarshal(o.body, &body) // describe has encoded it
+	}
+	return body
 }
 
 // markedBy takes the owner from a description, or from the rules of a Vault policy.
@@ -108,8 +119,10 @@ func differences(found, wanted *object) string {
 	slices.Sort(names)
 	var phrases []string
 	for _, name := range slices.Compact(names) {
-		switch {
+		switch moves := gainsAndLosses(rightsIn(name, was[name]), rightsIn(name, next[name])); {
 		case was[name] == next[name]:
+		case moves != "":
+			phrases = append(phrases, name+" "+moves)
 		case len(was[name])+len(next[name]) > longestShown:
 			phrases = append(phrases, name)
 		default:
@@ -117,7 +130,42 @@ func differences(found, wanted *object) string {
 			phrases = append(phrases, fmt.Sprintf("%s from %s to %s", name, from, to))
 		}
 	}
-	return strings.Join(phrases, ", ")
+	return strings.Join(phrases, "; ")
+}
+
+// rulePattern finds a comment, a rule with a name, or one without, in a policy of Consul or Vault.
+var rulePattern = regexp.MustCompile(
+	`#.*|(\w+\s*"[^"]*")\s*\{\s*(?:policy|capabilities)\s*=\s*("\w+"|\[[^\]]*\])|(\w+)\s*=\s*("\w+")`)
+
+// rightsIn gives the rules of a policy, or the items of a list. Any other field has none.
+func rightsIn(field, value string) (rights []string) {
+	var rules string
+	if (field == "Rules" || field == "policy") && json.Unmarshal([]byte(value), &rules) == nil {
+		for _, m := range rulePattern.FindAllStringSubmatch(rules, -1) {
+			if what := m[1] + m[3]; what != "" {
+				rights = append(rights, what+" "+strings.NewReplacer(`"`, "", "[", "", "]", "").Replace(m[2]+m[4]))
+			}
+		}
+	}
+	var items []json.RawMessage
+	_ = json.Unmarshal([]byte(value), &items) // it need not be a list
+	for _, item := range items {
+		rights = append(rights, string(item))
+	}
+	return rights
+}
+
+func gainsAndLosses(was, next []string) string {
+	var phrases []string
+	add := func(verb string, all, except []string) {
+		only := slices.DeleteFunc(slices.Clone(all), func(right string) bool { return slices.Contains(except, right) })
+		if len(only) > 0 {
+			phrases = append(phrases, verb+" "+someOf(only))
+		}
+	}
+	add("gains", next, was)
+	add("loses", was, next)
+	return strings.Join(phrases, " and ")
 }
 
 // fieldsOf gives the JSON of each field that has a value. The servers spell "none" in several ways.

@@ -1,11 +1,12 @@
 package servers
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"regkeep/agent/setup"
 	"regkeep/agent/setup/model"
@@ -29,6 +30,11 @@ func change(action setup.Action, o *object, detail string) setup.Change {
 
 // plan returns the steps in the order in which they are made.
 func (r *run) plan(ctx context.Context) ([]*step, error) {
+	if len(r.model.ConsulTokens)+len(r.model.Engines) > 0 {
+		if err := r.listTokens(ctx); err != nil {
+			return nil, err
+		}
+	}
 	r.want()
 	if err := r.findWanted(ctx); err != nil {
 		return nil, err
@@ -59,7 +65,7 @@ func (r *run) plan(ctx context.Context) ([]*step, error) {
 	if err != nil {
 		return nil, err
 	}
-	steps := slices.Concat(early, deletes, late, folders)
+	steps := slices.Concat(early, r.planTrials(), deletes, late, folders)
 	if slices.ContainsFunc(steps, func(s *step) bool { return s.blocks }) {
 		r.note("While a name is taken, -apply changes nothing.")
 	}
@@ -83,7 +89,7 @@ func (r *run) stepTowards(wanted *object) *step {
 	if found == nil {
 		return r.write(change(setup.Create, wanted, whereTo(wanted)), wanted, wanted.path)
 	}
-	differs := differences(found, wanted)
+	differs := cmp.Or(differences(found, wanted), wanted.flaw)
 	switch taken := whyTaken(found, wanted); {
 	case differs == "":
 		return nil
@@ -98,10 +104,10 @@ func (r *run) stepTowards(wanted *object) *step {
 
 // whereTo shows where Vault will send a token that can make others.
 func whereTo(wanted *object) string {
-	var access accessBody
-	if wanted.kind != engineConfig || json.Unmarshal(wanted.body, &access) != nil {
+	if wanted.kind != engineConfig {
 		return ""
 	}
+	access := bodyOf[accessBody](wanted)
 	return fmt.Sprintf("Vault reaches Consul at %s://%s; -engine-consul-addr gives another address",
 		access.Scheme, access.Address)
 }
@@ -125,21 +131,26 @@ func (r *run) write(c setup.Change, wanted *object, path string) *step {
 	return s
 }
 
-type tokenAnswer struct{ SecretID string }
+type tokenAnswer struct{ AccessorID, SecretID string }
 
 func (r *run) writeToken(ctx context.Context, id ref, write request) error {
 	answer, err := ask[tokenAnswer](ctx, r.consul, write)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.secrets[id] = secret.New(answer.SecretID)
+	r.tokens[id] = answer
 	return err
+}
+
+// written is the zero value for a token that this run has not written.
+func (r *run) written(id ref) tokenAnswer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.tokens[id]
 }
 
 // secretOf returns the secret of a token that exists. Consul shows it again, so an earlier run may have made it.
 func (r *run) secretOf(ctx context.Context, id ref) (secret.Token, error) {
-	r.mu.Lock()
-	token, found := r.secrets[id], r.found[id]
-	r.mu.Unlock()
+	token, found := secret.New(r.written(id).SecretID), r.lookUp(id)
 	if !token.IsZero() || found == nil {
 		return token, nil
 	}
@@ -148,20 +159,6 @@ func (r *run) secretOf(ctx context.Context, id ref) (secret.Token, error) {
 		return token, errNoACLWrite
 	}
 	return secret.New(answer.SecretID), err
-}
-
-func (r *run) writeAccess(ctx context.Context, wanted *object) error {
-	token, err := r.secretOf(ctx, wanted.uses[0])
-	if err != nil {
-		return err
-	}
-	var access accessBody
-	_ = json.Unmarshal(wanted.body, &access) // describe has encoded it
-	access.Token = token.Reveal()
-	write := put(wanted.path, access)
-	write.hide = token
-	_, err = r.vault.send(ctx, write)
-	return err
 }
 
 // planDropped deletes the roles and Consul policies that the settings once gave these nodes. A node may still
@@ -221,8 +218,17 @@ func (r *run) keepLeasedRoles(candidates objects) {
 // noteSome keeps a fleet's notes from burying the plan.
 func (r *run) noteSome(sentences []string) {
 	const most = 5
-	r.notes = append(r.notes, sentences[:min(len(sentences), most)]...)
-	if len(sentences) > most {
-		r.note(fmt.Sprintf("So do %d more objects.", len(sentences)-most))
+	if len(sentences) > most+1 {
+		sentences = append(sentences[:most:most], fmt.Sprintf("%d more objects stay.", len(sentences)-most))
 	}
+	r.notes = append(r.notes, sentences...)
+}
+
+// someOf names the first few of a list.
+func someOf(names []string) string {
+	const most = 6
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

@@ -39,7 +39,7 @@ func TestOnlySetupsOwnIsChanged(t *testing.T) {
 		"the same in another order": {roleWith("a", 60, "extra", ownPolicy), false, "", setup.Delete},
 		"setup's own":               {roleWith("a", 30, ownPolicy), false, setup.Update, setup.Delete},
 		"made by hand":              {roleWith("", 60, "admin"), false, setup.Leave, setup.Leave},
-		"made by hand, with -force": {roleWith("", 60, "admin"), true, setup.Update, setup.Delete},
+		"made by hand, with -force": {roleWith("", 60, "admin"), true, setup.Update, setup.Leave},
 		"another node's":            {roleWith("b", 60, ownPolicy), false, setup.Leave, ""},
 		"another's, with -force":    {roleWith("b", 60, ownPolicy), true, setup.Update, ""},
 	} {

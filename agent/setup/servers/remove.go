@@ -74,8 +74,8 @@ func (r *run) leaving() (set objects, left []*step) {
 		}
 		switch taken := whyTaken(found, wanted); {
 		case taken != "" && (wanted.node == "" || found.ours): // it is not these nodes' at all
-		case taken != "" && !r.Force:
-			left = append(left, &step{Change: change(setup.Leave, wanted, taken+"; give -force to delete it")})
+		case taken != "":
+			left = append(left, &step{Change: change(setup.Leave, wanted, taken+"; delete it by hand")})
 		case wanted.node == "" && wanted.kind.admits() && !used[wanted.ref] && !r.RemoveShared:
 			r.note(fmt.Sprintf("Other nodes may log in through %s, so it stays. If these are the last, add -shared.",
 				wanted.title()))
@@ -129,7 +129,27 @@ func (r *run) planRemoval(ctx context.Context) ([]*step, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.noteUnknown(candidates, secretIDs)
 	return slices.Concat(secretIDs, steps, r.planFolderRemoval(held)), nil
+}
+
+// noteUnknown names the nodes that have nothing to remove, since such a name may be misspelt.
+func (r *run) noteUnknown(candidates objects, secretIDs []*step) {
+	if !slices.ContainsFunc(r.wanted.sorted(), func(o *object) bool { return o.node != "" }) && r.RemoveShared {
+		return // these nodes have only what they share
+	}
+	known := map[string]bool{}
+	for _, o := range candidates {
+		known[o.node] = true
+	}
+	for _, s := range secretIDs {
+		known[s.Name] = true
+	}
+	unknown := slices.DeleteFunc(slices.Clone(r.Nodes), func(node string) bool { return known[node] })
+	if len(unknown) > 0 {
+		r.note("Setup knows no node " + someOf(unknown) + ": the servers have nothing that it made for that name. " +
+			"Check the spelling, unless it was removed before.")
+	}
 }
 
 // delete revokes what a role has given out. Without that, its tokens would outlive it.

@@ -109,7 +109,8 @@ func TestAnEngineKeepsItsConfigurationUnlessTheFlagDiffers(t *testing.T) {
 		isWritten     bool
 	}{{"", "new:8500", false}, {"http://old:8500", "old:8500", false}, {"http://new:8500", "new:8500", true}} {
 		access := accessBody{Address: "old:8500", Scheme: "http"}.object("consul")
-		r := &run{found: objects{access.ref: access}, wanted: objects{}}
+		token := wantedToken(model.ConsulToken{Description: ` That Vault's ID is "".`})
+		r := &run{found: objects{access.ref: access, token.ref: token}, wanted: objects{}}
 		r.EngineAddr = c.flag
 		r.wantEngine(model.Engine{Mount: "consul", Scheme: "http", Address: c.address})
 		if isWritten := r.wanted[access.ref] != nil; isWritten != c.isWritten {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -231,11 +230,8 @@ func (r *run) noteSecretIDs(folders []*folder) {
 		wraps = wraps || (f.makes && f.node.Wrapped)
 	}
 	if len(away) > 0 {
-		who := away[0]
-		if len(away) > 1 {
-			who += fmt.Sprintf(" and %d more", len(away)-1)
-		}
-		r.note("The secret ID of " + who + " was made earlier and is not in " + r.Out + ". " +
+		r.note("The secret ID of " + someOf(away) + " was made earlier and is not in " + r.Out + ". " +
+			"A node keeps the one that it has, also when it is given this folder. " +
 			"If it is lost, give -new-secret-id to make a second.")
 	}
 	if wraps {

@@ -3,8 +3,8 @@
 // A run asks the servers what they have, has package model work out what they should have, and plans the
 // difference. Nothing is written until the whole plan is known, no name in it is taken, and the tokens have
 // the rights for it. The writes then go kind by kind, so that an object never exists before what it uses.
-// Each can be told from its result, so the next run finishes one that was killed. The one exception is a
-// secret ID, which Vault shows only once: see secret_id.go.
+// Each can be told from its result, so the next run finishes one that was killed. The exceptions are what
+// Vault does not show again: see secret_id.go and engine.go.
 //
 // Nothing is removed while something that stays uses it, or while it has living leases: see sweep.go.
 package servers
@@ -55,13 +55,14 @@ type run struct {
 	vaultID       string // tells this Vault from another that uses the same Consul
 	model         *model.Model
 	wanted        objects
+	asked         map[ref]bool // has been read, whether or not it exists
 	notes         []string
 
 	// mu guards these while requests are under way.
-	mu      sync.Mutex
-	found   objects
-	secrets map[ref]secret.Token      // of the tokens that this run has made
-	labels  map[string]secretIDLabels // by the accessor of a secret ID
+	mu     sync.Mutex
+	found  objects
+	tokens map[ref]tokenAnswer       // that this run has written
+	labels map[string]secretIDLabels // by the accessor of a secret ID
 }
 
 // Model returns the objects that the nodes need. It changes nothing.
@@ -108,7 +109,7 @@ func interrupted(ctx context.Context, err error) error {
 func (s Setup) begin(ctx context.Context) (*run, error) {
 	r := &run{
 		Setup: s, wanted: objects{}, found: objects{},
-		secrets: map[ref]secret.Token{}, labels: map[string]secretIDLabels{},
+		asked: map[ref]bool{}, tokens: map[ref]tokenAnswer{}, labels: map[string]secretIDLabels{},
 	}
 	if err := cmp.Or(r.connectConsul(), r.connectVault()); err != nil {
 		return nil, err
@@ -124,7 +125,7 @@ func (s Setup) begin(ctx context.Context) (*run, error) {
 	if err != nil {
 		return nil, config.BadSetup("%w", err)
 	}
-	return r, nil
+	return r, r.keepTTLs(ctx)
 }
 
 func (r *run) note(sentence string) { r.notes = append(r.notes, sentence) }

@@ -46,6 +46,11 @@ func (r *run) connectVault() (err error) {
 	if err != nil {
 		return err
 	}
+	isSame := strings.TrimSuffix(ofNodes.Addr, "/") == strings.TrimSuffix(server.Addr, "/")
+	if !isSame && !isOfNode && ofNodes.Addr != "" {
+		r.note(fmt.Sprintf("This run is for the Vault at %s, from VAULT_ADDR, but the nodes' vault_addr is %s. "+
+			"Check that both lead to the same Vault.", server.Addr, ofNodes.Addr))
+	}
 	r.vault.namespace = cmp.Or(ofNodes.Namespace, r.Admin.Vault.Namespace)
 	return nil
 }

@@ -1,7 +1,6 @@
 package servers
 
 import (
-	"fmt"
 	"strings"
 
 	"regkeep/agent/config"
@@ -43,22 +42,6 @@ func (r *run) want() {
 	}
 	for _, role := range m.LoginRoles {
 		r.wanted.add(wantedLoginRole(role))
-	}
-}
-
-// wantEngine leaves an engine's configuration alone, unless it has none or the flag gives another address.
-func (r *run) wantEngine(e model.Engine) {
-	e.Token.Description += fmt.Sprintf(" That Vault's ID is %q.", r.vaultID)
-	mount, token := mountBody{"consul", e.Description}.engine(e.Mount), wantedToken(e.Token)
-	mount.uses = []ref{token.ref}
-	r.wanted.add(mount)
-	if r.Removing {
-		r.wanted.add(token)
-		return
-	}
-	access := accessBody{Address: e.Address, Scheme: e.Scheme, CA: e.CA}.object(e.Mount, token.ref)
-	if found := r.found[access.ref]; found == nil || (r.EngineAddr != "" && differences(found, access) != "") {
-		r.wanted.add(token, access)
 	}
 }
 
