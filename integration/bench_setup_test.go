@@ -44,6 +44,11 @@ func BenchmarkSetupServers(b *testing.B) {
 		}
 		recorded = slices.Concat(s.toConsul.Requests(""), s.toVault.Requests(""))
 		slices.SortStableFunc(recorded, func(a, b cluster.Request) int { return a.Time.Compare(b.Time) })
+		// The three requests that try the engine need a token and a lease that other servers do not have.
+		recorded = slices.DeleteFunc(recorded, func(r cluster.Request) bool {
+			return strings.Contains(r.Path, "/creds/") || r.Path == "/v1/sys/leases/revoke" ||
+				strings.HasPrefix(r.Path, "/v1/acl/token/")
+		})
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(float64(len(recorded)), "requests")
 	})
