@@ -28,6 +28,7 @@ func TestSetupNodeWritesWhatInitPrintsIntoAnImage(t *testing.T) {
 		root + "/usr/lib/systemd/system/regkeep.service": printed("systemd", "-bin", "/opt/regkeep"),
 		root + "/usr/lib/systemd/system/regkeep.socket":  printed("systemd-socket"),
 		from + "/regkeep.hcl":                            printed("config"),
+		from + "/node-name":                              "client-1",
 		from + "/role-id":                                "role",
 		from + "/secret-id":                              "secret",
 	} {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -62,7 +63,8 @@ func (p *planner) findUser(name string) (account, error) {
 			return account{row[0], uid, gid}, nil
 		}
 	}
-	return account{}, fmt.Errorf("/etc/passwd has no user %q; install Consul and Nomad first, or add that user", name)
+	return account{}, fmt.Errorf("%s has no user %q; install Consul and Nomad first, or add that user",
+		path.Join(p.Root, "/etc/passwd"), name)
 }
 
 // planGroups adds the groups of the sinks. The way back leaves them, since files and users may have them by then.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"regkeep/agent/config"
 	"regkeep/registry/consul"
 )
 
@@ -122,11 +123,23 @@ func (p *planner) checkConsul(context.Context) error {
 	return nil
 }
 
+// findSetUpByHand notes the agent_tokens_file of the settings that the node has had. Without -from those may be
+// new, and count only beside the drop-in with which regkeep could write that file.
+func (p *planner) findSetUpByHand(context.Context) error {
+	dropIn, err := p.read(sinksDropIn)
+	had, unusable := p.describeSettings()
+	if unusable == nil && !had.DryRun && (p.From != "" || dropIn != nil) {
+		p.hadTokensFile = had.AgentTokensFile
+	}
+	return err
+}
+
 // checkTokensFile keeps regkeep from writing over tokens of which there is no other copy.
 func (p *planner) checkTokensFile() error {
 	name := p.settings.AgentTokensFile
 	have, err := p.read(name)
-	if have == nil || p.record.TokensFile == name {
+	byHand := strings.ReplaceAll(p.hadTokensFile, config.NodePlaceholder, p.settings.Consul.NodeName)
+	if have == nil || p.record.TokensFile == name || byHand == name {
 		return err
 	}
 	if state, err := p.tree.readDir(p.settings.StateDir); state != nil || err != nil {

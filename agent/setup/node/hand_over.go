@@ -90,7 +90,7 @@ func (p *planner) nomadsWayBack(ctx context.Context) (secret.Token, error) {
 		return secret.Token{}, nil
 	}
 	return secret.Token{}, cmp.Or(err, errors.New("without regkeep, Nomad would have no living Consul token; "+
-		"put one in Nomad's configuration as consul.token, then run this again"))
+		"put one in Nomad's configuration as consul.token, then run this again"+p.whyNotBack(nomadUnit)))
 }
 
 func (p *planner) planHandOver(ctx context.Context) error {

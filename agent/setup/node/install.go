@@ -26,7 +26,7 @@ const (
 // seen living tokens.
 func (p *planner) wayThere() []operation {
 	return []operation{
-		p.findPrograms, p.planSettings, p.loadSettings, p.checkConsul,
+		p.findPrograms, p.findSetUpByHand, p.planSettings, p.loadSettings, p.checkConsul,
 		p.planGroups, p.planCredentials, p.planKeys, p.planDirectories, p.planUnits, p.planStale, p.planStart,
 		p.planConsul, p.gated(p.planNomad), p.gated(p.planStaticTokens), p.gated(p.planRestarts),
 	}

@@ -80,12 +80,18 @@ type planner struct {
 	consul, nomad *program
 	// fragment is the file that puts Nomad behind the gateway, if one will be in force.
 	fragment string
+	// hadTokensFile is the file that regkeep kept for Consul before this run, or "".
+	hadTokensFile string
+	// edited has, for Consul's and Nomad's unit, the files that the way back leaves because they have changed.
+	edited map[string][]string
 	// waitsForRestart is set if a restart of Consul or Nomad is left to the operator.
 	waitsForRestart bool
 	handOver
 
 	steps []step
 	notes []string
+	// lacking has the credentials that the node would be without. If there is one, no step is carried out.
+	lacking []setup.Change
 	// planned has what the steps so far will have made of a path. It is nil for a file that will be gone.
 	planned map[string]*file
 	// wanted has the files of the record that the settings still call for.
@@ -99,6 +105,7 @@ func Run(ctx context.Context, o Options) (setup.Plan, error) {
 	p := &planner{
 		Options: o, tree: newTree(o.Root),
 		planned: map[string]*file{}, wanted: map[string]bool{}, due: map[string]bool{},
+		edited: map[string][]string{},
 	}
 	stages := p.wayThere()
 	if o.Remove {
@@ -106,6 +113,9 @@ func Run(ctx context.Context, o Options) (setup.Plan, error) {
 	}
 	if err := inTurn(ctx, append([]operation{p.readRecord}, stages...)...); err != nil {
 		return setup.Plan{}, err
+	}
+	if len(p.lacking) > 0 {
+		return setup.Plan{Changes: p.lacking}, nil
 	}
 	err := p.carryOut(ctx)
 	plan := setup.Plan{Notes: p.notes}
@@ -161,7 +171,7 @@ func (p *planner) add(action setup.Action, kind, name, detail string, operations
 func (p *planner) leave(kind, name, why string) { p.add(setup.Leave, kind, name, why) }
 
 func (p *planner) note(format string, args ...any) {
-	p.notes = append(p.notes, fmt.Sprintf(format, args...))
+	p.notes = with(p.notes, fmt.Sprintf(format, args...))
 }
 
 func (p *planner) isImage() bool { return p.Machine == nil }

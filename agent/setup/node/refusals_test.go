@@ -16,7 +16,6 @@ func TestASetUpThatCannotWorkIsRefusedBeforeAnyChange(t *testing.T) {
 		"does not have Consul load":  settings("consul.d/", "consul/"),
 		"is for the node":            func(r *rig) { r.give(fromNodeName, "client-2") },
 		"set node_name":              settings("\n", "node_name = \"client-2\"\n"),
-		"secret-id is missing":       func(r *rig) { r.must(os.Remove(r.from + "/secret-id")) },
 		"it has no regkeep.hcl":      func(r *rig) { r.must(os.Remove(r.from + "/regkeep.hcl")) },
 		"has no user":                file("/etc/passwd", ""),
 		"neither HCL nor JSON":       file("/etc/nomad.d/cut.hcl", `consul { token = "SECRET`),
@@ -272,4 +271,46 @@ func TestANomadThatWasPutBehindTheGatewayByHandIsNotLeftThere(t *testing.T) {
 	r.write(nomadFile, "consul {\n  address = \"unix:///run/regkeep-gateway.sock\"\n  token = \""+key+"\"\n}\n")
 	r.run(everything)
 	r.wantRefused("remove apply restart", "points Nomad at the gateway")
+}
+
+func TestTheTokensFileOfASetUpByHandIsTakenOver(t *testing.T) {
+	r := newRig(t)
+	r.isImage = true
+	r.write(tokensFile, `{"acl":{"tokens":{"agent":"lease-agent"}}}`)
+	r.write(settingsFile, strings.Replace(fleetSettings, "tokens.json", "other.json", 1))
+	r.wantRefused(everything, "would write over it")
+
+	r.write(settingsFile, fleetSettings)
+	r.run("from")
+	// Settings that were only just written do not make the file regkeep's.
+	r.wantRefused("apply force", "would write over it")
+	r.write(sinksDropIn, "[Service]\n")
+	r.run("apply force")
+	r.wantChanges(r.run("apply force"))
+}
+
+func TestAnImageSaysWhatConsulWasNotAsked(t *testing.T) {
+	r := newRig(t)
+	r.isImage = true
+	r.wantShown(r.run(everything), "accessors of the tokens that were taken out could not be looked up")
+	r.wantShown(r.run("remove apply"), "were not checked")
+}
+
+func TestTheWayBackNamesAnEditThatKeepsAFileFromComingBack(t *testing.T) {
+	for _, name := range []string{consulFile, nomadFile} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.run(everything)
+			r.write(name, r.read(name)+"# edited\n")
+			r.wantRefused("remove apply restart", name+" has been edited")
+			r.wantRefused("remove apply restart", recordFile)
+		})
+	}
+}
+
+func TestAMissingUserIsNamedWithTheImagesFile(t *testing.T) {
+	r := newRig(t)
+	r.isImage = true
+	r.write("/etc/passwd", "")
+	r.wantRefused(everything, r.path("/etc/passwd")+" has no user")
 }

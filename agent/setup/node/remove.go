@@ -50,8 +50,13 @@ func (p *planner) planRelease(ctx context.Context) error {
 
 // lasts reports whether a static token will still work without regkeep. In an image, that it is there must do.
 func (p *planner) lasts(ctx context.Context, s setting) (bool, error) {
-	if !s.IsToken || p.isImage() {
-		return s.IsToken, nil
+	if !s.IsToken {
+		return false, nil
+	}
+	if p.isImage() {
+		p.note("With -root, Consul is not asked, so the static tokens that Consul and Nomad go back to " +
+			"were not checked. Make sure that they still work before the image starts.")
+		return true, nil
 	}
 	if p.isLease(s.Value.Fingerprint()) {
 		return false, nil
@@ -77,8 +82,14 @@ func (p *planner) planStaticTokensBack(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if !entry.wrote(have) {
-			continue // what the operator has put there since counts
+		if sameText(have, entry.Earlier) {
+			continue
+		}
+		if !entry.wrote(have) { // what the operator has put there since counts
+			for _, unit := range entry.Affects {
+				p.edited[unit] = append(p.edited[unit], name)
+			}
+			continue
 		}
 		alive, err := p.takenTokensLast(ctx, name, have, entry.Earlier)
 		if err != nil {
@@ -93,6 +104,15 @@ func (p *planner) planStaticTokensBack(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// whyNotBack ends a refusal with the edits that keep a program's files from being put back, if there are any.
+func (p *planner) whyNotBack(unit string) (why string) {
+	for _, name := range p.edited[unit] {
+		why += fmt.Sprintf(". %s has been edited since setup took tokens out of it, so it is not put back; "+
+			"the old file is kept in %s, in base64", name, path.Join(p.Root, recordFile))
+	}
+	return why
 }
 
 func (p *planner) takenTokensLast(ctx context.Context, name string, have, earlier *file) (bool, error) {
@@ -142,7 +162,8 @@ func (p *planner) checkConsulsWayBack(ctx context.Context) error {
 			return err
 		case !lasts:
 			return fmt.Errorf("without regkeep, Consul would have no living token in its slot %s; "+
-				"put one in Consul's configuration as acl.tokens.%[1]s, then run this again", slot)
+				"put one in Consul's configuration as acl.tokens.%[1]s, then run this again%s", slot,
+				p.whyNotBack(consulUnit))
 		}
 	}
 	return nil

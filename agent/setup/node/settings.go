@@ -127,8 +127,8 @@ func (p *planner) pinName(given *config.Settings, text []byte) ([]byte, error) {
 	return fmt.Appendf(bytes.Clone(text), addition, name), nil
 }
 
-// loadSettings reads the settings that will be in force.
-func (p *planner) loadSettings(context.Context) error {
+// describeSettings reads the node's settings as they will be after the steps so far.
+func (p *planner) describeSettings() (*config.Settings, error) {
 	read := func(name string) ([]byte, error) {
 		found, err := p.readRoots(name)
 		if found == nil {
@@ -143,7 +143,12 @@ func (p *planner) loadSettings(context.Context) error {
 		}
 		return names, err
 	}
-	described, err := config.DescribeFiles(p.Config, "", read, list)
+	return config.DescribeFiles(p.Config, "", read, list)
+}
+
+// loadSettings reads the settings that will be in force.
+func (p *planner) loadSettings(context.Context) error {
+	described, err := p.describeSettings()
 	if err != nil {
 		return config.BadSetup("%w", err)
 	}
@@ -204,49 +209,6 @@ func (p *planner) settingsDigest() string {
 		all = fmt.Appendf(all, "%s %s\n", f.Path, f.Text.Fingerprint())
 	}
 	return digest(all)
-}
-
-// planCredentials copies from -from the files that the settings name.
-func (p *planner) planCredentials(context.Context) error {
-	login := p.settings.Vault.Login
-	credentials := [][2]string{{"role-id", login.RoleIDFile}, {"secret-id", login.SecretIDFile}}
-	for _, t := range p.settings.Tokens() {
-		if t.Kind != nil && !t.Leased() {
-			credentials = append(credentials, [2]string{t.Name + ".token", t.Args[0]})
-		}
-	}
-	for _, pair := range credentials {
-		if err := p.planCredential(pair[0], pair[1]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *planner) planCredential(source, name string) error {
-	if name == "" {
-		return nil
-	}
-	p.wanted[name] = true
-	given, err := p.readFrom(source)
-	if err != nil {
-		return err
-	}
-	if given != nil {
-		content := file{Text: given.Text, access: p.user.owning(0o600)}
-		_, err := p.put(want{path: name, kind: kindCredential, file: content, affects: []string{dueTokens}})
-		return err
-	}
-	// Whatever else writes the file may do so in a way that setup does not follow, as by a link.
-	switch have, err := p.read(name); {
-	case have != nil || err != nil:
-	case p.isImage():
-		p.note("The image has no %s. Put it on each machine before regkeep starts.", name)
-	default:
-		return fmt.Errorf("%s is missing; give -from a directory with %s, from regkeep setup servers -out", name,
-			source)
-	}
-	return nil
 }
 
 // planKeys makes each gateway key that is missing. A key that is there is never replaced.

@@ -120,6 +120,11 @@ func (p *planner) noteAccessor(s setting) operation {
 		if !s.IsToken {
 			return nil
 		}
+		if p.isImage() {
+			p.note("With -root, Consul is not asked, so the accessors of the tokens that were taken out " +
+				"could not be looked up. Those tokens work until you delete them; see consul acl token list.")
+			return nil
+		}
 		facts, _ := p.askAbout(ctx, s.Value) // without an answer there is no accessor
 		if facts.Accessor == "" {
 			return nil
