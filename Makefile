@@ -202,8 +202,9 @@ $(IDLE:%=bench-%): bench-%:
 	$(BENCH) -bench '^Benchmark$*$$'
 
 # Its govet has every analyzer of go vet, and .golangci.yml names every build tag.
+# A cache that is shared with another checkout gives findings in that one's files, which may be gone.
 lint: $(LINT)
-	$(LINT) run ./...
+	GOLANGCI_LINT_CACHE='$(CURDIR)/.tools/lint-cache' $(LINT) run ./...
 
 demo:
 	@go run ./integration/demo
