@@ -22,7 +22,9 @@ func BenchmarkServiceTokens(b *testing.B) {
 				names = append(names, fmt.Sprint("app-", i))
 				n.Agent.Register(owner, withCheck(names[i], names[i]))
 			}
-			n.makeRoles(serviceFlags(names...))
+			for some := range slices.Chunk(names, 30) { // the script starts Vault's program twice for each role
+				n.makeRoles(serviceFlags(some...))
+			}
 			n.Revoke(owner)
 			vault := n.StartProxy(n.vault.URL)
 			d := n.startDaemon("-vault-addr", vault.URL)
