@@ -64,14 +64,21 @@ func (c Client) Status(ctx context.Context) (*Status, error) {
 
 // History returns the latest n events, from the file if no daemon is running.
 func (c Client) History(ctx context.Context, n int) ([]intent.Event, error) {
-	events, err := ask[[]intent.Event](ctx, c, routeHistory, n, 0)
-	if !errors.Is(err, ErrNotRunning) {
-		return events, err
+	// A daemon that is starting opens the file before its socket.
+	for end := time.Now().Add(answerWithin); ; {
+		events, err := ask[[]intent.Event](ctx, c, routeHistory, n, 0)
+		if !errors.Is(err, ErrNotRunning) {
+			return events, err
+		}
+		events, err = intent.ReadHistory(c.StateDir, n)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil, fmt.Errorf("there is no intent log in %s; give the -state-dir or -config of the regkeep agent",
+				c.StateDir)
+		case !errors.Is(err, intent.ErrLocked):
+			return events, err
+		case time.Now().After(end):
+			return nil, fmt.Errorf("%w, and does not answer on its socket; see its log", err)
+		}
 	}
-	events, err = intent.ReadHistory(c.StateDir, n)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no intent log in %s; give the -state-dir or -config of the regkeep agent",
-			c.StateDir)
-	}
-	return events, err
 }

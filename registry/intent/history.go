@@ -11,6 +11,7 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"regkeep/registry"
 	"regkeep/tokens/secret"
@@ -74,12 +75,15 @@ func (l *Log) History(n int) (events []Event, err error) {
 	return events, err
 }
 
-// ReadHistory is History for a state directory whose daemon is not running.
+// ReadHistory is History for a state directory whose daemon is not running. If one has the
+// file open after all, the error is ErrLocked.
 func ReadHistory(stateDir string, n int) (events []Event, err error) {
 	path := filepath.Join(stateDir, fileName)
 	err = inspect(path, func(tx *bolt.Tx) (err error) { events, err = readEvents(tx, n); return err })
 	if errors.Is(err, errDamaged) {
 		err = fmt.Errorf("%s: %w; the daemon sets it aside when it starts", path, err)
+	} else if errors.Is(err, bolterrors.ErrTimeout) {
+		err = fmt.Errorf("%s: %w", path, ErrLocked)
 	}
 	return events, err
 }
