@@ -192,8 +192,12 @@ func (d *daemon) askName(ctx context.Context) (consul.Self, error) {
 
 // recordLeaseOwner ties the leases to the node, unless that is done. If the file cannot
 // be written the keepers report that, and their next write has the owner.
-func (l *loop) recordLeaseOwner(self consul.Self) {
-	if self.Node != "" && (l.boundTo != self.Owner() || l.store.Node() != self.Owner()) {
+func (l *loop) recordLeaseOwner(self consul.Self, addr string) {
+	if self.Node == "" {
+		return
+	}
+	l.boundAt = addr
+	if l.boundTo != self.Owner() || l.store.Node() != self.Owner() {
 		l.agentName.Store(new(self.Node))
 		_ = l.store.Bind(self.Owner())
 		l.boundTo = self.Owner()

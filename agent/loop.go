@@ -26,8 +26,8 @@ type loop struct {
 	applied  *config.Settings
 	declared declarations
 	last     reconcile.Report
-	// boundTo is the node that the leases were last tied to.
-	boundTo string
+	// boundTo is the node that the leases were last tied to, and boundAt the address at which it last answered.
+	boundTo, boundAt string
 	// nextPruning is when the log next drops what it no longer needs.
 	nextPruning time.Time
 }
@@ -38,6 +38,7 @@ func (l *loop) run(ctx context.Context, client *consul.Client) error {
 	defer l.controller.Close()
 	l.reports.write(reconcile.Report{}) // what an earlier client read may be of another agent
 	defer inBackground(ctx, func(ctx context.Context) { client.WatchReplication(ctx, l.wake.Notify) })()
+	l.awaitSameAgent(ctx, client)
 	if err := l.verifyLeaseOwner(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -103,7 +104,7 @@ func (l *loop) step(ctx context.Context, p *parts, states tokenset.States, reque
 		l.unproven = nil
 	}
 	l.last = step
-	l.recordLeaseOwner(step.Self)
+	l.recordLeaseOwner(step.Self, p.settings.Consul.Addr)
 	p.slots.Note(step)
 	states.Release(step)
 	l.prune(step, states)

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -13,7 +14,10 @@ import (
 	"regkeep/agent/control"
 	"regkeep/agent/internal/nodename"
 	"regkeep/agent/internal/tokenset"
+	"regkeep/reconcile/report"
+	"regkeep/registry/consul"
 	"regkeep/tokens/problem"
+	"regkeep/tokens/secret"
 )
 
 // reload puts the settings file in force, unless it is bad.
@@ -39,6 +43,7 @@ func (d *daemon) reload() {
 
 // checkSameAgent refuses an address at which another node's agent answers. That has none of this
 // node's entries, so the leases that they are on would look unused, and be revoked.
+// If nothing answers yet, loop.awaitSameAgent asks later.
 func (d *daemon) checkSameAgent(next *config.Settings) error {
 	const askWithin = 3 * time.Second
 	known := d.lastAgentName()
@@ -53,11 +58,41 @@ func (d *daemon) checkSameAgent(next *config.Settings) error {
 	ctx, cancel := context.WithTimeout(context.Background(), askWithin)
 	defer cancel()
 	// An agent that does not answer is reported, and may be this node's, about to restart on that address.
-	if name, _ := nodename.Ask(ctx, client, d.askers()); name != "" && !strings.EqualFold(name, known) {
-		return fmt.Errorf("consul_addr: the agent at %s is %q, and this node's is %q; give this node's own agent",
-			next.Consul.Addr, name, known)
+	name, _ := nodename.Ask(ctx, client, d.askers())
+	return otherAgent(next.Consul.Addr, name, known)
+}
+
+// otherAgent returns an error if an agent has given a name, and that is not the known one.
+func otherAgent(addr, name, known string) error {
+	if name == "" || strings.EqualFold(name, known) {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("consul_addr: the agent at %s is %q, and this node's is %q; give this node's own agent",
+		addr, name, known)
+}
+
+// awaitSameAgent holds back the steps at a new address until this node's agent has answered there.
+// Meanwhile the leases are renewed, and none is released.
+func (l *loop) awaitSameAgent(ctx context.Context, client *consul.Client) {
+	addr, waits := l.settings().Consul.Addr, newAskingPace()
+	for l.boundAt != "" && l.boundAt != addr && l.holdsTokens() {
+		name, err := nodename.Ask(ctx, client, l.askers())
+		var why problem.Problem
+		switch wrong := otherAgent(addr, name, l.lastAgentName()); {
+		case err != nil:
+			why = report.AgentDown(err)
+		case wrong != nil:
+			why = problem.New(problem.Config, "%v", wrong)
+		default:
+			return
+		}
+		if errors.Is(err, secret.ErrNoAnswer) {
+			waits.Reset()
+		}
+		if !l.pauseFor(ctx, why, waits.NextBackOff()) {
+			return
+		}
+	}
 }
 
 // FixedSettings implements control.Daemon.

@@ -154,6 +154,27 @@ func TestAReloadToAnotherNodesAgentIsRefused(t *testing.T) {
 	})
 }
 
+func TestAnotherNodesAgentThatAnswersOnlyAfterTheReloadGetsNoStep(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.register(r.current(), "web")
+		r.agentDown.Store(true)
+		r.reload(fromVault + `consul_addr = "other.test:8500"`)
+		time.Sleep(5 * time.Second)
+		r.agentDown.Store(false)
+		time.Sleep(time.Minute)
+		r.wantProblem(problem.Config)
+		if owner := r.daemon.store.Node(); !strings.HasPrefix(owner, cluster.StandInNode+"@") {
+			t.Errorf("the leases are now those of %q", owner)
+		}
+
+		r.reload(fromVault)
+		time.Sleep(5 * time.Second)
+		r.wantWell()
+		r.wantOn("web", "lease-1")
+		r.wantRevoked("lease-1", false)
+	})
+}
+
 func TestANameChangesItsKindAndBack(t *testing.T) {
 	block := func(role string) string {
 		return fmt.Sprintf("token \"cleanup\" {\n%s}\ntoken \"a\" {\nvault_creds = %q\nadopt_services = [\"web\"]\n}",

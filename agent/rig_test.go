@@ -168,13 +168,13 @@ func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
 	case request.URL.Host == "hangs.test:8500":
 		wait.Sleep(request.Context(), 30*time.Second)
 		return nil, context.DeadlineExceeded
+	case r.agentDown.Load():
+		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	case request.URL.Host == "other.test:8500" && request.URL.Path == "/v1/agent/self":
 		_, self := r.Do("owner", http.MethodGet, request.URL.Path, "")
 		w := httptest.NewRecorder()
 		_, _ = w.WriteString(strings.ReplaceAll(self, cluster.StandInNode, "other"))
 		return w.Result(), nil
-	case r.agentDown.Load():
-		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	case r.hidesName.Load() && request.URL.Path == "/v1/agent/self":
 		w := httptest.NewRecorder()
 		http.Error(w, "Permission denied", http.StatusForbidden)
