@@ -10,33 +10,31 @@ import (
 )
 
 // BenchmarkManyNames compares what a rotation of 20 names and one of 200 cost regkeep itself.
+// The two nodes take turns, since the speed of a shared machine drifts.
 func BenchmarkManyNames(b *testing.B) {
-	const mostRatio = 12
-	var few cluster.Usage
-	for _, names := range []int{20, 200} {
-		b.Run(fmt.Sprintf("names=%d", names), func(b *testing.B) {
-			cost := costOfRotation(b, names)
-			if few.CPU == 0 {
-				few = cost
-			}
-			cpuRatio, bytesRatio := float64(cost.CPU)/float64(few.CPU), cost.WrittenBytes/few.WrittenBytes
-			for unit, value := range map[string]float64{
-				"ns/op": 0, "cpu-s": cost.CPU.Seconds(), "KiB-written": cost.WrittenBytes / 1024,
-				"x-cpu": cpuRatio, "x-written": bytesRatio,
-			} {
-				b.ReportMetric(value, unit)
-			}
-			if cpuRatio > mostRatio || bytesRatio > mostRatio {
-				b.Errorf("it took %s and %.0f KiB: %.1f times the CPU and %.1f times the bytes of 20 names",
-					cost.CPU, cost.WrittenBytes/1024, cpuRatio, bytesRatio)
-			}
-		})
+	const turns, mostRatio = 5, 12
+	rotateFew, rotateMany := nodeWithNames(b, 20), nodeWithNames(b, 200)
+	var few, many cluster.Usage
+	for range turns {
+		rotateFew(&few)
+		rotateMany(&many)
+	}
+	cpuRatio, bytesRatio := float64(many.CPU)/float64(few.CPU), many.WrittenBytes/few.WrittenBytes
+	for unit, value := range map[string]float64{
+		"ns/op": 0, "x-cpu": cpuRatio, "x-written": bytesRatio,
+		"20-cpu-s": few.CPU.Seconds() / turns, "20-KiB-written": few.WrittenBytes / 1024 / turns,
+		"200-cpu-s": many.CPU.Seconds() / turns, "200-KiB-written": many.WrittenBytes / 1024 / turns,
+	} {
+		b.ReportMetric(value, unit)
+	}
+	if cpuRatio > mostRatio || bytesRatio > mostRatio {
+		b.Errorf("200 names took %.1f times the CPU and %.1f times the bytes of 20", cpuRatio, bytesRatio)
 	}
 }
 
-// costOfRotation gives each name a lease, a sink and a service. It returns the mean CPU and bytes
-// of a rotation, from the request until the revoked tokens have been asked about once more.
-func costOfRotation(b *testing.B, names int) cluster.Usage {
+// nodeWithNames gives each name a lease, a sink and a service. Each call of rotate adds the mean CPU and
+// bytes of a rotation to a sum, from the request until the revoked tokens have been asked about once more.
+func nodeWithNames(b *testing.B, names int) (rotate func(sum *cluster.Usage)) {
 	const rounds, lastQuestions = 2, 5 * time.Second
 	c := cluster.Start(b, cluster.Options{})
 	vault := c.StartVault()
@@ -63,12 +61,15 @@ func costOfRotation(b *testing.B, names int) cluster.Usage {
 	}
 	d.WaitStatus("the services are in order", func(s cluster.Status) bool { return s.Code == 0 && len(s.Entries) == names })
 
-	before := d.Usage(b)
-	for range rounds {
-		d.Rotate("-revoke-now")
+	return func(sum *cluster.Usage) {
+		before := d.Usage(b)
+		for range rounds {
+			d.Rotate("-revoke-now")
+		}
+		<-time.After(lastQuestions)
+		after := d.Usage(b)
+		d.WaitStatus("only the new tokens are left", func(s cluster.Status) bool { return s.Code == 0 && len(s.Tokens) == names+1 })
+		sum.CPU += (after.CPU - before.CPU) / rounds
+		sum.WrittenBytes += (after.WrittenBytes - before.WrittenBytes) / rounds
 	}
-	<-time.After(lastQuestions)
-	after := d.Usage(b)
-	d.WaitStatus("only the new tokens are left", func(s cluster.Status) bool { return s.Code == 0 && len(s.Tokens) == names+1 })
-	return cluster.Usage{CPU: (after.CPU - before.CPU) / rounds, WrittenBytes: (after.WrittenBytes - before.WrittenBytes) / rounds}
 }

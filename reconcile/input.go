@@ -103,15 +103,13 @@ func (r *Reconciler) useTokens(moreHeld bool) {
 		}
 	}
 	policy, cleanup := &r.facts.Policy, r.input.usable(r.input.Cleanup)
-	same := func(a, b scope.Name) bool {
-		return a.Role == b.Role && a.Failing == b.Failing && sameToken(a.Current, b.Current) &&
-			a.PerService == b.PerService && a.ExtendWorkloads == b.ExtendWorkloads &&
-			slices.Equal(a.AdoptServices, b.AdoptServices)
-	}
+	same := func(a, b scope.Name) bool { return sameRules(a, b) && sameToken(a.Current, b.Current) }
 	changed := moreHeld || !slices.EqualFunc(names, policy.Names, same) || !sameToken(cleanup, r.facts.Cleanup)
 	onlyServices := changed && len(r.synced.steps) == 0 && sameToken(cleanup, r.facts.Cleanup) &&
 		!slices.EqualFunc(names, policy.Names, same) && slices.EqualFunc(ofSettings(names), ofSettings(policy.Names), same)
+	var stayed map[secret.Token]bool
 	if changed {
+		stayed = stayedCurrent(policy.Names, names, sameToken(cleanup, r.facts.Cleanup))
 		policy.Names, r.facts.Cleanup = names, cleanup
 	}
 	if changed || len(r.input.replaced) > 0 {
@@ -128,9 +126,30 @@ func (r *Reconciler) useTokens(moreHeld bool) {
 	r.facts.Retries.UseToken(func(_ task.Task, failedUnder secret.Token) *secret.Token { return policy.Successor(failedUnder) })
 	r.cleaner.TokensChanged()
 	r.synced.steps = nil // they name the old token
-	r.units.replanAll()
+	r.units.replanUnsettled(stayed, *policy)
 	r.syncAfterChange(onlyServices)
 	r.wakeWatchdog()
+}
+
+// sameRules reports whether two names differ at most in their token.
+func sameRules(a, b scope.Name) bool {
+	return a.Role == b.Role && a.Failing == b.Failing && a.PerService == b.PerService &&
+		a.ExtendWorkloads == b.ExtendWorkloads && slices.Equal(a.AdoptServices, b.AdoptServices)
+}
+
+// stayedCurrent returns the tokens that a change has left current. It returns none if more has
+// changed than the names' tokens, since any plan may turn on that.
+func stayedCurrent(before, after []scope.Name, sameCleanup bool) map[secret.Token]bool {
+	if !sameCleanup || !slices.EqualFunc(before, after, sameRules) {
+		return nil
+	}
+	stayed := map[secret.Token]bool{}
+	for i, name := range after {
+		if name.Current != nil && sameToken(name.Current, before[i].Current) {
+			stayed[*name.Current] = true
+		}
+	}
+	return stayed
 }
 
 func ofSettings(names []scope.Name) []scope.Name {
@@ -153,9 +172,15 @@ func (r *Reconciler) syncAfterChange(onlyServices bool) {
 }
 
 func (r *Reconciler) findReplaced() {
+	current := map[secret.Token]bool{}
+	for _, name := range r.facts.Policy.Names {
+		if name.Current != nil {
+			current[*name.Current] = true
+		}
+	}
 	r.input.replaced = nil
 	for token := range r.input.held {
-		if !r.facts.Policy.IsCurrent(token) {
+		if !current[token] {
 			r.input.replaced = append(r.input.replaced, token.Fingerprint())
 		}
 	}

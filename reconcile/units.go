@@ -11,6 +11,7 @@ import (
 	"regkeep/reconcile/internal/queue"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/internal/tokenhealth"
+	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/tokens/rolename"
 	"regkeep/tokens/secret"
@@ -54,6 +55,18 @@ func (u *units) replan(keys ...registry.Key) {
 func (u *units) replanAll() {
 	for unit := range u.cache.Units() {
 		u.replan(unit.Key)
+	}
+}
+
+// replanUnsettled is for a change of tokens. It leaves out each unit that agrees with the catalog, and
+// whose entries are all on tokens that were current before the change and still are. So a rotation
+// of one name costs nothing for the services of the others.
+func (u *units) replanUnsettled(stayed map[secret.Token]bool, policy scope.Policy) {
+	unsettled := func(e *registry.Entry) bool { return !stayed[e.Token] || policy.Evicted(e) }
+	for unit := range u.cache.Units() {
+		if len(unit.Files) == 0 || len(unit.Differences) > 0 || slices.ContainsFunc(unit.Files, unsettled) {
+			u.replan(unit.Key)
+		}
 	}
 }
 
