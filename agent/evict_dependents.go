@@ -16,6 +16,7 @@ import (
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
 	"regkeep/tokens"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -258,7 +259,7 @@ func (u tokenUse) latecomers() []control.Dependent {
 		return nil
 	}
 	slices.Sort(names)
-	return []control.Dependent{dependent(control.TopicFiles, "the agent has stored it for "+listSome(names),
+	return []control.Dependent{dependent(control.TopicFiles, "the agent has stored it for "+problem.Some(names),
 		"find what registers with it, and run this again")}
 }
 
@@ -270,7 +271,7 @@ func (u tokenUse) unknowns() []control.Dependent {
 	}
 	add := func(topic control.Topic, names []string, reason, next string) {
 		if len(names) > 0 {
-			found = append(found, dependent(topic, fmt.Sprintf(reason, listSome(names)), next))
+			found = append(found, dependent(topic, fmt.Sprintf(reason, problem.Some(names)), next))
 		}
 	}
 	if !u.shown {
@@ -305,13 +306,4 @@ func (u tokenUse) unknowns() []control.Dependent {
 			"%s changed after the agent started, and Consul does not show whether it has reloaded", reload)
 	}
 	return found
-}
-
-// listSome names the first few.
-func listSome(names []string) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }

@@ -16,9 +16,6 @@ import (
 
 const excessCheck = "excess-permission"
 
-// anyName stands for every name of a resource: only a rule for the empty prefix covers it.
-const anyName = "7f3a-no-such-name"
-
 // checkExcess warns of the rights that a token has beyond those that regkeep setup would give it. Consul shows
 // a token none of its rules, so this asks about every name at once and about this node, but about no other name.
 func (e *checker) checkExcess(ctx context.Context, t config.Token) {
@@ -89,7 +86,7 @@ func (e *checker) widestRights() []consul.Right {
 		rights = append(rights, consul.Right{Resource: resource, Access: "write"})
 	}
 	for _, resource := range []string{"node", "agent", "service", "key", "session", "event", "query"} {
-		rights = append(rights, consul.Right{Resource: resource, Segment: anyName, Access: "write"})
+		rights = append(rights, consul.Right{Resource: resource, Segment: consul.AnyName, Access: "write"})
 	}
 	return rights
 }
@@ -98,7 +95,7 @@ func (e *checker) widestRights() []consul.Right {
 func spell(rights []consul.Right) string {
 	var words []string
 	for _, r := range rights {
-		onAll := consul.Right{Resource: r.Resource, Segment: anyName, Access: r.Access}
+		onAll := consul.Right{Resource: r.Resource, Segment: consul.AnyName, Access: r.Access}
 		toWrite := consul.Right{Resource: r.Resource, Segment: r.Segment, Access: "write"}
 		switch {
 		case r == onAll:

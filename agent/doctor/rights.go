@@ -12,18 +12,12 @@ import (
 	"regkeep/registry/consul"
 )
 
-// These stand for every service and every node: only a prefix rule covers them.
-const (
-	anyService = "7f3a-no-such-service"
-	anyNode    = "7f3a-no-such-node"
-)
-
 // need is what one token must be allowed.
 type need struct {
 	role            string
 	subject, remedy string
 	rights          []consul.Right
-	// access is to the named services. With anyService among them, it is meant to cover all.
+	// access is to the named services. With consul.AnyName among them, it is meant to cover all.
 	access   string
 	services map[string]bool
 }
@@ -49,11 +43,11 @@ func (n *need) take(needed policy.Policy) {
 	for _, rule := range needed.Rules {
 		switch {
 		case rule.Resource == "service_prefix" && rule.Access == n.access:
-			n.services[anyService] = true
+			n.services[consul.AnyName] = true
 		case rule.Resource == "service_prefix":
-			n.rights = append(n.rights, consul.Right{Resource: "service", Segment: anyService, Access: rule.Access})
+			n.rights = append(n.rights, consul.Right{Resource: "service", Segment: consul.AnyName, Access: rule.Access})
 		case rule.Resource == "node_prefix":
-			n.rights = append(n.rights, consul.Right{Resource: "node", Segment: anyNode, Access: rule.Access})
+			n.rights = append(n.rights, consul.Right{Resource: "node", Segment: consul.AnyName, Access: rule.Access})
 		default:
 			n.rights = append(n.rights, rule.Right)
 		}
@@ -137,21 +131,21 @@ func (e *checker) checkNeed(ctx context.Context, n need, name string) {
 		switch {
 		case right.Resource == "service" && right.Access == n.access:
 			services = append(services, right)
-		case right.Segment == anyService:
+		case right.Resource == "service" && right.Segment == consul.AnyName:
 			lacks(consul.Right{Resource: "service_prefix", Access: right.Access}.Rule())
-		case right.Segment == anyNode:
+		case right.Resource == "node" && right.Segment == consul.AnyName:
 			e.checkOtherNodes(n, slices.Contains(lacking, e.onNode("node", "read")))
 		default:
 			lacks(right.Rule())
 		}
 	}
 	everyService := consul.Right{Resource: "service_prefix", Access: n.access}.Rule()
-	if n.services[anyService] && len(services) == len(n.services) {
+	if n.services[consul.AnyName] && len(services) == len(n.services) {
 		lacks(everyService)
 		return
 	}
 	for _, right := range services {
-		if right.Segment == anyService {
+		if right.Segment == consul.AnyName {
 			e.addFor(name, Warning, "permission", n.subject+" covers only some services", "that may be meant; "+everyService+" covers all")
 		} else {
 			lacks(right.Rule())

@@ -59,7 +59,7 @@ func (e *checker) checkServiceToken(ctx context.Context, vault *tokens.Vault, bl
 	if token == nil {
 		return
 	}
-	own, other := consul.Right{Resource: "service", Segment: service, Access: "write"}, consul.Right{Resource: "service", Segment: anyService, Access: "write"}
+	own, other := consul.Right{Resource: "service", Segment: service, Access: "write"}, consul.Right{Resource: "service", Segment: consul.AnyName, Access: "write"}
 	switch lacking, err := e.consul.Lacks(ctx, *token, own, other); {
 	case err != nil:
 		e.addFor(role, Failed, serviceCheck, err.Error(), "")

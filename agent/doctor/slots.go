@@ -135,7 +135,7 @@ func (e *checker) tryAgentToken(ctx context.Context, token secret.Token) {
 	var lacking []consul.Right
 	err := e.consul.Verify(ctx, token)
 	if err == nil {
-		everyService := consul.Right{Resource: "service", Segment: anyService, Access: "read"}
+		everyService := consul.Right{Resource: "service", Segment: consul.AnyName, Access: "read"}
 		lacking, err = e.consul.Lacks(ctx, token, e.onNode("node", "write"), everyService)
 	}
 	switch {

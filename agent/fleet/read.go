@@ -110,12 +110,12 @@ func checkAccessor(ctx context.Context, client *consul.Client, given string) err
 
 // checkRights is needed because Consul filters in silence: a node without a daemon would be left out.
 func checkRights(ctx context.Context, client *consul.Client, token secret.Token, q Query) error {
-	const anyNode = "7f3a-no-such-node"
-	lacking, err := client.Lacks(ctx, token, consul.Right{Resource: "node", Segment: anyNode, Access: "read"}, consul.Right{Resource: "key", Segment: KeyOf(q.Prefix, anyNode), Access: "read"})
+	lacking, err := client.Lacks(ctx, token, consul.Right{Resource: "node", Segment: consul.AnyName, Access: "read"},
+		consul.Right{Resource: "key", Segment: KeyOf(q.Prefix, consul.AnyName), Access: "read"})
 	if err != nil || len(lacking) == 0 {
 		return err
 	}
-	rule := consul.Right{Resource: lacking[0].Resource + "_prefix", Segment: strings.TrimSuffix(lacking[0].Segment, anyNode), Access: "read"}.Rule()
+	rule := consul.Right{Resource: lacking[0].Resource + "_prefix", Segment: strings.TrimSuffix(lacking[0].Segment, consul.AnyName), Access: "read"}.Rule()
 	return errors.New("the token lacks " + rule + ", so nodes would be left out; regkeep init policy-fleet prints the policy")
 }
 

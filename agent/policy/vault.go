@@ -51,13 +51,3 @@ path "sys/leases/revoke/%[1]s/*" %[2]s`, creds, onLeases))
 	}
 	return strings.Join(rules, "\n")
 }
-
-var revokeRule = regexp.MustCompile(`(?m)^path "sys/leases/revoke/([^"*]+)/\*"`)
-
-// VaultCredsIn returns the paths for which a policy has the rules of VaultRules.
-func VaultCredsIn(rules string) (paths []string) {
-	for _, match := range revokeRule.FindAllStringSubmatch(rules, -1) {
-		paths = append(paths, match[1])
-	}
-	return paths
-}

@@ -118,6 +118,9 @@ func lifetimeOf(token *api.ACLToken) secret.Lifetime {
 // Right is one thing that a token may be allowed.
 type Right struct{ Resource, Segment, Access string }
 
+// AnyName is the Segment that asks about every name of a resource: only a rule for the empty prefix covers it.
+const AnyName = "7f3a-no-such-name"
+
 // WriteOn is the right to write the services of a name, and their checks.
 func WriteOn(name string) Right { return Right{"service", name, "write"} }
 

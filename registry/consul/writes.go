@@ -26,8 +26,7 @@ func (c *Client) Has(ctx context.Context, token secret.Token, rights ...Right) (
 // agent's node, the likely names, the token's identities, and each service that reader sees at the agent
 // or in the catalog.
 func (c *Client) Writes(ctx context.Context, token, reader secret.Token, self Self, likely ...string) ([]Right, error) {
-	const anyName = "7f3a-any-name"
-	names := append([]string{anyName, self.Node}, likely...)
+	names := append([]string{AnyName, self.Node}, likely...)
 	var asked []Right
 	for _, resource := range []string{"service", "intention", "node", "agent", "key", "session", "event", "query"} {
 		asked = append(asked, writesOn(resource, names...)...)

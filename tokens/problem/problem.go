@@ -45,3 +45,12 @@ func Excerpt(text string) string {
 	}
 	return strings.ToValidUTF8(text, "")
 }
+
+// Some names the first few of a list, for a message.
+func Some(names []string) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}

@@ -136,7 +136,7 @@ func (r VaultRole) ServiceIdentities() []string {
 	return []string{r.ServiceIdentity}
 }
 
-// VaultPolicy is setup's if its Rules are Marked. policy.VaultCredsIn lists the roles that they allow.
+// VaultPolicy is setup's if its Rules are Marked.
 type VaultPolicy struct{ Node, Name, Rules string }
 
 // AuthMount is an auth method that Vault lacks, or whose Description is Marked. All nodes share it.

@@ -15,6 +15,7 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/setup"
 	"regkeep/agent/setup/model"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
 )
@@ -342,7 +343,7 @@ func (r *run) planFolderRemoval(held map[string]bool) (steps []*step) {
 			return isOwnFile(name) || name == teamsName
 		})
 		if len(others) > 0 {
-			c.Action, c.Detail = setup.Update, "setup's files go, and it stays for "+someOf(others)
+			c.Action, c.Detail = setup.Update, "setup's files go, and it stays for "+problem.Some(others)
 		}
 		// The node's name goes last, since it marks the folder as setup's.
 		own := slices.DeleteFunc(f.had, func(name string) bool { return !isOwnFile(name) || name == nodeName })

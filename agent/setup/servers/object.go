@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"regkeep/agent/setup/model"
+	"regkeep/tokens/problem"
 )
 
 // kind is a kind of object. Each uses only those before it, so they are made in this order and removed in the other.
@@ -160,7 +161,7 @@ func gainsAndLosses(was, next []string) string {
 	add := func(verb string, all, except []string) {
 		only := slices.DeleteFunc(slices.Clone(all), func(right string) bool { return slices.Contains(except, right) })
 		if len(only) > 0 {
-			phrases = append(phrases, verb+" "+someOf(only))
+			phrases = append(phrases, verb+" "+problem.Some(only))
 		}
 	}
 	add("gains", next, was)

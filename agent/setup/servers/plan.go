@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"regkeep/agent/setup"
 	"regkeep/agent/setup/model"
@@ -222,13 +221,4 @@ func (r *run) noteSome(sentences []string) {
 		sentences = append(sentences[:most:most], fmt.Sprintf("%d more objects stay.", len(sentences)-most))
 	}
 	r.notes = append(r.notes, sentences...)
-}
-
-// someOf names the first few of a list.
-func someOf(names []string) string {
-	const most = 6
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"regkeep/agent/setup"
+	"regkeep/tokens/problem"
 )
 
 // foundOfWanted returns setup's objects that have a wanted name.
@@ -147,7 +148,7 @@ func (r *run) noteUnknown(candidates objects, secretIDs []*step) {
 	}
 	unknown := slices.DeleteFunc(slices.Clone(r.Nodes), func(node string) bool { return known[node] })
 	if len(unknown) > 0 {
-		r.note("Setup knows no node " + someOf(unknown) + ": the servers have nothing that it made for that name. " +
+		r.note("Setup knows no node " + problem.Some(unknown) + ": the servers have nothing that it made for that name. " +
 			"Check the spelling, unless it was removed before.")
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"regkeep/agent/setup"
 	"regkeep/agent/setup/model"
+	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
 
@@ -230,7 +231,7 @@ func (r *run) noteSecretIDs(folders []*folder) {
 		wraps = wraps || (f.makes && f.node.Wrapped)
 	}
 	if len(away) > 0 {
-		r.note("The secret ID of " + someOf(away) + " was made earlier and is not in " + r.Out + ". " +
+		r.note("The secret ID of " + problem.Some(away) + " was made earlier and is not in " + r.Out + ". " +
 			"A node keeps the one that it has, also when it is given this folder. " +
 			"If it is lost, give -new-secret-id to make a second.")
 	}

@@ -18,8 +18,6 @@ import (
 // on too weak a token a proxy has no upstreams while all its checks pass.
 
 const (
-	// anyName stands for every node or service: only a prefix rule covers it.
-	anyName = "7f3a-no-such-name"
 	// askLackingEvery is how often a missing rule is asked about again.
 	askLackingEvery = 5 * time.Second
 )
@@ -37,12 +35,12 @@ func ReadsOfProxy(proxy registry.Proxy, self consul.Self) []consul.Right {
 	if proxy.Kind == "" {
 		return nil
 	}
-	rights := []consul.Right{{Resource: "node", Segment: anyName, Access: "read"}}
+	rights := []consul.Right{{Resource: "node", Segment: consul.AnyName, Access: "read"}}
 	for _, name := range proxy.Upstreams {
 		rights = append(rights, consul.Right{Resource: "service", Segment: name, Access: "read"})
 	}
 	if proxy.Kind != "connect-proxy" {
-		rights = append(rights, consul.Right{Resource: "service", Segment: anyName, Access: "read"})
+		rights = append(rights, consul.Right{Resource: "service", Segment: consul.AnyName, Access: "read"})
 	}
 	if proxy.Kind == "mesh-gateway" && self.HasMeshRules() {
 		rights = append(rights, consul.Right{Resource: "mesh", Access: "write"}, consul.Right{Resource: "peering", Access: "read"})
@@ -68,7 +66,7 @@ func ReadsOfDeclaration(d registry.Declaration) (rights []consul.Right) {
 // Spell gives the policy rule that grants a right.
 func Spell(right consul.Right) string {
 	switch right.Segment {
-	case anyName:
+	case consul.AnyName:
 		return report.Rule(right.Resource+"_prefix", "", right.Access)
 	case "":
 		return fmt.Sprintf("%s = %q", right.Resource, right.Access)

@@ -32,7 +32,7 @@ func UsesOf(e *registry.Entry, self consul.Self) []consul.Right {
 }
 
 func anyService(access string) consul.Right {
-	return consul.Right{Resource: "service", Segment: anyName, Access: access}
+	return consul.Right{Resource: "service", Segment: consul.AnyName, Access: access}
 }
 
 // Witness asks what someone else's token may do while it lives, and records that in the
