@@ -80,7 +80,7 @@ dist: stage
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) regkeep* >SHA256SUMS
 
 # These unit tests only compute, or simulate hours. The race detector makes them ten times as slow.
-HEAVY := ^Test(ALongStall|OnlyATokenThatStarts|OneAnswerEnds|TokensOfAnotherCluster|RotateEveryWaits|AnyOrderOfEvents|APoolSpreads|RotationsFaster|AnExpiringToken|EarlyRevocation|FilesPastALimit|LongLists|CountsAreLimited|Planner|HidingInformation)
+HEAVY := ^Test(ALongStall|OnlyATokenThatStarts|OneAnswerEnds|TokensOfAnotherCluster|RotateEveryWaits|AnyOrderOfEvents|APoolSpreads|RotationsFaster|AnExpiringToken|EarlyRevocation|FilesPastALimit|LongLists|CountsAreLimited|Planner|HidingInformation|ARunThatIsKilled|AWrongNameDoesNotEnd|WhatAWithdrawnTokenWrites|InAnyOrderOfEventsNoEntry|AChangeCostsNoReading|ProxysDeadToken|EntriesOnADeadTokenMove)
 # Without real-time priority the race guard competes for the CPU, so its test runs alone.
 ALONE := ^TestPromise4OwnerWins$$
 
@@ -108,11 +108,12 @@ test-alone:
 # start a timer that is already due.
 test-units:
 	$(GO_TEST) -race -cpu 1 -skip '$(HEAVY)' ./agent/... ./cmd/... ./reconcile/... ./registry/... ./tokens/...
-	$(GO_TEST) -run '$(HEAVY)' ./agent/config ./reconcile ./reconcile/orphan ./registry/definitions ./tokens
+	$(GO_TEST) -run '$(HEAVY)' ./agent ./agent/config ./agent/setup/node ./reconcile ./reconcile/orphan ./registry/definitions ./tokens
 
-# regkeep has the race detector, and the harness that polls it does not.
+# In the tests that RACED matches, regkeep has the race detector. The harness that polls it does not.
+RACED := Promise|Gateway|Reload|Rotat
 test-servers:
-	REGKEEP_RACE=1 $(GO_TEST) -timeout 15m -skip '$(ALONE)' ./integration/...
+	REGKEEP_RACE='$(RACED)' $(GO_TEST) -timeout 15m -skip '$(ALONE)' ./integration/...
 
 COVERED := tokens reconcile agent registry
 
@@ -179,6 +180,7 @@ record:
 	go test -count=1 -run '^TestCompatible' ./integration -record '$(RELEASE)'
 
 soak:
+	$(MAKE) test-servers RACED=.
 	go test -count=1 -v -timeout 6h -tags soak -run '^TestSoak' ./integration
 	go test -count=1 -v -timeout 6h ./integration -run 'TestPromise4OwnerWins|TestOwnerLosesWithoutTheGuard' -races 2000
 	go test -count=1 -v -timeout 6h ./integration -run TestPromise5CrashAnywhere -kills 200

@@ -11,7 +11,7 @@ import (
 func (d *Daemon) StartActivated(socket *os.File) {
 	c := d.agent.c
 	c.t.Helper()
-	binary, err := regkeepBinary()
+	binary, err := d.agent.c.regkeepBinary()
 	c.must(err)
 	log := c.unique("regkeep") + ".stderr"
 	c.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -23,19 +24,8 @@ var (
 	// Each run builds into its own directory, so that two runs cannot swap binaries.
 	buildDir = sync.OnceValues(func() (string, error) { return os.MkdirTemp("", "rk-bin") })
 
-	// REGKEEP_BIN runs the tests against another build, such as an earlier release.
-	regkeepBinary = sync.OnceValues(func() (string, error) {
-		if binary := os.Getenv("REGKEEP_BIN"); binary != "" {
-			return binary, nil
-		}
-		return build("./cmd/regkeep", raceEnabled())
-	})
-	plainBinary = sync.OnceValues(func() (string, error) {
-		if !raceEnabled() || os.Getenv("REGKEEP_BIN") != "" {
-			return regkeepBinary()
-		}
-		return build("./cmd/regkeep", false)
-	})
+	plainBinary  = sync.OnceValues(func() (string, error) { return buildRegkeep(false) })
+	racedBinary  = sync.OnceValues(func() (string, error) { return buildRegkeep(true) })
 	keeperBinary = sync.OnceValues(func() (string, error) { return build("./integration/cluster/keeper", false) })
 )
 
@@ -52,6 +42,14 @@ func (s *Sandbox) PlainRegkeep() string {
 	binary, err := plainBinary()
 	s.must(err)
 	return binary
+}
+
+// buildRegkeep builds nothing if REGKEEP_BIN names another build, such as an earlier release.
+func buildRegkeep(race bool) (string, error) {
+	if binary := os.Getenv("REGKEEP_BIN"); binary != "" {
+		return binary, nil
+	}
+	return build("./cmd/regkeep", race)
 }
 
 func build(pkg string, race bool) (string, error) {
@@ -75,11 +73,23 @@ func build(pkg string, race bool) (string, error) {
 	return binary, nil
 }
 
-// raceEnabled reports whether regkeep gets the race detector. REGKEEP_RACE=1 spares the harness its cost.
-func raceEnabled() bool {
-	if os.Getenv("REGKEEP_RACE") == "1" {
-		return true
-	}
+// regkeepBinary has the race detector if this program has it, or if the regular expression in
+// REGKEEP_RACE matches the test's name. The latter spares the harness its cost.
+func (s *Sandbox) regkeepBinary() (string, error) {
 	info, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return racedBinary()
+	}
+	pattern := os.Getenv("REGKEEP_RACE")
+	test, named := s.t.(interface{ Name() string })
+	if pattern == "" || !named {
+		return plainBinary()
+	}
+	switch matches, err := regexp.MatchString(pattern, test.Name()); {
+	case err != nil:
+		return "", fmt.Errorf("REGKEEP_RACE: %w", err)
+	case matches:
+		return racedBinary()
+	}
+	return plainBinary()
 }

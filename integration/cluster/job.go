@@ -99,7 +99,7 @@ func (n *Nomad) StopJob(job string) {
 // JobBinary returns the path of the built regkeep, for a job or a unit to run.
 func (s *Sandbox) JobBinary() string {
 	s.t.Helper()
-	binary, err := regkeepBinary()
+	binary, err := s.regkeepBinary()
 	s.must(err)
 	return binary
 }

@@ -39,14 +39,14 @@ func (s *Sandbox) Init(what string, flags ...string) string {
 	return result.Stdout
 }
 
-// StartRegkeep starts the binary, which is built once per run, with the race detector
-// if this program has it or REGKEEP_RACE is 1. env holds extra NAME=value settings.
+// StartRegkeep starts the binary, which is built once per run. env holds extra NAME=value settings.
 func (s *Sandbox) StartRegkeep(env []string, args ...string) *Command {
 	s.t.Helper()
-	find := regkeepBinary
-	// These are run thousands of times, do one thing at a time, and start three times as fast without.
-	if len(args) > 0 && slices.Contains([]string{"status", "log", "init"}, args[0]) {
-		find = plainBinary
+	// The other commands are run thousands of times, do one thing at a time, and start three
+	// times as fast without the race detector.
+	find := plainBinary
+	if len(args) > 0 && slices.Contains([]string{"agent", "cleanup", "setup"}, args[0]) {
+		find = s.regkeepBinary
 	}
 	binary, err := find()
 	s.must(err)

@@ -12,7 +12,7 @@ import (
 // pseudo-terminal. All that it printed is in the result's Stdout.
 func (s *Sandbox) RegkeepOnTerminal(args ...string) Result {
 	s.t.Helper()
-	binary, err := regkeepBinary()
+	binary, err := s.regkeepBinary()
 	s.must(err)
 	screen, terminal := s.openTerminal()
 	defer screen.Close()
