@@ -2,14 +2,13 @@ package agent
 
 import (
 	"context"
-	"time"
 
 	"regkeep/tokens/textfile"
 	"regkeep/tokens/wait"
 )
 
 // lookAtFilesEvery is how soon regkeep notices that a file of its own was deleted or changed.
-const lookAtFilesEvery = 2 * time.Second
+const lookAtFilesEvery = 3 * wait.Beat
 
 // watchKeptFiles has the writer of each sink, and of the agent's tokens file, check it when it has changed.
 // It polls until ctx ends, since that also sees a directory that was replaced, and costs one stat for each file.
@@ -23,7 +22,7 @@ func (d *daemon) watchKeptFiles(ctx context.Context) {
 		seen[path] = textfile.Stat(path)
 		return true
 	}
-	for wait.Sleep(ctx, lookAtFilesEvery) {
+	for wait.UntilBeat(ctx, lookAtFilesEvery) {
 		p, keepers := d.settled()
 		for _, t := range p.settings.Tokens() {
 			if keeper := keepers.Get(t.Name); keeper != nil && !p.settings.DryRun && changed(t.TokenSink) {

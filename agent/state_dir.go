@@ -19,7 +19,7 @@ import (
 	"regkeep/tokens/wait"
 )
 
-const mendStateEvery = 2 * time.Second
+const mendStateEvery = 3 * wait.Beat
 
 // stateDir keeps the state directory right while the daemon runs. Everything in it is also in
 // memory, so what is deleted or damaged there is written anew.
@@ -59,7 +59,7 @@ func (d *daemon) openState(path string) error {
 
 // keepState mends the state directory until ctx ends.
 func (d *daemon) keepState(ctx context.Context) {
-	for wait.Sleep(ctx, mendStateEvery) {
+	for wait.UntilBeat(ctx, mendStateEvery) {
 		d.mendState()
 	}
 }

@@ -27,7 +27,7 @@ const (
 	maxAuditGap = 2 * time.Minute
 
 	// pollEvery is how often the local agent is asked for its failing checks.
-	pollEvery = 750 * time.Millisecond
+	pollEvery = wait.Beat
 	// retryEvery is the gap while the local agent cannot be read, or a token, a right or the log fails.
 	retryEvery = time.Second
 )
@@ -160,5 +160,5 @@ func (p *pace) nextPoll(observed bool) time.Time {
 	if !p.polling || !observed {
 		return time.Time{}
 	}
-	return p.lastPoll.Add(pollEvery)
+	return wait.NextBeat(p.lastPoll, pollEvery)
 }

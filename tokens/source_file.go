@@ -9,10 +9,11 @@ import (
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
+	"regkeep/tokens/wait"
 )
 
 // filePoll is how often a file with a credential is examined.
-const filePoll = 250 * time.Millisecond
+const filePoll = wait.Beat
 
 // File returns a source that follows a file which someone else keeps current.
 func File(path string) Source { return fileSource(path) }

@@ -71,7 +71,7 @@ func (p *Publisher) Failure() string {
 
 // Run works until ctx ends, and then removes the summary.
 func (p *Publisher) Run(ctx context.Context) {
-	for wait.Sleep(ctx, lookEvery) {
+	for p.pause(ctx) {
 		target, summary, known := p.look()
 		if !known || time.Now().Before(p.retryAt) && target == p.target {
 			continue
@@ -86,6 +86,15 @@ func (p *Publisher) Run(ctx context.Context) {
 		}
 	}
 	p.leave(ctx)
+}
+
+// pause keeps to the beat only while nothing is sent. That is the same on every node, and the
+// fleet's requests should not come together.
+func (p *Publisher) pause(ctx context.Context) bool {
+	if p.target.Prefix == "" {
+		return wait.UntilBeat(ctx, 2*wait.Beat)
+	}
+	return wait.Sleep(ctx, lookEvery)
 }
 
 func (p *Publisher) note(ctx context.Context, err error) {

@@ -20,7 +20,7 @@ const (
 	// the key's requests wait, and are lent nothing.
 	rewriteTakes = 2 * time.Second
 	// reviewEvery is how often the keys of open blocking queries and streams are looked for.
-	reviewEvery = 500 * time.Millisecond
+	reviewEvery = wait.Beat
 )
 
 var (
@@ -86,7 +86,7 @@ func (c *call) confirmKey() error {
 // endWithdrawnCalls runs until the gateway stops. It ends the context of each open blocking query
 // or stream whose key is withdrawn, with the refusal as the cause.
 func (g *Gateway) endWithdrawnCalls() {
-	for wait.Sleep(g.stopping, reviewEvery) {
+	for wait.UntilBeat(g.stopping, reviewEvery) {
 		calls := maps.Collect(g.long.Range)
 		if len(calls) == 0 {
 			continue

@@ -27,6 +27,7 @@ import (
 
 	"regkeep/registry"
 	"regkeep/tokens/textfile"
+	"regkeep/tokens/wait"
 )
 
 const (
@@ -48,7 +49,7 @@ const (
 func Load(dir string) *registry.Declarations { return loadAfter(dir, outlines{}) }
 
 // poll is how often the directory and its files are examined.
-const poll = 750 * time.Millisecond
+const poll = wait.Beat
 
 // Watch calls changed with the result of Load, once at the start and then
 // whenever it is another. Unlike Load, it can tell that a file has lost its end.

@@ -30,8 +30,7 @@ func Watch(ctx context.Context, timing Timing, stamps func() []Stamp, read func(
 	// With nothing seen, the first poll reads again: a write may have been under way at the start.
 	var seen []Stamp
 	again, readAt := read(), time.Now()
-	// All watchers poll at the same instants, so that hundreds wake the process no more often than one.
-	for wait.Sleep(ctx, timing.Poll-time.Duration(time.Now().UnixNano())%timing.Poll) {
+	for wait.UntilBeat(ctx, timing.Poll) {
 		if seen != nil && !anyOutdated(seen) && (!again || time.Since(readAt) < timing.Again) {
 			continue
 		}

@@ -17,6 +17,20 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// Beat is the step of everything that the daemon does at rest. Waking the process costs more than
+// any of those jobs, so they all run at the same instants.
+const Beat = 750 * time.Millisecond
+
+// NextBeat returns the first multiple of period, by the wall clock, that is after t.
+func NextBeat(t time.Time, period time.Duration) time.Time {
+	return t.Add(period - time.Duration(t.UnixNano())%period)
+}
+
+// UntilBeat is Sleep until the next multiple of period, which should be a multiple of Beat.
+func UntilBeat(ctx context.Context, period time.Duration) bool {
+	return Sleep(ctx, time.Until(NextBeat(time.Now(), period)))
+}
+
 // Outlive returns a context that ends a grace after its parent. It is for a
 // request whose answer is needed once it has been sent.
 func Outlive(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
