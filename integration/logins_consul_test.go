@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -72,6 +73,17 @@ func TestConsulLoginLeaksOnlyALostAnswer(t *testing.T) {
 	}
 	s.waitLogins(1)
 
+	// The daemon also asks about old tokens, at any time. A kill at such a
+	// question could fall into the login and lose its answer.
+	insteadForANewToken := func(path string, hook func(cluster.Request)) {
+		earlier := d.Consul.Requests("")
+		d.Consul.Instead(path, func(r cluster.Request) {
+			sameToken := func(e cluster.Request) bool { return e.Header.Get("X-Consul-Token") == r.Header.Get("X-Consul-Token") }
+			if !slices.ContainsFunc(earlier, sameToken) {
+				hook(r)
+			}
+		})
+	}
 	for _, step := range []struct {
 		hook func(string, func(cluster.Request))
 		path string
@@ -82,7 +94,7 @@ func TestConsulLoginLeaksOnlyALostAnswer(t *testing.T) {
 		{d.Consul.After, "/v1/agent/service/register", 1},
 		{d.Consul.Instead, logoutPath, 1},
 		{d.Consul.After, logoutPath, 1},
-		{d.Consul.Instead, "/v1/acl/token/self", 1},
+		{insteadForANewToken, "/v1/acl/token/self", 1},
 		{d.Consul.After, loginPath, 2},
 	} {
 		killAt(t, d, step.hook, d.Consul, step.path, func() { d.Run("rotate") })
