@@ -13,12 +13,12 @@ var importOrder = strings.Fields(`
 	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process cmd/regkeep/internal/cleanenv
 
 	agent/setup/node agent/setup/servers agent/setup/terraform agent/setup/model agent/setup
-	agent/doctor agent/oneshot agent/policy agent agent/fleet agent/control
+	agent/audit agent/leaked agent/doctor agent/oneshot agent/policy agent agent/fleet agent/control
 	agent/internal/workloads agent/internal/metrics agent/internal/tokenset agent/internal/slots agent/internal/health
 	agent/internal/nodename agent/internal/consulconf agent/gateway agent/internal/crowd agent/connect agent/logs agent/config
 
 	reconcile
-	reconcile/undo reconcile/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl
+	reconcile/inspect reconcile/leak reconcile/undo reconcile/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl
 	reconcile/internal/extension reconcile/internal/intentlog reconcile/internal/observe reconcile/internal/tokenhealth
 	reconcile/internal/queue reconcile/scope reconcile/internal/node reconcile/internal/task reconcile/report reconcile/guard
 
@@ -38,6 +38,7 @@ var forbidden = map[string][]string{
 	"reconcile/internal/observe": {"regkeep/registry/intent", "regkeep/reconcile/guard"},
 	// Deciding is pure.
 	"reconcile/internal/plan": {"context", "os", "net/http", "regkeep/reconcile/internal/observe", "regkeep/registry/datadir"},
+	"reconcile/leak":          {"context", "os", "net/http"},
 	"reconcile/scope":         {"context", "os", "net/http"},
 	"reconcile/internal/node": {"context", "os", "net/http"},
 	"tokens/internal/lease":   {"os", "net/http"},

@@ -45,3 +45,13 @@ func OneLine(text string) string {
 	text = longWord.ReplaceAllStringFunc(text, func(word string) string { return Shorten(word, 200) })
 	return Shorten(text, maxLine)
 }
+
+var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord makes text one word for a POSIX shell. It quotes only what needs that.
+func ShellWord(text string) string {
+	if shellSafe.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

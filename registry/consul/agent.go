@@ -12,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hashicorp/consul/api"
-
 	"regkeep/registry"
 	"regkeep/tokens/secret"
 )
@@ -51,8 +49,8 @@ func (s Self) MarksSidecars() bool { return s.atLeast(1, 8, 5) }
 // under the dead token for ever.
 func (s Self) KeepsTombstones() bool { return !s.atLeast(1, 15, 0) }
 
-// HasMeshRules reports whether the agent knows the ACL rules mesh and peering.
-func (s Self) HasMeshRules() bool { return s.atLeast(1, 13, 0) }
+// HasMeshRules reports whether the agent knows the ACL rules mesh and peering. It is false for the zero Self.
+func (s Self) HasMeshRules() bool { return s.Version != "" && s.atLeast(1, 13, 0) }
 
 // Self asks the agent about itself. It needs agent:read. Whatever writes for a node asks this first, so a
 // *WrongNodeError here keeps one node's tokens from another's entries.
@@ -146,26 +144,6 @@ func (c *Client) Holds(ctx context.Context, token secret.Token, serviceID string
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// Member is a node in the agent's gossip pool.
-type Member struct {
-	Name          string
-	Server, Alive bool
-	// Left is set if it was stopped in good order, or forced out. It is listed until Consul reaps it.
-	Left bool
-}
-
-// Members returns the members that the token may read, by lower-case name.
-func (c *Client) Members(ctx context.Context, token secret.Token) (map[string]Member, error) {
-	const serfAlive, serfLeaving, serfLeft = 1, 2, 3
-	list, err := get[[]api.AgentMember](ctx, c, token, "list the agent's members", "/v1/agent/members")
-	members := make(map[string]Member, len(list))
-	for _, m := range list {
-		left := m.Status == serfLeaving || m.Status == serfLeft
-		members[strings.ToLower(m.Name)] = Member{m.Name, m.IsConsulServer(), m.Status == serfAlive, left}
-	}
-	return members, err
 }
 
 // Register sends a service or check definition to the agent. Success says

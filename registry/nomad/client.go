@@ -59,9 +59,11 @@ func (c *Client) Survey(ctx context.Context) {
 	c.surveyed, c.surveyErr = true, err
 }
 
-// node returns the zero Node for one that Nomad has forgotten.
-func (c *Client) node(ctx context.Context, id string) (Node, error) {
-	node, _, err := query[Node](ctx, c.api, "/v1/node/"+url.PathEscape(id), api.QueryOptions{})
+func (c *Client) node(ctx context.Context, id string) (Node, error) { return c.NodeIn(ctx, "", id) }
+
+// NodeIn returns the zero Node for one that Nomad has forgotten. The empty region is the client's own.
+func (c *Client) NodeIn(ctx context.Context, region, id string) (Node, error) {
+	node, _, err := query[Node](ctx, c.api, "/v1/node/"+url.PathEscape(id), api.QueryOptions{Region: region})
 	if answer, ok := errors.AsType[*answerError](err); ok && answer.text == "node not found" {
 		return Node{}, nil
 	}

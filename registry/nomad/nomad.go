@@ -109,21 +109,38 @@ func (r *NodeReport) Ended(allocationID string) bool {
 
 type allocation struct{ ID, ClientStatus string }
 
+var errNotNomad = errors.New("the answer is not what Nomad sends; check -nomad-addr")
+
 // query decodes only the fields that T names; allocations carry their whole job.
 func query[T any](ctx context.Context, client *api.Client, path string, q api.QueryOptions) (out T, index uint64, err error) {
+	out, meta, err := queryWithMeta[T](ctx, client, path, q)
+	return out, meta.LastIndex, err
+}
+
+func queryWithMeta[T any](ctx context.Context, client *api.Client, path string, q api.QueryOptions) (T, api.QueryMeta, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+q.WaitTime+q.WaitTime/16)
 	defer cancel()
+	var out T
 	meta, err := client.Raw().Query(path, &out, q.WithContext(ctx))
+	if err != nil {
+		return out, api.QueryMeta{}, explain(err)
+	}
+	return out, *meta, nil
+}
+
+func explain(err error) error {
 	if answer, ok := errors.AsType[api.UnexpectedResponseError](err); ok {
-		return out, 0, &answerError{answer.StatusCode(), strings.TrimSpace(answer.Body())}
+		return &answerError{answer.StatusCode(), strings.TrimSpace(answer.Body())}
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
-	if err != nil {
-		return out, 0, fmt.Errorf("no answer from Nomad: %w", err)
-	}
-	return out, meta.LastIndex, nil
+	return fmt.Errorf("no answer from Nomad: %w", err)
+}
+
+func isNotFound(err error) bool {
+	answer, ok := errors.AsType[*answerError](err)
+	return ok && answer.status == http.StatusNotFound
 }
 
 type answerError struct {
@@ -147,7 +164,7 @@ func lookUp(ctx context.Context, client *api.Client, id string) Answer {
 		return Answer{Status: NotFound}
 	}
 	if err == nil && (found.ID != id || found.ClientStatus == "") {
-		err = errors.New("the answer is not what Nomad sends; check -nomad-addr")
+		err = errNotNomad
 	}
 	if err != nil {
 		return Answer{Err: err}
