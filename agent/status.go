@@ -40,6 +40,9 @@ func (d *daemon) Status() *control.Status {
 	onToken := map[secret.Fingerprint]int{}
 	for i, e := range status.Entries {
 		onToken[e.Token]++
+		if e.Unprotected() {
+			status.Unprotected++
+		}
 		status.Entries[i].Accessor = d.log.AccessorOf(e.Token)
 	}
 	// The last report does not stand for the present while the servers are out, or the loop is held up.

@@ -36,7 +36,7 @@ func (d *daemon) summarize(status *control.Status, step reconcile.Report) fleet.
 	isOver := func(p problem.Problem) bool { return p.Code == problem.Fleet }
 	status.Problems = slices.DeleteFunc(status.Problems, isOver)
 	s := fleet.Summary{
-		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready,
+		Version: cmp.Or(status.Version, "unknown"), Well: !status.Troubled(), Ready: status.Ready, Unprotected: status.Unprotected,
 		Incomplete: !status.Adopting || !step.Complete, Problems: []fleet.Problem{}, Tokens: []fleet.Token{},
 	}
 	dead, others := map[secret.Fingerprint]bool{}, map[secret.Fingerprint]int{}

@@ -42,11 +42,15 @@ func setCheck(node, id, serviceID string) object {
 
 var peakRSS = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
-// timeCleanup runs cleanup and samples its peak memory, in MiB. The figure that
-// wait4 gives would include this process's own, from before the exec.
 func timeCleanup(b *testing.B, c *cluster.Cluster, code int, mention string, flags ...string) (took time.Duration, mib float64) {
 	b.Helper()
-	command := c.StartRegkeep(nil, append([]string{"cleanup", "-consul-addr", c.Agent.URL}, flags...)...)
+	return timeCommand(b, c.StartRegkeep(nil, append([]string{"cleanup", "-consul-addr", c.Agent.URL}, flags...)...), code, mention)
+}
+
+// timeCommand waits for a command that has just started, and samples its peak memory, in MiB. The figure that
+// wait4 gives would include this process's own, from before the exec.
+func timeCommand(b *testing.B, command *cluster.Command, code int, mention string) (took time.Duration, mib float64) {
+	b.Helper()
 	start := time.Now()
 	for tick := time.Tick(10 * time.Millisecond); command.Running(); <-tick {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", command.PID())) // It may just have ended.
@@ -103,6 +107,15 @@ func BenchmarkCleanupOrphans(b *testing.B) {
 	b.ReportMetric(medianSeconds(swept)/medianSeconds(bare), "x-bare")
 }
 
+// plantedNode looks to regkeep like a node with an agent. The leader reaps a node with a "serfHealth"
+// that gossip does not know. It minds the letter case, and regkeep does not.
+func plantedNode(c *cluster.Cluster, node string) []object {
+	return []object{
+		{"Node": object{"Verb": "set", "Node": object{"Node": node, "Address": c.Agent.Host, "Datacenter": "dc1"}}},
+		setCheck(node, "SerfHealth", ""),
+	}
+}
+
 // plantFleet gives the catalog nodes with ten allocations each, and returns a
 // stand-in for their Nomad, which cannot have that many real clients. One
 // allocation on every tenth node is complete.
@@ -111,10 +124,7 @@ func plantFleet(b *testing.B, c *cluster.Cluster, nodes int) (nomadURL string) {
 	var rows, stubs []object
 	for i := range nodes {
 		node, nodeID := fmt.Sprint("worker-", i), cluster.UUID()
-		// The leader reaps a node with a "serfHealth" that gossip does not know. It
-		// minds the letter case, and regkeep does not.
-		rows = append(rows, object{"Node": object{"Verb": "set", "Node": object{"Node": node, "Address": c.Agent.Host, "Datacenter": "dc1"}}},
-			setCheck(node, "SerfHealth", ""))
+		rows = append(rows, plantedNode(c, node)...)
 		var allocations []object
 		for j := range 10 {
 			id, status := workloadID("web"), "running"

@@ -3,6 +3,7 @@ package integration
 import (
 	"encoding/json"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,7 +61,13 @@ func TestCleanupRemovesOnlyNodesThatAreSurelyDead(t *testing.T) {
 	s.wantNoWrites()
 
 	s.env = nil
-	removed := s.cleanup(0, named...).want(outcomes{dead.Node: "dead-node removed"}).Orphans[0]
+	s.text(1, "-dead-nodes", "-node", "worker-*")
+	s.cleanup(1, "-dead-nodes", "-node", "client-*", "-apply", "-max-deletes", "0").want(outcomes{dead.Node: "dead-node capped"})
+	found := s.cleanup(0, "-dead-nodes", "-node", "CLIENT-*", "-apply").want(outcomes{dead.Node: "dead-node removed"})
+	if notes := strings.Join(found.Notes, "\n"); !strings.Contains(notes, "consul force-leave -prune -- "+dead.Node) {
+		t.Errorf("without the right to end its membership, the notes are %q", notes)
+	}
+	removed := found.Orphans[0]
 	if len(removed.Services) != 1 || len(removed.Checks) != 2 {
 		t.Errorf("the node's rows are given as %v and %v", removed.Services, removed.Checks)
 	}
@@ -69,4 +76,20 @@ func TestCleanupRemovesOnlyNodesThatAreSurelyDead(t *testing.T) {
 	if len(nodes) != 2 || nodes[0].Node != s.Agent.Node || nodes[1].Node != s.Server().Node {
 		t.Errorf("the catalog has nodes %v", nodes)
 	}
+}
+
+func TestCleanupTakesADeadNodeOutOfGossip(t *testing.T) {
+	t.Parallel()
+	s := newCleanupRig(t, 2)
+	dead := s.Clients[1]
+	s.WriteFile(s.cleanupFile, s.Mint(datacenterCleanupPolicy+`operator = "write"`).Secret)
+	dead.Fail()
+	if found := s.cleanup(0, "-dead-nodes", "-node", "*", "-apply").want(outcomes{dead.Node: "dead-node removed"}); len(found.Notes) > 0 {
+		t.Errorf("the notes are %q", found.Notes)
+	}
+	cluster.Eventually(t, "the server has forgotten the member", func() error {
+		var members []object
+		s.Server().Get("/v1/agent/members", &members)
+		return wantCount("members", len(members), 2)
+	})
 }

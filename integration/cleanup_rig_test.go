@@ -67,7 +67,8 @@ func (s *cleanupRig) wantNoWrites() {
 // findings is the output of `regkeep cleanup -json`.
 type findings struct {
 	t       *testing.T
-	Nodes   int `json:"nodes"`
+	Nodes   int      `json:"nodes"`
+	Notes   []string `json:"notes"`
 	Orphans []struct {
 		cluster.Orphan
 		Detail   string   `json:"detail"`

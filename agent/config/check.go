@@ -18,7 +18,7 @@ import (
 // check returns the first thing that is wrong, and brings addresses into the
 // form that Settings promises.
 func (s *Settings) check(from origins, list []*block, command Command) error {
-	if err := cmp.Or(s.checkServers(from, command), s.checkVault(from), s.checkListeners(from)); err != nil {
+	if err := cmp.Or(s.checkServers(from, command), s.checkVault(from), s.checkListeners(from), s.checkLeaks(from)); err != nil {
 		return err
 	}
 	for _, t := range list {
@@ -46,7 +46,7 @@ func (s *Settings) checkServers(from origins, command Command) error {
 		if srv.Name != "consul" && srv.Addr == "" {
 			continue
 		}
-		if srv.Name == "vault" && !s.UsesVault() && from[name].level == fromEnv && command != Admin {
+		if srv.Name == "vault" && !s.UsesVault() && from[name].level == fromEnv && command != Admin && s.Leaks.VaultMount == "" {
 			srv.Addr = "" // meant for some other tool
 			continue
 		}
@@ -110,6 +110,20 @@ func notAFile(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.IsDir() || errors.Is(err, syscall.ENOTDIR) {
 		return fmt.Errorf("%s is not a directory; name a directory", path)
 	}
+	return nil
+}
+
+func (s *Settings) checkLeaks(from origins) error {
+	switch mount := s.Leaks.VaultMount; {
+	case mount == "":
+	case !tokens.IsVaultPath(mount):
+		return from.errorf("vault-mount", "%q is not a path in Vault; give one such as consul", withoutAuth(mount))
+	case s.Vault.Addr == "":
+		return from.errorf("vault-mount", "it needs Vault's address; set VAULT_ADDR or -vault-addr")
+	case s.Vault.Login.TokenFile == "" && s.Vault.Login.Token.IsZero():
+		return from.errorf("vault-mount", "it needs a token that may look up leases; set VAULT_TOKEN or -vault-token-file")
+	}
+	s.Leaks.VaultMount = strings.Trim(s.Leaks.VaultMount, "/")
 	return nil
 }
 

@@ -149,7 +149,7 @@ func (l *Loader) merge(r reading) (s *Settings, from origins, blocks []*block, e
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	if l.command == Fleet { // the daemon's tokens cannot read the fleet
+	if l.command == Fleet || l.command == Audit { // the daemon's tokens cannot read other nodes
 		blocks = nil
 		delete(file, tokenFile)
 	}
@@ -267,7 +267,8 @@ func alternatives(a, b given) error {
 func (s *Settings) readSecrets(c Command, getenv func(string) string) error {
 	s.Consul.Auth = secret.New(strings.TrimSpace(getenv("CONSUL_HTTP_AUTH")))
 	s.Nomad.Auth = secret.New(strings.TrimSpace(getenv("NOMAD_HTTP_AUTH")))
-	if c == Admin || s.UsesVault() && s.Vault.needsVariable() {
+	readsLeases := s.Leaks.VaultMount != "" && s.Vault.Login.TokenFile == ""
+	if c == Admin || readsLeases || s.UsesVault() && s.Vault.needsVariable() {
 		if err := readSecret(&s.Vault.Login.Token, "VAULT_TOKEN", getenv); err != nil {
 			return err
 		}

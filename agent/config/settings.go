@@ -47,6 +47,7 @@ const (
 	Doctor  Command = "doctor"
 	Client  Command = "client"
 	Fleet   Command = "fleet"
+	Audit   Command = "audit"
 	Admin   Command = "admin"
 )
 
@@ -71,6 +72,7 @@ type Settings struct {
 	ConsulDataDir        string
 	Rules                scope.Rules // its Grace is 0 when not given; a given 0s is 1ns
 	DryRun, GC, RealTime bool
+	Leaks                Leaks
 
 	Gateway, HTTP string
 	FleetPrefix   string
@@ -81,6 +83,13 @@ type Settings struct {
 	files    fileSet
 	usesNode bool
 	warnings []string // for LogWarnings
+}
+
+// Leaks says how leaked tokens are judged.
+type Leaks struct {
+	MinAge      time.Duration
+	VaultMount  string // without slashes at its ends; empty if Vault is not consulted
+	AuthMethods []string
 }
 
 // Consul is what a client of the local Consul agent is made from.
@@ -109,7 +118,7 @@ type Nomad struct {
 func defaults() *Settings {
 	s := &Settings{
 		StateDir: "/var/lib/regkeep", GC: true, RealTime: true, LogLevel: "info", FleetTTL: 30 * time.Second,
-		Schedule: Schedule{Overlap: time.Minute}, Rules: scope.Rules{MaxDeletes: 100},
+		Schedule: Schedule{Overlap: time.Minute}, Rules: scope.Rules{MaxDeletes: 100}, Leaks: Leaks{MinAge: time.Hour},
 	}
 	s.Consul.Server = Server{Name: "consul", Title: "Consul", Addr: "127.0.0.1:8500", example: "http://127.0.0.1:8500"}
 	s.Vault.Server = Server{Name: "vault", Title: "Vault", example: "https://vault.example.com:8200", needsScheme: true}

@@ -27,10 +27,12 @@ func (s setting) takenBy(c Command) bool { return slices.Contains(s.commands, c)
 var (
 	all     = []Command{Agent, Cleanup, Doctor, Client}
 	filed   = []Command{Agent, Cleanup, Doctor, Client, Fleet} // all that read the file
-	ofVault = []Command{Agent, Cleanup, Doctor, Admin}
-	printer = []Command{Cleanup, Doctor, Client, Fleet}
+	ofVault = []Command{Agent, Cleanup, Doctor, Admin, Audit}
+	printer = []Command{Cleanup, Doctor, Client, Fleet, Audit}
 	online  = []Command{Agent, Cleanup, Doctor}
-	readers = []Command{Agent, Cleanup, Doctor, Fleet, Admin} // all that talk to Consul
+	readers = []Command{Agent, Cleanup, Doctor, Fleet, Admin, Audit} // all that talk to Consul
+	judges  = []Command{Agent, Cleanup, Doctor, Audit}               // all that look for orphans
+	ofLeaks = []Command{Cleanup, Audit}
 	oneShot = []Command{Cleanup, Doctor}
 	daemon  = []Command{Agent, Doctor} // doctor checks the daemon's set-up
 )
@@ -68,36 +70,40 @@ func (s *Settings) nodeKeys() []setting {
 		{"vault-auth-role", text{&s.Vault.Login.Role}, online, "", "log in as the role `NAME`, or accept a wrapped secret ID only from it"},
 		{"vault-auth-mount", text{&s.Vault.Login.Mount}, online, "", "the `PATH` under auth/ at which the method is mounted; if not given, its name"},
 		{"vault-jwt-file", file(&s.Vault.Login.JWTFile), online, "", "log in to Vault with the JWT in `FILE`; if not given, kubernetes uses the pod's"},
-		{"vault-token-file", file(&s.Vault.Login.TokenFile), online, "", "follow the Vault token in `FILE`, in place of VAULT_TOKEN"},
+		{"vault-token-file", file(&s.Vault.Login.TokenFile), judges, "", "follow the Vault token in `FILE`, in place of VAULT_TOKEN"},
 		{"vault-role-id-file", file(&s.Vault.Login.RoleIDFile), online, "", "log in to Vault with the AppRole role ID in `FILE`"},
 		{"vault-secret-id-file", file(&s.Vault.Login.SecretIDFile), online, "", "log in to Vault with the AppRole secret ID in `FILE`"},
 		{"vault-secret-id-wrapped", toggle{&s.Vault.Login.SecretIDWrapped}, online, "", "the secret ID file holds a wrapping token"},
 		{"spend-credential", toggle{&s.SpendCredential}, oneShot, "", "use a wrapping token or a secret ID although it may be good for one use only"},
 		{"vault-approle-mount", text{&s.Vault.Login.AppRoleMount}, online, "", "the `PATH` under auth/ at which AppRole is mounted"},
 
-		{"nomad-addr", text{&s.Nomad.Addr}, online, "NOMAD_ADDR", "Nomad's `ADDR`: host:port, an http or https URL, or unix:///path; without it Nomad is not consulted"},
-		{"nomad-region", text{&s.Nomad.Region}, online, "NOMAD_REGION", "ask the Nomad region `NAME`"},
+		{"nomad-addr", text{&s.Nomad.Addr}, judges, "NOMAD_ADDR", "Nomad's `ADDR`: host:port, an http or https URL, or unix:///path; without it Nomad is not consulted"},
+		{"nomad-region", text{&s.Nomad.Region}, judges, "NOMAD_REGION", "ask the Nomad region `NAME`"},
 		{"nomad-node-id", text{&s.Nomad.NodeID}, online, "", "this node's `ID` in Nomad, for when Nomad cannot be asked for it"},
-		{"nomad-token-file", file(&s.Nomad.TokenFile), online, "", "follow the Nomad token in `FILE`, in place of NOMAD_TOKEN"},
+		{"nomad-token-file", file(&s.Nomad.TokenFile), judges, "", "follow the Nomad token in `FILE`, in place of NOMAD_TOKEN"},
 
 		{"adopt", list{(*[]string)(&s.Rules.Adopt)}, daemon, "", "rescue entries whose ID matches `GLOB` from other people's dead or expiring tokens; repeatable"},
-		{"exclude", list{(*[]string)(&s.Rules.Exclude)}, online, "", "never move or delete entries whose ID matches `GLOB`; repeatable, and adds to the file's list"},
+		{"exclude", list{(*[]string)(&s.Rules.Exclude)}, judges, "", "never move or delete entries whose ID matches `GLOB`; repeatable, and adds to the file's list"},
 		{"dry-run", toggle{&s.DryRun}, daemon, "", "report everything, but write nothing to Consul or the sink and run no command"},
 		{"real-time", toggle{&s.RealTime}, daemon, "", "ask for real-time priority for the race guard; with -real-time=false it misses more of the owners' writes on a busy machine"},
 		{"gc", toggle{&s.GC}, daemon, "", "delete orphans; with -gc=false entries are only moved"},
-		{"grace", givenDuration{duration{&s.Rules.Grace}}, online, "", "delete only when the evidence has held for `DURATION` (default 5s; 30s in the daemon, except for catalog-only orphans)"},
+		{"grace", givenDuration{duration{&s.Rules.Grace}}, judges, "", "delete only when the evidence has held for `DURATION` (default 5s; 30s in the daemon, except for catalog-only orphans)"},
 		{"max-deletes", count{&s.Rules.MaxDeletes}, online, "", "if more than `N` deletes in one pass rest on absence alone, do none of them"},
-		{"include-lost", toggle{&s.Rules.IncludeLost}, online, "", "count allocations that Nomad has lost as dead, though they may still be serving"},
+		{"include-lost", toggle{&s.Rules.IncludeLost}, judges, "", "count allocations that Nomad has lost as dead, though they may still be serving"},
+
+		{"min-age", duration{&s.Leaks.MinAge}, ofLeaks, "", "take no token for leaked that is younger than `DURATION`"},
+		{"vault-mount", text{&s.Leaks.VaultMount}, ofLeaks, "", "look for the tokens that Vault's Consul engine at `PATH` has left without a lease"},
+		{"auth-method", list{&s.Leaks.AuthMethods}, ofLeaks, "", "your word that only this Nomad logs in at Consul's auth method `NAME`, if its keys cannot be compared; repeatable"},
 
 		{"gateway", text{&s.Gateway}, daemon, "", "serve the gateway at `ADDR`: unix:///path or a loopback host:port"},
-		{"fleet-prefix", keyPrefix{text{&s.FleetPrefix}}, []Command{Agent, Doctor, Fleet}, "", "each node's summary is kept under `PREFIX` in Consul's KV store, such as regkeep/fleet"},
+		{"fleet-prefix", keyPrefix{text{&s.FleetPrefix}}, []Command{Agent, Doctor, Fleet, Audit}, "", "each node's summary is kept under `PREFIX` in Consul's KV store, such as regkeep/fleet"},
 		{"fleet-ttl", sessionTTL{duration{&s.FleetTTL}}, daemon, "", "a daemon that has died is missing after one to two times `DURATION`"},
 		{"http", text{&s.HTTP}, daemon, "", "serve /metrics, /healthz and /readyz at `ADDR`, a host:port"},
 	}
 	for _, srv := range s.servers() {
 		env, title, t := strings.ToUpper(srv.Name)+"_", srv.Title, &srv.TLS
 		skipVerify := env + "SKIP_VERIFY"
-		takers := map[string][]Command{"consul": readers, "vault": ofVault, "nomad": online}[srv.Name]
+		takers := map[string][]Command{"consul": readers, "vault": ofVault, "nomad": judges}[srv.Name]
 		if srv.Name == "consul" {
 			skipVerify = consulVerifyEnv
 		}

@@ -144,6 +144,20 @@ func (n Network) vaultAPI(c config.Vault) (*vaultapi.Client, error) {
 	return client, nil
 }
 
+// VaultReader returns a client with the token of VAULT_TOKEN or of the token file. It makes no login.
+func (n Network) VaultReader(c config.Vault) (*vaultapi.Client, error) {
+	client, err := n.vaultAPI(c)
+	token := c.Login.Token
+	if err == nil && c.Login.TokenFile != "" {
+		token, err = secret.ReadFile(c.Login.TokenFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	client.SetToken(token.Reveal())
+	return client, nil
+}
+
 // ReachVault returns nil if Vault answers, even if it is sealed.
 func (n Network) ReachVault(c config.Vault) error {
 	client, err := n.vaultAPI(c)

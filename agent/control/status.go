@@ -27,6 +27,8 @@ type Status struct {
 	Adopting      bool      `json:"adopting"` // the data directory is being read
 	Ready         bool      `json:"ready"`
 	LastPass      time.Time `json:"last_pass,omitzero"`
+	// Unprotected counts the entries that regkeep would not move if their token were replaced.
+	Unprotected int `json:"unprotected"`
 
 	Tokens   []TokenStatus        `json:"tokens"`
 	Slots    []slots.Held         `json:"slots"`

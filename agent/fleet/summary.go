@@ -32,12 +32,14 @@ const (
 type Summary struct {
 	Version string `json:"version"`
 	// Well is set if `regkeep status` would exit with 0.
-	Well     bool      `json:"well"`
-	Ready    bool      `json:"ready"`
-	Stranded int       `json:"stranded"`
-	Drift    int       `json:"drift"`
-	Orphans  int       `json:"orphans"`
-	Problems []Problem `json:"problems"`
+	Well     bool `json:"well"`
+	Ready    bool `json:"ready"`
+	Stranded int  `json:"stranded"`
+	Drift    int  `json:"drift"`
+	Orphans  int  `json:"orphans"`
+	// Unprotected counts the entries that regkeep would not move.
+	Unprotected int       `json:"unprotected"`
+	Problems    []Problem `json:"problems"`
 	// Tokens are the daemon's, and then others that an entry is on.
 	Tokens []Token `json:"tokens"`
 	// MoreAccessors has the beginnings of the accessors of the tokens beyond those.

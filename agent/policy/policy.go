@@ -211,5 +211,16 @@ func (p *Policy) AllowFleetReader(fleetPrefix string) {
 	p.allow("Read the nodes' summaries.", "key_prefix", fleet.KeyOf(fleetPrefix, ""), "read")
 }
 
+// AllowAudit adds the rules for running regkeep audit. fleetPrefix may be empty.
+func (p *Policy) AllowAudit(fleetPrefix string) {
+	p.allow("See every node, and its checks.", "node_prefix", "", "read")
+	p.allow("See every service, and its checks.", "service_prefix", "", "read")
+	p.allow("With -ask-agents, make sure that an agent is the node's own.", "agent_prefix", "", "read")
+	p.allow("List the tokens, without their secrets, and read this token's own rules.", "acl", "", "read")
+	if fleetPrefix != "" {
+		p.AllowFleetReader(fleetPrefix)
+	}
+}
+
 // AllowEngine adds what Vault's Consul secrets engine needs.
 func (p *Policy) AllowEngine() { p.allow("Vault makes and deletes tokens.", "acl", "", "write") }

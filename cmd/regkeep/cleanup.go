@@ -16,6 +16,7 @@ import (
 	"regkeep/agent/control"
 	"regkeep/agent/oneshot"
 	"regkeep/cmd/regkeep/internal/undofile"
+	"regkeep/reconcile/leak"
 	"regkeep/reconcile/orphan"
 	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
@@ -33,15 +34,19 @@ agent:read. Without -apply it changes nothing, and exits 3 if it finds orphans.
 With NOMAD_ADDR or -nomad-addr it also finds the services of dead allocations.
 It first records what it removes in a file, which regkeep undo -from takes.
 If it can write no such file, it removes nothing.
+With -tokens it looks for the tokens that Nomad and Vault have leaked instead. That
+needs the rights of regkeep init policy-audit, and with -apply also acl:write.
 
 Examples:
   regkeep cleanup
   regkeep cleanup -apply
   regkeep cleanup -all-nodes -kind dead-alloc -service 'web*' -apply
   regkeep cleanup -dead-nodes -node worker-7 -apply
-  regkeep cleanup -force -node worker-7 -id web-1 -apply`,
+  regkeep cleanup -force -node worker-7 -id web-1 -apply
+  regkeep cleanup -tokens -vault-mount consul -apply`,
 		Flags: bound.with(
 			&cli.BoolFlag{Name: "apply", Usage: "remove the orphans, instead of only listing them"},
+			&cli.BoolFlag{Name: "tokens", Usage: "look for leaked ACL tokens, instead of orphans in the catalog"},
 			&cli.DurationFlag{Name: "splay",
 				Usage: "first wait a random time of up to `DURATION`, so that a fleet does not start at once"},
 			switchFlag("all-nodes", &sel.AllNodes,
@@ -49,13 +54,19 @@ Examples:
 			switchFlag("dead-nodes", &sel.DeadNodes,
 				"also remove failed nodes that -node names, or that Nomad has had down for an hour"),
 			switchFlag("force", &sel.Force, "take the one entry that -node and -id name as an orphan, without evidence"),
-			textFlag("node", collect(&sel.Nodes), "look at the node `NAME` instead of this one; repeatable"),
-			textFlag("service", collect(&sel.Services), "only services whose name matches `GLOB`; repeatable"),
-			textFlag("id", collect(&sel.IDs), "only entries whose ID matches `GLOB`; repeatable"),
+			textFlag("node", collect(&sel.Nodes), "look at the nodes whose name matches `GLOB` instead of this one; repeatable"),
+			textFlag("service", collect(&sel.Services), "only services, or tokens of a service, task or Vault role, whose name matches `GLOB`; repeatable"),
+			textFlag("id", collect(&sel.IDs), "only entries whose ID, or tokens whose accessor, matches `GLOB`; repeatable"),
 			textFlag("kind", collectKinds(&sel.Kinds), "only orphans of `KIND`: "+kindNames+"; repeatable"),
 		),
 		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
-			if err := checkSelection(sel); err != nil {
+			run, err := cleanup, checkSelection(sel)
+			if cmd.Bool("tokens") {
+				run, err = cleanupTokens, checkTokenSelection(sel, settings)
+			} else if cmd.IsSet("vault-mount") || cmd.IsSet("min-age") || cmd.IsSet("auth-method") {
+				err = usagef("-vault-mount, -min-age and -auth-method are for leaked tokens; add -tokens")
+			}
+			if err != nil {
 				return err
 			}
 			splay := cmd.Duration("splay")
@@ -65,18 +76,19 @@ Examples:
 			if splay > 0 && !wait.Sleep(ctx, rand.N(splay)) {
 				return errors.New("interrupted; nothing was removed")
 			}
-			return cleanup(ctx, c, cmd, settings, sel)
+			return run(ctx, c, cmd, settings, sel)
 		}),
 	}
 }
 
-const kindNames = "catalog-only, dead-alloc, parentless-sidecar or dead-node"
+const kindNames = "catalog-only, dead-alloc, parentless-sidecar or dead-node; with -tokens, leaked-login or leaseless"
 
 func collectKinds(kinds *[]orphan.Kind) func(string) error {
 	return func(value string) error {
 		for name := range strings.SplitSeq(value, ",") {
 			switch kind := orphan.Kind(strings.ToLower(strings.TrimSpace(name))); kind {
-			case orphan.CatalogOnly, orphan.DeadAlloc, orphan.ParentlessSidecar, orphan.DeadNode:
+			case orphan.CatalogOnly, orphan.DeadAlloc, orphan.ParentlessSidecar, orphan.DeadNode,
+				orphan.Kind(leak.LeakedLogin), orphan.Kind(leak.Leaseless):
 				*kinds = append(*kinds, kind)
 			default:
 				return errors.New("expected " + kindNames)
@@ -92,6 +104,8 @@ func checkSelection(sel orphan.Selection) error {
 		return usagef("-force removes one entry; name it with exactly one -node and one -id")
 	case sel.Force && (sel.AllNodes || sel.DeadNodes || len(sel.Services)+len(sel.Kinds) > 0):
 		return usagef("-force takes only -node and -id; drop -all-nodes, -dead-nodes, -service and -kind")
+	case slices.ContainsFunc(sel.Kinds, isTokenKind):
+		return usagef("-kind leaked-login and leaseless find nothing without -tokens; add it")
 	case slices.Contains(sel.Kinds, orphan.DeadNode) && !sel.DeadNodes:
 		return usagef("-kind dead-node finds nothing without -dead-nodes; add it")
 	}
@@ -117,7 +131,7 @@ func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.
 		DataDir: settings.DataDir(), Rules: settings.Rules, Select: sel, Apply: apply, Progress: bar.update,
 		Record: func(deletes []intent.Deleted) (string, error) {
 			daemon.NoteNames(ctx, deletes)
-			return undofile.Record(settings.StateDir, deletes)
+			return undofile.Record(settings.StateDir, undofile.Content{Orphans: deletes})
 		},
 		ClearTombstones: daemon.ClearTombstones,
 	}.Run(ctx)
@@ -131,18 +145,22 @@ func cleanup(ctx context.Context, c console, cmd *cli.Command, settings *config.
 		return fmt.Errorf("%w; nothing was removed", err)
 	}
 	describe := func(p printer, found orphan.Findings) { printFindings(p, found, apply, cmd.Root().Args().Slice()) }
-	return cmp.Or(show(c, settings.JSON, found, describe), cleanupOutcome(found, apply, ctx.Err() != nil))
+	left := len(found.Orphans) - countResults(found.Orphans, orphan.Removed, orphan.Kept)
+	return cmp.Or(show(c, settings.JSON, found, describe),
+		cleanupOutcome(counted(left, "orphan", "orphans"), left, found.Unchecked, apply, ctx.Err() != nil))
 }
 
-func cleanupOutcome(found orphan.Findings, apply, interrupted bool) error {
-	left := len(found.Orphans) - countResults(found.Orphans, orphan.Removed, orphan.Kept)
+// cleanupOutcome takes what is left both in words and as a number.
+func cleanupOutcome(words string, left int, unchecked []orphan.Unchecked, apply, interrupted bool) error {
 	switch {
 	case interrupted:
-		return fmt.Errorf("interrupted, with %s left; run it again to finish", counted(left, "orphan", "orphans"))
-	case apply && left > 0:
-		return fmt.Errorf("%s not removed; the output says why, and it is safe to run again", counted(left, "orphan was", "orphans were"))
+		return fmt.Errorf("interrupted, with %s left; run it again to finish", words)
+	case apply && left == 1:
+		return fmt.Errorf("%s was not removed; the output says why, and it is safe to run again", words)
+	case apply && left > 1:
+		return fmt.Errorf("%s were not removed; the output says why, and it is safe to run again", words)
 	}
-	for _, gap := range found.Unchecked {
+	for _, gap := range unchecked {
 		if gap.Failure {
 			return fmt.Errorf("not everything could be checked: %s", gap.Reason)
 		}

@@ -1,19 +1,13 @@
 package main
 
 import (
-	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
-
-	"golang.org/x/term"
 
 	"regkeep/reconcile/orphan"
+	"regkeep/registry"
 )
 
 func printOrphans(p printer, orphans []*orphan.Orphan) {
@@ -23,11 +17,7 @@ func printOrphans(p printer, orphans []*orphan.Orphan) {
 	p.line("")
 	p.row("NODE", "ORPHAN", "KIND", "RESULT", "EVIDENCE")
 	for _, o := range orphans {
-		evidence := o.Evidence
-		if o.Detail != "" {
-			evidence += " (" + o.Detail + ")"
-		}
-		p.row(o.Node, orphanSubject(o.ServiceID, o.CheckID), string(o.Kind), string(o.Result), evidence)
+		p.row(o.Node, orphanSubject(o.ServiceID, o.CheckID), string(o.Kind), string(o.Result), withDetail(o.Evidence, o.Detail))
 	}
 }
 
@@ -45,22 +35,8 @@ func orphanSubject(serviceID, checkID string) string {
 func printFindings(p printer, found orphan.Findings, applied bool, args []string) {
 	p.line("Looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
 	printOrphans(p, found.Orphans)
-	if len(found.Unchecked) > 0 {
-		p.line("\nNot checked:")
-	}
-	for _, gap := range found.Unchecked {
-		which := strings.Join(gap.Examples, ", ")
-		if more := gap.Count - len(gap.Examples); which != "" && more > 0 {
-			which += " and " + strconv.Itoa(more) + " more"
-		}
-		p.line("  %s", gap.Reason)
-		if which != "" {
-			p.line("    %s", which)
-		}
-	}
-	for _, note := range found.Notes {
-		p.line("\nNote: %s", note)
-	}
+	printUnchecked(p, "Not checked:", found.Unchecked)
+	printNotes(p, found.Notes)
 	switch planned := countResults(found.Orphans, orphan.Planned); {
 	case applied && len(found.Orphans) > 0:
 		removed := countResults(found.Orphans, orphan.Removed)
@@ -77,10 +53,37 @@ func printFindings(p printer, found orphan.Findings, applied bool, args []string
 	}
 }
 
-var (
-	shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-	password  = regexp.MustCompile(`[^/=]*:(?:[^/].*)?@`)
-)
+func withDetail(evidence, detail string) string {
+	if detail == "" {
+		return evidence
+	}
+	return evidence + " (" + detail + ")"
+}
+
+func printUnchecked(p printer, title string, gaps []orphan.Unchecked) {
+	if len(gaps) > 0 {
+		p.line("\n%s", title)
+	}
+	for _, gap := range gaps {
+		which := strings.Join(gap.Examples, ", ")
+		if more := gap.Count - len(gap.Examples); which != "" && more > 0 {
+			which += " and " + strconv.Itoa(more) + " more"
+		}
+		p.wrap(2, "%s", gap.Reason)
+		if which != "" {
+			p.wrap(6, "%s", which)
+		}
+	}
+}
+
+func printNotes(p printer, notes []string) {
+	for _, note := range notes {
+		p.line("")
+		p.wrap(0, "Note: %s", note)
+	}
+}
+
+var password = regexp.MustCompile(`[^/=]*:(?:[^/].*)?@`)
 
 // applyCommand is the same command line with -apply, fit to paste into a shell.
 func applyCommand(args []string) string {
@@ -89,53 +92,7 @@ func applyCommand(args []string) string {
 		if strings.Contains(arg, "-addr=") || i > 0 && strings.HasSuffix(args[i-1], "-addr") {
 			arg = password.ReplaceAllString(arg, "USER:PASSWORD@")
 		}
-		if !shellSafe.MatchString(arg) {
-			arg = shellQuote(arg)
-		}
-		words = append(words, arg)
+		words = append(words, registry.ShellWord(arg))
 	}
 	return strings.Join(words, " ")
-}
-
-const (
-	// progressAfter keeps a short run from flashing a bar.
-	progressAfter = 500 * time.Millisecond
-	progressEvery = 100 * time.Millisecond
-	progressWidth = 30
-	eraseLine     = "\r\x1b[K"
-)
-
-// progress is a one-line bar. It draws only on a terminal.
-type progress struct {
-	w io.Writer // nil if there is no terminal
-
-	mu    sync.Mutex
-	next  time.Time
-	drawn bool
-}
-
-func newProgress(w io.Writer) *progress {
-	if f, ok := w.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) || os.Getenv("TERM") == "dumb" {
-		return &progress{}
-	}
-	return &progress{w: w, next: time.Now().Add(progressAfter)}
-}
-
-func (p *progress) update(phase string, done, total int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.w == nil || total == 0 || time.Now().Before(p.next) {
-		return
-	}
-	p.next, p.drawn = time.Now().Add(progressEvery), true
-	filled := progressWidth * min(done, total) / total
-	_, _ = fmt.Fprintf(p.w, "%s%s [%s%s] %d/%d", eraseLine, phase, strings.Repeat("#", filled), strings.Repeat("-", progressWidth-filled), done, total)
-}
-
-func (p *progress) clear() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.drawn {
-		_, _ = io.WriteString(p.w, eraseLine)
-	}
 }

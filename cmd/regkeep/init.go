@@ -48,6 +48,8 @@ func documents() []document {
 			"node agent-slots fleet-prefix config consul-namespace"},
 		{"policy-fleet", "The Consul policy for running regkeep fleet", formatPolicy,
 			"fleet-prefix config consul-namespace"},
+		{"policy-audit", "The Consul policy for running regkeep audit", formatPolicy,
+			"fleet-prefix config consul-namespace"},
 		{"policy-token", "The Consul policy of a named token", formatPolicy,
 			"node node-checks config name service service-pattern consul-namespace"},
 		{"policy-vault", "The Vault policy of regkeep's login", formatPolicy,

@@ -37,6 +37,13 @@ func (p *parameters) FleetRules() string {
 	return rules.Text(p.ConsulNamespace)
 }
 
+// AuditRules is the text of policy-audit.
+func (p *parameters) AuditRules() string {
+	var rules policy.Policy
+	rules.AllowAudit(p.FleetPrefix)
+	return rules.Text(p.ConsulNamespace)
+}
+
 // takeRules works out the policy of a named token. defaultWriter is the setting default_slot_writer.
 func (p *parameters) takeRules(t config.Token, servesAsCleanup bool, defaultWriter string) error {
 	names, patterns, err := p.servicesOf(t)

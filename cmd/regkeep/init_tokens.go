@@ -80,7 +80,7 @@ func (p *parameters) printsFor(doc document, settings *config.Settings, t config
 	switch doc.name {
 	case "policy-cleanup":
 		return t.Name == settings.CleanupToken()
-	case "policy-fleet":
+	case "policy-fleet", "policy-audit":
 		return false
 	case "policy-token":
 		return t.Name == p.Name

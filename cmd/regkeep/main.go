@@ -56,8 +56,8 @@ regkeep keeps a Consul node's catalog true while ACL tokens rotate.
 regkeep COMMAND -h shows a command's flags, with examples.
 Exit codes: 0 all is well, 1 failed, 2 bad usage or configuration, 3 problems found and left.`,
 		Commands: []*cli.Command{
-			agentCommand(c), cleanupCommand(c), doctorCommand(c), validateCommand(c), statusCommand(c), logCommand(c),
-			rotateCommand(c), waitCommand(c), watchStartCommand(c), fleetCommand(c), evictCommand(c), undoCommand(c),
+			agentCommand(c), auditCommand(c), cleanupCommand(c), doctorCommand(c), validateCommand(c), statusCommand(c),
+			logCommand(c), rotateCommand(c), waitCommand(c), watchStartCommand(c), fleetCommand(c), evictCommand(c), undoCommand(c),
 			setupCommand(c), initCommand(c), versionCommand(c),
 		},
 		ArgValidator:          checkArguments,

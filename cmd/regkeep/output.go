@@ -13,11 +13,16 @@ import (
 	"unicode"
 	"unicode/utf16"
 
+	"github.com/mitchellh/go-wordwrap"
+
 	"regkeep/registry"
 )
 
 // maxCell bounds a table's cell, since the widest one pads every row.
 const maxCell = 300
+
+// screenWidth is where sentences are wrapped.
+const screenWidth = 100
 
 // printer writes text and tables. Whatever is put into either is escaped and shortened.
 type printer struct {
@@ -33,12 +38,28 @@ func newPrinter(w io.Writer) printer {
 
 // line prints a fixed format. Its arguments are strings, so that none goes unescaped.
 func (p printer) line(format string, args ...string) {
+	_, _ = fmt.Fprintln(p.w, fill(format, args)) // flush reports the error
+}
+
+func fill(format string, args []string) string {
 	escaped := make([]any, len(args))
 	for i, arg := range args {
 		escaped[i] = registry.OneLine(arg)
 	}
-	_, _ = fmt.Fprintf(p.w, format+"\n", escaped...) // flush reports the error
+	return fmt.Sprintf(format, escaped...)
 }
+
+// wrap is line for a sentence that may be wider than the screen. The lines after the first are indented
+// further. No word is cut, so that an ID can be copied.
+func (p printer) wrap(indent int, format string, args ...string) {
+	const hang = 2
+	margin := strings.Repeat(" ", indent)
+	text := wordwrap.WrapString(fill(format, args), uint(screenWidth-indent-hang))
+	_, _ = fmt.Fprintln(p.w, margin+strings.ReplaceAll(text, "\n", "\n"+margin+strings.Repeat(" ", hang)))
+}
+
+// next prints what to do about the thing above it.
+func (p printer) next(indent int, step string) { p.wrap(indent, "Next: %s", step) }
 
 // command prints a command to be pasted. It is never shortened: without one of
 // its flags it would do something else.
@@ -110,5 +131,15 @@ func relative(t time.Time) string {
 	}
 }
 
-// shellQuote makes text one word for a POSIX shell.
-func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+// roughly gives a length of time in its largest unit.
+func roughly(d time.Duration) string {
+	switch {
+	case d >= 48*time.Hour:
+		return counted(int(d.Hours()/24), "day", "days")
+	case d >= 2*time.Hour:
+		return counted(int(d.Hours()), "hour", "hours")
+	case d >= 2*time.Minute:
+		return counted(int(d.Minutes()), "minute", "minutes")
+	}
+	return counted(max(int(d.Seconds()), 0), "second", "seconds")
+}

@@ -26,6 +26,7 @@ func undoCommand(c console) *cli.Command {
 Without arguments it lists what the daemon has deleted. With the ID of a service
 or check, the daemon puts that back, and leaves it alone for an hour. With -from it
 takes the tokens of a cleanup. It never replaces what is registered.
+The file of a cleanup -tokens makes each token again, with the same secret.
 
 Only the daemon registers at the agent, on the token that the entry was on. Anything
 else goes to the catalog alone, where Consul removes it again, and gives exit code 3.
@@ -66,11 +67,16 @@ Examples:
 }
 
 func undoFrom(ctx context.Context, c console, settings *config.Settings, path, id, to string) error {
-	deletes, err := undofile.Read(path, id)
-	if err != nil {
+	deleted, err := undofile.Read(path, id)
+	switch {
+	case err != nil:
 		return usagef("-from: %w", err)
+	case len(deleted.WholeTokens) > 0 && to != "":
+		return usagef("-to is for services, and %s has tokens; drop it", path)
+	case len(deleted.WholeTokens) > 0:
+		return undoTokens(ctx, c, settings, deleted.WholeTokens)
 	}
-	undone, err := oneshot.UndoAll(ctx, settings, c.logger(settings), deletes, to)
+	undone, err := oneshot.UndoAll(ctx, settings, c.logger(settings), deleted.Orphans, to)
 	if err != nil {
 		return err
 	}

@@ -69,9 +69,7 @@ func expiry(r *run) {
 		if !strings.Contains(result.Stdout, "1 ok") {
 			return fmt.Errorf("regkeep fleet: %s", result)
 		}
-		for line := range strings.Lines(result.Stdout) {
-			fmt.Println(strings.TrimRight("     "+line, " \n"))
-		}
+		printIndented(result.Stdout)
 		return nil
 	})
 }

@@ -1,5 +1,5 @@
-// Command demo plays one token rotation twice on real Consul and Vault servers,
-// without regkeep and with it, and prints what the catalog says afterwards. Then it
+// Command demo plays one token rotation twice on real Consul and Vault servers. Without
+// regkeep, audit finds the damage. With it, the catalog stays true. Then the demo
 // shows a node on which every token expires.
 package main
 
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -60,8 +61,28 @@ func rotation(r *run, withRegkeep bool) {
 	} else {
 		cluster.Holds(r, settle, "health is frozen", func() error { return agent.CheckIs(cluster.CheckID("web-2"), "passing") })
 	}
+	if !withRegkeep {
+		audit(r, c)
+	}
 	fmt.Printf("  %.1f s later:\n", time.Since(start).Seconds())
 	compare(agent, "web-1", "web-2", "web-3")
+}
+
+// audit runs with a token that only reads, and nothing on any node.
+func audit(r *run, c *cluster.Cluster) {
+	fmt.Println("  4. regkeep audit -ask-agents, from any machine:")
+	env := []string{"CONSUL_HTTP_ADDR=" + c.Server().URL, "CONSUL_HTTP_TOKEN=" + c.Mint(c.Init("policy-audit")).Secret}
+	result := c.StartRegkeep(env, "audit", "-ask-agents").Result()
+	if result.Code != 3 || !strings.Contains(result.Stdout, "1 frozen") {
+		r.Fatalf("regkeep audit: %s", result)
+	}
+	printIndented(result.Stdout)
+}
+
+func printIndented(text string) {
+	for line := range strings.Lines(text) {
+		fmt.Println(strings.TrimRight("     "+line, " \n"))
+	}
 }
 
 // compare prints what the agent knows of each service beside what the catalog tells clients.

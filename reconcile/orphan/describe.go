@@ -36,6 +36,12 @@ func toOrphans(seen *node.Observation, evidence []Evidence, t *tracker, rules sc
 	return orphans
 }
 
+// Suspects describes each entry against which one reading has evidence. It is for a caller that deletes nothing.
+func Suspects(seen *node.Observation, rules scope.Rules) ([]*Orphan, []Unchecked) {
+	evidence, unchecked := Find(seen, rules, nil)
+	return toOrphans(seen, evidence, &tracker{}, rules), unchecked
+}
+
 func describe(seen *node.Observation, e Evidence) *Orphan {
 	o := &Orphan{Kind: e.kind, Node: seen.Node, Evidence: e.reason, Result: Waiting, key: e.key, onAbsence: e.onAbsence}
 	o.atAgent = seen.Local != nil && seen.Local.Agent.Has(e.key)

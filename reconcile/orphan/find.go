@@ -32,11 +32,11 @@ type findings struct {
 	departed map[registry.Key]bool
 	clients  strangeClients
 	evidence []Evidence
-	gaps     gaps
+	gaps     Gaps
 }
 
 func (f *findings) unknown(id, reason string, failure bool) {
-	f.gaps.add(Unchecked{Reason: reason, Count: 1, Examples: []string{strings.TrimSuffix(f.Node+"/"+id, "/")}, Failure: failure})
+	f.gaps.Add(Unchecked{Reason: reason, Count: 1, Examples: []string{strings.TrimSuffix(f.Node+"/"+id, "/")}, Failure: failure})
 }
 
 var nodeUnseen = "the node is not in the catalog, or the token lacks " + report.Rule("node_prefix", "", "read")
@@ -147,7 +147,7 @@ const downFor = time.Hour
 
 // findDeadNode decides whether a whole node is dead. member is what gossip says of
 // it, if anything; named is set if the operator gave its name.
-func findDeadNode(seen *node.Observation, rules scope.Rules, member consul.Member, named bool) ([]Evidence, gaps) {
+func findDeadNode(seen *node.Observation, rules scope.Rules, member consul.Member, named bool) ([]Evidence, Gaps) {
 	f := &findings{Observation: seen, rules: rules}
 	if seen.Local != nil || seen.Catalog.Node == nil || seen.Catalog.Serf() != registry.Critical {
 		return nil, nil

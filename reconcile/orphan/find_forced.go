@@ -13,7 +13,7 @@ import (
 
 // findForced counts one ID as gone without evidence. If a service and a check have it, the service is taken.
 // The ID must match in letter case too, since the agent holds two spellings as two entries.
-func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidence, gaps) {
+func findForced(seen *node.Observation, rules scope.Rules, id string) ([]Evidence, Gaps) {
 	f := &findings{Observation: seen, rules: rules}
 	keys := []registry.Key{registry.ServiceKey(id), registry.CheckKey(id)}
 	i := slices.IndexFunc(keys, func(key registry.Key) bool {

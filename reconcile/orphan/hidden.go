@@ -51,7 +51,7 @@ func anyNeedsWholeList(seen *node.Observation, rules scope.Rules, evidence []Evi
 
 // withhold returns the evidence that stands whatever was hidden from the token, and the
 // rest as unchecked. It is pure.
-func withhold(seen *node.Observation, rules scope.Rules, evidence []Evidence, s sight) ([]Evidence, gaps) {
+func withhold(seen *node.Observation, rules scope.Rules, evidence []Evidence, s sight) ([]Evidence, Gaps) {
 	f := &findings{Observation: seen}
 	for _, e := range evidence {
 		switch {

@@ -78,10 +78,11 @@ type Unchecked struct {
 	Failure bool `json:"failure"`
 }
 
-// gaps gathers Unchecked by reason.
-type gaps []Unchecked
+// Gaps gathers Unchecked by reason.
+type Gaps []Unchecked
 
-func (g *gaps) add(more ...Unchecked) {
+// Add counts each under its reason.
+func (g *Gaps) Add(more ...Unchecked) {
 	const maxExamples = 3
 	for _, u := range more {
 		i := slices.IndexFunc(*g, func(have Unchecked) bool { return have.Reason == u.Reason })

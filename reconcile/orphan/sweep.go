@@ -55,9 +55,10 @@ type Tombstone struct {
 // Selection narrows a sweep. An empty list narrows nothing.
 type Selection struct {
 	AllNodes, DeadNodes bool
-	Nodes               []string
-	Services, IDs       scope.Globs
-	Kinds               []Kind
+	// Nodes are names or globs. With Force the one of them is a name.
+	Nodes         []string
+	Services, IDs scope.Globs
+	Kinds         []Kind
 	// Force takes the one entry that Nodes and IDs name, to the letter, as gone.
 	Force bool
 }
@@ -80,7 +81,7 @@ type sweep struct {
 	reader  *observe.Reader
 
 	mu   sync.Mutex
-	gaps gaps
+	gaps Gaps
 }
 
 // Run finds orphans, waits out the grace if there are any, and removes them if
@@ -124,13 +125,16 @@ func (s Sweep) Run(ctx context.Context) (Findings, error) {
 
 // prepare learns what all nodes have in common, and returns their names.
 func (w *sweep) prepare(ctx context.Context) (names []string, err error) {
-	names = w.Select.Nodes
+	names, err = w.namedNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
 	w.self, err = w.Consul.Self(ctx, w.Cleanup)
 	err = report.Needs(err, registry.CleanupRole, report.Rule("agent_prefix", "", "read"))
 	switch {
 	case errors.Is(err, consul.ErrDenied) && (w.Select.AllNodes || len(names) > 0):
 		// What -force names may be alive at this very agent, which would put its row back.
-		w.gaps.add(Unchecked{Reason: "the local agent was not asked: " + err.Error(), Count: 1, Failure: w.Select.Force})
+		w.gaps.Add(Unchecked{Reason: "the local agent was not asked: " + err.Error(), Count: 1, Failure: w.Select.Force})
 	case err != nil:
 		return nil, err
 	default:
@@ -271,21 +275,21 @@ func (w *sweep) reportHiddenSelection(ctx context.Context) {
 func (w *sweep) report(unchecked ...Unchecked) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.gaps.add(unchecked...)
+	w.gaps.Add(unchecked...)
 }
 
-// counter returns a function that reports one more step of a phase.
-func (w *sweep) counter(phase string, total int) func() {
-	if w.Progress == nil || total == 0 {
+// Counter returns a function that reports one more step of a phase. progress may be nil.
+func Counter(progress func(phase string, done, total int), phase string, total int) func() {
+	if progress == nil || total == 0 {
 		return func() {}
 	}
-	w.Progress(phase, 0, total)
+	progress(phase, 0, total)
 	var done atomic.Int64
-	return func() { w.Progress(phase, int(done.Add(1)), total) }
+	return func() { progress(phase, int(done.Add(1)), total) }
 }
 
 func (w *sweep) each(ctx context.Context, phase string, nodes []*sweptNode, f func(*sweptNode)) {
-	step := w.counter(phase, len(nodes))
+	step := Counter(w.Progress, phase, len(nodes))
 	task.ForEach(nodes, observe.Parallel, func(_ int, n *sweptNode) {
 		if ctx.Err() == nil {
 			f(n)
@@ -325,8 +329,9 @@ func (w *sweep) remove(ctx context.Context, nodes []*sweptNode) (notes []string)
 	registration := plan.Writer{Role: registry.RegistrationRole, Token: w.Registration}
 	writerFor := func(*node.Observation, registry.Key) plan.Writer { return registration }
 	d := newDeleter(w.Consul, writerFor, w.Cleanup, 2*observe.Parallel)
-	d.attempted = w.counter("removing", total)
+	d.attempted = Counter(w.Progress, "removing", total)
 	task.ForEach(nodes, observe.Parallel, func(_ int, n *sweptNode) { d.remove(ctx, n, planned(n.orphans)) })
+	notes = w.pruneDeadNodes(ctx, nodes)
 	for _, n := range nodes {
 		if n.local && ctx.Err() == nil {
 			if err := w.clearTombstones(ctx, n); err != nil {

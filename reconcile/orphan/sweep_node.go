@@ -30,7 +30,7 @@ func (n *sweptNode) failed(err error) {
 }
 
 // read takes a whole reading.
-func (n *sweptNode) read(ctx context.Context, freshness consul.Freshness) (*node.Observation, []Evidence, gaps, error) {
+func (n *sweptNode) read(ctx context.Context, freshness consul.Freshness) (*node.Observation, []Evidence, Gaps, error) {
 	catalog, err := n.Consul.Catalog(ctx, n.Cleanup, n.name, freshness)
 	if err != nil {
 		return nil, nil, nil, err
@@ -55,11 +55,11 @@ func (n *sweptNode) read(ctx context.Context, freshness consul.Freshness) (*node
 		n.sight = askSight(ctx, n.Consul, n.Cleanup, n.self, seen, n.Rules, evidence)
 	}
 	evidence, withheld := withhold(seen, n.Rules, evidence, n.sight)
-	unchecked.add(withheld...)
+	unchecked.Add(withheld...)
 	return seen, evidence, unchecked, nil
 }
 
-func (n *sweptNode) find(seen *node.Observation) (evidence []Evidence, unchecked gaps) {
+func (n *sweptNode) find(seen *node.Observation) (evidence []Evidence, unchecked Gaps) {
 	sel := n.Select
 	if sel.Force {
 		return findForced(seen, n.Rules, sel.IDs[0])
@@ -74,7 +74,7 @@ func (n *sweptNode) find(seen *node.Observation) (evidence []Evidence, unchecked
 		}
 	}
 	evidence, more := Find(seen, n.Rules, nil)
-	unchecked.add(more...)
+	unchecked.Add(more...)
 	return slices.DeleteFunc(evidence, unselected), unchecked
 }
 

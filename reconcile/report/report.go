@@ -43,3 +43,9 @@ type EntryStatus struct {
 	Role     string             `json:"role,omitempty"`     // the name of the token that it belongs on, if it is in scope or awaits an extension
 	Detail   string             `json:"detail,omitempty"`
 }
+
+// Unprotected reports whether regkeep would leave the entry on a token that ends. One that has a Role
+// and is not in scope is moved when its workload's token has expired.
+func (e EntryStatus) Unprotected() bool {
+	return !e.InScope && e.Role == "" || e.State == StateExcluded
+}

@@ -20,8 +20,8 @@ type Difference struct {
 	OfHealth bool
 }
 
-// findDifferences compares one reading's agent and catalog. It leaves Since unset.
-func findDifferences(o *Observation) map[registry.Key]Difference {
+// Differences compares one reading's agent and catalog. It leaves Since unset.
+func (o *Observation) Differences() map[registry.Key]Difference {
 	if o.Catalog == nil || o.Catalog.Node == nil {
 		return nil
 	}

@@ -81,7 +81,7 @@ func (u *Unit) keepRow(check *registry.Check, catalog *registry.Catalog) {
 // split sorts a reading by unit.
 func split(o *Observation) map[registry.Key]*Unit {
 	units := map[registry.Key]*Unit{}
-	differences := findDifferences(o)
+	differences := o.Differences()
 	unitOf := func(unit, entry registry.Key) *Unit {
 		if units[unit] == nil {
 			units[unit] = &Unit{Key: unit, ReadAt: o.Now}

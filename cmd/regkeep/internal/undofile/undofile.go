@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"regkeep/reconcile/orphan"
+	"regkeep/registry/consul"
 	"regkeep/registry/intent"
 	"regkeep/tokens/textfile"
 )
@@ -22,9 +23,11 @@ const (
 	keepBytes = 64 << 20
 )
 
-// content is what cleanup writes before it deletes. Its -json output has this form too.
-type content struct {
+// Content is what cleanup writes before it deletes. Its -json output has the orphans in this form too.
+type Content struct {
 	Orphans []intent.Deleted `json:"orphans"`
+	// WholeTokens are as Consul shows them, with their secrets. So they are in no output.
+	WholeTokens []json.RawMessage `json:"whole_tokens,omitempty"`
 }
 
 // directories lists where a cleanup may keep its deletes, the best first.
@@ -40,14 +43,14 @@ func directories(stateDir string) (dirs []string) {
 
 // Record keeps what a cleanup is about to delete: in the state directory if a daemon
 // has used that and this user may write it, and else in the user's cache or temporary directory.
-func Record(stateDir string, deletes []intent.Deleted) (path string, err error) {
-	text, err := json.Marshal(content{deletes})
+func Record(stateDir string, deletes Content) (path string, err error) {
+	text, err := json.Marshal(deletes)
 	if err != nil {
 		return "", err
 	}
 	if len(text) > maxSize {
 		return "", fmt.Errorf("the record of %d deletes is over the %d MiB that undo reads; "+
-			"narrow the run with -node or -service", len(deletes), maxSize>>20)
+			"narrow the run with -node or -service", len(deletes.Orphans)+len(deletes.WholeTokens), maxSize>>20)
 	}
 	name := "regkeep-undo-" + time.Now().UTC().Format("20060102T150405.000000000Z") + ".json"
 	for _, dir := range directories(stateDir) {
@@ -83,24 +86,36 @@ func prune(dir string) {
 }
 
 // Read reads what Record or `regkeep cleanup -json` wrote. Unless id is empty,
-// it returns only the entries or nodes with that ID.
-func Read(path, id string) ([]intent.Deleted, error) {
+// it returns only the entries, nodes or tokens with that ID.
+func Read(path, id string) (Content, error) {
 	text, err := textfile.Read(path, maxSize)
 	if err != nil {
-		return nil, err
+		return Content{}, err
 	}
-	var file content
-	if err := json.Unmarshal(text, &file); err != nil || file.Orphans == nil {
-		return nil, fmt.Errorf("%s is not the whole output of regkeep cleanup -json, nor a file that a cleanup has named; give one of those", path)
+	var file struct {
+		Content
+		// These two are in the output of cleanup -tokens -json.
+		Tokens   []struct{} `json:"tokens"`
+		UndoFile string     `json:"undo_file"`
 	}
+	switch err := json.Unmarshal(text, &file); {
+	case err != nil || file.Orphans == nil && file.WholeTokens == nil:
+		return Content{}, fmt.Errorf("%s is not the whole output of regkeep cleanup -json, nor a file that a cleanup has named; give one of those", path)
+	case file.Tokens != nil && file.UndoFile != "":
+		return Content{}, fmt.Errorf("%s lacks the tokens' secrets; give the file that it names, %s", path, file.UndoFile)
+	}
+	tokens := slices.DeleteFunc(file.WholeTokens, func(record json.RawMessage) bool {
+		token, _, _ := consul.WholeToken(record).Parse() // undo reports a record that is not whole
+		return id != "" && !strings.EqualFold(token.Accessor, id)
+	})
 	deletes := slices.DeleteFunc(file.Orphans, func(d intent.Deleted) bool {
 		notDeleted := slices.Contains([]orphan.Result{orphan.Waiting, orphan.Planned, orphan.Capped, orphan.Kept}, orphan.Result(d.Result))
 		return notDeleted || id != "" && !strings.EqualFold(d.Key().ID, id) && (d.Key().ID != "" || !strings.EqualFold(d.Node, id))
 	})
-	if len(deletes) == 0 {
-		return nil, fmt.Errorf("%s has no such delete; give the output of a cleanup that ran with -apply, and leave the ID out to put back all that it removed", path)
+	if len(deletes)+len(tokens) == 0 {
+		return Content{}, fmt.Errorf("%s has no such delete; give the output of a cleanup that ran with -apply, and leave the ID out to put back all that it removed", path)
 	}
 	// A service goes before its sidecar, which it may bring along.
 	slices.SortStableFunc(deletes, func(a, b intent.Deleted) int { return len(b.Files) - len(a.Files) })
-	return deletes, nil
+	return Content{deletes, tokens}, nil
 }
