@@ -15,7 +15,7 @@ var importOrder = strings.Fields(`
 	agent/setup/node agent/setup/servers agent/setup/terraform agent/setup/model agent/setup
 	agent/audit agent/leaked agent/doctor agent/oneshot agent/policy agent agent/fleet agent/control
 	agent/internal/workloads agent/internal/metrics agent/internal/tokenset agent/internal/slots agent/internal/health
-	agent/internal/nodename agent/internal/consulconf agent/gateway agent/internal/crowd agent/connect agent/logs agent/config
+	agent/internal/nodename agent/internal/consulconf agent/gateway agent/internal/xds agent/internal/crowd agent/connect agent/logs agent/config
 
 	reconcile
 	reconcile/inspect reconcile/leak reconcile/undo reconcile/orphan reconcile/internal/apply reconcile/internal/plan reconcile/internal/ttl
