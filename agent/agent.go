@@ -86,7 +86,9 @@ type daemon struct {
 	health     *health.Set
 	metrics    *metrics.Metrics
 	publisher  *fleet.Publisher
-	gateway    *gateway.Gateway // nil without -gateway
+	gateway    *gateway.Gateway // nil without -gateway and -gateway-grpc
+	mesh       mesh
+	proxyWatch proxyWatch
 }
 
 // Run runs the daemon until ctx ends. It does not need any server to be up.
@@ -108,7 +110,7 @@ func newDaemon(o Options) *daemon {
 	d := &daemon{Options: o, network: connect.Network{Budget: consul.NewBudget()}, wake: wait.NewSignal()}
 	d.dataDir.changed, d.surveys.evicted = d.wake.Notify, map[string]secret.Token{}
 	d.metrics, d.publisher = metrics.New(d.gauges), fleet.NewPublisher(d.lookForFleet)
-	d.resumed = wait.NewSignal()
+	d.resumed, d.mesh.extender = wait.NewSignal(), extender{d}
 	d.beat.Store(new(time.Now()))
 	return d
 }
@@ -123,7 +125,7 @@ func (d *daemon) open() error {
 		return err
 	}
 	d.keepers = tokenset.New(tokens.Options{
-		Store: d.store, Log: d.logger, Record: d.recordToken, Changed: d.wake.Notify,
+		Store: d.store, Log: d.logger, Record: d.recordToken, Changed: d.wake.Notify, Ending: d.endStreamsOn,
 	})
 	d.health = d.newHealth()
 	first, err := d.build(settings, ownerUnknown, parts{})
@@ -172,7 +174,7 @@ func (d *daemon) run(ctx context.Context) error {
 	defer d.store.Close() // a mint that is abandoned can leave a token that never expires
 	defer d.stopKeepers()
 	d.rememberSettings()
-	defer inBackground(ctx, d.feedWatchdog, d.publisher.Run, d.keepSurveying, d.watchKeptFiles)()
+	defer inBackground(ctx, d.feedWatchdog, d.publisher.Run, d.keepSurveying, d.watchKeptFiles, d.watchProxies)()
 
 	l := &loop{daemon: d, declared: declarations{}}
 	if !d.holdsTokens() {

@@ -23,6 +23,11 @@ import (
 type extender struct{ *daemon }
 
 func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gateway.Tokens {
+	return e.lend(token, func(node workloads.Node) (string, error) { return node.RoleFor(r.Context(), token, r.URL.Path, body) })
+}
+
+// lend returns the tokens of the role that decide names, or nil.
+func (e extender) lend(token secret.Token, decide func(workloads.Node) (role string, err error)) gateway.Tokens {
 	p, mirror := e.inForce.Load(), e.dataDir.mirror()
 	if mirror == nil || p.nomad == nil || !p.settings.ExtendsWorkloads() {
 		return nil
@@ -36,7 +41,7 @@ func (e extender) Extend(r *http.Request, body []byte, token secret.Token) gatew
 		parent := strings.TrimSuffix(service.Name, registry.SidecarID(""))
 		return block.ExtendWorkloads && scope.Globs(block.AdoptServices).Match(service.Name, parent)
 	}
-	role, err := node.RoleFor(r.Context(), token, r.URL.Path, body)
+	role, err := decide(node)
 	if err != nil && !errors.Is(err, workloads.ErrNotExtended) {
 		e.logger.Debug("an extended token was not swapped", "token", string(token.Fingerprint()), "reason", err)
 	}

@@ -3,6 +3,7 @@ package agent
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
 
@@ -17,7 +18,7 @@ import (
 // serveGateway opens the gateway if there is to be one, and returns how to drain it.
 func (d *daemon) serveGateway(settings *config.Settings) (stop func()) {
 	passed := activation.Files(true)
-	if settings.Gateway == "" {
+	if settings.Gateway == "" && settings.GatewayGRPC == "" {
 		if len(passed) > 0 {
 			d.logger.Warn("systemd passed a socket, but -gateway is not set; its callers get 503")
 		}
@@ -26,8 +27,9 @@ func (d *daemon) serveGateway(settings *config.Settings) (stop func()) {
 	d.gateway = gateway.New(d.inForce.Load().gateway, d.logger)
 	d.gateway.UseNamed(d.namedKeyFiles(settings))
 	d.gateway.UseExtender(extender{d})
+	d.gateway.UseMesh(&d.mesh)
 	d.metrics.Register(d.gateway)
-	return d.gateway.Open(settings.Gateway, passed)
+	return d.gateway.Open(settings.Gateway, settings.GatewayGRPC, passed)
 }
 
 // reloadGateway points the gateway, if there is one, at what the next settings name.
@@ -51,6 +53,7 @@ func (d *daemon) gatewayProblems() []problem.Problem {
 		problems = append(problems, problem.Problem{Code: problem.GatewayClosed,
 			Message: "the gateway is not listening, so its callers cannot reach Consul: " + err.Error()})
 	}
+	problems = append(problems, d.xdsProblems()...)
 	for _, fault := range d.gateway.KeyFaults() {
 		problems = append(problems, problem.Problem{Code: problem.GatewayKey, Message: fault.Message, Role: fault.Role})
 	}
@@ -61,6 +64,27 @@ func (d *daemon) gatewayProblems() []problem.Problem {
 			strings.Join(reached, ", and of ")))
 	}
 	return problems
+}
+
+func (d *daemon) xdsProblems() []problem.Problem {
+	const cannot = "the gateway cannot serve Envoy: "
+	switch err := d.gateway.AgentError(); {
+	case d.settings().GatewayGRPC == "":
+	case err != nil:
+		return []problem.Problem{problem.New(problem.GatewayClosed,
+			cannot+"the agent's xDS port gives no answer at %v; check consul_grpc_addr and Consul's TLS settings", err)}
+	case d.reports.read().Observed && d.mesh.xdsServer().Addr == "":
+		return []problem.Problem{problem.New(problem.GatewayClosed,
+			cannot+"the agent has no xDS port; set ports.grpc in Consul's configuration, or remove gateway_grpc")}
+	}
+	return nil
+}
+
+// endStreamsOn is told of each token before it is revoked.
+func (d *daemon) endStreamsOn(token secret.Token) {
+	if d.gateway != nil {
+		d.gateway.EndStreamsOn(token)
+	}
 }
 
 func (d *daemon) gatewayBackend(agent config.Server) (backend gateway.Backend, err error) {
@@ -115,4 +139,11 @@ func (p tokenProvider) Suspect() {
 	if keeper := p(); keeper != nil {
 		keeper.Suspect()
 	}
+}
+
+func (p tokenProvider) TimeLeft(token secret.Token) time.Duration {
+	if keeper := p(); keeper != nil {
+		return keeper.TimeLeft(token)
+	}
+	return 0
 }

@@ -41,7 +41,7 @@ func (d *daemon) build(settings *config.Settings, owner leaseOwner, old parts) (
 	if settings.Consul != before.Consul || old.issuers.Consul == nil {
 		next.issuers.Consul, failures[1] = d.network.ConsulLogins(settings.Consul, d.store)
 	}
-	if settings.Gateway != "" && settings.Consul.Server != before.Consul.Server {
+	if settings.Gateway+settings.GatewayGRPC != "" && settings.Consul.Server != before.Consul.Server {
 		next.gateway, failures[2] = d.gatewayBackend(settings.Consul.Server)
 	}
 	if settings.Nomad != before.Nomad {

@@ -35,6 +35,7 @@ func (d *daemon) newHealth() *health.Set {
 		ifSet(&d.httpClosed),
 		always(d.setUpProblems),
 		always(d.gatewayProblems),
+		always(d.proxyProblems),
 		always(d.fleetProblems),
 	)
 }

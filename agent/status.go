@@ -37,6 +37,7 @@ func (d *daemon) Status() *control.Status {
 			status.Orphans = append(status.Orphans, o)
 		}
 	}
+	status.Proxies = d.proxies(status.Entries)
 	onToken := map[secret.Fingerprint]int{}
 	for i, e := range status.Entries {
 		onToken[e.Token]++
@@ -77,6 +78,7 @@ func (d *daemon) gauges() metrics.Gauges {
 	g := metrics.Gauges{
 		Version: status.Version, Ready: status.Ready, DryRun: status.DryRun, LastSync: status.LastPass,
 		Entries: status.Entries, Orphans: status.Orphans, Problems: status.Problems, Keepers: d.keepers.Now().All(),
+		Proxies: status.Proxies,
 	}
 	if mirror := d.dataDir.mirror(); mirror != nil {
 		g.RealTime = new(mirror.RealTime())

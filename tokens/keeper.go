@@ -205,6 +205,7 @@ func (k *Keeper) snapshot() State {
 		s.Retiring = append(s.Retiring, Retiring{
 			Token: rec.Token.Token, Source: rec.Source, Leased: rec.leased(), Dead: rec.gone(time.Now()), Expires: rec.expires(), NoOverlap: rec.NoOverlap,
 			NoIssuer: rec.leased() && k.issuerOf(rec) == nil, Expired: !rec.Dead && rec.gone(time.Now()),
+			overlapEndsBy: k.overlapEndsBy(rec),
 		})
 	}
 	return s

@@ -9,6 +9,7 @@ import (
 
 	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // This file has what other goroutines ask of a Keeper, and how Run takes it up.
@@ -42,6 +43,16 @@ func (k *Keeper) State() State {
 		_, s.Retiring[i].Released = k.released[r.Token.Fingerprint()]
 	}
 	return s
+}
+
+// TimeLeft is how long a retiring token would be kept if it were released now. It is zero for any other.
+func (k *Keeper) TimeLeft(token secret.Token) time.Duration {
+	for _, old := range k.State().Retiring {
+		if old.Token == token && !old.Dead && !old.NoOverlap {
+			return max(time.Until(wait.Earliest(time.Now().Add(k.Overlap), old.overlapEndsBy, old.Expires)), 0)
+		}
+	}
+	return 0
 }
 
 // isRetiring counts a token that was cut off too. It needs mu.

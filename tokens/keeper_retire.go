@@ -73,13 +73,16 @@ func (k *Keeper) revokeAt(rec *tokenRecord) (time.Time, bool) {
 	if rec.NoOverlap {
 		return start, true
 	}
-	at := start.Add(k.Overlap)
-	if rec.leased() {
-		// The overlap is cut to end before the lease does, and by the next rotation.
-		next, _ := k.nextRotation()
-		at = wait.Earliest(at, next, lease.RevokeBy(rec.Term.Start, rec.expires()))
+	return wait.Earliest(start.Add(k.Overlap), k.overlapEndsBy(rec)), true
+}
+
+// overlapEndsBy cuts the overlap of a lease to end before the lease does, and by the next rotation. Zero is never.
+func (k *Keeper) overlapEndsBy(rec *tokenRecord) time.Time {
+	if !rec.leased() {
+		return time.Time{}
 	}
-	return at, true
+	next, _ := k.nextRotation()
+	return wait.Earliest(next, lease.RevokeBy(rec.Term.Start, rec.expires()))
 }
 
 // retire revokes and forgets the tokens whose time has come.
@@ -129,6 +132,9 @@ func (k *Keeper) retireIfDue(ctx context.Context, rec *tokenRecord) bool {
 
 // endLease ends a token's lease, and reports whether it can be forgotten.
 func (k *Keeper) endLease(ctx context.Context, rec *tokenRecord, reason string) bool {
+	if k.Ending != nil {
+		k.Ending(rec.Token.Token)
+	}
 	from := k.issuerOf(rec)
 	switch {
 	case !rec.leased():

@@ -3,6 +3,8 @@ package tokens
 import (
 	"time"
 
+	"regkeep/tokens/secret"
+
 	"github.com/hashicorp/go-hclog"
 )
 
@@ -35,9 +37,11 @@ type Options struct {
 	// and runs no command, and no token counts as handed on.
 	Provisional bool
 
-	Log     hclog.Logger // receives the events, but not the problems: see State
-	Record  func(Event)  // receives the history
-	Changed func()       // says that State has changed; must not block
+	Log    hclog.Logger // receives the events, but not the problems: see State
+	Record func(Event)  // receives the history
+	// Ending is told of each token just before it is revoked or forgotten. It must not block.
+	Ending  func(secret.Token)
+	Changed func() // says that State has changed; must not block
 }
 
 func orQuiet(log hclog.Logger) hclog.Logger {

@@ -135,4 +135,6 @@ type Retiring struct {
 	NoOverlap bool
 	// NoIssuer says that its lease cannot be revoked, since the issuer has left the settings.
 	NoIssuer bool
+
+	overlapEndsBy time.Time
 }

@@ -23,6 +23,7 @@ type Server struct {
 	Auth        secret.Token
 	TLS         TLS
 	SSL         bool // an address without a scheme is HTTPS
+	GRPC        bool // it speaks only HTTP/2
 
 	example     string
 	needsScheme bool

@@ -133,17 +133,24 @@ func (s *Settings) checkListeners(from origins) error {
 			return from.errorf("http", "%w; give one such as 127.0.0.1:9180", err)
 		}
 	}
-	if s.Gateway == "" {
+	if s.Gateway != "" && s.Gateway == s.GatewayGRPC {
+		return from.errorf("gateway-grpc", "it is also the address in %s; give each gateway its own", from.where("gateway"))
+	}
+	return cmp.Or(s.checkGateway(from, "gateway", s.Gateway), s.checkGateway(from, "gateway-grpc", s.GatewayGRPC), s.checkGRPCAddr(from))
+}
+
+func (s *Settings) checkGateway(from origins, name, addr string) error {
+	if addr == "" {
 		return nil
 	}
-	if err := CheckGatewayAddress(s.Gateway); err != nil {
-		return from.errorf("gateway", "%w", err)
+	if err := CheckGatewayAddress(addr); err != nil {
+		return from.errorf(name, "%w", err)
 	}
 	if !s.ExtendsWorkloads() && !slices.ContainsFunc(s.Tokens(), func(t Token) bool { return t.GatewayKeyFile != "" }) {
-		return from.errorf("gateway", "it needs -gateway-key-file too; put a long random key in a file and name it")
+		return from.errorf(name, "it needs -gateway-key-file too; put a long random key in a file and name it")
 	}
-	if a, err := s.Consul.Parse(); err == nil && (s.Gateway == a.URL.Host || s.Gateway == "unix://"+a.Socket) {
-		return from.errorf("gateway", "it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr"))
+	if a, err := s.Consul.Parse(); err == nil && (addr == a.URL.Host || addr == "unix://"+a.Socket) {
+		return from.errorf(name, "it is also the address in %s; point regkeep at the Consul agent itself, and only others at the gateway", from.where("consul-addr"))
 	}
 	return nil
 }

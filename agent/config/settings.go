@@ -74,11 +74,12 @@ type Settings struct {
 	DryRun, GC, RealTime bool
 	Leaks                Leaks
 
-	Gateway, HTTP string
-	FleetPrefix   string
-	FleetTTL      time.Duration
-	LogLevel      string
-	LogJSON       bool
+	Gateway, HTTP               string
+	GatewayGRPC, ConsulGRPCAddr string
+	FleetPrefix                 string
+	FleetTTL                    time.Duration
+	LogLevel                    string
+	LogJSON                     bool
 
 	files    fileSet
 	usesNode bool

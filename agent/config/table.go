@@ -96,6 +96,8 @@ func (s *Settings) nodeKeys() []setting {
 		{"auth-method", list{&s.Leaks.AuthMethods}, ofLeaks, "", "your word that only this Nomad logs in at Consul's auth method `NAME`, if its keys cannot be compared; repeatable"},
 
 		{"gateway", text{&s.Gateway}, daemon, "", "serve the gateway at `ADDR`: unix:///path or a loopback host:port"},
+		{"gateway-grpc", text{&s.GatewayGRPC}, daemon, "", "serve Envoy's xDS streams at `ADDR`: unix:///path or a loopback host:port"},
+		{"consul-grpc-addr", text{&s.ConsulGRPCAddr}, daemon, "", "the agent's xDS `ADDR`, for -gateway-grpc; by default the one that the agent names"},
 		{"fleet-prefix", keyPrefix{text{&s.FleetPrefix}}, []Command{Agent, Doctor, Fleet, Audit}, "", "each node's summary is kept under `PREFIX` in Consul's KV store, such as regkeep/fleet"},
 		{"fleet-ttl", sessionTTL{duration{&s.FleetTTL}}, daemon, "", "a daemon that has died is missing after one to two times `DURATION`"},
 		{"http", text{&s.HTTP}, daemon, "", "serve /metrics, /healthz and /readyz at `ADDR`, a host:port"},

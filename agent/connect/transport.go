@@ -26,6 +26,8 @@ const (
 	// maxConnections is the gateway's budget. Only the pool can also count the
 	// connections that it dialled for a request that was then served by another.
 	maxConnections = 160
+	// streamBuffer is how much of a gRPC stream waits in memory for a proxy that is slow to read.
+	streamBuffer = 128 << 10
 )
 
 // Endpoint is a server and the way to reach it.
@@ -74,10 +76,29 @@ func (t *transport) build() *http.Transport {
 		inner.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dialer.DialContext(ctx, "unix", socket)
 		}
-	} else if !t.addr.IsLocal() {
+	} else if !t.addr.IsLocal() && !t.srv.GRPC {
 		inner.Proxy = http.ProxyFromEnvironment
 	}
+	if t.srv.GRPC {
+		t.speakOnlyHTTP2(inner)
+	}
 	return inner
+}
+
+// speakOnlyHTTP2 hides TLS from the transport, which would otherwise fall back to HTTP/1 unless the
+// server names HTTP/2 in the handshake. Consul's gRPC port does not always do that.
+func (t *transport) speakOnlyHTTP2(inner *http.Transport) {
+	inner.Protocols, inner.HTTP2 = new(http.Protocols), &http.HTTP2Config{MaxReceiveBufferPerStream: streamBuffer}
+	inner.Protocols.SetUnencryptedHTTP2(true)
+	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: inner.TLSHandshakeTimeout}, Config: inner.TLSClientConfig.Clone()}
+	dialer.Config.NextProtos = []string{"h2"}
+	inner.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dialer.DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return struct{ net.Conn }{conn}, nil
+	}
 }
 
 // current also says why the TLS files on disk are not in use, if they are not. It returns no

@@ -10,15 +10,15 @@ import (
 
 // FixedSettings are those that a reload cannot change.
 type FixedSettings struct {
-	StateDir, HTTP, Gateway string
-	LogJSON                 bool
+	StateDir, HTTP, Gateway, GatewayGRPC string
+	LogJSON                              bool
 	// AgentName is the Consul agent's, if it has given it. Settings for another node are refused.
 	AgentName string
 }
 
 // FixedSettingsOf picks them.
 func FixedSettingsOf(s *config.Settings) FixedSettings {
-	return FixedSettings{StateDir: s.StateDir, HTTP: s.HTTP, Gateway: s.Gateway, LogJSON: s.LogJSON}
+	return FixedSettings{StateDir: s.StateDir, HTTP: s.HTTP, Gateway: s.Gateway, GatewayGRPC: s.GatewayGRPC, LogJSON: s.LogJSON}
 }
 
 // CheckReload returns an error if the next settings need a restart.
@@ -26,7 +26,7 @@ func (f FixedSettings) CheckReload(next *config.Settings) error {
 	asked := FixedSettingsOf(next)
 	asked.AgentName = f.AgentName
 	if f != asked {
-		return errors.New("state_dir, http, gateway and log_json change only with a restart")
+		return errors.New("state_dir, http, gateway, gateway_grpc and log_json change only with a restart")
 	}
 	return next.CheckNode(f.AgentName)
 }

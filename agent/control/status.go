@@ -33,6 +33,7 @@ type Status struct {
 	Tokens   []TokenStatus        `json:"tokens"`
 	Slots    []slots.Held         `json:"slots"`
 	Entries  []report.EntryStatus `json:"entries"`
+	Proxies  []ProxyStatus        `json:"proxies"`
 	Orphans  []*orphan.Orphan     `json:"orphans"`
 	Problems []problem.Problem    `json:"problems"`
 }
@@ -47,6 +48,20 @@ type TokenStatus struct {
 	Rotates     time.Time          `json:"rotates,omitzero"`
 	Entries     int                `json:"entries"`
 	Accessor    string             `json:"accessor,omitempty"`
+}
+
+// NoStream is the Stream of a proxy that has none through the gateway.
+const NoStream = "none"
+
+// ProxyStatus describes one proxy or gateway of the mesh.
+type ProxyStatus struct {
+	ID     string `json:"id"`
+	Stream string `json:"stream"` // key, extended, own or none
+	// Token is the one that Consul sees on the stream.
+	Token secret.Fingerprint `json:"token,omitempty"`
+	Since time.Time          `json:"since,omitzero"`
+	// AtRisk is set if its Envoy may have a token that regkeep replaces.
+	AtRisk bool `json:"at_risk"`
 }
 
 // Troubled reports whether anything is wrong that an operator should look at.

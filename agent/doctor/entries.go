@@ -129,6 +129,7 @@ func (e *checker) checkEntries(ctx context.Context) {
 		}
 		e.add(OK, "entries", fmt.Sprintf("no entry is %s (%d checked), and no orphan was found", troubles, len(step.Entries)), "")
 	}
+	e.checkProxies(running)
 	e.checkDaemon(running)
 	e.checkMoveEffects()
 }

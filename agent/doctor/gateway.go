@@ -9,19 +9,57 @@ import (
 	"os"
 	"time"
 
+	"regkeep/agent/control"
 	"regkeep/agent/gateway"
+	"regkeep/registry/consul"
+	"regkeep/tokens/problem"
+	"regkeep/tokens/rolename"
 )
 
 func (e *checker) checkGateway(ctx context.Context) {
-	if e.settings.Gateway == "" {
+	s := e.settings
+	if s.Gateway == "" && s.GatewayGRPC == "" {
 		return
 	}
-	for _, t := range e.settings.Tokens() {
+	for _, t := range s.Tokens() {
 		if t.GatewayKeyFile != "" {
 			e.checkGatewayKeys(t.Name, t.GatewayKeyFile)
 		}
 	}
-	network, address := gateway.SplitAddress(e.settings.Gateway)
+	for _, setting := range []string{s.Gateway, s.GatewayGRPC} {
+		if setting != "" {
+			e.checkGatewayAt(ctx, setting)
+		}
+	}
+	if s.GatewayGRPC != "" && e.self.Node != "" && s.XDSServer(e.self.XDS).Addr == "" {
+		e.add(Problem, string(problem.GatewayClosed), "the agent has no xDS port, so the gateway cannot serve Envoy",
+			"set ports.grpc in Consul's configuration, or remove gateway_grpc")
+	}
+}
+
+// checkProxies shows each proxy's stream. Without a daemon, none has one.
+func (e *checker) checkProxies(running *control.Status) {
+	const remedy = "set gateway_grpc, and start its Envoy with a gateway key and that address"
+	if running != nil {
+		for _, p := range running.Proxies {
+			if p.AtRisk {
+				e.add(Warning, "proxy", "a rotation may cut off the proxy "+p.ID, remedy)
+			} else if p.Stream != control.NoStream {
+				e.add(OK, "proxy", fmt.Sprintf("the proxy %s has a stream through the gateway (%s)", p.ID, p.Stream), "")
+			}
+		}
+		return
+	}
+	for _, entry := range e.Entries {
+		mayHaveIt := entry.Proxy && entry.Role != "" && e.settings.Token(rolename.Block(entry.Role)).MayBeInEnvoy()
+		if mayHaveIt && e.self.XDS != (consul.XDSPorts{}) && e.settings.GatewayGRPC == "" {
+			e.add(Warning, "proxy", "a rotation may cut off the proxy "+entry.ID, remedy)
+		}
+	}
+}
+
+func (e *checker) checkGatewayAt(ctx context.Context, setting string) {
+	network, address := gateway.SplitAddress(setting)
 	if info, err := os.Stat(address); network == "unix" && err == nil && info.Mode().Perm()&0o002 != 0 {
 		e.add(Warning, "gateway", "every user can reach Consul through "+address, "set SocketMode=0600 in the socket unit")
 	}
@@ -31,11 +69,11 @@ func (e *checker) checkGateway(ctx context.Context) {
 	case err != nil:
 		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), "start regkeep agent before anything that uses the gateway")
 	case outcome == "":
-		e.add(Problem, "gateway", "something other than the gateway answers at "+e.settings.Gateway, "stop it, or choose another -gateway; change the key if callers have sent it there")
+		e.add(Problem, "gateway", "something other than the gateway answers at "+setting, "stop it, or choose another -gateway; change the key if callers have sent it there")
 	case outcome == "busy":
 		e.add(Problem, "gateway", "the gateway is full, and turns away callers without the key", "find who holds its connections with `ss -p`; regkeep status names the limit")
 	default:
-		e.add(OK, "gateway", "the gateway answers at "+e.settings.Gateway, "")
+		e.add(OK, "gateway", "the gateway answers at "+setting, "")
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"regkeep/tokens/wait"
+
 	"golang.org/x/sync/semaphore"
 )
 
@@ -128,7 +130,13 @@ func (b budget) nearlyFull() bool { return b.all.taken.Load() > maxUpstream-maxI
 // LimitsReached describes each limit that has refused a caller in the last minute.
 func (g *Gateway) LimitsReached() []string {
 	var reached []string
-	if time.Since(g.conns.LastFull()) < fullFor {
+	g.streams.mu.Lock()
+	streamsFull := wait.Latest(g.streams.lastFull, g.grpc.conns.LastFull())
+	g.streams.mu.Unlock()
+	if time.Since(streamsFull) < fullFor {
+		reached = append(reached, streamLimits)
+	}
+	if time.Since(g.http.conns.LastFull()) < fullFor {
 		reached = append(reached, fmt.Sprintf("%d connections, or %d without the key", maxConnections, maxKeylessConnections))
 	}
 	b := g.budget

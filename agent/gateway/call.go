@@ -51,7 +51,7 @@ func (c *call) RoundTrip(req *http.Request) (*http.Response, error) {
 	g := c.gateway
 	var token secret.Token
 	if !g.waitUntil(req.Context(), func() (ok bool) { token, ok = c.tokens.Current(); return ok }) {
-		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no valid Consul token; see regkeep status"}
+		return nil, errNoToken
 	}
 	req.Header.Del("Accept-Encoding") // errors have to be readable here
 	for attempts := 0; ; {

@@ -143,7 +143,7 @@ func TestADrainAnswersWhatWasAccepted(t *testing.T) {
 			t.Errorf("the late request got %v, and the blocking query %v", resp, got)
 		}
 		<-time.After(2 * drainLimit)
-		if open, _ := r.conns.Count(); open != 0 {
+		if open, _ := r.http.conns.Count(); open != 0 {
 			t.Errorf("%d connections outlive the drain", open)
 		}
 	})

@@ -19,6 +19,9 @@
 // blocking queries and streams end.
 // An Extender may have a workload's expired token swapped too, for single requests.
 //
+// A second listener serves Envoy's gRPC streams, with the same keys. A stream keeps the token that
+// it began with. When that is replaced, the gateway ends its streams a few at a time, and Envoy comes back.
+//
 // A Gateway and its listener last as long as the process; a reload only replaces
 // the Backend and the named tokens.
 package gateway
@@ -62,6 +65,8 @@ type Tokens interface {
 	Current() (secret.Token, bool)
 	// Suspect says that Consul did not know the current token.
 	Suspect()
+	// TimeLeft is how long a replaced token is kept if nothing else needs it.
+	TimeLeft(secret.Token) time.Duration
 }
 
 // Backend is the part of a gateway that a reload replaces.
@@ -70,7 +75,8 @@ type Backend struct {
 	Own, Anonymous connect.Endpoint
 }
 
-func (b *Backend) closeIdle() {
+// CloseIdle closes the connections that are not in use.
+func (b *Backend) CloseIdle() {
 	b.Own.Transport.CloseIdleConnections()
 	b.Anonymous.Transport.CloseIdleConnections()
 }
@@ -80,16 +86,16 @@ type Gateway struct {
 	logger    hclog.Logger
 	backend   atomic.Pointer[Backend]
 	named     atomic.Pointer[[]lender]
-	long      sync.Map // key holders' open blocking queries and streams: a CancelCauseFunc for each *call
+	long      longCalls
 	extender  Extender // may be nil
 	budget    budget
 	abandoned wait.Abandoned
 	counts    counts
-	conns     *crowd.Connections
 	buffers   bufferPool
-	// private is true if the listener is a socket file, which has an owner.
-	private   bool
-	listenErr atomic.Pointer[error] // nil unless Open has failed to listen
+	// http is the listener for Consul's API, and grpc the one for Envoy.
+	http, grpc door
+	mesh       Mesh // nil without the second
+	streams    streamSet
 
 	started  time.Time
 	stopping context.Context // ends when the drain begins
@@ -99,7 +105,9 @@ type Gateway struct {
 // New returns a gateway that is not yet serving, and lends nothing until UseNamed is called.
 func New(backend Backend, logger hclog.Logger) *Gateway {
 	g := &Gateway{logger: logger, budget: newBudget(), counts: newCounts(), started: time.Now()}
-	g.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
+	g.http.conns = crowd.New(crowd.Limits{Open: maxConnections, Untrusted: maxKeylessConnections, Stall: stallLimit})
+	g.grpc.conns = crowd.New(crowd.Limits{Open: maxStreams + spareConnections, Untrusted: maxPassedStreams + spareConnections, Stall: stallLimit})
+	g.long.open, g.streams.open, g.streams.leaveBy = map[*call]context.CancelCauseFunc{}, map[*stream]bool{}, map[secret.Token]time.Time{}
 	g.backend.Store(&backend)
 	g.named.Store(&[]lender{})
 	g.stopping, g.stop = context.WithCancel(context.Background())
@@ -107,7 +115,7 @@ func New(backend Backend, logger hclog.Logger) *Gateway {
 }
 
 // Use sends later requests to another backend. Those in flight are left alone.
-func (g *Gateway) Use(backend Backend) { g.backend.Swap(&backend).closeIdle() }
+func (g *Gateway) Use(backend Backend) { g.backend.Swap(&backend).CloseIdle() }
 
 // refusal is an answer that the gateway gives itself. Its text never quotes the request.
 type refusal struct {
@@ -119,6 +127,23 @@ type refusal struct {
 func (r refusal) Error() string { return r.text }
 
 func refuse(status int, text string) error { return refusal{status, refused, text} }
+
+var (
+	errKeyElsewhere = refuse(http.StatusBadRequest,
+		"the key is also in the path, a header or the body, where Consul would see it; send it only as the token")
+	errPrivateAgent = refuse(http.StatusForbidden,
+		"Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
+	errNoToken    = refusal{http.StatusServiceUnavailable, unavailable, "there is no valid Consul token; see regkeep status"}
+	errCallerGone = refusal{http.StatusServiceUnavailable, abandoned, "the caller has gone"}
+)
+
+// asRefusal takes any other error for the agent's.
+func asRefusal(err error) refusal {
+	if answer, ours := errors.AsType[refusal](err); ours {
+		return answer
+	}
+	return refusal{http.StatusBadGateway, failed, "the Consul agent gave no answer; see regkeep status"}
+}
 
 func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	c, err := g.identify(r)
@@ -142,8 +167,7 @@ func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
 	if c.holder && lastsLong && r.Method == http.MethodGet {
 		ctx, end := context.WithCancelCause(r.Context())
 		defer end(nil)
-		g.long.Store(c, end)
-		defer g.long.Delete(c)
+		defer g.long.add(c, end)()
 		transport, out = whileKeyHolds{c}, out.WithContext(ctx)
 	}
 	proxy := httputil.ReverseProxy{
@@ -202,7 +226,7 @@ func (g *Gateway) identify(r *http.Request) (*call, error) {
 // admit decides which way a request goes, once its body has been read.
 func (c *call) admit() error {
 	if slices.ContainsFunc(c.keys, c.mentions) {
-		return refuse(http.StatusBadRequest, "the key is also in the path, a header or the body, where Consul would see it; send it only as the token")
+		return errKeyElsewhere
 	}
 	r, backend := c.request, c.gateway.backend.Load()
 	c.lend = c.holder && !isACL(r.URL)
@@ -210,8 +234,8 @@ func (c *call) admit() error {
 		return mayLend(r.Method, r.URL, c.body)
 	}
 	c.lend = c.extend()
-	if !c.lend && strings.HasPrefix(backend.Anonymous.Address, "unix://") && !c.gateway.private {
-		return refuse(http.StatusForbidden, "Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
+	if !c.lend && strings.HasPrefix(backend.Anonymous.Address, "unix://") && !c.gateway.http.private {
+		return errPrivateAgent
 	}
 	return nil
 }
@@ -247,11 +271,9 @@ func (g *Gateway) waitUntil(ctx context.Context, ready func() bool) bool {
 }
 
 func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
-	answer, ours := errors.AsType[refusal](err)
+	answer := asRefusal(err)
 	if r.Context().Err() != nil {
-		answer = refusal{http.StatusServiceUnavailable, abandoned, "the caller has gone"}
-	} else if !ours {
-		answer = refusal{http.StatusBadGateway, failed, "the Consul agent gave no answer; see regkeep status"}
+		answer = errCallerGone
 	}
 	// Not the path, which may hold somebody's token.
 	g.logger.Debug("the gateway answered a request itself", "status", answer.status, "reason", err)

@@ -38,7 +38,7 @@ func ReadKeys(path string) (Keys, error) {
 	parsed, err := ParseKeys(path, text)
 	var keys Keys
 	for _, key := range parsed {
-		keys = append(keys, sha256.Sum256([]byte(key.Reveal())))
+		keys = append(keys, digestOf(key.Reveal()))
 	}
 	return keys, err
 }
@@ -65,9 +65,13 @@ func ParseKeys(path string, text []byte) (keys []secret.Token, err error) {
 	return keys, nil
 }
 
-// has takes the same time whichever key matches, if any.
-func (k Keys) has(value string) bool {
-	digest, found := sha256.Sum256([]byte(value)), 0
+func digestOf(key string) [sha256.Size]byte { return sha256.Sum256([]byte(key)) }
+
+func (k Keys) has(value string) bool { return k.hasDigest(digestOf(value)) }
+
+// hasDigest takes the same time whichever key matches, if any.
+func (k Keys) hasDigest(digest [sha256.Size]byte) bool {
+	found := 0
 	for _, key := range k {
 		found |= subtle.ConstantTimeCompare(key[:], digest[:])
 	}

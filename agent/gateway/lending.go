@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/json"
 	"net/http"
 	"net/url"
@@ -113,7 +112,7 @@ func (c *call) extend() bool {
 	if c.tokens == nil {
 		return false
 	}
-	takeKeys(Keys{sha256.Sum256([]byte(tokens[0]))}, c.query, r.Header)
+	takeKeys(Keys{digestOf(tokens[0])}, c.query, r.Header)
 	r.URL.RawQuery = c.query.Encode()
 	return true
 }

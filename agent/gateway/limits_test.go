@@ -132,7 +132,7 @@ func TestNewConnectionsDisplaceOnlyThoseThatWaitWithoutTheKey(t *testing.T) {
 			defer conn.Close()
 		}
 		<-time.After(time.Second)
-		if open, _ := r.conns.Count(); open != maxKeylessConnections+1 || len(r.LimitsReached()) != 1 {
+		if open, _ := r.http.conns.Count(); open != maxKeylessConnections+1 || len(r.LimitsReached()) != 1 {
 			t.Errorf("%d connections are open, and the limits reached are %q", open, r.LimitsReached())
 		}
 		close(change)

@@ -48,6 +48,29 @@ func Listen(setting string, passed []*os.File) (listener net.Listener, err error
 	return listener, nil
 }
 
+// takeSocket parts the passed sockets into the one that is bound to an address, and the others.
+// One socket unit gives all its sockets the same name.
+func takeSocket(passed []*os.File, setting string) (taken, others []*os.File) {
+	for _, file := range passed {
+		if _, address := SplitAddress(setting); setting != "" && addressOf(file) == address {
+			taken = append(taken, file)
+		} else {
+			others = append(others, file)
+		}
+	}
+	return taken, others
+}
+
+// addressOf is "" for a file that is no listening socket.
+func addressOf(file *os.File) string {
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return ""
+	}
+	defer listener.Close() // it is a copy
+	return listener.Addr().String()
+}
+
 func inherit(passed []*os.File) (net.Listener, error) {
 	for _, file := range passed {
 		defer file.Close()

@@ -19,14 +19,17 @@ const (
 const metricPrefix = "regkeep_gateway_"
 
 type counts struct {
-	requests *prometheus.CounterVec
-	retries  prometheus.Counter
+	requests             *prometheus.CounterVec
+	retries, streamMoves prometheus.Counter
 }
 
 func newCounts() counts {
 	c := counts{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "requests_total", Help: "Requests to the gateway."}, []string{"outcome"}),
 		retries:  prometheus.NewCounter(prometheus.CounterOpts{Name: metricPrefix + "retries_total", Help: "Requests sent again under a newer token."}),
+		streamMoves: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: metricPrefix + "stream_moves_total", Help: "Streams that were ended so that they come back on a newer token.",
+		}),
 	}
 	for _, o := range []outcome{lent, extended, passed, refused, busy, unavailable, failed, abandoned} {
 		c.requests.WithLabelValues(string(o))
@@ -41,10 +44,11 @@ func (g *Gateway) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByC
 func (g *Gateway) Collect(out chan<- prometheus.Metric) {
 	g.counts.requests.Collect(out)
 	g.counts.retries.Collect(out)
+	g.counts.streamMoves.Collect(out)
 	gauge := func(name, help string, value int) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, nil), prometheus.GaugeValue, float64(value))
 	}
-	open, _ := g.conns.Count()
+	open, _ := g.http.conns.Count()
 	gauge("connections", "Open connections from callers.", open)
 	gauge("upstream_requests", "Requests open at the Consul agent.", int(g.budget.all.taken.Load()))
 	gauge("blocking_queries", "Blocking queries and streams open at the Consul agent.", int(g.budget.blocking.taken.Load()))

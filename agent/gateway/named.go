@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -68,10 +69,10 @@ func (files keyFiles) ready() bool {
 	return slices.ContainsFunc(files, hasKnownKeys) || !slices.ContainsFunc(files, isSet)
 }
 
-// holding lists the files that have a key now.
-func (files keyFiles) holding(key string) (found keyFiles) {
+// holding lists the files that have the key with a digest now.
+func (files keyFiles) holding(digest [sha256.Size]byte) (found keyFiles) {
 	for _, file := range files {
-		if file.keys.has(key) {
+		if file.keys.hasDigest(digest) {
 			found = append(found, file)
 		}
 	}

@@ -5,14 +5,16 @@ import (
 	"path/filepath"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"regkeep/tokens/secret"
 )
 
 type fixedToken string
 
-func (f fixedToken) Current() (secret.Token, bool) { return secret.New(string(f)), true }
-func (fixedToken) Suspect()                        {}
+func (f fixedToken) Current() (secret.Token, bool)     { return secret.New(string(f)), true }
+func (fixedToken) Suspect()                            {}
+func (fixedToken) TimeLeft(secret.Token) time.Duration { return 0 }
 
 func TestEachKeyIsSwappedForItsOwnToken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

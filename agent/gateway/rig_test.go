@@ -133,6 +133,8 @@ func writeKeys(t *testing.T, path, content string) string {
 func (r *rig) setToken(token string) { r.token.Store(new(secret.New(token))) }
 func (r *rig) Suspect()              { r.suspected.Add(1) }
 
+func (r *rig) TimeLeft(secret.Token) time.Duration { return time.Minute }
+
 func (r *rig) Current() (secret.Token, bool) {
 	token := *r.token.Load()
 	return token, !token.IsZero()

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log"
@@ -9,10 +10,12 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"regkeep/agent/internal/crowd"
 	"regkeep/tokens/wait"
 )
 
@@ -31,23 +34,67 @@ const (
 	drainLimit = 2 * time.Second
 )
 
-// Serve answers on the listener in the background. Stop closes the listener,
-// answers what has been accepted, and returns within drainLimit. Call each once.
+// These are for the gRPC listener.
+const (
+	maxStreamHeader         = 16 << 10
+	maxStreamsPerConnection = 250
+	// spareConnections lets a caller past the limit on streams be told so.
+	spareConnections = 64
+	// pingAfter is how long a proxy may be silent before it is asked whether it is there.
+	pingAfter = time.Minute
+)
+
+// door is one of the gateway's listeners.
+type door struct {
+	conns *crowd.Connections
+	// private is true if the listener is a socket file, which has an owner.
+	private   bool
+	listenErr atomic.Pointer[error] // nil unless open has failed to listen
+}
+
+// Serve answers Consul's HTTP API on the listener in the background. Stop closes the listener, ends all
+// that is long on either listener, answers what has been accepted, and returns within drainLimit. Call each once.
 func (g *Gateway) Serve(listener net.Listener) (stop func()) {
-	g.private = listener.Addr().Network() == "unix" && strings.HasPrefix(listener.Addr().String(), "/")
-	server := &http.Server{
-		Handler: http.HandlerFunc(g.handle), ErrorLog: g.debugLog(),
-		MaxHeaderBytes: maxHeader, ReadHeaderTimeout: stallLimit, IdleTimeout: idleLimit,
+	server := &http.Server{Handler: http.HandlerFunc(g.handle), MaxHeaderBytes: maxHeader}
+	drain := g.serve(&g.http, server, listener, g.endWithdrawnCalls)
+	return func() {
+		drain()
+		g.backend.Load().CloseIdle()
 	}
-	bounded := g.conns.Bound(server, listener)
-	var serving sync.WaitGroup
+}
+
+// ServeGRPC is Serve for Envoy. It needs UseMesh.
+func (g *Gateway) ServeGRPC(listener net.Listener) (stop func()) {
+	server := &http.Server{
+		Handler: http.HandlerFunc(g.handleStream), MaxHeaderBytes: maxStreamHeader, Protocols: new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreamsPerConnection, SendPingTimeout: pingAfter, PingTimeout: stallLimit,
+			MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: 64 << 10, MaxReceiveBufferPerConnection: 256 << 10,
+		},
+	}
+	server.Protocols.SetUnencryptedHTTP2(true)
+	server.Protocols.SetHTTP1(true) // only to say what this is
+	return g.serve(&g.grpc, server, listener, g.reviewStreams)
+}
+
+// UseMesh is to be called before ServeGRPC.
+func (g *Gateway) UseMesh(m Mesh) { g.mesh = m }
+
+func (g *Gateway) serve(d *door, server *http.Server, listener net.Listener, review func()) (stop func()) {
+	d.private = listener.Addr().Network() == "unix" && strings.HasPrefix(listener.Addr().String(), "/")
+	server.ErrorLog, server.ReadHeaderTimeout, server.IdleTimeout = g.debugLog(), stallLimit, idleLimit
+	bounded := d.conns.Bound(server, listener)
+	var serving, reviewing sync.WaitGroup
 	serving.Go(func() {
 		if err := server.Serve(bounded); !errors.Is(err, net.ErrClosed) {
 			g.logger.Error("the gateway has stopped accepting; restart regkeep", "error", err)
 		}
 	})
-	var reviewing sync.WaitGroup
-	reviewing.Go(g.endWithdrawnCalls)
+	reviewing.Go(func() {
+		for wait.UntilBeat(g.stopping, reviewEvery) {
+			review()
+		}
+	})
 	// Not server.Shutdown, which drops a connection whose request it has not yet read.
 	return func() {
 		_ = bounded.Close()
@@ -55,12 +102,11 @@ func (g *Gateway) Serve(listener net.Listener) (stop func()) {
 		g.stop()
 		reviewing.Wait()
 		for began := time.Now(); time.Since(began) < drainLimit; time.Sleep(holdPoll) {
-			if open, working := g.conns.Count(); open == 0 || working == 0 && time.Since(began) >= linger {
+			if open, working := d.conns.Count(); open == 0 || working == 0 && time.Since(began) >= linger {
 				break
 			}
 		}
 		_ = server.Close()
-		g.backend.Load().closeIdle()
 	}
 }
 
@@ -70,18 +116,39 @@ func (g *Gateway) debugLog() *log.Logger {
 
 const listenAgainEvery = time.Second
 
-// Open serves on the socket that systemd passed, or else on the address. An address that cannot be
-// bound is tried again until it can, and ListenError reports it meanwhile. Stop is as for Serve.
-func (g *Gateway) Open(setting string, passed []*os.File) (stop func()) {
+// Open serves on the sockets that systemd passed, or else on the addresses. Either address may be empty. One that
+// cannot be bound is tried again until it can, and ListenError reports it meanwhile. Stop is as for Serve.
+func (g *Gateway) Open(httpAddr, grpcAddr string, passed []*os.File) (stop func()) {
+	forGRPC, forHTTP := takeSocket(passed, grpcAddr)
+	var stops []func()
+	if httpAddr == "" {
+		stops = append(stops, TurnAway(forHTTP))
+	} else {
+		stops = append(stops, g.open(&g.http, httpAddr, forHTTP, g.Serve))
+	}
+	if grpcAddr != "" {
+		stops = append(stops, g.open(&g.grpc, grpcAddr, forGRPC, g.ServeGRPC))
+	}
+	// Together, so that neither accepts a call that the other's drain would end at once.
+	return func() {
+		var stopping sync.WaitGroup
+		for _, stop := range stops {
+			stopping.Go(stop)
+		}
+		stopping.Wait()
+	}
+}
+
+func (g *Gateway) open(d *door, setting string, passed []*os.File, serve func(net.Listener) (stop func())) (stop func()) {
 	drain := func() {}
 	listen := func() bool {
 		listener, err := Listen(setting, passed)
 		if err != nil {
-			g.listenErr.Store(&err)
+			d.listenErr.Store(&err)
 			return false
 		}
-		drain = g.Serve(listener)
-		g.listenErr.Store(nil)
+		drain = serve(listener)
+		d.listenErr.Store(nil)
 		g.logger.Info("the gateway is listening", "address", listener.Addr().String(), "from_systemd", len(passed) > 0)
 		return true
 	}
@@ -105,7 +172,7 @@ func (g *Gateway) Open(setting string, passed []*os.File) (stop func()) {
 
 // ListenError says why the gateway is not listening, if Open has not succeeded.
 func (g *Gateway) ListenError() error {
-	if err := g.listenErr.Load(); err != nil {
+	if err := cmp.Or(g.http.listenErr.Load(), g.grpc.listenErr.Load()); err != nil {
 		return *err
 	}
 	return nil

@@ -2,10 +2,12 @@ package gateway
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"regkeep/registry/rights"
@@ -29,9 +31,9 @@ var (
 	errSharedKey = refuse(http.StatusForbidden, "the key is in the key files of two tokens; see regkeep status")
 )
 
-// mayHave returns a refusal unless a key may be lent a name's token.
-func (files keyFiles) mayHave(key, role string) error {
-	holding := files.holding(key)
+// mayHave returns a refusal unless the key with a digest may be lent a name's token.
+func (files keyFiles) mayHave(digest [sha256.Size]byte, role string) error {
+	holding := files.holding(digest)
 	if len(holding) > 1 {
 		return errSharedKey // it might be lent the wrong token
 	}
@@ -56,7 +58,7 @@ func (files keyFiles) mayReturn(key string) bool {
 
 // settledKeys reads the key files until the call's key is back, or has been gone for rewriteTakes.
 func (c *call) settledKeys(files keyFiles) keyFiles {
-	if len(files.holding(c.key)) == 0 {
+	if len(files.holding(digestOf(c.key))) == 0 {
 		c.gateway.waitUntil(c.request.Context(), func() bool {
 			files = c.gateway.readKeys()
 			return !files.mayReturn(c.key)
@@ -69,10 +71,10 @@ func (c *call) settledKeys(files keyFiles) keyFiles {
 // chooseToken finds the name whose token a key holder is lent.
 func (c *call) chooseToken(files keyFiles) error {
 	files = c.settledKeys(files)
-	if holding := files.holding(c.key); len(holding) > 0 {
+	if holding := files.holding(digestOf(c.key)); len(holding) > 0 {
 		c.role, c.tokens = holding[0].Role, holding[0].Tokens
 	}
-	return files.mayHave(c.key, c.role)
+	return files.mayHave(digestOf(c.key), c.role)
 }
 
 // confirmKey is for after a wait, in which the key may have been withdrawn.
@@ -80,23 +82,46 @@ func (c *call) confirmKey() error {
 	if !c.holder || time.Since(c.keyRead) < holdPoll {
 		return nil
 	}
-	return c.settledKeys(c.gateway.readKeys()).mayHave(c.key, c.role)
+	return c.settledKeys(c.gateway.readKeys()).mayHave(digestOf(c.key), c.role)
 }
 
-// endWithdrawnCalls runs until the gateway stops. It ends the context of each open blocking query
-// or stream whose key is withdrawn, with the refusal as the cause.
+// stillLends is for a call that is open. A key that has only just left its file does not end it.
+func (files keyFiles) stillLends(c *call) error {
+	if files.mayReturn(c.key) {
+		return nil
+	}
+	return files.mayHave(digestOf(c.key), c.role)
+}
+
+// longCalls has the key holders' open blocking queries and HTTP streams.
+type longCalls struct {
+	mu   sync.Mutex
+	open map[*call]context.CancelCauseFunc
+}
+
+func (l *longCalls) add(c *call, end context.CancelCauseFunc) (remove func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open[c] = end
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.open, c)
+	}
+}
+
+// endWithdrawnCalls ends the context of each long call whose key is withdrawn, with the refusal as the cause.
 func (g *Gateway) endWithdrawnCalls() {
-	for wait.UntilBeat(g.stopping, reviewEvery) {
-		calls := maps.Collect(g.long.Range)
-		if len(calls) == 0 {
-			continue
-		}
-		files := g.readKeys()
-		for open, end := range calls {
-			c := open.(*call)
-			if err := files.mayHave(c.key, c.role); err != nil && !files.mayReturn(c.key) {
-				end.(context.CancelCauseFunc)(err)
-			}
+	g.long.mu.Lock()
+	calls := maps.Clone(g.long.open)
+	g.long.mu.Unlock()
+	if len(calls) == 0 {
+		return
+	}
+	files := g.readKeys()
+	for c, end := range calls {
+		if err := files.stillLends(c); err != nil {
+			end(err)
 		}
 	}
 }

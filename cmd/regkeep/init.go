@@ -32,7 +32,7 @@ func documents() []document {
 		{"config", "Commented settings for a fleet, or for one node's given tokens", formatConfig, "state-dir consul-addr consul-data-dir token-file cleanup-token-file " +
 			"vault-addr vault-creds cleanup-vault-creds token-sink nomad-addr http"},
 		{"systemd", "A hardened service unit", formatUnit, "bin user config state-dir token-sink"},
-		{"systemd-socket", "A socket unit for the gateway", formatUnit, "gateway user"},
+		{"systemd-socket", "A socket unit for the gateway", formatUnit, "gateway gateway-grpc user"},
 		{"systemd-tokens", "A drop-in that lets the service write the sinks in -config", formatUnit, "config node"},
 		{"systemd-consul", "A drop-in that has Consul wait briefly for living tokens", formatUnit, "bin state-dir"},
 		{"systemd-consul-start", "A unit that restarts a Consul whose start is stuck on a dead token", formatUnit, "bin config"},

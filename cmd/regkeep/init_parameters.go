@@ -27,7 +27,7 @@ type parameters struct {
 	TokenFile, CleanupTokenFile, TokenSink     string
 	VaultAddr, VaultCreds, CleanupVaultCreds   string
 	VaultPolicy, VaultRole, Namespace, Cron    string
-	Gateway, PrometheusJob, Name               string
+	Gateway, GatewayGRPC, PrometheusJob, Name  string
 	ConsulLoginMethod, FleetPrefix             string
 	ConsulNamespace                            string
 	Datacenters, Services, ServicePatterns     []string
@@ -81,6 +81,7 @@ func (p *parameters) table() []parameter {
 		{"namespace", &p.Namespace, "default", checkName, "the `NAME` of the job's Nomad namespace"},
 		{"cron", &p.Cron, "17 * * * *", checkCron, "the cron `SCHEDULE` of the cleanup job"},
 		{"gateway", &p.Gateway, "unix:///run/regkeep-gateway.sock", checkGatewayAddr, "the gateway's `ADDR`: unix:///path or a loopback IP address and port"},
+		{"gateway-grpc", &p.GatewayGRPC, "", checkGatewayAddr, "the `ADDR` at which the gateway serves Envoy, in the same form"},
 		{"prometheus-job", &p.PrometheusJob, "regkeep", checkName, "the `NAME` of the scrape job in Prometheus"},
 		{"name", &p.Name, "", checkName, "print the policy of the token `NAME` in -config"},
 		{"node", &p.Node, "", checkNode,
@@ -138,7 +139,7 @@ func (p *parameters) complete(given []string, doc document) error {
 	switch {
 	case doc.name == "systemd" && p.TokenSink != "" && path.Dir(p.TokenSink) == "/":
 		return errors.New("-token-sink: its directory is made writable, so it cannot be /; choose another, such as /run/regkeep")
-	case doc.name == "systemd-socket" && p.User != "" && !strings.HasPrefix(p.Gateway, "unix://"):
+	case doc.name == "systemd-socket" && p.User != "" && !p.HasUnixSocket():
 		return errors.New("-user: only a unix socket has an owner; leave it out, or give -gateway unix:///path")
 	case doc.name == "consul-login" && (p.ConsulLoginMethod == "" || !strings.HasPrefix(p.NomadAddr, "http")):
 		return errors.New("consul-login needs -consul-login-method, such as regkeep, and -nomad-addr with a URL at which the Consul servers reach Nomad")
@@ -244,4 +245,20 @@ func ownPath() (string, error) {
 		return started, nil
 	}
 	return executable, nil
+}
+
+// Sockets lists the gateways' addresses for the socket unit. With only -gateway-grpc, it has only that one.
+func (p *parameters) Sockets() []string {
+	switch {
+	case p.GatewayGRPC == "":
+		return []string{p.Gateway}
+	case !p.Given("gateway"):
+		return []string{p.GatewayGRPC}
+	}
+	return []string{p.Gateway, p.GatewayGRPC}
+}
+
+// HasUnixSocket reports whether one of them has an owner.
+func (p *parameters) HasUnixSocket() bool {
+	return slices.ContainsFunc(p.Sockets(), func(addr string) bool { return strings.HasPrefix(addr, "unix://") })
 }

@@ -68,6 +68,7 @@ func printStatus(p printer, s *control.Status) {
 		}
 	}
 	printEntries(p, s.Entries)
+	printProxies(p, s.Proxies)
 	printOrphans(p, s.Orphans)
 	if len(s.Problems) > 0 {
 		p.line("\nProblems:")
@@ -92,5 +93,20 @@ func printEntries(p printer, entries []report.EntryStatus) {
 			state += ": " + e.Detail
 		}
 		p.row(e.String(), e.Origin, scope, cmp.Or(e.Role, "-"), cmp.Or(string(e.Token), "-"), cmp.Or(e.Accessor, "-"), state)
+	}
+}
+
+func printProxies(p printer, proxies []control.ProxyStatus) {
+	if len(proxies) == 0 {
+		return
+	}
+	p.line("")
+	p.row("PROXY", "STREAM", "TOKEN", "SINCE", "A ROTATION")
+	for _, proxy := range proxies {
+		rotation := "-"
+		if proxy.AtRisk {
+			rotation = "may cut it off"
+		}
+		p.row(proxy.ID, proxy.Stream, cmp.Or(string(proxy.Token), "-"), relative(proxy.Since), rotation)
 	}
 }

@@ -42,6 +42,8 @@ type EntryStatus struct {
 	Accessor string             `json:"accessor,omitempty"` // of Token; the daemon's status fills it in
 	Role     string             `json:"role,omitempty"`     // the name of the token that it belongs on, if it is in scope or awaits an extension
 	Detail   string             `json:"detail,omitempty"`
+	// Proxy is set for a proxy or gateway of the mesh whose file has been read.
+	Proxy bool `json:"-"`
 }
 
 // Unprotected reports whether regkeep would leave the entry on a token that ends. One that has a Role

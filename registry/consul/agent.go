@@ -28,6 +28,7 @@ type Self struct {
 	AutoEncrypt, AutoConfig                    bool
 	Secondary                                  bool     // its datacenter gets its ACLs from another
 	BlockedEndpoints                           []string // prefixes of the paths that it refuses
+	XDS                                        XDSPorts
 }
 
 // Owner names the node for state that must not be used on another. The node ID is
@@ -63,6 +64,7 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 			Serf struct{ Members string } `json:"serf_lan"`
 		}
 		DebugConfig struct {
+			xdsConfig
 			DataDir, PrimaryDatacenter                           string
 			HTTPBlockEndpoints                                   []string
 			EnableRemoteScriptChecks, EnableCentralServiceConfig bool
@@ -89,6 +91,7 @@ func (c *Client) Self(ctx context.Context, token secret.Token) (Self, error) {
 		Members: members, Meta: answer.Meta, ScriptChecks: debug.EnableRemoteScriptChecks, CentralConfig: debug.EnableCentralServiceConfig,
 		PersistsTokens: debug.ACLTokens.EnablePersistence || debug.ACLEnableTokenPersistence, AutoEncrypt: debug.AutoEncryptTLS, AutoConfig: debug.AutoConfig.Enabled,
 		DiscardsCheckOutput: debug.DiscardCheckOutput, Secondary: secondary, BlockedEndpoints: debug.HTTPBlockEndpoints,
+		XDS: debug.ports(Self{Version: config.Version}),
 	}, err
 }
 

@@ -23,6 +23,7 @@ const (
 	GatewayKey    Code = "gateway-key"
 	GatewayClosed Code = "gateway-closed"
 	GatewayFull   Code = "gateway-full"
+	Proxy         Code = "proxy"
 	Fleet         Code = "fleet"
 )
 
@@ -104,9 +105,12 @@ func Kinds() []Kind {
 			"A key file is bad, or two share a key",
 			"Mend the file. If you make a new key, give it to the callers"},
 		{GatewayClosed,
-			"The gateway cannot bind its address, and tries again each second",
-			"`ss -lp`; free the address, or change `gateway` and restart"},
+			"A gateway cannot bind its address, and tries again each second. Or the agent's xDS port does not answer",
+			"`ss -lp`; free the address, or change `gateway` and restart. For xDS, what the message says"},
 		{GatewayFull, "The gateway reached a limit", "`ss -p`"},
+		{Proxy,
+			"A proxy's Envoy may have a token that regkeep replaces, and would then get no more updates",
+			"Start it through the gateway"},
 		{Fleet, "The node's summary cannot be kept", "`doctor`"},
 
 		{TokenFile, "The file is missing or malformed", "`ls -l` it; check its writer"},

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"regkeep/agent/control"
+	"regkeep/agent/gateway"
 	"regkeep/agent/internal/health"
 	"regkeep/agent/internal/tokenset"
 	"regkeep/reconcile"
@@ -26,6 +28,7 @@ type Gauges struct {
 	LastSync      time.Time
 	RealTime      *bool // nil without a race guard
 	Entries       []report.EntryStatus
+	Proxies       []control.ProxyStatus
 	Orphans       []*orphan.Orphan
 	Problems      []problem.Problem
 	Keepers       []tokenset.Keeper
@@ -106,6 +109,13 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(describe("drift_entries", "Entries whose catalog rows differ from the agent, whatever their state."),
 		count(status.Entries, func(e report.EntryStatus) bool { return e.Drift }))
+	gauge(describe("unprotected_entries", "Entries that regkeep would not move."), count(status.Entries, report.EntryStatus.Unprotected))
+	for _, way := range []string{string(gateway.ByKey), string(gateway.ByExtension), string(gateway.ByOwnToken), control.NoStream} {
+		gauge(describe("proxies", "Proxies and gateways of the mesh, by their stream through the gateway.", "stream"),
+			count(status.Proxies, func(p control.ProxyStatus) bool { return p.Stream == way }), way)
+	}
+	gauge(describe("proxies_at_risk", "Proxies that a rotation may cut off."),
+		count(status.Proxies, func(p control.ProxyStatus) bool { return p.AtRisk }))
 	for _, kind := range daemonKinds() {
 		left := count(status.Orphans, func(o *orphan.Orphan) bool { return o.Kind == kind && o.Result != orphan.Waiting })
 		gauge(describe("orphans", "Orphans past their grace that are still in the catalog.", "kind"), left, string(kind))

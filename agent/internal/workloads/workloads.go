@@ -3,7 +3,8 @@
 //
 // It may, only if the controller has extended that token, the request touches that token's
 // service and nothing else, it uses no right that the token lacked, and Nomad does not say
-// that the allocation has ended. An ID that the agent lacks needs Nomad's word that it runs.
+// that the allocation has ended. A stream may be for that service's own proxy, on the same conditions.
+// An ID that the agent lacks needs Nomad's word that it runs.
 package workloads
 
 import (
@@ -68,12 +69,8 @@ type Node struct {
 
 // RoleFor returns the role whose token stands in for token, in a PUT of body to path.
 func (n Node) RoleFor(ctx context.Context, token secret.Token, path string, body []byte) (string, error) {
-	w, _ := n.Log.Workloads.Get(token.Fingerprint())
-	if !w.Extended || subtle.ConstantTimeCompare([]byte(w.Digest), []byte(intent.DigestOf(token))) != 1 {
+	if _, extended := n.record(token); !extended {
 		return "", ErrNotExtended
-	}
-	if _, leaked := n.Log.Withdrawn.Get(token.Fingerprint()); leaked {
-		w.Revoked = true
 	}
 	r, err := parse(path, body)
 	if err != nil {
@@ -82,20 +79,39 @@ func (n Node) RoleFor(ctx context.Context, token secret.Token, path string, body
 	if check := n.stored(registry.CheckKey(r.checkID)); check != nil {
 		r.serviceID = check.ServiceID
 	}
-	i := slices.IndexFunc(w.Services, func(s intent.WorkloadService) bool { return covers(s, r.serviceID, r.name) })
-	if i < 0 {
-		return "", errOtherService
-	}
-	service := w.Services[i]
+	w, service, err := n.extendedFor(token, func(s intent.WorkloadService) bool { return covers(s, r.serviceID, r.name) })
 	switch {
+	case err != nil:
+		return "", err
 	case r.nests && r.serviceID != service.ID, slices.ContainsFunc(r.refersTo, func(id string) bool { return !covers(service, id, "") }):
 		return "", errOtherService
-	case n.Exclude.Match(service.ID) || !n.Extends(service):
-		return "", errExcluded
 	case r.registers:
 		return service.Role, n.checkRegistration(ctx, w, service, r)
 	}
 	return service.Role, w.MayUse(service, n.writes(service, r))
+}
+
+func (n Node) record(token secret.Token) (w intent.Workload, extended bool) {
+	w, _ = n.Log.Workloads.Get(token.Fingerprint())
+	if _, leaked := n.Log.Withdrawn.Get(token.Fingerprint()); leaked {
+		w.Revoked = true
+	}
+	return w, w.Extended && subtle.ConstantTimeCompare([]byte(w.Digest), []byte(intent.DigestOf(token))) == 1
+}
+
+// extendedFor returns the first of an extended token's services that matches, if the settings still extend it.
+func (n Node) extendedFor(token secret.Token, matches func(intent.WorkloadService) bool) (w intent.Workload, s intent.WorkloadService, err error) {
+	w, extended := n.record(token)
+	switch i := slices.IndexFunc(w.Services, matches); {
+	case !extended:
+		return w, s, ErrNotExtended
+	case i < 0:
+		return w, s, errOtherService
+	case n.Exclude.Match(w.Services[i].ID) || !n.Extends(w.Services[i]):
+		return w, s, errExcluded
+	default:
+		return w, w.Services[i], nil
+	}
 }
 
 // writes lists the rights to write that Consul would ask of a request's token.

@@ -60,18 +60,21 @@ func (w *world) Ask(context.Context, string, string, []string) *nomad.NodeReport
 	return &nomad.NodeReport{Allocations: map[string]nomad.Answer{allocation: {Status: w.status}}}
 }
 
-func (w *world) put(path, body string) error {
+func (w *world) node() Node {
 	token, log := secret.New("expired"), intent.InMemory()
 	log.Workloads.Put(token.Fingerprint(), w.record)
 	if w.leaked {
 		log.Withdrawn.Put(token.Fingerprint(), intent.Withdrawal{})
 	}
-	node := Node{
+	return Node{
 		Log: log, Files: w, Consul: w, Nomad: w, Exclude: w.exclude,
 		Extends: func(intent.WorkloadService) bool { return !w.dropped },
 		Reader:  func(context.Context) (secret.Token, consul.Self, error) { return secret.Token{}, consul.Self{}, nil },
 	}
-	_, err := node.RoleFor(context.Background(), token, "/v1/agent/"+path, []byte(body))
+}
+
+func (w *world) put(path, body string) error {
+	_, err := w.node().RoleFor(context.Background(), secret.New("expired"), "/v1/agent/"+path, []byte(body))
 	return err
 }
 

@@ -131,9 +131,15 @@ func (p *planner) planUnits(context.Context) (err error) {
 	}
 	errs := []error{p.planUnit(serviceUnit, []string{dueReload, serviceUnit},
 		"systemd", "-bin", p.Bin, "-user", p.user.name, "-config", p.Config, "-state-dir", s.StateDir)}
-	if s.Gateway != "" {
-		args := []string{"systemd-socket", "-gateway", s.Gateway}
-		if strings.HasPrefix(s.Gateway, "unix://") {
+	if s.Gateway+s.GatewayGRPC != "" {
+		args := []string{"systemd-socket"}
+		if s.Gateway != "" {
+			args = append(args, "-gateway", s.Gateway)
+		}
+		if s.GatewayGRPC != "" {
+			args = append(args, "-gateway-grpc", s.GatewayGRPC)
+		}
+		if strings.HasPrefix(s.Gateway, "unix://") || strings.HasPrefix(s.GatewayGRPC, "unix://") {
 			args = append(args, "-user", p.nomad.user)
 		}
 		errs = append(errs, p.planUnit(socketUnit, []string{dueReload, socketUnit}, args...))
@@ -239,7 +245,7 @@ func (p *planner) planReload() {
 
 // planStart leaves regkeep running on the settings, with living tokens.
 func (p *planner) planStart(ctx context.Context) error {
-	hasGateway := p.settings.Gateway != ""
+	hasGateway := p.settings.Gateway+p.settings.GatewayGRPC != ""
 	if err := cmp.Or(p.planEnabled(serviceUnit, true), p.planEnabled(socketUnit, hasGateway)); err != nil {
 		return err
 	}

@@ -106,14 +106,15 @@ func (p *planner) planNomad(ctx context.Context) error {
 		p.leave(kindNomad, name, why)
 		return nil
 	}
-	if err := p.checkCutOff(made, keys); err != nil {
+	forProxies := p.proxiesAddress(nomad, consul)
+	if err := p.checkCutOff(made, keys, forProxies, grpcAddress(nomad, consul)); err != nil {
 		return err
 	}
 	user, err := p.findUser(p.nomad.user)
 	if err != nil {
 		return err
 	}
-	text := fmt.Appendf(nil, fragment, p.settings.Gateway, keys[len(keys)-1].Reveal(), grpcAddress(nomad, consul))
+	text := fmt.Appendf(nil, fragment, p.settings.Gateway, keys[len(keys)-1].Reveal(), forProxies)
 	inForce, err := p.put(want{
 		path: name, kind: kindNomad, file: file{Text: text, access: user.owning(0o600)}, affects: []string{nomadUnit},
 	})
@@ -144,7 +145,7 @@ func (p *planner) nomadMustStay(ctx context.Context, name string, nomad, consul 
 	}
 	// With TLS off, Nomad tells Envoy so too, and looks for a plain gRPC port when it places a proxy.
 	usesTLS := nomad.last("consul.ssl").text() == "true" || strings.HasPrefix(addressOf(nomad), "https://")
-	if usesTLS && (portOf(consul, "grpc") > 0 || portOf(consul, "grpc_tls") > 0) {
+	if usesTLS && hasXDSPort(consul) {
 		return "Nomad's proxies reach Consul's gRPC port by TLS, and would not with the gateway's plain address"
 	}
 	static := nomad.nomadsStatic()
@@ -180,13 +181,14 @@ func (p *planner) askAbout(ctx context.Context, token secret.Token) (TokenFacts,
 }
 
 // checkCutOff refuses to take the address or the key from a Nomad that is not restarted.
-func (p *planner) checkCutOff(made string, keys []secret.Token) error {
+// forProxies are the addresses that will serve its proxies.
+func (p *planner) checkCutOff(made string, keys []secret.Token, forProxies ...string) error {
 	if made == "" || !p.nomad.state.runs() || p.Restart {
 		return nil
 	}
 	have, err := p.readKeys(made)
 	isServed := have.last("consul.address").text() == p.settings.Gateway &&
-		slices.Contains(keys, have.last("consul.token").Value)
+		slices.Contains(keys, have.last("consul.token").Value) && slices.Contains(forProxies, have.last("consul.grpc_address").text())
 	if err != nil || len(have) == 0 || isServed {
 		return err
 	}

@@ -65,6 +65,9 @@ func (p *planner) planSettings(context.Context) error {
 		if i == 0 {
 			w.untouched = packaged
 			w.Text, err = p.pinName(given, w.Text)
+			if err == nil {
+				w.Text, err = p.addMesh(given, w.Text)
+			}
 			if err != nil {
 				return err
 			}
@@ -112,12 +115,13 @@ func (p *planner) textOfFrom(name string) ([]byte, error) {
 	return found.Text, nil
 }
 
+func isJSON(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) }
+
 // pinName adds node_name to a fleet's settings on a node that Consul does not call by its host name.
 func (p *planner) pinName(given *config.Settings, text []byte) ([]byte, error) {
 	name, err := p.nodeName()
-	isJSON := bytes.HasPrefix(bytes.TrimSpace(text), []byte("{"))
 	needed := given.UsesNode() && given.Consul.NodeName == "" && name != "" && name != p.HostName
-	if err != nil || !needed || isJSON {
+	if err != nil || !needed || isJSON(text) {
 		return text, err
 	}
 	if err := config.CheckNodeName(name); err != nil {
@@ -191,7 +195,7 @@ func (p *planner) checkName(s *config.Settings) (string, error) {
 
 // nameInImage returns a stand-in for the name of an image's node, if no file depends on it.
 func nameInImage(s *config.Settings) (string, error) {
-	paths := []string{s.StateDir, s.AgentTokensFile, s.Gateway}
+	paths := []string{s.StateDir, s.AgentTokensFile, s.Gateway, s.GatewayGRPC}
 	for _, t := range s.Tokens() {
 		paths = append(paths, t.TokenSink, t.ServicesDir, t.GatewayKeyFile)
 	}

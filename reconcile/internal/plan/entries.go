@@ -88,6 +88,7 @@ func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatu
 	switch e := p.files[head]; {
 	case e != nil:
 		status.Origin, status.Token = originOfStored(status.InScope), e.Token.Fingerprint()
+		status.Proxy = e.Proxy.Kind != ""
 	case !p.HasFiles:
 		status.Origin, status.Token = report.OriginUnknown, p.Declared.applied[head].Token
 	}
