@@ -14,7 +14,7 @@ DESTDIR ?=
 SEEDS := 1,2,3
 FUZZTIME := 10m
 # Each of these has one fuzz target.
-FUZZED := agent/config agent/fleet agent/gateway agent/internal/workloads reconcile/leak registry registry/consul registry/definitions
+FUZZED := agent/config agent/fleet agent/gateway agent/internal/workloads agent/internal/xds reconcile/leak registry registry/consul registry/definitions
 # Worked out once, and only if needed, so that `sudo make install` runs no git as root.
 VERSION = $(eval VERSION := $(shell sh $(PACKAGE)/version.sh))$(VERSION)
 
@@ -183,6 +183,7 @@ soak:
 	$(MAKE) test-servers RACED=.
 	go test -count=1 -v -timeout 6h -tags soak -run '^TestSoak' ./integration
 	go test -count=1 -v -timeout 6h ./integration -run 'TestPromise4OwnerWins|TestOwnerLosesWithoutTheGuard' -races 2000
+	go test -count=1 -v -timeout 6h ./integration -run TestEnvoyOutlivesEveryToken -mesh-within 3s
 	go test -count=1 -v -timeout 6h ./integration -run TestPromise5CrashAnywhere -kills 200
 	go test -count=1 -v -timeout 6h -tags soak ./integration/chaos -run TestChaos -seeds $(SEEDS)
 

@@ -49,6 +49,7 @@ func TestExpiredWorkloadTokensAreExtendedOnThreeConditions(t *testing.T) {
 
 func extendExpiredTokens(t *testing.T) {
 	n := newServiceNode(t, "extend_workloads = true")
+	n.Agent.ServeXDS(nil)
 	// Nomad is shown no services, or it would remove those that it does not know.
 	nomadsConsul := n.StartProxy(n.Agent.URL)
 	nomadsConsul.Answer("/v1/agent/services", http.StatusOK, "{}")
@@ -64,7 +65,9 @@ func extendExpiredTokens(t *testing.T) {
 	n.flat += fmt.Sprintf("nomad_addr = %q\ngc = false\ntoken_file = %q\nadopt = [\"*\"]\n",
 		toNomad.URL, n.WriteFile("wide", wide.Secret))
 	n.makeRoles(serviceFlags("web", "revoked", "ended", "api"))
-	d := n.startDaemon()
+	xdsGateway := n.ClaimHost() + ":18503"
+	d := n.startDaemon("-gateway-grpc", xdsGateway)
+	meshed := n.startMeshedWorkloads(xdsGateway, running, ending)
 	others := n.startOtherWorkloads(running)
 	web, revoked, ended := n.startWorkload("web", running), n.startWorkload("revoked", running), n.startWorkload("ended", ending)
 	n.register(wide, "db")
@@ -76,6 +79,7 @@ func extendExpiredTokens(t *testing.T) {
 		})
 	})
 	n.Revoke(revoked.token)
+	n.Revoke(meshed.revoked.token)
 	d.Kill()
 	d.Start()
 
@@ -117,6 +121,8 @@ func extendExpiredTokens(t *testing.T) {
 	t.Run("it may do only what it could while it lived", func(t *testing.T) { others.wantNoNewRights(t) })
 	t.Run("Consul's own check IDs are refused", func(t *testing.T) { others.wantReservedIDsRefused(t) })
 	t.Run("an ID returns only on Nomad's word", func(t *testing.T) { others.wantNoReturnUnasked(t, toNomad) })
+
+	t.Run("it gets its own proxy's stream and no other", meshed.wantOnlyOwnStreams)
 
 	t.Log("it reaches nothing else")
 	check := func(id string, more object) object {
@@ -172,13 +178,17 @@ func extendExpiredTokens(t *testing.T) {
 
 	t.Log("nor does one whose allocation has ended")
 	ended.beat(n.viaGateway(ended.token), "passing")
+	open := meshed.start(t, meshed.ended.token, meshed.ended)
+	waitConfigured(t, open)
 	nomad.StopJob("ending")
+	wantNoStream(t, meshed.start(t, meshed.ended.token, meshed.ended), "ACL not found")
+	waitEnded(t, open, "ACL not found")
 	if err := n.viaGateway(ended.token).Do(http.MethodPut, "/v1/agent/service/register", withCheck(ended.id, "ended"), nil); !refusedAsExpired(err) {
 		t.Errorf("its registration got %v", err)
 	}
 	waitLong(t, "its heartbeats are refused", func() bool { return refusedAsExpired(ended.tryBeat(n.viaGateway(ended.token), "passing")) })
 
-	if events := d.Events("extend"); len(events) != 4 || slices.ContainsFunc(events, func(e cluster.Event) bool { return e.ID == revoked.id }) {
+	if events := d.Events("extend"); len(events) != 7 || slices.ContainsFunc(events, func(e cluster.Event) bool { return e.ID == revoked.id }) {
 		t.Errorf("the history has %+v", events)
 	}
 	_ = filepath.WalkDir(d.StateDir, func(path string, entry fs.DirEntry, _ error) error {
@@ -190,7 +200,7 @@ func extendExpiredTokens(t *testing.T) {
 }
 
 // waitLong is cluster.Eventually for what may take a token's whole minute.
-func waitLong(t *testing.T, what string, done func() bool) {
+func waitLong(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for start := time.Now(); !done(); <-time.After(250 * time.Millisecond) {
 		if time.Since(start) > 2*cluster.Patience {

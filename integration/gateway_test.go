@@ -94,16 +94,7 @@ func TestGatewayRestartsUnderLoadWithSocketActivation(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, cluster.Options{}, gatewayPolicy)
 	g := newGate(t, n.Sandbox)
-	listener, err := net.Listen("tcp", g.address)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	socket, err := listener.(*net.TCPListener).File()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer socket.Close()
+	socket := listenAsSystemd(t, g.address)
 
 	// Each write has a connection of its own, and Go's client never repeats one.
 	g.client.Transport.(*http.Transport).DisableKeepAlives = true

@@ -1,8 +1,8 @@
 package cluster
 
 // ConsulCommand runs the consul program against a server with the root token, as
-// an operator would, and expects success.
-func (c *Cluster) ConsulCommand(args ...string) {
+// an operator would, and expects success. It returns what was printed.
+func (c *Cluster) ConsulCommand(args ...string) string {
 	c.t.Helper()
 	consul, err := consulTool()
 	c.must(err)
@@ -12,4 +12,5 @@ func (c *Cluster) ConsulCommand(args ...string) {
 	if code := c.spawnLogged(cmd, log).Wait(); code != 0 {
 		c.t.Fatalf("consul %v exited with %d: %s", args, code, c.ReadFile(c.Path(log)))
 	}
+	return c.ReadFile(c.Path(log))
 }

@@ -19,6 +19,7 @@ type Status struct {
 	Tokens        []TokenStatus `json:"tokens"`
 	Slots         []SlotStatus  `json:"slots"`
 	Entries       []EntryStatus `json:"entries"`
+	Proxies       []ProxyStatus `json:"proxies"`
 	Orphans       []Orphan      `json:"orphans"`
 	Problems      []Problem     `json:"problems"`
 }
@@ -73,6 +74,13 @@ type EntryStatus struct {
 	Role     string `json:"role"`
 	Detail   string `json:"detail"`
 	Accessor string `json:"accessor"`
+}
+
+// ProxyStatus is a proxy of the mesh.
+type ProxyStatus struct {
+	ID     string `json:"id"`
+	Stream string `json:"stream"`
+	AtRisk bool   `json:"at_risk"`
 }
 
 // Orphan is a row that has no owner.

@@ -22,6 +22,23 @@ func (a *Agent) RequireTLS(ca *CA) string {
 	return "https://" + a.Host + ":18501"
 }
 
+// ServeXDS restarts the agent with an xDS port, and returns its address. With a ca, the port has TLS, and
+// so has a port for HTTPS, without which Consul before 1.12 would not use the certificate. It replaces Config.
+func (a *Agent) ServeXDS(ca *CA) string {
+	a.t.Helper()
+	a.Config = "ports { grpc = 18503 }\n"
+	if ca != nil {
+		pair := ca.issueServer(a.Host)
+		files := fmt.Sprintf("ca_file = %q\ncert_file = %q\nkey_file = %q\n", ca.File, pair.CertFile, pair.KeyFile)
+		a.Config = "ports { https = 18501, grpc = 18503 }\n" + files
+		if a.c.Version.AtLeast("1.14") {
+			a.Config = "ports { grpc_tls = 18503 }\ntls {\ngrpc {\n" + files + "}\n}\n"
+		}
+	}
+	a.restart()
+	return a.Host + ":18503"
+}
+
 // AutoEncrypt restarts every agent so that the clients get their certificates from the
 // servers. A client then opens its API only once it has a living token. It adds to Config.
 func (c *Cluster) AutoEncrypt() {
