@@ -70,12 +70,12 @@ func (d *daemon) xdsProblems() []problem.Problem {
 	const cannot = "the gateway cannot serve Envoy: "
 	switch err := d.gateway.AgentError(); {
 	case d.settings().GatewayGRPC == "":
-	case err != nil:
-		return []problem.Problem{problem.New(problem.GatewayClosed,
-			cannot+"the agent's xDS port gives no answer at %v; check consul_grpc_addr and Consul's TLS settings", err)}
 	case d.reports.read().Observed && d.mesh.xdsServer().Addr == "":
 		return []problem.Problem{problem.New(problem.GatewayClosed,
 			cannot+"the agent has no xDS port; set ports.grpc in Consul's configuration, or remove gateway_grpc")}
+	case err != nil:
+		return []problem.Problem{problem.New(problem.GatewayClosed,
+			cannot+"the agent's xDS port gives no answer at %v; check consul_grpc_addr and Consul's TLS settings", err)}
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func (d *daemon) proxies(entries []report.EntryStatus) []control.ProxyStatus {
 			continue
 		}
 		p := control.ProxyStatus{ID: e.ID, Stream: control.NoStream}
-		p.AtRisk = servesEnvoy && e.Role != "" && settings.Token(rolename.Block(e.Role)).MayBeInEnvoy()
+		p.AtRisk = servesEnvoy && e.Role != "" && settings.NeedsStream(rolename.Block(e.Role))
 		for i, s := range streams[e.ID] {
 			if i == 0 || !p.AtRisk { // of two Envoys, the one at risk is shown
 				p.Stream, p.Token, p.Since = string(s.Way), s.Token, s.Since
@@ -94,10 +94,7 @@ func (d *daemon) proxyProblems() []problem.Problem {
 		return nil
 	}
 	slices.Sort(ids)
-	next := "start its Envoy with a gateway key, and with gateway_grpc as its -grpc-addr"
-	if d.settings().GatewayGRPC == "" {
-		next = "set gateway_grpc, and " + next
-	}
 	return []problem.Problem{problem.New(problem.Proxy,
-		"a rotation will cut off the proxy %s, since Envoy keeps the token that it started with; %s", problem.Some(ids), next)}
+		"the proxy %s has no stream that outlives a rotation, so it gets no updates or will get none; %s",
+		problem.Some(ids), d.settings().ProxyRemedy())}
 }

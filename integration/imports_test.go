@@ -13,8 +13,8 @@ var importOrder = strings.Fields(`
 	cmd/regkeep/internal/consulunit cmd/regkeep/internal/process cmd/regkeep/internal/cleanenv
 
 	agent/setup/node agent/setup/servers agent/setup/terraform agent/setup/model agent/setup
-	agent/audit agent/leaked agent/doctor agent/oneshot agent/policy agent agent/fleet agent/control
-	agent/internal/workloads agent/internal/metrics agent/internal/tokenset agent/internal/slots agent/internal/health
+	agent/audit agent/leaked agent/doctor agent/oneshot agent/policy agent agent/fleet agent/internal/metrics agent/control
+	agent/internal/workloads agent/internal/tokenset agent/internal/slots agent/internal/health
 	agent/internal/nodename agent/internal/consulconf agent/gateway agent/internal/xds agent/internal/crowd agent/connect agent/logs agent/config
 
 	reconcile

@@ -1,6 +1,11 @@
 package integration
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"net/http"
 	"strings"
@@ -96,6 +101,23 @@ func (m *meshNode) allowNewCaller(destination string) string {
 	m.Server().Must(http.MethodPost, "/v1/connect/intentions",
 		object{"SourceName": source, "DestinationName": destination, "SourceType": "consul", "Action": "allow"}, nil)
 	return source
+}
+
+// replaceRoot gives the mesh's certificate authority a new key.
+func (m *meshNode) replaceRoot() {
+	m.t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	der, _ := x509.MarshalECPrivateKey(key) // it knows the curve
+	var stored struct {
+		Provider string
+		Config   object
+	}
+	m.Server().Get("/v1/connect/ca/configuration", &stored)
+	stored.Config["PrivateKey"] = string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}))
+	m.Server().Put("/v1/connect/ca/configuration", stored)
 }
 
 func trustDomain(c *cluster.Cluster) string {

@@ -2,6 +2,8 @@ package integration
 
 import (
 	"bytes"
+	"crypto/x509"
+	"encoding/pem"
 	"flag"
 	"fmt"
 	"net"
@@ -20,6 +22,8 @@ var (
 	meshFor    = flag.Duration("mesh", 5*time.Minute, "how long TestEnvoyOutlivesEveryToken runs")
 	meshWithin = flag.Duration("mesh-within", cluster.Patience, "how late an update may be in TestEnvoyOutlivesEveryToken")
 )
+
+const newRootEvery = 50 * time.Second
 
 func TestEnvoyOutlivesEveryToken(t *testing.T) { startEarly(t, outliveEveryToken) }
 
@@ -52,7 +56,13 @@ func outliveEveryToken(t *testing.T) {
 	var slowestEndpoint, slowestIntention time.Duration
 	var address string
 	domain, restarted := trustDomain(m.Cluster), false
+	var lastRoot time.Time
 	for began := time.Now(); time.Since(began) < *meshFor; <-time.After(700 * time.Millisecond) {
+		// Consul then gives each proxy a new certificate within 30 s.
+		if time.Since(lastRoot) > newRootEvery {
+			m.replaceRoot()
+			lastRoot = time.Now()
+		}
 		if !restarted && time.Since(began) > *meshFor/2 {
 			m.daemon.Stop()
 			m.daemon.Start()
@@ -76,8 +86,8 @@ func outliveEveryToken(t *testing.T) {
 		leaves, slowestLeaf := certificateDelays(t, p, twins[i])
 		t.Logf("%s: %d streams, %d changes, %d certificates; at worst %s for an endpoint, %s for an intention and %s for a certificate",
 			p.ID, len(p.Streams()), m.changes, leaves, slowestEndpoint, slowestIntention, slowestLeaf)
-		if tokens := int(*meshFor / (12 * time.Second)); len(p.Streams()) < tokens || leaves < tokens {
-			t.Errorf("%s has not been through %d tokens", p.ID, tokens)
+		if tokens := int(*meshFor / (12 * time.Second)); len(p.Streams()) < tokens || leaves < int(*meshFor/newRootEvery) {
+			t.Errorf("%s has not been through %d tokens, or has had too few certificates", p.ID, tokens)
 		}
 		if max(slowestEndpoint, slowestIntention, slowestLeaf) > *meshWithin {
 			t.Errorf("%s had an update later than %s", p.ID, *meshWithin)
@@ -112,15 +122,21 @@ func (m *meshNode) startIngress() *envoy.Proxy {
 	return envoy.Start(m.t, m.bootstrap(m.gate.key, m.gatewayXDS, "-gateway", "ingress", "-proxy-id", "door", "-service", "door"))
 }
 
-var certificate = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[^-]+`)
+var certificate = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----`)
 
-// certificateDelays says how long after its twin, at worst, a proxy had each certificate or a later one.
+func isLeaf(text string) bool {
+	block, _ := pem.Decode([]byte(text))
+	parsed, err := x509.ParseCertificate(block.Bytes)
+	return err == nil && !parsed.IsCA
+}
+
+// certificateDelays says how long after its twin, at worst, a proxy had each leaf certificate or a later one.
 func certificateDelays(t *testing.T, p, twin *envoy.Proxy) (count int, slowest time.Duration) {
 	t.Helper()
 	var issued []string
 	for _, update := range twin.Updates() {
 		for _, text := range certificate.FindAllString(string(update.Text), -1) {
-			if !slices.Contains(issued, text) {
+			if !slices.Contains(issued, text) && isLeaf(text) {
 				issued = append(issued, text)
 			}
 		}
@@ -169,6 +185,8 @@ func TestTheGatewayForEnvoyLendsOnlyToAKeyThatHolds(t *testing.T) {
 	m.WriteFile(m.gate.keyFile, cluster.UUID())
 	waitEnded(t, p, "the key is not in its key file")
 	wantNoStream(t, with(m.gate.key), "the key is not in its key file")
+	doctor := m.daemon.Run("doctor", append(m.daemon.Flags, "-consul-addr", m.Agent.URL, "-consul-grpc-addr", m.ClaimHost()+":1")...)
+	wantMentions(t, doctor.Stdout, "the agent's xDS port gives no answer")
 }
 
 func TestEnvoyReachesAnAgentWithTLSThroughAnActivatedSocket(t *testing.T) {
@@ -190,6 +208,9 @@ func TestEnvoyReachesAnAgentWithTLSThroughAnActivatedSocket(t *testing.T) {
 	m.daemon.Env = []string{"CONSUL_CACERT=" + m.NewCA().File}
 	m.daemon.StartActivated(sockets...)
 	waitSays(m.daemon, "gateway-closed", "certificate")
+	m.daemon.WaitStatus("the proxy counts as at risk", func(s cluster.Status) bool {
+		return slices.Equal(s.Proxies, []cluster.ProxyStatus{{ID: "web-sidecar-proxy", Stream: "none", AtRisk: true}})
+	})
 }
 
 func listenAsSystemd(t *testing.T, address string) *os.File {

@@ -136,7 +136,8 @@ func (s *Settings) checkListeners(from origins) error {
 	if s.Gateway != "" && s.Gateway == s.GatewayGRPC {
 		return from.errorf("gateway-grpc", "it is also the address in %s; give each gateway its own", from.where("gateway"))
 	}
-	return cmp.Or(s.checkGateway(from, "gateway", s.Gateway), s.checkGateway(from, "gateway-grpc", s.GatewayGRPC), s.checkGRPCAddr(from))
+	return cmp.Or(s.checkGateway(from, "gateway", s.Gateway), s.checkGateway(from, "gateway-grpc", s.GatewayGRPC),
+		s.checkGRPCGateway(from), s.checkGRPCAddr(from))
 }
 
 func (s *Settings) checkGateway(from origins, name, addr string) error {

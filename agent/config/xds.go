@@ -3,6 +3,7 @@ package config
 import (
 	"net"
 	"net/netip"
+	"path/filepath"
 	"strings"
 
 	"regkeep/registry/consul"
@@ -54,9 +55,35 @@ func (s *Settings) checkGRPCAddr(from origins) error {
 	return nil
 }
 
-// MayBeInEnvoy reports whether a name's tokens end, and are known outside regkeep. Consul does not show
-// with which token a proxy connects. One that only a key stands for cannot be in any Envoy.
-func (t Token) MayBeInEnvoy() bool {
-	fromFile := t.Kind != nil && !t.Leased()
-	return fromFile || t.Leased() && t.TokenSink != "" || t.PerService()
+// checkGRPCGateway keeps the gateway off addresses that something else needs.
+func (s *Settings) checkGRPCGateway(from origins) error {
+	_, port, _ := net.SplitHostPort(s.GatewayGRPC)
+	switch {
+	case s.GatewayGRPC == "":
+	case port == "0":
+		return from.errorf("gateway-grpc", "Envoy could not find a port that is chosen at random; give one such as 127.0.0.1:8598")
+	case s.GatewayGRPC == s.HTTP, s.GatewayGRPC == "unix://"+filepath.Join(s.StateDir, "control.sock"):
+		return from.errorf("gateway-grpc", "regkeep serves something else there; give one such as 127.0.0.1:8598")
+	case (port == "8502" || port == "8503") && s.ConsulGRPCAddr == "":
+		return from.errorf("gateway-grpc", "that is Consul's usual xDS port, and Consul does not start if it is taken; "+
+			"give one such as 127.0.0.1:8598, or say with consul_grpc_addr where Consul has its own")
+	}
+	return nil
+}
+
+// NeedsStream reports whether a proxy that is registered on a name's tokens is at risk without a stream through
+// the gateway. Consul does not show with which token a proxy connects. But where there is no such gateway,
+// a token that only a key stands for cannot be in any Envoy.
+func (s *Settings) NeedsStream(name string) bool {
+	t := s.Token(name)
+	knownOutside := !t.Leased() || t.TokenSink != ""
+	return t.PerService() || t.Kind != nil && (knownOutside || s.GatewayGRPC != "")
+}
+
+// ProxyRemedy is the next step for a proxy that is at risk.
+func (s *Settings) ProxyRemedy() string {
+	if s.GatewayGRPC == "" {
+		return "set gateway_grpc, and start its Envoy with that address and a gateway key"
+	}
+	return "see that its Envoy runs, with " + s.GatewayGRPC + " as its -grpc-addr, and with a key whose token may write its service"
 }

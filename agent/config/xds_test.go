@@ -29,3 +29,14 @@ func TestTheWayToTheAgentsXDSPort(t *testing.T) {
 		}
 	}
 }
+
+func TestTheGatewayForEnvoyKeepsOffAddressesThatOthersNeed(t *testing.T) {
+	for address, refused := range map[string]bool{
+		"127.0.0.1:8598": false, "127.0.0.1:0": true, "127.0.0.1:8502": true, "127.0.0.1:9180": true, "unix:///state/control.sock": true,
+	} {
+		s := &Settings{GatewayGRPC: address, HTTP: "127.0.0.1:9180", StateDir: "/state"}
+		if err := s.checkGRPCGateway(origins{}); (err != nil) != refused {
+			t.Errorf("%s: got %v", address, err)
+		}
+	}
+}

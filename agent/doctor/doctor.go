@@ -125,6 +125,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 		e.rehearseColdStart(ctx, sources)
 	} else {
 		e.checkNode(ctx, sources)
+		e.checkXDSPort(ctx)
 	}
 	for _, release := range slices.Backward(e.releases) {
 		release()

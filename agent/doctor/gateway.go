@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,19 +32,39 @@ func (e *checker) checkGateway(ctx context.Context) {
 			e.checkGatewayAt(ctx, setting)
 		}
 	}
-	if s.GatewayGRPC != "" && e.self.Node != "" && s.XDSServer(e.self.XDS).Addr == "" {
-		e.add(Problem, string(problem.GatewayClosed), "the agent has no xDS port, so the gateway cannot serve Envoy",
-			"set ports.grpc in Consul's configuration, or remove gateway_grpc")
+}
+
+// checkXDSPort needs what the agent has said of itself.
+func (e *checker) checkXDSPort(ctx context.Context) {
+	if e.settings.GatewayGRPC == "" || e.self.Node == "" {
+		return
 	}
+	const check = string(problem.GatewayClosed)
+	address, err := e.settings.XDSServer(e.self.XDS).Parse()
+	if err != nil {
+		e.add(Problem, check, "the agent has no xDS port, so the gateway cannot serve Envoy",
+			"set ports.grpc in Consul's configuration, or remove gateway_grpc")
+		return
+	}
+	network := "unix"
+	if address.Socket == "" {
+		network = "tcp"
+	}
+	conn, err := (&net.Dialer{Timeout: 3 * time.Second}).DialContext(ctx, network, cmp.Or(address.Socket, address.URL.Host))
+	if err != nil {
+		e.add(Problem, check, "the agent's xDS port gives no answer: "+err.Error(), "check consul_grpc_addr, and ports.grpc in Consul")
+		return
+	}
+	_ = conn.Close()
 }
 
 // checkProxies shows each proxy's stream. Without a daemon, none has one.
 func (e *checker) checkProxies(running *control.Status) {
-	const remedy = "set gateway_grpc, and start its Envoy with a gateway key and that address"
+	remedy := e.settings.ProxyRemedy()
 	if running != nil {
 		for _, p := range running.Proxies {
 			if p.AtRisk {
-				e.add(Warning, "proxy", "a rotation may cut off the proxy "+p.ID, remedy)
+				e.add(Warning, "proxy", "the proxy "+p.ID+" has no stream that outlives a rotation", remedy)
 			} else if p.Stream != control.NoStream {
 				e.add(OK, "proxy", fmt.Sprintf("the proxy %s has a stream through the gateway (%s)", p.ID, p.Stream), "")
 			}
@@ -51,7 +72,7 @@ func (e *checker) checkProxies(running *control.Status) {
 		return
 	}
 	for _, entry := range e.Entries {
-		mayHaveIt := entry.Proxy && entry.Role != "" && e.settings.Token(rolename.Block(entry.Role)).MayBeInEnvoy()
+		mayHaveIt := entry.Proxy && entry.Role != "" && e.settings.NeedsStream(rolename.Block(entry.Role))
 		if mayHaveIt && e.self.XDS != (consul.XDSPorts{}) && e.settings.GatewayGRPC == "" {
 			e.add(Warning, "proxy", "a rotation may cut off the proxy "+entry.ID, remedy)
 		}

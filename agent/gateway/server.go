@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -142,7 +144,7 @@ func (g *Gateway) Open(httpAddr, grpcAddr string, passed []*os.File) (stop func(
 func (g *Gateway) open(d *door, setting string, passed []*os.File, serve func(net.Listener) (stop func())) (stop func()) {
 	drain := func() {}
 	listen := func() bool {
-		listener, err := Listen(setting, passed)
+		listener, err := g.listen(setting, passed)
 		if err != nil {
 			d.listenErr.Store(&err)
 			return false
@@ -168,6 +170,16 @@ func (g *Gateway) open(d *door, setting string, passed []*os.File, serve func(ne
 		trying.Wait()
 		drain()
 	}
+}
+
+// listen leaves the agent's xDS port alone also while the agent is down, or the agent could not start again.
+func (g *Gateway) listen(setting string, passed []*os.File) (net.Listener, error) {
+	if g.mesh != nil && len(passed) == 0 {
+		if agent := g.mesh.Backend(); agent != nil && slices.Contains([]string{agent.Own.URL.Host, agent.Own.Address}, setting) {
+			return nil, fmt.Errorf("%s is the Consul agent's own xDS address; give the gateway another", setting)
+		}
+	}
+	return Listen(setting, passed)
 }
 
 // ListenError says why the gateway is not listening, if Open has not succeeded.

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"regkeep/agent/internal/crowd"
@@ -50,6 +51,8 @@ type stream struct {
 	standIn string
 	// token is the one that is lent. The set's mutex guards it.
 	token secret.Token
+	// answered is set once the agent has accepted the call.
+	answered atomic.Bool
 }
 
 func (g *Gateway) handleStream(w http.ResponseWriter, r *http.Request) {
@@ -194,6 +197,7 @@ func (s *stream) relay(w http.ResponseWriter, resp *http.Response) error {
 	if resp.Header.Get(grpcStatus) != "" {
 		return nil
 	}
+	s.answered.Store(true)
 	if err := out.Flush(); err != nil {
 		return err
 	}

@@ -160,7 +160,7 @@ type Stream struct {
 	Since time.Time
 }
 
-// Streams lists those whose proxy is known, in no order.
+// Streams lists those whose proxy is known and that the agent has accepted, in no order.
 func (g *Gateway) Streams() (list []Stream) {
 	for token, streams := range g.streams.byToken() {
 		for _, s := range streams {
@@ -170,7 +170,7 @@ func (g *Gateway) Streams() (list []Stream) {
 			} else if !s.lend {
 				one.Way, one.Token = ByOwnToken, s.presented.Fingerprint()
 			}
-			if s.proxy != "" {
+			if s.proxy != "" && s.answered.Load() {
 				list = append(list, one)
 			}
 		}

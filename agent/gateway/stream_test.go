@@ -3,12 +3,16 @@ package gateway
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
+	"regkeep/agent/connect"
 	"regkeep/tokens/secret"
 )
 
@@ -201,4 +205,13 @@ func TestACallThatSendsNothingIsEnded(t *testing.T) {
 			t.Error("a stream that is only quiet has ended")
 		}
 	})
+}
+
+func TestTheGatewayNeverTakesTheAgentsXDSPort(t *testing.T) {
+	m := &meshRig{backend: Backend{Own: connect.Endpoint{URL: &url.URL{Host: "127.0.0.1:0"}}}}
+	g := New(m.backend, hclog.NewNullLogger())
+	g.UseMesh(m)
+	if _, err := g.listen("127.0.0.1:0", nil); err == nil || !strings.Contains(err.Error(), "agent's own") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -109,7 +109,7 @@ func Kinds() []Kind {
 			"`ss -lp`; free the address, or change `gateway` and restart. For xDS, what the message says"},
 		{GatewayFull, "The gateway reached a limit", "`ss -p`"},
 		{Proxy,
-			"A proxy's Envoy may have a token that regkeep replaces, and would then get no more updates",
+			"A proxy has no stream through the gateway that outlives a rotation, so it gets no updates or will get none",
 			"Start it through the gateway"},
 		{Fleet, "The node's summary cannot be kept", "`doctor`"},
 
