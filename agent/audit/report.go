@@ -57,6 +57,8 @@ type Totals struct {
 	LeakedTokens  int `json:"leaked_tokens"`
 	StaticTokens  int `json:"static_tokens"`
 	UnknownTokens int `json:"unknown_tokens"`
+	// KeptTokens counts those of Nomad and Vault that are too young to judge, or that may be in use.
+	KeptTokens int `json:"kept_tokens"`
 }
 
 // State is how a node stands.
@@ -113,6 +115,9 @@ func (a *audit) judgeTokens(ctx context.Context) {
 		case v.Finding == leak.NotOurs && v.Token.Expires.IsZero():
 			t.Result, t.Evidence, t.Detail = Static, "it never expires", v.Token.Description
 			totals.StaticTokens++
+		case v.Finding == leak.MayBeInUse:
+			totals.KeptTokens++
+			continue
 		default:
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/connect"
 	"regkeep/reconcile/leak"
+	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/scope"
 	"regkeep/registry/consul"
 	"regkeep/registry/nomad"
@@ -73,7 +74,7 @@ func (r Reader) Tokens(ctx context.Context) (consul.TokenList, error) {
 // Census returns a Gap unless the census is whole. It is nil if Nomad gave none.
 func (r Reader) Census(ctx context.Context) (*nomad.Census, leak.Gap) {
 	if r.Nomad == nil {
-		return nil, leak.Gap{Finding: leak.Unasked, Reason: "Nomad was not asked; set -nomad-addr or NOMAD_ADDR"}
+		return nil, leak.Gap{Finding: leak.Unasked, Reason: orphan.NomadUnasked}
 	}
 	census, err := r.Nomad.Census(ctx)
 	if err == nil {

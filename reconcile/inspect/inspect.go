@@ -139,7 +139,10 @@ func (r *Reading) addOrphans(seen *node.Observation, rules scope.Rules) {
 		}
 		r.Findings = append(r.Findings, Finding{Orphan, cmp.Or(o.ServiceID, o.CheckID), o.Evidence, next})
 	}
-	r.Unchecked = slices.DeleteFunc(unchecked, func(u orphan.Unchecked) bool { return !u.Failure })
+	// The caller knows which of the agent and Nomad was not asked, and says so once.
+	r.Unchecked = slices.DeleteFunc(unchecked, func(u orphan.Unchecked) bool {
+		return !u.Failure && !r.AgentAsked || u.Reason == orphan.NomadUnasked
+	})
 }
 
 func (r *Reading) addDifferences(seen *node.Observation) {
@@ -147,9 +150,11 @@ func (r *Reading) addDifferences(seen *node.Observation) {
 	differences := seen.Differences()
 	for _, key := range slices.SortedFunc(maps.Keys(differences), registry.Key.Compare) {
 		finding := Finding{Frozen, key.ID, differences[key].Reason, next}
-		if check := seen.Local.Agent.Check(key.ID); key.Kind == registry.KindCheck && check != nil &&
-			differences[registry.ServiceKey(check.ServiceID)].Missing {
-			continue // its service stands for it
+		if check := seen.Local.Agent.Check(key.ID); key.Kind == registry.KindCheck && check != nil && check.ServiceID != "" {
+			if differences[registry.ServiceKey(check.ServiceID)].Missing {
+				continue // its service stands for it
+			}
+			finding.Detail += ", for the service " + check.ServiceID
 		}
 		if key.Kind == registry.KindService && differences[key].Missing {
 			finding.Kind = Missing

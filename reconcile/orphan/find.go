@@ -171,6 +171,8 @@ func findDeadNode(seen *node.Observation, rules scope.Rules, member consul.Membe
 		f.unknown("", seen.Nomad.NodeErr.Error(), true)
 	case seen.Nomad != nil && len(seen.Nomad.Nodes) > 0 && !slices.ContainsFunc(seen.Nomad.Nodes, func(n nomad.Node) bool { return !longDown(n) }):
 		f.evidence = []Evidence{{kind: DeadNode, onAbsence: true, reason: "its agent has failed, and Nomad has listed it as down for over an hour"}}
+	case seen.Nomad == nil:
+		f.unknown("", "its agent has failed, and Nomad was not asked whether it is down; name it with -node to remove it", false)
 	default:
 		f.unknown("", "its agent has failed, but Nomad has not listed it as down for an hour; name it with -node to remove it", false)
 	}

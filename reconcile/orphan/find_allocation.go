@@ -10,9 +10,12 @@ import (
 	"regkeep/registry/nomad"
 )
 
+// NomadUnasked is the reason why nothing of Nomad's is judged without its address.
+const NomadUnasked = "Nomad was not asked; set -nomad-addr or NOMAD_ADDR"
+
 func (f *findings) findAllocation(key registry.Key, id string) {
 	if f.Nomad == nil {
-		f.unknown(key.ID, "Nomad was not asked; set -nomad-addr or NOMAD_ADDR", false)
+		f.unknown(key.ID, NomadUnasked, false)
 		return
 	}
 	answer, asked := f.Nomad.Allocations[id]
