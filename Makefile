@@ -27,6 +27,7 @@ BINARY   := bin/regkeep
 SERVICE  := lib/systemd/system/regkeep.service
 SOCKET   := lib/systemd/system/regkeep.socket
 WATCH    := lib/systemd/system/regkeep-consul-start.service
+MAN      := share/man/man8/regkeep.8
 FOR_BASH := share/bash-completion/completions/regkeep
 FOR_ZSH  := share/zsh/site-functions/_regkeep
 FOR_FISH := share/fish/vendor_completions.d/regkeep.fish
@@ -42,17 +43,18 @@ bin/regkeep: $(SOURCES)
 	$(BUILD) -o $@ ./cmd/regkeep
 
 install: bin/regkeep
-	umask 022 && mkdir -p $(foreach file,$(BINARY) $(SERVICE) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(dir $(file))')
+	umask 022 && mkdir -p $(foreach file,$(BINARY) $(SERVICE) $(MAN) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(dir $(file))')
 	install -m 755 bin/regkeep '$(ROOT)/$(BINARY)'
 	umask 022 && bin/regkeep init systemd -bin '$(PREFIX)/$(BINARY)' >'$(ROOT)/$(SERVICE)'
 	umask 022 && bin/regkeep init systemd-socket >'$(ROOT)/$(SOCKET)'
 	umask 022 && bin/regkeep init systemd-consul-start -bin '$(PREFIX)/$(BINARY)' >'$(ROOT)/$(WATCH)'
+	umask 022 && bin/regkeep init man >'$(ROOT)/$(MAN)'
 	umask 022 && bin/regkeep completion bash >'$(ROOT)/$(FOR_BASH)'
 	umask 022 && bin/regkeep completion zsh >'$(ROOT)/$(FOR_ZSH)'
 	umask 022 && bin/regkeep completion fish >'$(ROOT)/$(FOR_FISH)'
 
 uninstall:
-	rm -f $(foreach file,$(BINARY) $(SERVICE) $(SOCKET) $(WATCH) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(file)')
+	rm -f $(foreach file,$(BINARY) $(SERVICE) $(SOCKET) $(WATCH) $(MAN) $(FOR_BASH) $(FOR_ZSH) $(FOR_FISH),'$(ROOT)/$(file)')
 
 # What a package holds besides the binary.
 stage: build $(NFPM)
@@ -62,6 +64,7 @@ stage: build $(NFPM)
 	bin/regkeep init systemd -bin /usr/bin/regkeep >dist/stage/regkeep.service
 	bin/regkeep init systemd-socket >dist/stage/regkeep.socket
 	bin/regkeep init systemd-consul-start -bin /usr/bin/regkeep >dist/stage/regkeep-consul-start.service
+	bin/regkeep init man >dist/stage/regkeep.8 && gzip -9n dist/stage/regkeep.8
 	set -e; for shell in bash zsh fish; do bin/regkeep completion $$shell >dist/stage/regkeep.$$shell; done
 
 dist: stage

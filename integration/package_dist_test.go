@@ -103,7 +103,8 @@ func TestDistDebDoesTheMainJob(t *testing.T) {
 		"usr/lib/systemd/system/regkeep-consul-start.service",
 		"usr/lib/systemd/system/regkeep.service", "usr/lib/systemd/system/regkeep.socket",
 		"usr/share/bash-completion/completions/regkeep", "usr/share/doc/regkeep/copyright",
-		"usr/share/fish/vendor_completions.d/regkeep.fish", "usr/share/zsh/vendor-completions/_regkeep")
+		"usr/share/fish/vendor_completions.d/regkeep.fish", "usr/share/man/man8/regkeep.8.gz",
+		"usr/share/zsh/vendor-completions/_regkeep")
 	if kept := strings.TrimSpace(s.ReadFile(s.Path("control", "conffiles"))); kept != "/etc/regkeep/regkeep.hcl" {
 		t.Errorf("an upgrade keeps %q", kept)
 	}
@@ -131,7 +132,8 @@ func TestDistInstallFromACloneDoesTheMainJob(t *testing.T) {
 	wantInstalled(t, root, "/opt/rk/bin/regkeep",
 		"bin/regkeep", "lib/systemd/system/regkeep-consul-start.service",
 		"lib/systemd/system/regkeep.service", "lib/systemd/system/regkeep.socket",
-		"share/bash-completion/completions/regkeep", "share/fish/vendor_completions.d/regkeep.fish", "share/zsh/site-functions/_regkeep")
+		"share/bash-completion/completions/regkeep", "share/fish/vendor_completions.d/regkeep.fish",
+		"share/man/man8/regkeep.8", "share/zsh/site-functions/_regkeep")
 	doMainJob(t, filepath.Join(root, "bin", "regkeep"), version)
 
 	output(t, s.Path("moved"), "make", "uninstall", "PREFIX=/opt/rk", destdir)

@@ -41,7 +41,9 @@ func documents() []document {
 		{"consul-login", "Commands that let those jobs log in to Consul by workload identity", formatScript, "consul-login-method nomad-addr namespace fleet-prefix"},
 		{"vault-roles", "Commands that add a Vault role for each service, and its rules", formatScript,
 			"config node name service consul-data-dir"},
-		{"alerts", "Prometheus alert rules", formatAlerts, "prometheus-job"},
+		{"alerts", "Prometheus alert rules", formatPlain, "prometheus-job"},
+		{"dashboard", "A Grafana dashboard for a fleet", formatPlain, "prometheus-job"},
+		{"man", "The man page", formatPlain, ""},
 		{"policy-registration", "The Consul policy of the registration token", formatPolicy,
 			"node node-checks consul-namespace"},
 		{"policy-cleanup", "The Consul policy of the cleanup token", formatPolicy,
@@ -70,7 +72,7 @@ func initCommand(c console) *cli.Command {
 	// The flags are init's own too, so that they may stand before the document.
 	cmd := &cli.Command{
 		Name: "init", ArgsUsage: "DOCUMENT", Flags: p.flags(),
-		Usage: "Print a configuration file, systemd unit, Nomad job, policy or alert rules",
+		Usage: "Print a configuration file, systemd unit, Nomad job, policy, alerts or dashboard",
 		Description: `
 Prints one file. It writes nothing and contacts no server.
 regkeep init DOCUMENT -h lists the flags that a document takes.
@@ -88,7 +90,8 @@ Examples:
 		cmd.Commands = append(cmd.Commands, &cli.Command{
 			Name: doc.name, Usage: doc.summary,
 			Flags: slices.DeleteFunc(slices.Clone(cmd.Flags), func(f cli.Flag) bool { return !doc.takes(f.Names()[0]) }),
-			Action: func(context.Context, *cli.Command) error {
+			Action: func(_ context.Context, running *cli.Command) error {
+				p.root = running.Root()
 				if err := p.complete(cmd.LocalFlagNames(), doc); err != nil {
 					return usageError{err}
 				}
@@ -126,7 +129,7 @@ const (
 	formatJob                  // HCL 2, whose strings Nomad interpolates a second time
 	formatPolicy               // HCL 1
 	formatUnit
-	formatAlerts
+	formatPlain  // it takes only names, which need no escaping
 	formatScript // a shell script with JSON in single quotes
 )
 
@@ -151,7 +154,8 @@ func templateFuncs() template.FuncMap {
 	return template.FuncMap{
 		"hcl": hclString, "hclList": hclList, "hcl1": strconv.Quote,
 		"unit": unitValue, "unitWord": unitWord,
-		"dir": path.Dir, "after": after, "trimSuffix": strings.TrimSuffix,
+		"json": strconv.Quote, // for our own texts, which are ASCII
+		"dir":  path.Dir, "after": after, "trimSuffix": strings.TrimSuffix,
 		"vaultRules": policy.VaultRules, "shellQuoted": strings.NewReplacer(`"`, `\"`).Replace,
 	}
 }

@@ -33,6 +33,7 @@ type parameters struct {
 	Datacenters, Services, ServicePatterns     []string
 	NodeChecks, AgentSlots                     bool
 	given                                      []string // the names of the flags
+	root                                       *cli.Command
 
 	// These come from the configuration file.
 	Roles                []serviceRole

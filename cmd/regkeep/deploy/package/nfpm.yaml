@@ -35,6 +35,9 @@ contents:
   - src: dist/stage/regkeep-consul-start.service
     dst: /usr/lib/systemd/system/regkeep-consul-start.service
     file_info: { mode: 0644 }
+  - src: dist/stage/regkeep.8.gz
+    dst: /usr/share/man/man8/regkeep.8.gz
+    file_info: { mode: 0644 }
   - src: dist/stage/regkeep.bash
     dst: /usr/share/bash-completion/completions/regkeep
     file_info: { mode: 0644 }
