@@ -122,10 +122,13 @@ func (f findings) wantUnchecked(reason string) {
 	f.t.Errorf("nothing is unchecked for the reason %q: %+v", reason, f.Unchecked)
 }
 
+// unwrapped has the words of a text on one line.
+func unwrapped(text string) string { return strings.Join(strings.Fields(text), " ") }
+
 func wantMentions(t *testing.T, text string, mentions ...string) {
 	t.Helper()
 	for _, mention := range mentions {
-		if !strings.Contains(text, mention) {
+		if !strings.Contains(text, mention) && !strings.Contains(unwrapped(text), mention) {
 			t.Errorf("want %q in:\n%s", mention, text)
 		}
 	}

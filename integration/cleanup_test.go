@@ -88,7 +88,7 @@ func TestCleanupOutput(t *testing.T) {
 		t.Errorf("without a terminal: %s", piped)
 	}
 	shown := s.RegkeepOnTerminal(s.args("-grace", "1s", "-apply")...)
-	wantMentions(t, shown.Stdout, "#] ", "\r\x1b[KLooked at 1 node", "Removed 2 of 2")
+	wantMentions(t, shown.Stdout, "#] ", "\r\x1b[KOK: looked at 1 node", "Removed 2 of 2")
 
 	t.Log("The rows in the JSON can be put back.")
 	s.Agent.WriteCatalog("Service", object{"ID": "rich", "Service": "web", "Port": 80, "Address": s.ClaimHost(),

@@ -35,8 +35,8 @@ func TestStatusAndLogDescribeARotation(t *testing.T) {
 	if s.Node != n.Agent.Node || s.Datacenter != "dc1" || !strings.HasPrefix(s.ConsulVersion, n.Version.String()) || s.Current("registration").Entries != 1 {
 		t.Errorf("status is %+v", s)
 	}
-	for _, command := range []string{"status", "log"} {
-		if result := d.Run(command); result.Code != 0 || !strings.Contains(result.Stdout, "web-1") {
+	for command, flag := range map[string]string{"status": "-all", "log": "-id=web-*"} {
+		if result := d.Run(command, flag); result.Code != 0 || !strings.Contains(result.Stdout, "web-1") {
 			t.Errorf("regkeep %s: %s", command, result)
 		}
 	}

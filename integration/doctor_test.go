@@ -200,7 +200,7 @@ acl { enable_token_persistence = true }`, configured.Secret)
 	n.doctor(n.flags("-adopt", "idle", "-consul-data-dir", n.Agent.DataDir, "-dry-run")...).
 		want(t, "problem", "stranded", "service idle", "these settings but without -dry-run, will move it")
 	d.want(t, "warning", "unmovable", "service configured", "-services-dir")
-	if text := n.Regkeep(append([]string{"doctor", "-consul-addr", n.Agent.URL}, n.flags()...)...).Stdout; strings.Contains(text, "service fine") || strings.Contains(text, "\x1b") {
+	if text := n.Regkeep(append([]string{"doctor", "-all", "-consul-addr", n.Agent.URL}, n.flags()...)...).Stdout; strings.Contains(text, "service fine") || strings.Contains(text, "\x1b") {
 		t.Errorf("doctor printed:\n%s", text)
 	}
 

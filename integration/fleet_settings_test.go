@@ -46,7 +46,7 @@ token "cleanup" { vault_creds = "consul/creds/cleanup-{node}" }`, name, vault.UR
 		t.Error("a token was handed on under another node's name")
 	}
 	onNode := []string{"-config", config, "-consul-addr", c.Agent.URL, "-consul-data-dir", c.Agent.DataDir}
-	if doctor := d.Run("doctor", onNode...); doctor.Code != 3 || !strings.Contains(doctor.Stdout, bothNames) {
+	if doctor := d.Run("doctor", onNode...); doctor.Code != 3 || !strings.Contains(unwrapped(doctor.Stdout), bothNames) {
 		t.Errorf("doctor: %s", doctor)
 	}
 	everyAgent := c.WriteFile("every-agent", c.Root) // such a token gets the agent's own answer

@@ -131,8 +131,8 @@ func TestFleetShowsWhichNodesAreUnwellOrUnprotected(t *testing.T) {
 	s.Server().Must(http.MethodPut, "/v1/session/create", object{}, &session)
 	s.Server().Put("/v1/kv/"+fleetPrefix+"/odd?acquire="+session.ID, object{"version": "1", "problems": []object{{"code": "\x1b[2J\nok       forged\u202e" + strings.Repeat("y", 9000)}}})
 	s.waitStates("broken problem, client-1 problem, odd problem, client-3 missing, client-2 ok")
-	text := s.run(s.reader, "-skip", "server-*").Stdout
-	if strings.ContainsAny(text, "\x1b\u202e") || strings.Count(text, "\n") != 8 || len(text) > 1000 || !strings.Contains(text, "\nok       client-2\n") {
+	text := s.run(s.reader, "-skip", "server-*", "-all").Stdout
+	if strings.ContainsAny(text, "\x1b\u202e") || strings.Contains(text, "\nok ") || len(text) > 1200 || !strings.HasSuffix(text, "\nok:\n  client-2\n") {
 		t.Errorf("it printed %q", text)
 	}
 

@@ -91,7 +91,7 @@ func TestLongAndOddIDsAreShortenedAndEscapedInText(t *testing.T) {
 	if s := d.WaitPass(); s.Entry(long).ID != long || s.Entry(odd).ID != odd {
 		t.Error("status -json does not have the whole IDs")
 	}
-	for name, text := range map[string]string{"status": d.Run("status").Stdout, "log": d.Run("log").Stdout, "the daemon's log": d.Stderr()} {
+	for name, text := range map[string]string{"status": d.Run("status", "-all").Stdout, "log": d.Run("log").Stdout, "the daemon's log": d.Stderr()} {
 		if len(text) > 20_000 || !strings.Contains(text, `first\nsecond`) || !strings.Contains(text, "long-xxx") {
 			t.Errorf("%s has %d bytes: %.3000s", name, len(text), text)
 		}

@@ -244,7 +244,7 @@ func TestAFailedLoginIsOneProblemForBothTokens(t *testing.T) {
 	l.daemon.WaitProblem("vault")
 	cluster.Holds(t, aWhile, "status and the log have the problem once", func() error {
 		status, log := l.daemon.Run("status"), l.daemon.Stderr()
-		if strings.Count(status.Stdout, "Vault is sealed") != 1 || strings.Count(log, "Vault is sealed") != 1 {
+		if strings.Count(unwrapped(status.Stdout), "Vault is sealed") != 1 || strings.Count(log, "Vault is sealed") != 1 {
 			return fmt.Errorf("status: %s\nthe log is %q", status, log)
 		}
 		return nil

@@ -101,7 +101,7 @@ func (k *Keeper) reportLost(call *mintCall) {
 	k.mints.lost = time.Now()
 	message := fmt.Sprintf("a request for a token from %s at %s failed after %s, and Consul may make that token all the same, "+
 		"with no lease to end it; when Consul answers again, look in consul acl token list for a token of that role "+
-		"and about that time which regkeep status does not show on any node, and delete it",
+		"and about that time which regkeep status -all does not show on any node, and delete it",
 		k.Source.name(), call.began.UTC().Format(time.RFC3339), time.Since(call.began).Round(time.Second))
 	k.problems.Put(jobLostMint, problem.MintLost, message)
 }

@@ -68,10 +68,13 @@ type ProxyStatus struct {
 func (s *Status) Troubled() bool {
 	return len(s.Problems) > 0 || !s.Ready ||
 		slices.ContainsFunc(s.Orphans, func(o *orphan.Orphan) bool { return o.Result != orphan.Waiting }) ||
-		slices.ContainsFunc(s.Entries, func(e report.EntryStatus) bool {
-			neverMoves := s.DryRun && e.State == report.StateMoving
-			return e.State == report.StateStranded || e.State == report.StateDrift || neverMoves
-		})
+		slices.ContainsFunc(s.Entries, s.NeedsLook)
+}
+
+// NeedsLook reports whether an entry is in a state that will not pass by itself.
+func (s *Status) NeedsLook(e report.EntryStatus) bool {
+	neverMoves := s.DryRun && e.State == report.StateMoving
+	return e.State == report.StateStranded || e.State == report.StateDrift || neverMoves
 }
 
 // Status returns the daemon's status.

@@ -19,6 +19,7 @@ import (
 	"regkeep/reconcile/inspect"
 	"regkeep/reconcile/leak"
 	"regkeep/reconcile/orphan"
+	"regkeep/registry"
 )
 
 func auditCommand(c console) *cli.Command {
@@ -39,12 +40,12 @@ Examples:
 		Flags: bound.with(
 			switchFlag("ask-agents", &options.AskAgents,
 				"ask each living agent for its own view, which alone shows frozen health; the token must only read"),
-			&cli.Uint16Flag{Name: "agent-port", Destination: &options.AgentPort, HideDefault: true,
-				Usage: "with -ask-agents, the agents' HTTP or HTTPS `PORT`; by default that of -consul-addr"},
+			textFlag("agent-port", parsePort(&options.AgentPort),
+				"with -ask-agents, the agents' HTTP or HTTPS `PORT`; by default that of -consul-addr"),
 		),
 		Action: bound.action(func(ctx context.Context, cmd *cli.Command, settings *config.Settings) error {
-			if cmd.IsSet("agent-port") && (!options.AskAgents || options.AgentPort == 0) {
-				return usagef("-agent-port needs -ask-agents, and a port from 1 to 65535")
+			if options.AgentPort != 0 && !options.AskAgents {
+				return usagef("-agent-port needs -ask-agents")
 			}
 			bar := newProgress(c.err)
 			options.Settings, options.Logger, options.Progress = settings, c.logger(settings), bar.update
@@ -55,7 +56,8 @@ Examples:
 			} else if err != nil {
 				return err
 			}
-			if err := cmp.Or(show(c, settings.JSON, report, printAudit), problemsIf(report.Found())); err != nil {
+			describe := func(p printer, report *audit.Report) { printAudit(p, report, cmd) }
+			if err := cmp.Or(show(c, settings.JSON, report, describe), problemsIf(report.Found())); err != nil {
 				return err
 			}
 			if len(report.Unchecked) > 0 {
@@ -66,34 +68,47 @@ Examples:
 	}
 }
 
-func printAudit(p printer, r *audit.Report) {
+// withFlagsOf adds to a command those of some flags that another was given, so that it asks the same servers.
+func withFlagsOf(given *cli.Command, command string, names ...string) string {
+	for _, name := range names {
+		if value := given.String(name); given.IsSet(name) {
+			command += " -" + name + " " + registry.ShellWord(password.ReplaceAllString(value, "USER:PASSWORD@"))
+		}
+	}
+	return command
+}
+
+func printAudit(p printer, r *audit.Report, given *cli.Command) {
+	cleanup := withFlagsOf(given, "regkeep cleanup", "config", "consul-addr", "nomad-addr")
 	t := r.Totals
 	troubled := slices.DeleteFunc(slices.Clone(r.Nodes), func(n *audit.Node) bool { return n.State != audit.StateProblem })
 	switch {
 	case r.Found():
-		p.line("PROBLEM: found on %s of %s, and %s.", strconv.Itoa(len(troubled)), counted(t.Nodes, "node", "nodes"),
+		p.verdict(true, false, "found on %s of %s, and %s.", strconv.Itoa(len(troubled)), counted(t.Nodes, "node", "nodes"),
 			counted(t.LeakedTokens, "token is leaked", "tokens are leaked"))
 	case len(r.Unchecked) > 0:
-		p.line("UNKNOWN: nothing was found on %s, but not everything could be seen.", counted(t.Nodes, "node", "nodes"))
+		p.verdict(false, true, "nothing was found on %s, but not everything could be seen.", counted(t.Nodes, "node", "nodes"))
 	default:
-		p.line("OK: nothing is wrong on %s.", counted(t.Nodes, "node", "nodes"))
+		p.verdict(false, false, "nothing is wrong on %s.", counted(t.Nodes, "node", "nodes"))
 	}
 	p.line("")
 	p.line("Nodes:    %s", fmt.Sprintf("%d in all, %d protected, %d failed, %d not fully seen", t.Nodes, t.Protected, t.FailedNodes, t.Unknown))
 	p.line("Services: %s", fmt.Sprintf("%d frozen, %d orphaned, %d missing, %d on a token that ends, %d left out by regkeep",
 		t.Frozen, t.Orphans, t.Missing, t.EndingTokens, t.Unprotected))
-	p.line("Tokens:   %s", fmt.Sprintf("%d leaked, %d static, %d not judged", t.LeakedTokens, t.StaticTokens, t.UnknownTokens))
+	p.line("Tokens:   %s", fmt.Sprintf("%d leaked, %d young or maybe in use, %d static, %d not judged",
+		t.LeakedTokens, t.KeptTokens, t.StaticTokens, t.UnknownTokens))
 
 	const mostNodes = 10
 	for _, n := range troubled[:min(len(troubled), mostNodes)] {
-		printAuditedNode(p, n)
+		printAuditedNode(p, n, cleanup)
 	}
 	if more := len(troubled) - mostNodes; more > 0 {
 		p.line("\n%s a problem too; -json lists them.", counted(more, "more node has", "more nodes have"))
 	}
 	printTokenGroups(p, "Leaked tokens:", r.Tokens, audit.Leaked)
 	if t.LeakedTokens > 0 {
-		p.next(2, "list them with regkeep cleanup -tokens and the same addresses, and delete them with -apply")
+		p.next(2, "list them, and then delete them by adding -apply: "+
+			withFlagsOf(given, cleanup+" -tokens", "vault-addr", "vault-mount", "min-age"))
 	}
 	printTokenGroups(p, "Static tokens, which nothing will end:", r.Tokens, audit.Static)
 	printUnchecked(p, "Not seen:", r.Unchecked)
@@ -101,25 +116,21 @@ func printAudit(p printer, r *audit.Report) {
 }
 
 // printAuditedNode shows the first few findings of each kind, with that kind's next step.
-func printAuditedNode(p printer, n *audit.Node) {
+func printAuditedNode(p printer, n *audit.Node, cleanup string) {
 	const mostOfKind = 3
 	p.line("\nNode %s:", n.Node)
-	for findings := n.Findings; len(findings) > 0; {
-		first, shown := findings[0], 0
-		findings = slices.DeleteFunc(slices.Clone(findings), func(f inspect.Finding) bool {
-			alike := f.Kind == first.Kind && f.Next == first.Next
-			if alike && shown < mostOfKind {
-				p.wrap(2, "%s: %s", strings.TrimSpace(string(f.Kind)+" "+f.ID), f.Detail)
-			}
-			if alike {
-				shown++
-			}
-			return alike
-		})
-		if shown > mostOfKind {
-			p.line("  and %s more", strconv.Itoa(shown-mostOfKind))
+	for _, alike := range groupBy(n.Findings, func(f inspect.Finding) [2]string { return [2]string{string(f.Kind), f.Next} }) {
+		for _, f := range alike[:min(len(alike), mostOfKind)] {
+			p.wrap(2, "%s: %s", strings.TrimSpace(string(f.Kind)+" "+f.ID), f.Detail)
 		}
-		p.next(4, first.Next)
+		if more := len(alike) - mostOfKind; more > 0 {
+			p.line("  and %s more", strconv.Itoa(more))
+		}
+		next := alike[0].Next
+		if !strings.HasSuffix(next, "on that node") {
+			next = strings.Replace(next, "regkeep cleanup", cleanup, 1)
+		}
+		p.next(4, next)
 	}
 }
 

@@ -10,15 +10,22 @@ import (
 	"regkeep/registry"
 )
 
+// printOrphans has one heading for all the orphans of a node that have the same story.
 func printOrphans(p printer, orphans []*orphan.Orphan) {
-	if len(orphans) == 0 {
-		return
+	heading := func(o *orphan.Orphan) string {
+		return "On " + o.Node + ", " + string(o.Kind) + ", " + string(o.Result) + ": " + withDetail(o.Evidence, o.Detail)
 	}
-	p.line("")
-	p.row("NODE", "ORPHAN", "KIND", "RESULT", "EVIDENCE")
-	for _, o := range orphans {
-		p.row(o.Node, orphanSubject(o.ServiceID, o.CheckID), string(o.Kind), string(o.Result), withDetail(o.Evidence, o.Detail))
+	for _, alike := range groupBy(orphans, heading) {
+		p.line("")
+		p.wrap(0, "%s", heading(alike[0]))
+		for _, o := range alike {
+			p.line("    %s", orphanSubject(o.ServiceID, o.CheckID))
+		}
 	}
+}
+
+func hasFailure(gaps []orphan.Unchecked) bool {
+	return slices.ContainsFunc(gaps, func(gap orphan.Unchecked) bool { return gap.Failure })
 }
 
 func orphanSubject(serviceID, checkID string) string {
@@ -33,7 +40,8 @@ func orphanSubject(serviceID, checkID string) string {
 
 // printFindings takes the arguments that the command was run with.
 func printFindings(p printer, found orphan.Findings, applied bool, args []string) {
-	p.line("Looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
+	p.verdict(countResults(found.Orphans, orphan.Removed, orphan.Kept) < len(found.Orphans), hasFailure(found.Unchecked),
+		"looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
 	printOrphans(p, found.Orphans)
 	printUnchecked(p, "Not checked:", found.Unchecked)
 	printNotes(p, found.Notes)
@@ -45,7 +53,8 @@ func printFindings(p printer, found orphan.Findings, applied bool, args []string
 		if found.UndoFile != "" && removed == 0 && countResults(found.Orphans, orphan.Failed) > 0 {
 			p.line("What it tried to remove is recorded in %s", found.UndoFile)
 		} else if found.UndoFile != "" && removed > 0 {
-			p.line("To put them back, run regkeep undo -from with %s", found.UndoFile)
+			p.line("To put them back, run:")
+			p.command("regkeep undo -from " + registry.ShellWord(found.UndoFile))
 		}
 	case !applied && planned > 0:
 		p.line("\nNothing was changed. To remove %s, run:", counted(planned, "orphan", "orphans"))

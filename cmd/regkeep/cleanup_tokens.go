@@ -34,6 +34,10 @@ func checkTokenSelection(sel orphan.Selection, settings *config.Settings) error 
 		return usagef("-kind: with -tokens, give leaked-login or leaseless")
 	case settings.Nomad.Addr == "" && settings.Leaks.VaultMount == "":
 		return usagef("-tokens needs evidence; set NOMAD_ADDR for Nomad's logins, -vault-mount for Vault's tokens, or both")
+	case settings.Nomad.Addr == "" && slices.Contains(sel.Kinds, orphan.Kind(leak.LeakedLogin)):
+		return usagef("-kind leaked-login needs Nomad's word; set -nomad-addr or NOMAD_ADDR")
+	case settings.Leaks.VaultMount == "" && slices.Contains(sel.Kinds, orphan.Kind(leak.Leaseless)):
+		return usagef("-kind leaseless needs Vault's word; name its Consul engine with -vault-mount")
 	}
 	return nil
 }
@@ -82,20 +86,17 @@ func tokensWithout(tokens []*leaked.Token, results ...orphan.Result) []*leaked.T
 func printLeaks(p printer, found leaked.Findings, applied bool, args []string) {
 	leaks := tokensWithout(found.Tokens, leaked.Unchecked)
 	removed := len(leaks) - len(tokensWithout(leaks, orphan.Removed))
-	p.line("Looked at %s from Nomad and Vault, and found %s leaked.",
-		counted(len(found.Tokens), "token", "tokens"), strconv.Itoa(len(leaks)))
-	// One heading serves all the tokens that have the same story.
-	for len(leaks) > 0 {
-		first := leaks[0]
+	p.verdict(len(tokensWithout(leaks, orphan.Removed, orphan.Kept)) > 0, hasFailure(found.Unchecked),
+		"looked at %s that Nomad or Vault made, and found %s leaked.", counted(len(found.Tokens), "token", "tokens"), strconv.Itoa(len(leaks)))
+	heading := func(t *leaked.Token) string {
+		return string(t.Kind) + ", " + string(t.Result) + ": " + withDetail(t.Evidence, t.Detail)
+	}
+	for _, alike := range groupBy(leaks, heading) {
 		p.line("")
-		p.wrap(0, "%s, %s: %s", string(first.Kind), string(first.Result), withDetail(first.Evidence, first.Detail))
-		leaks = slices.DeleteFunc(leaks, func(t *leaked.Token) bool {
-			alike := t.Result == first.Result && t.Evidence == first.Evidence && t.Detail == first.Detail
-			if alike {
-				p.row("  "+t.Accessor, roughly(time.Since(t.Created))+" old", t.Name)
-			}
-			return alike
-		})
+		p.wrap(0, "%s", heading(alike[0]))
+		for _, t := range alike {
+			p.row("  "+t.Accessor, roughly(time.Since(t.Created))+" old", t.Name)
+		}
 	}
 	printUnchecked(p, "Not checked, so left alone:", found.Unchecked)
 	printNotes(p, found.Notes)
@@ -105,6 +106,10 @@ func printLeaks(p printer, found leaked.Findings, applied bool, args []string) {
 		p.line("\nRemoved %s. To put them back, run:", counted(removed, "token", "tokens"))
 		p.command("regkeep undo -from " + registry.ShellWord(found.UndoFile))
 	case !applied && planned > 0:
+		if slices.ContainsFunc(leaks, func(t *leaked.Token) bool { return t.Kind == leak.Leaseless }) {
+			printNotes(p, []string{"Vault meant its leaseless tokens to have ended. Consul does not show whether a service is " +
+				"still registered under one, and its health would freeze; regkeep audit -ask-agents shows that afterwards"})
+		}
 		p.line("\nNothing was changed. To remove %s, run:", counted(planned, "token", "tokens"))
 		p.command(applyCommand(args))
 	}
@@ -122,21 +127,22 @@ func undoTokens(ctx context.Context, c console, settings *config.Settings, recor
 	}
 	defer borrowed.Release()
 	result := undoneTokens{undoneList{[]undo.Outcome{}}, leaked.PutBack(ctx, borrowed.Consul, borrowed.Cleanup, records)}
-	failed := 0
+	failed := countIf(result.Tokens, func(one leaked.Outcome) bool { return one.Result == undo.Failed })
 	err = show(c, settings.JSON, result, func(p printer, result undoneTokens) {
-		p.row("TOKEN", "RESULT", "DETAIL")
-		for _, one := range result.Tokens {
-			p.row(one.Accessor, string(one.Result), one.Detail)
+		heading := func(one leaked.Outcome) string { return withDetail(string(one.Result), one.Detail) }
+		for _, alike := range groupBy(result.Tokens, heading) {
+			for _, one := range alike {
+				p.row(one.Accessor, string(one.Result))
+			}
+			if alike[0].Detail != "" {
+				p.wrap(2, "%s", alike[0].Detail)
+			}
 		}
-		p.line("")
-		p.wrap(0, "Neither Nomad nor Vault ends a token that was put back. regkeep audit lists it as restored, "+
-			"for you to delete when nothing uses it.")
+		if failed < len(result.Tokens) {
+			printNotes(p, []string{"neither Nomad nor Vault ends a token that was put back. regkeep audit lists it as restored, " +
+				"for you to delete when nothing uses it"})
+		}
 	})
-	for _, one := range result.Tokens {
-		if one.Result == undo.Failed {
-			failed++
-		}
-	}
 	if err == nil && failed > 0 {
 		return fmt.Errorf("%s not put back; the output says why, and it is safe to run again",
 			counted(failed, "token was", "tokens were"))

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/urfave/cli/v3"
 
@@ -12,6 +13,7 @@ import (
 
 func doctorCommand(c console) *cli.Command {
 	bound := bindSettings(config.Doctor)
+	var all bool
 	return &cli.Command{
 		Name: "doctor", Usage: "Check the set-up and the tokens' rights, and list entries that need help",
 		Description: `
@@ -22,7 +24,7 @@ problems, and 1 if a check could not be made; warnings alone exit 0.
 Examples:
   CONSUL_HTTP_TOKEN=... regkeep doctor
   regkeep doctor -config /etc/regkeep/regkeep.hcl -json`,
-		Flags: bound.flags,
+		Flags: bound.with(switchFlag("all", &all, "also show the checks that passed")),
 		Action: bound.action(func(ctx context.Context, _ *cli.Command, settings *config.Settings) error {
 			report, err := doctor.Run(ctx, settings, c.logger(settings))
 			if err != nil {
@@ -31,7 +33,8 @@ Examples:
 			if ctx.Err() != nil {
 				return errors.New("interrupted")
 			}
-			switch err := show(c, settings.JSON, report, printDiagnosis); {
+			describe := func(p printer, report *doctor.Report) { printDiagnosis(p, report, all) }
+			switch err := show(c, settings.JSON, report, describe); {
 			case err != nil:
 				return err
 			case report.Count(doctor.Failed) > 0:
@@ -46,16 +49,31 @@ Examples:
 	}
 }
 
-func printDiagnosis(p printer, report *doctor.Report) {
-	for _, f := range report.Findings {
-		p.row(string(f.Level), f.Check, f.Message)
-		if f.Remedy != "" {
-			p.row("", "", "Remedy: "+f.Remedy)
+func printDiagnosis(p printer, report *doctor.Report, all bool) {
+	problems, unseen := report.Count(doctor.Problem), report.Count(doctor.Failed)+report.Count(doctor.Unknown)
+	p.verdict(problems > 0, unseen > 0, "%s, %s, and %s that could not be made.", counted(problems, "problem", "problems"),
+		counted(report.Count(doctor.Warning), "warning", "warnings"), counted(unseen, "check", "checks"))
+	ofLevel := func(level doctor.Level) []doctor.Finding {
+		return slices.DeleteFunc(slices.Clone(report.Findings), func(f doctor.Finding) bool { return f.Level != level })
+	}
+	for _, level := range []doctor.Level{doctor.Failed, doctor.Problem, doctor.Unknown, doctor.Warning} {
+		for _, alike := range groupBy(ofLevel(level), func(f doctor.Finding) [2]string { return [2]string{f.Check, f.Remedy} }) {
+			p.line("\n%s (%s)", alike[0].Check, string(level))
+			for _, f := range alike {
+				p.wrap(2, "%s", f.Message)
+			}
+			if alike[0].Remedy != "" {
+				p.next(2, alike[0].Remedy)
+			}
 		}
 	}
-	p.line("\n%s, %s.", counted(report.Count(doctor.Problem)+report.Count(doctor.Failed), "problem", "problems"),
-		counted(report.Count(doctor.Warning), "warning", "warnings"))
-	if unknown := report.Count(doctor.Unknown); unknown > 0 {
-		p.line("%s could not be made.", counted(unknown, "check", "checks"))
+	passed := ofLevel(doctor.OK)
+	if !all {
+		p.line("\n%s; -all shows them.", counted(len(passed), "check passed", "checks passed"))
+		return
+	}
+	p.line("\nPassed:")
+	for _, f := range passed {
+		p.wrap(2, "%s: %s", f.Check, f.Message)
 	}
 }

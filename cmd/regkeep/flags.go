@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -101,6 +102,17 @@ func once(field *string) func(string) error {
 			return errors.New("give one value that is not empty")
 		}
 		*field = value
+		return nil
+	}
+}
+
+func parsePort(port *uint16) func(string) error {
+	return func(value string) error {
+		number, err := strconv.ParseUint(strings.TrimSpace(value), 10, 16)
+		if err != nil || number == 0 {
+			return errors.New("give a port from 1 to 65535")
+		}
+		*port = uint16(number)
 		return nil
 	}
 }

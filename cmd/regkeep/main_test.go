@@ -35,7 +35,7 @@ func TestHelpAndVersionKeepTheirSpellings(t *testing.T) {
 func TestBadUsageGivesOneLine(t *testing.T) {
 	t.Parallel()
 	cases := map[string]string{
-		"":                                  "give one of agent, cleanup,",
+		"":                                  "give one of agent, audit,",
 		"stattus":                           `no "stattus"`,
 		"help stattus":                      `no "stattus"`,
 		"init":                              "give one of config, systemd,",
@@ -133,7 +133,7 @@ func TestBashCompletes(t *testing.T) {
 		"completion ":                 "bash zsh fish",
 		"init systemd-c":              "systemd-consul systemd-consul-start",
 		"init -node-checks policy-r":  "policy-registration",
-		"init systemd-socket -":       "-user -gateway -help",
+		"init systemd-socket -":       "-user -gateway -gateway-grpc -help",
 		"agent -token-f":              "-token-file",
 		"agent -overlap ":             "",
 		"cleanup --ap":                "--apply",

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -49,13 +50,33 @@ func fill(format string, args []string) string {
 	return fmt.Sprintf(format, escaped...)
 }
 
+// commandInText finds a command with its flags in a sentence.
+var commandInText = regexp.MustCompile(
+	`\bregkeep init [a-z-]+( -[\w-]+ [^\s,;]+)*|\b(regkeep|consul|nomad|vault)( [a-z][a-z-]*){1,3}( -[\w-]+( ('[^']*'|\\'|[^\s,;'\\-][^\s,;'\\]*)+)?)+`)
+
+// unbreakable is a space at which no line ends. fill escapes any that a text has.
+const unbreakable = "\u00a0"
+
 // wrap is line for a sentence that may be wider than the screen. The lines after the first are indented
-// further. No word is cut, so that an ID can be copied.
+// further. No word or command is cut, so that each can be copied.
 func (p printer) wrap(indent int, format string, args ...string) {
 	const hang = 2
 	margin := strings.Repeat(" ", indent)
-	text := wordwrap.WrapString(fill(format, args), uint(screenWidth-indent-hang))
+	text := commandInText.ReplaceAllStringFunc(fill(format, args), strings.NewReplacer(" ", unbreakable).Replace)
+	text = strings.ReplaceAll(wordwrap.WrapString(text, uint(screenWidth-indent-hang)), unbreakable, " ")
 	_, _ = fmt.Fprintln(p.w, margin+strings.ReplaceAll(text, "\n", "\n"+margin+strings.Repeat(" ", hang)))
+}
+
+// verdict is the first line of a command's output. Its first word goes with the exit code.
+func (p printer) verdict(troubled, unseen bool, format string, args ...string) {
+	switch {
+	case troubled:
+		p.wrap(0, "PROBLEM: "+format, args...)
+	case unseen:
+		p.wrap(0, "UNKNOWN: "+format, args...)
+	default:
+		p.wrap(0, "OK: "+format, args...)
+	}
 }
 
 // next prints what to do about the thing above it.
@@ -89,10 +110,13 @@ func show[T any](c console, asJSON bool, result T, describe func(printer, T)) er
 	return p.flush()
 }
 
-func printJSON[T any](w io.Writer, value T) error {
+func printJSON[T any](w io.Writer, value T) error { return writeJSON(w, value, "  ") }
+
+// writeJSON writes one line if indent is empty.
+func writeJSON[T any](w io.Writer, value T, indent string) error {
 	var encoded, safe strings.Builder
 	encoder := json.NewEncoder(&encoded)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err
@@ -109,6 +133,28 @@ func printJSON[T any](w io.Writer, value T) error {
 	}
 	_, err := io.WriteString(w, safe.String())
 	return err
+}
+
+// groupBy keeps the order in which the keys first occur.
+func groupBy[T any, Key comparable](items []T, keyOf func(T) Key) (groups [][]T) {
+	place := map[Key]int{}
+	for _, item := range items {
+		key := keyOf(item)
+		if _, known := place[key]; !known {
+			place[key], groups = len(groups), append(groups, nil)
+		}
+		groups[place[key]] = append(groups[place[key]], item)
+	}
+	return groups
+}
+
+func countIf[T any](items []T, is func(T) bool) (n int) {
+	for _, item := range items {
+		if is(item) {
+			n++
+		}
+	}
+	return n
 }
 
 // counted gives "1 orphan" and "2 orphans".

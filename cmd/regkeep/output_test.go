@@ -28,3 +28,15 @@ func TestACommandToPasteIsNeverShortened(t *testing.T) {
 		t.Errorf("got %q, %v", out.String(), err)
 	}
 }
+
+func TestACommandInASentenceStaysOnOneLine(t *testing.T) {
+	const command = `regkeep cleanup -dead-nodes -node 'it'\''s worker 2;x' -apply`
+	for padding := range screenWidth / 2 {
+		var out strings.Builder
+		p := newPrinter(&out)
+		p.next(4, strings.Repeat("a ", padding)+command)
+		if err := p.flush(); err != nil || !strings.Contains(out.String(), command) {
+			t.Fatalf("%v: %s", err, &out)
+		}
+	}
+}

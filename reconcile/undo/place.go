@@ -35,7 +35,7 @@ func (u Undo) placeFor(ctx context.Context, d intent.Deleted, unit *registry.Uni
 	}
 	c := u.choiceFor(d, unit, rows)
 	if u.Daemon != nil && u.To != "" && !c.policy.Has(c.role) {
-		return place{}, fmt.Errorf("-to: the daemon has no token %q that entries can be on; regkeep status lists its tokens", u.To)
+		return place{}, fmt.Errorf("-to: the daemon has no token %q that entries can be on; regkeep status -all lists its tokens", u.To)
 	}
 	switch err := c.check(u.Daemon != nil); {
 	case errors.Is(err, rights.ErrWithdrawn): // not even its rows are published
