@@ -42,6 +42,7 @@ func TestChaos(t *testing.T) {
 			w := newWorld(t, seed, nil)
 			end := time.Now().Add(*duration)
 			w.upgrade()
+			w.startEnvoys()
 			for time.Now().Before(end) {
 				w.require(w.round(w.drawFaults()))
 			}

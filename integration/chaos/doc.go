@@ -10,7 +10,7 @@
 //
 // The cluster has three servers, two clients with a regkeep each, Vault and Nomad. Between
 // them the nodes use named tokens, the agent's slot, a Consul login, two Vault logins, a token
-// for each service, the gateway and the fleet's summary, with every kind of check but Docker.
+// for each service, both gateways and the fleet's summary, with every kind of check but Docker.
 // Expired workload tokens are not extended here: under these faults that may rightly fail.
 // allFaults lists the faults.
 //

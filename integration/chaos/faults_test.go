@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"regkeep/integration/cluster"
@@ -39,6 +40,9 @@ func hasFault(faults []fault, name string) bool {
 func allFaults() []fault {
 	return []fault{
 		{name: "kill the leader", prepare: killLeader, upsetsConsul: true},
+		{name: "cut the leader off", prepare: suspendServers(1), upsetsConsul: true},
+		{name: "lose the quorum", prepare: suspendServers(2), upsetsConsul: true},
+		{name: "reload regkeep", prepare: reloadRegkeep},
 		{name: "restart the agent", prepare: restartAgent, upsetsConsul: true},
 		{name: "reload the agent", prepare: reloadAgent, upsetsConsul: true},
 		{name: restore, prepare: restoreSnapshot, upsetsConsul: true},
@@ -86,14 +90,46 @@ func restartAgent(w *world, n *node) (begin, end func()) {
 	}
 }
 
-func killLeader(w *world, _ *node) (begin, end func()) {
+func (w *world) leader() int {
 	var address string
 	w.Server().Get("/v1/status/leader", &address)
 	i := slices.IndexFunc(w.Servers, func(s *cluster.Agent) bool { return strings.HasPrefix(address, s.Host+":") })
 	if i < 0 {
 		w.t.Fatalf("the leader %q is none of the servers", address)
 	}
-	return w.Servers[i].Stop, w.Servers[i].Start
+	return i
+}
+
+func killLeader(w *world, _ *node) (begin, end func()) {
+	leader := w.Servers[w.leader()]
+	return leader.Stop, leader.Start
+}
+
+// suspendServers has the leader, and the next servers up to a count, give no answer and refuse nothing, as in a partition.
+// Other steps would wait for them, so the fault ends within its own.
+func suspendServers(count int) func(*world, *node) (begin, end func()) {
+	return func(w *world, _ *node) (begin, end func()) {
+		leader, lasts := w.leader(), between(w.random, 2*time.Second, 8*time.Second)
+		signal := func(sig os.Signal) {
+			for i := range count {
+				w.Servers[(leader+i)%len(w.Servers)].Signal(sig)
+			}
+		}
+		return func() {
+			signal(syscall.SIGSTOP)
+			<-time.After(lasts)
+			signal(syscall.SIGCONT)
+		}, nil
+	}
+}
+
+func reloadRegkeep(_ *world, n *node) (begin, end func()) {
+	reload := func() {
+		if n.daemon.Run("status").Code != 1 { // It answers, and so is past the start, in which the signal would end it.
+			n.daemon.Signal(syscall.SIGHUP)
+		}
+	}
+	return reload, reload
 }
 
 func reloadAgent(w *world, n *node) (begin, end func()) {

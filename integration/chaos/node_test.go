@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"regkeep/integration/cluster"
+	"regkeep/integration/envoy"
 )
 
 const (
@@ -32,6 +33,9 @@ type node struct {
 	gateway string
 	owners  []*owner
 	doomed  doomed
+
+	xdsGateway string
+	envoy      *envoy.Proxy // nil until the upgrade is over
 
 	settings, sink, teamSink, keyFile string // files
 
@@ -63,6 +67,7 @@ func (w *world) startNode(agent *cluster.Agent, flags []string) *node {
 		settings: file("regkeep.hcl"), sink: file("sink"), teamSink: file("team-sink"), guest: w.Mint(cluster.RegistrationPolicy(agent.Node)),
 		keyFile: w.WriteFile(file("key"), w.Secret("a gateway key", cluster.UUID())),
 	}
+	n.xdsGateway = w.ClaimHost() + ":18503"
 	n.guestFile = w.WriteFile(file("guest"), n.guest.Secret)
 	w.WriteFile(n.settings, w.flatSettings(n)+w.laterSettings(n, lease))
 	policy := func(what string, flags ...string) string {
@@ -137,6 +142,7 @@ token "node" {
 	}
 	return fmt.Sprintf(`
 gateway          = %q
+gateway_grpc     = %q
 gateway_key_file = %q
 fleet_prefix     = %q
 fleet_ttl        = "10s"
@@ -150,7 +156,7 @@ token %q {
   adopt_services = ["solo-*"]
 }
 %s
-`, n.gateway, n.keyFile, fleetPrefix, team, n.teamSink, n.soloBlock(), n.Node, agent)
+`, n.gateway, n.xdsGateway, n.keyFile, fleetPrefix, team, n.teamSink, n.soloBlock(), n.Node, agent)
 }
 
 // trustMachine has Consul and Vault take the machine's JWT. Consul gives it the rules.

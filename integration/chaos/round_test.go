@@ -54,6 +54,7 @@ func (w *world) round(faults []fault) []finding {
 	}
 	findings = slices.Concat(findings, w.lasting, w.audit())
 	if len(findings) == 0 {
+		w.requireStreams()
 		w.followRunbook()
 	}
 	// The summary may have to wait a minute for its turn, so this is not done in every round.
@@ -195,7 +196,7 @@ func (w *world) summarise() {
 		}
 	}
 	w.tally["allocations"] = len(w.jobs.allocations)
-	for _, name := range []string{replays, deletes, reaped, cleanEnds, toldTrouble, "revocations by regkeep"} {
+	for _, name := range []string{replays, deletes, reaped, cleanEnds, toldTrouble, streamsSeen, "revocations by regkeep"} {
 		if w.tally[name] == 0 {
 			w.t.Errorf("the run saw no %s", name)
 		}

@@ -42,7 +42,7 @@ type world struct {
 
 // newWorld starts everything. flags are extra ones for regkeep, by node.
 func newWorld(t *testing.T, seed uint64, flags map[string][]string) *world {
-	const scripts = "enable_script_checks = true"
+	const scripts = "enable_script_checks = true\n" + xdsPort
 	c := cluster.Start(t, cluster.Options{
 		Servers: 3, Clients: 2, AgentPolicy: agentPolicy, Pinned: []string{"client-2"}, Config: map[string]string{"client-1": scripts, "client-2": scripts},
 	})
