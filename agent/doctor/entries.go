@@ -169,7 +169,7 @@ func (e *checker) checkEntry(entry report.EntryStatus, nodeIsWell bool) {
 	case entry.State == report.StateStranded && entry.Role != "": // its block awaited an extension
 		e.addFor(entry.Role, Problem, "stranded", message, "")
 	case entry.State == report.StateStranded:
-		e.add(Problem, "stranded", message, "give that flag to "+daemon+"; or have its owner register it again under a live token")
+		e.add(Problem, "stranded", message, "add that rule to those of "+daemon+"; or have its owner register it again under a live token")
 	case entry.State == report.StateDrift && entry.InScope:
 		remedy := daemon + ", will repair it"
 		if strings.Contains(entry.Detail, "; ") { // the rest of it says why not

@@ -101,7 +101,7 @@ func (p *Publisher) note(ctx context.Context, err error) {
 	if err == nil || ctx.Err() != nil {
 		return
 	}
-	next := "regkeep fleet shows this node as missing meanwhile"
+	next := "mend that, since regkeep fleet shows this node as missing meanwhile"
 	if errors.Is(err, consul.ErrDenied) {
 		next = "give the cleanup token the rules that regkeep init policy-cleanup -fleet-prefix prints"
 	}

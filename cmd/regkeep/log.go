@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +35,12 @@ Examples:
   regkeep log -id 'web-*' -since 2h
   regkeep log -state-dir /var/lib/regkeep -f -json`,
 		Flags: bound.with(
-			&cli.UintFlag{Name: "n", Usage: "print only the last `N` events"},
+			&cli.IntFlag{Name: "n", Usage: "print only the last `N` events", Validator: func(n int) error {
+				if n < 0 {
+					return errors.New("give a number of events, such as 20")
+				}
+				return nil
+			}},
 			textFlag("id", collect(&filter.ids), "only events whose entry, token, accessor or token's name matches `GLOB`; repeatable"),
 			textFlag("since", filter.setSince, "only events since `TIME`: such as 2h, 2026-01-31 or 2026-01-31T09:00:00Z"),
 			switchFlag("f", &follow, "go on printing new events until interrupted; with -json, one on each line"),
@@ -46,7 +52,7 @@ Examples:
 				return err
 			}
 			chosen := filter.choose(events)
-			chosen = chosen[max(0, len(chosen)-int(min(cmp.Or(cmd.Uint("n"), wholeHistory), wholeHistory))):]
+			chosen = chosen[max(0, len(chosen)-cmp.Or(cmd.Int("n"), wholeHistory)):]
 			if !follow {
 				return show(c, settings.JSON, history{chosen}, func(p printer, h history) {
 					if len(h.Events) == 0 {
@@ -84,7 +90,7 @@ type eventFilter struct {
 
 func (f *eventFilter) setSince(value string) error {
 	value = strings.TrimSpace(value)
-	if ago, err := time.ParseDuration(value); err == nil && ago > 0 {
+	if ago, err := config.ParseDuration(value); err == nil && ago > 0 {
 		f.since = time.Now().Add(-ago)
 		return nil
 	}
@@ -94,12 +100,20 @@ func (f *eventFilter) setSince(value string) error {
 			return nil
 		}
 	}
-	return errors.New("give a time ago, such as 90m or 48h, or a time, such as 2026-01-31 or 2026-01-31T09:00:00Z")
+	return errors.New("give a time ago, such as 90m or 2d, or a time, such as 2026-01-31 or 2026-01-31T09:00:00Z")
 }
+
+// defaultCheckID is how Consul names a check after its service.
+var defaultCheckID = regexp.MustCompile(`^service:(.+?)(:\d+)?$`)
 
 func (f *eventFilter) choose(events []intent.Event) []intent.Event {
 	return slices.DeleteFunc(append([]intent.Event{}, events...), func(e intent.Event) bool {
-		return e.Time.Before(f.since) || len(f.ids) > 0 && !f.ids.Match(e.ID, string(e.Token), e.Accessor, e.Role)
+		service := e.ID
+		if match := defaultCheckID.FindStringSubmatch(e.ID); match != nil {
+			service = match[1]
+		}
+		chosen := len(f.ids) == 0 || f.ids.Match(e.ID, service, string(e.Token), e.Accessor, e.Role)
+		return !chosen || e.Time.Before(f.since)
 	})
 }
 

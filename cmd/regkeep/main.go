@@ -50,7 +50,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 func rootCommand(c console) *cli.Command {
 	root := &cli.Command{
-		Name: "regkeep", ArgsUsage: "COMMAND", Writer: c.out, ErrWriter: c.err,
+		Name: "regkeep", Usage: "Run one of the commands below", ArgsUsage: "COMMAND", Writer: c.out, ErrWriter: c.err,
 		Description: `
 regkeep keeps a Consul node's catalog true while ACL tokens rotate.
 regkeep COMMAND -h shows a command's flags, with examples.

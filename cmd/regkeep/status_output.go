@@ -129,6 +129,8 @@ func printSummary(p printer, s *control.Status) {
 		p.wrap(0, "regkeep %s has not read the Consul agent yet.", s.Version)
 	} else {
 		p.wrap(0, "Node:    %s in %s, Consul %s, %s, last pass %s", s.Node, s.Datacenter, s.ConsulVersion, state, relative(s.LastPass))
+	}
+	if len(s.Entries) > 0 || s.Ready { // otherwise they may only be unread
 		moving := countIf(s.Entries, func(e report.EntryStatus) bool { return e.State == report.StateMoving })
 		p.line("Entries: %s", fmt.Sprintf("%d in all, %d unprotected, %d moving", len(s.Entries), s.Unprotected, moving))
 	}

@@ -31,5 +31,5 @@ func AgentDown(err error) problem.Problem {
 		return problem.New(problem.ConsulAgent, "%v; the agent is up but past a limit: "+
 			"find what holds connections to it, or raise limits.http_max_conns_per_client or limits.rpc_rate", err)
 	}
-	return problem.New(problem.ConsulAgent, "%s", secret.Advise(err.Error(), err, "is the agent running at -consul-addr?"))
+	return problem.New(problem.ConsulAgent, "%s", secret.Advise(err.Error(), err, "start the Consul agent, or correct -consul-addr"))
 }

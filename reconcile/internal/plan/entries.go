@@ -152,7 +152,7 @@ func (p *unitPlanner) planEntry(name string, keys []registry.Key) {
 		switch note := p.planFrozen(head, key); {
 		case note == "":
 		case status.State == report.StateDrift || status.State == report.StateStranded:
-			status.Detail += "; " + note
+			status.Detail = note + "; " + status.Detail // which ends with the next step
 		default:
 			worsen(&status, report.StateDrift, note)
 		}
