@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"regkeep/registry/consul"
+	"regkeep/tokens/wait"
 )
 
 // store is one key and its sessions, as an http.RoundTripper.
@@ -70,7 +71,7 @@ func publishing(t *testing.T, test func(*store, *Publisher)) {
 		running.Go(func() { p.Run(ctx) })
 		defer running.Wait()
 		defer cancel()
-		time.Sleep(1500 * time.Millisecond)
+		time.Sleep(2*wait.Beat + lookEvery/2) // between two looks, so that no step of a test races with one
 		test(s, p)
 	})
 }
