@@ -21,7 +21,8 @@ const (
 	ForDefaultSlot Use = "The slot `default`"
 	ForFleet       Use = "`fleet_prefix`"
 	ForOutages     Use = "Naming the cause of an outage"
-	ForCommands    Use = "`cleanup` and `fleet`"
+	ForCommands    Use = "`cleanup`, `audit` and `fleet`"
+	ForTokens      Use = "`audit`, `cleanup -tokens` and its undo"
 )
 
 // Endpoints returns the paths that this package requests. One that ends in a slash goes on with a name.
@@ -44,7 +45,11 @@ func Endpoints() map[Use][]string {
 			"/v1/kv/", "/v1/session/create", "/v1/session/renew/", "/v1/session/destroy/", "/v1/session/info/",
 		},
 		ForOutages:  {"/v1/status/leader", "/v1/session/info/"},
-		ForCommands: {"/v1/agent/members", "/v1/catalog/nodes", "/v1/catalog/services", "/v1/health/state/any"},
+		ForCommands: {"/v1/agent/members", "/v1/agent/force-leave/", "/v1/catalog/nodes", "/v1/catalog/services", "/v1/health/state/any"},
+		ForTokens: {
+			"/v1/acl/tokens", "/v1/acl/token", "/v1/acl/token/", "/v1/acl/policy/", "/v1/acl/role/", "/v1/acl/auth-method/",
+			"/v1/catalog/service/",
+		},
 	}
 }
 
