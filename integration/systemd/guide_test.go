@@ -19,9 +19,14 @@ node_prefix "" { policy = "read" }
 service_prefix "" { policy = "write" }`
 
 // guideBlocks returns the code blocks of docs/setup.md in one language, from the sections whose headings match.
-func (n *node) guideBlocks(heading, language string) (blocks []string) {
+func (n *node) guideBlocks(heading, language string) []string {
 	n.t.Helper()
-	for section := range strings.SplitSeq(n.readSource("../../docs/setup.md"), "\n## ") {
+	return n.manualBlocks("setup.md", heading, language)
+}
+
+func (n *node) manualBlocks(page, heading, language string) (blocks []string) {
+	n.t.Helper()
+	for section := range strings.SplitSeq(n.readSource("../../docs/"+page), "\n## ") {
 		if !regexp.MustCompile("^" + heading).MatchString(section) {
 			continue
 		}
@@ -30,7 +35,7 @@ func (n *node) guideBlocks(heading, language string) (blocks []string) {
 		}
 	}
 	if len(blocks) == 0 {
-		n.t.Fatalf("docs/setup.md has no %s block under %q", language, heading)
+		n.t.Fatalf("docs/%s has no %s block under %q", page, language, heading)
 	}
 	return blocks
 }
@@ -87,6 +92,7 @@ func TestTheGuideLeadsToANodeWithNoStaticTokenAndBack(t *testing.T) {
 	n.vault.Must(http.MethodDelete, "/v1/sys/mounts/consul", nil, nil)
 	n.vault.Must(http.MethodDelete, "/v1/sys/auth/approle", nil, nil)
 	n.installConsul()
+	n.write("/etc/consul.d/mesh.hcl", "ports { grpc = 18503 }")
 	agentToken, nomadToken := n.giveStaticTokens()
 	n.run("dpkg -i " + currentPackage + "; systemctl enable --now consul.service")
 	n.installNomad(cluster.NomadOptions{})
@@ -136,6 +142,14 @@ func TestTheGuideLeadsToANodeWithNoStaticTokenAndBack(t *testing.T) {
 	n.waitServed("job", "second")
 	n.waitWell()
 
+	t.Log("Nomad's proxies are sent to the gateway, whose socket systemd holds")
+	const meshSocket = "/run/regkeep-grpc.sock"
+	n.run("grep -q 'grpc_address.*" + meshSocket + "' /etc/nomad.d/zz-regkeep.hcl")
+	n.run("systemctl show -p Listen regkeep.socket | grep -q " + meshSocket)
+	n.run("regkeep doctor -all -config /etc/regkeep/regkeep.hcl | grep -q 'answers at unix://" + meshSocket + "'")
+
+	n.getUpWithoutRegkeep(setUpNode)
+
 	t.Log("a second run")
 	var second struct {
 		Changed bool
@@ -171,4 +185,27 @@ func TestTheGuideLeadsToANodeWithNoStaticTokenAndBack(t *testing.T) {
 	if now := n.run(listFiles); now != files || n.tasks() != tasks {
 		t.Errorf("the tasks were %q, and are %q. The files were\n%s\nand are\n%s", tasks, n.tasks(), files, now)
 	}
+}
+
+// getUpWithoutRegkeep follows the runbook, and comes back as it says.
+func (n *node) getUpWithoutRegkeep(setUpNode string) {
+	n.t.Helper()
+	blocks := n.manualBlocks("runbook.md", "Consul will not start", "sh")
+	secrets := regexp.MustCompile(`SecretID:\s+(\S+)`).FindAllStringSubmatch(n.mustFollow(blocks[1]), -1)
+	n.mustFollow(fmt.Sprintf("set -e; AGENT_TOKEN=%s NOMADS_TOKEN=%s\n%s", secrets[0][1], secrets[1][1], blocks[2]))
+	n.nomad.WaitReady()
+	n.runJob("rescued")
+	n.waitServed("job", "second", "rescued")
+	n.nomad.StopJob("rescued")
+
+	n.run("rm /etc/nomad.d/zz-regkeep.hcl; systemctl unmask regkeep.socket regkeep.service")
+	n.mustFollow(setUpNode)
+	for _, match := range secrets {
+		var token cluster.Token
+		n.Server().As(match[1]).Get("/v1/acl/token/self", &token)
+		n.Revoke(token)
+	}
+	n.nomad.WaitReady()
+	n.waitServed("job", "second")
+	n.waitWell()
 }
