@@ -97,7 +97,7 @@ func TestPromise8SecretsStayPut(t *testing.T) {
 		l.Secret("regkeep's Vault token", request.Header.Get("X-Vault-Token"))
 	}
 
-	for _, command := range [][]string{{"status"}, {"status", "-json"}, {"log"}, {"log", "-json"}} {
+	for _, command := range [][]string{{"status", "-all"}, {"status", "-json"}, {"log"}, {"log", "-json"}} {
 		result := l.daemon.Run(command[0], command[1:]...)
 		if !strings.Contains(result.Stdout, "private") {
 			t.Errorf("regkeep %v does not mention the service: %s", command, result)

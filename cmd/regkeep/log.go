@@ -67,7 +67,8 @@ Examples:
 				}
 				var news []intent.Event
 				news, err = eventsAfter(ctx, client, events)
-				if chosen = filter.choose(news); len(news) > 0 {
+				chosen = filter.choose(news)
+				if len(news) > 0 {
 					events = news
 				}
 			}
@@ -121,7 +122,8 @@ func (f *eventFilter) choose(events []intent.Event) []intent.Event {
 func eventsAfter(ctx context.Context, client control.Client, seen []intent.Event) (events []intent.Event, err error) {
 	const asARule = 100
 	for _, n := range []int{asARule, wholeHistory} {
-		if events, err = client.History(ctx, n); err != nil {
+		events, err = client.History(ctx, n)
+		if err != nil {
 			return nil, err
 		}
 		if len(seen) == 0 {
