@@ -146,7 +146,9 @@ func TestTheGuideLeadsToANodeWithNoStaticTokenAndBack(t *testing.T) {
 	const meshSocket = "/run/regkeep-grpc.sock"
 	n.run("grep -q 'grpc_address.*" + meshSocket + "' /etc/nomad.d/zz-regkeep.hcl")
 	n.run("systemctl show -p Listen regkeep.socket | grep -q " + meshSocket)
-	n.run("regkeep doctor -all -config /etc/regkeep/regkeep.hcl | grep -q 'answers at unix://" + meshSocket + "'")
+	if doctor := n.try("regkeep doctor -all -config /etc/regkeep/regkeep.hcl"); !strings.Contains(doctor.Stdout, "answers at unix://"+meshSocket) {
+		t.Errorf("doctor: %s", doctor)
+	}
 
 	n.getUpWithoutRegkeep(setUpNode)
 
@@ -198,7 +200,8 @@ func (n *node) getUpWithoutRegkeep(setUpNode string) {
 	n.waitServed("job", "second", "rescued")
 	n.nomad.StopJob("rescued")
 
-	n.run("rm /etc/nomad.d/zz-regkeep.hcl; systemctl unmask regkeep.socket regkeep.service")
+	n.run("! systemctl is-active regkeep.service")
+	n.run("rm /etc/nomad.d/zz-regkeep.hcl")
 	n.mustFollow(setUpNode)
 	for _, match := range secrets {
 		var token cluster.Token
