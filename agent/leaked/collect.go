@@ -166,29 +166,29 @@ func (c Collection) confirm(ctx context.Context, first Findings) (Findings, erro
 
 // record reads each token with its secret. One that has changed since it was judged is kept.
 func (c Collection) record(ctx context.Context, due []*Token) (path string, err error) {
-	whole, step := make([]json.RawMessage, len(due)), orphan.Counter(c.Progress, "recording", len(due))
-	err = forEach(ctx, due, func(ctx context.Context, i int, t *Token) error {
-		defer step()
+	var whole []json.RawMessage
+	step := orphan.Counter(c.Progress, "recording", len(due))
+	// One at a time, since many at once would take all of a small server's time.
+	for _, t := range due {
 		stored, err := c.Consul.ReadToken(ctx, c.Token, t.Accessor)
+		step()
 		if errors.Is(err, consul.ErrNoToken) {
 			t.Result, t.Detail = orphan.Kept, "something else has deleted it"
-			return nil
+			continue
 		} else if err != nil {
-			return err
+			return "", err
 		}
 		switch now, itsSecret, err := stored.Parse(); {
 		case err != nil || itsSecret.IsZero():
-			return fmt.Errorf("the secret of %s cannot be read, so it could not be put back", t.Accessor)
+			return "", fmt.Errorf("the secret of %s cannot be read, so it could not be put back", t.Accessor)
 		case now.ModifyIndex != t.modifyIndex:
 			t.Result, t.Detail = orphan.Kept, "it has just been changed"
 		default:
-			whole[i] = json.RawMessage(stored)
+			whole = append(whole, json.RawMessage(stored))
 		}
-		return nil
-	})
-	whole = slices.DeleteFunc(whole, func(text json.RawMessage) bool { return text == nil })
-	if err != nil || len(whole) == 0 {
-		return "", err
+	}
+	if len(whole) == 0 {
+		return "", nil
 	}
 	return c.Record(whole)
 }
