@@ -33,18 +33,21 @@ func outliveEveryToken(t *testing.T) {
 	m.addSidecar("web")
 	m.addSidecar("direct")
 	first := m.moveDB()
-	sidecar := envoy.Start(t, m.bootstrap(m.gate.key, m.gatewayXDS, "-sidecar-for", "web"))
-	proxies := []*envoy.Proxy{sidecar}
+	bootstraps := []envoy.Bootstrap{m.bootstrap(m.gate.key, m.gatewayXDS, "-sidecar-for", "web")}
 	if m.Version.AtLeast("1.8") {
-		proxies = append(proxies, m.startIngress())
+		bootstraps = append(bootstraps, m.addIngress())
 	}
 	// Each twin is the same proxy with a lasting token and no gateway. It shows when Consul has a new certificate.
-	var twins []*envoy.Proxy
-	for _, p := range proxies {
-		twin := p.Bootstrap
+	// It connects first: Consul 1.7 numbers a proxy's streams by their count, so a returning one would take a later one's place.
+	var proxies, twins []*envoy.Proxy
+	for i, b := range bootstraps {
+		twin := b
 		twin.Token, twin.Network, twin.Address = m.Root, "tcp", m.agentXDS
 		twins = append(twins, envoy.Start(t, twin))
+		waitConfigured(t, twins[i])
+		proxies = append(proxies, envoy.Start(t, b))
 	}
+	sidecar := proxies[0]
 	unaided := m.bootstrap(m.Root, m.agentXDS, "-sidecar-for", "direct")
 	m.daemon.Rotate() // so that the token has its whole life before it
 	unaided.Token = m.ReadToken(m.Path("sink")).Secret
@@ -113,13 +116,13 @@ func outliveEveryToken(t *testing.T) {
 	}
 }
 
-func (m *meshNode) startIngress() *envoy.Proxy {
+func (m *meshNode) addIngress() envoy.Bootstrap {
 	m.t.Helper()
 	m.Server().Put("/v1/config", object{"Kind": "ingress-gateway", "Name": "door", "Listeners": []object{
 		{"Port": 18080, "Protocol": "tcp", "Services": []object{{"Name": "db"}}},
 	}})
 	m.viaKey().Put("/v1/agent/service/register", object{"Kind": "ingress-gateway", "Name": "door", "Port": 18081})
-	return envoy.Start(m.t, m.bootstrap(m.gate.key, m.gatewayXDS, "-gateway", "ingress", "-proxy-id", "door", "-service", "door"))
+	return m.bootstrap(m.gate.key, m.gatewayXDS, "-gateway", "ingress", "-proxy-id", "door", "-service", "door")
 }
 
 var certificate = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----`)
