@@ -69,6 +69,12 @@ func TestAProxyIsNeverSentTheLentTokenButAKeyForChecks(t *testing.T) {
 				t.Errorf("%s reached the agent with %s", method, got)
 			}
 		}
+		m.UseNamed([]Named{m.team, {"other", m.team.KeyFile, fixedToken("another's")}})
+		m.call(check, checkKey, firstRequest("web"))
+		if got := m.reached(); got != checkKey {
+			t.Errorf("that of a key which two names share reached the agent with %s", got)
+		}
+		m.UseNamed([]Named{m.team})
 		writeKeys(t, m.team.KeyFile, "another-key-0123456789")
 		time.Sleep(rereadAfter + rewriteTakes)
 		m.call(check, checkKey, firstRequest("web"))
