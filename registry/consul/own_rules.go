@@ -66,8 +66,13 @@ func (c *Client) OwnRules(ctx context.Context, token secret.Token) (found OwnRul
 }
 
 // add reads rules as Consul does: HCL 1 or JSON.
-func (r *OwnRules) add(name, rules string) error {
-	file, err := parseRules(rules)
+func (r *OwnRules) add(name, rules string) (err error) {
+	defer func() {
+		if recover() != nil { // The library panics on some malformed JSON, and on a bad escape in a string.
+			err = fmt.Errorf("read %s: it is neither HCL nor JSON", name)
+		}
+	}()
+	file, err := hcl.Parse(rules)
 	if err != nil {
 		return fmt.Errorf("read %s: %w", name, err)
 	}
@@ -120,13 +125,4 @@ func (c *Client) CatalogHidden(ctx context.Context, token secret.Token) (string,
 		return "", err
 	}
 	return "", nil
-}
-
-func parseRules(rules string) (file *ast.File, err error) {
-	defer func() {
-		if recover() != nil { // The parser does that on some malformed JSON.
-			file, err = nil, errors.New("they are neither HCL nor JSON")
-		}
-	}()
-	return hcl.Parse(rules)
 }
