@@ -19,7 +19,8 @@ FUZZED := agent/config agent/fleet agent/gateway agent/internal/consulconf agent
 VERSION = $(eval VERSION := $(shell sh $(PACKAGE)/version.sh))$(VERSION)
 
 ROOT    := $(DESTDIR)$(PREFIX)
-BUILD    = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# The tag lets the linker leave out the methods that nothing calls.
+BUILD    = CGO_ENABLED=0 go build -trimpath -tags urfave_cli_no_template -ldflags '-s -w -X main.version=$(VERSION)'
 SOURCES := go.mod go.sum $(shell find agent cmd reconcile registry tokens -type f ! -name '*_test.go' ! -path '*/testdata/*')
 
 # What `make install` puts under PREFIX.

@@ -3,6 +3,7 @@ module regkeep
 go 1.26.7
 
 require (
+	github.com/DataDog/datadog-agent/pkg/template v0.87.0
 	github.com/agext/levenshtein v1.2.1
 	github.com/cenkalti/backoff/v4 v4.3.0
 	github.com/coreos/go-systemd/v22 v22.7.0

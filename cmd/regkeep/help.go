@@ -8,28 +8,32 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/urfave/cli/v3"
 )
 
-const helpTemplate = `Usage: {{.FullName}}{{with .ArgsUsage}} {{.}}{{end}} [flags]
-
-{{or (trim .Description) .Usage}}
-{{with .VisibleCommands}}
-Commands:
-{{range .}}  {{.Name}}{{"\t"}}{{.Usage}}
-{{end}}{{end}}
-Flags:
-{{range .VisibleFlags}}  {{.}}
-{{end}}`
-
 // The library takes these only as variables of its package.
 func init() {
-	cli.RootCommandHelpTemplate = helpTemplate
-	cli.CommandHelpTemplate = helpTemplate
-	cli.SubcommandHelpTemplate = helpTemplate
-	cli.FlagStringer = describeFlag
+	cli.HelpPrinter = func(out io.Writer, _ string, cmd any) { printHelp(out, cmd.(*cli.Command)) }
 	cli.ShowCommandHelp = showHelp
+}
+
+func printHelp(out io.Writer, cmd *cli.Command) {
+	fmt.Fprintf(out, "Usage: %s [flags]\n\n", strings.TrimSpace(cmd.FullName()+" "+cmd.ArgsUsage))
+	fmt.Fprintln(out, cmp.Or(strings.TrimSpace(cmd.Description), cmd.Usage))
+	if commands := cmd.VisibleCommands(); len(commands) > 0 {
+		fmt.Fprintln(out, "\nCommands:")
+		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+		for _, sub := range commands {
+			fmt.Fprintf(table, "  %s\t%s\n", sub.Name, sub.Usage)
+		}
+		_ = table.Flush() // There is nowhere to report that help could not be printed.
+	}
+	fmt.Fprintln(out, "\nFlags:")
+	for _, f := range cmd.VisibleFlags() {
+		fmt.Fprintf(out, "  %s\n", describeFlag(f))
+	}
 }
 
 // showHelp is called if an argument stands beside -h.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
 
+	template "github.com/DataDog/datadog-agent/pkg/template/text"
 	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/policy"
@@ -108,9 +108,12 @@ Examples:
 }
 
 // render returns all of the document or nothing, so that a redirect never gets half a file.
+//
+// The template package is Go's own, less the calling of methods by name. With that, the linker would have to keep
+// every method of the clients for Consul, Vault and Nomad, which costs each node megabytes of memory.
 func (doc document) render(p *parameters) ([]byte, error) {
 	// Alert rules have braces of their own.
-	t, err := template.New("").Delims("[[", "]]").Funcs(templateFuncs()).ParseFS(deploy, "deploy/*.tmpl")
+	t, err := template.New("").Delims("[[", "]]").Funcs(templateFuncs()).Funcs(p.funcs()).ParseFS(deploy, "deploy/*.tmpl")
 	if err != nil {
 		return nil, err
 	}
@@ -157,6 +160,17 @@ func templateFuncs() template.FuncMap {
 		"json": strconv.Quote, // for our own texts, which are ASCII
 		"dir":  path.Dir, "after": after, "trimSuffix": strings.TrimSuffix,
 		"vaultRules": policy.VaultRules, "shellQuoted": strings.NewReplacer(`"`, `\"`).Replace,
+	}
+}
+
+// funcs gives the templates what is worked out from the parameters.
+func (p *parameters) funcs() template.FuncMap {
+	return template.FuncMap{
+		"isGiven": p.isGiven, "identities": p.identities, "allVaultPaths": p.allVaultPaths, "rolesPolicy": p.rolesPolicy,
+		"httpHost": p.httpHost, "httpPort": p.httpPort, "sockets": p.sockets, "hasUnixSocket": p.hasUnixSocket,
+		"registrationRules": p.registrationRules, "cleanupRules": p.cleanupRules, "tokenRules": p.Text,
+		"fleetRules": p.fleetRules, "auditRules": p.auditRules, "panels": p.panels,
+		"manCommands": func() []manCommand { return manCommands(p.root, "") },
 	}
 }
 

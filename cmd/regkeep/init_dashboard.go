@@ -14,8 +14,8 @@ type panel struct {
 	X, Y, Width, Height int
 }
 
-// Panels has a row of numbers that should all be zero, and then the graphs.
-func (p *parameters) Panels() []panel {
+// panels has a row of numbers that should all be zero, and then the graphs.
+func (p *parameters) panels() []panel {
 	numbers := []panel{
 		{Title: "Daemons down", Help: "Targets that do not answer.", Query: "count(up{JOB}) - sum(up{JOB})"},
 		{Title: "Nodes with a problem", Help: "Run regkeep status there.", Query: "sum(regkeep_problems{JOB} > bool 0)"},

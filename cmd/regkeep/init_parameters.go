@@ -140,11 +140,11 @@ func (p *parameters) complete(given []string, doc document) error {
 	switch {
 	case doc.name == "systemd" && p.TokenSink != "" && path.Dir(p.TokenSink) == "/":
 		return errors.New("-token-sink: its directory is made writable, so it cannot be /; choose another, such as /run/regkeep")
-	case doc.name == "systemd-socket" && p.User != "" && !p.HasUnixSocket():
+	case doc.name == "systemd-socket" && p.User != "" && !p.hasUnixSocket():
 		return errors.New("-user: only a unix socket has an owner; leave it out, or give -gateway unix:///path")
 	case doc.name == "consul-login" && (p.ConsulLoginMethod == "" || !strings.HasPrefix(p.NomadAddr, "http")):
 		return errors.New("consul-login needs -consul-login-method, such as regkeep, and -nomad-addr with a URL at which the Consul servers reach Nomad")
-	case doc.name == "policy-vault" && p.Given("node") && !p.Given("config"):
+	case doc.name == "policy-vault" && p.isGiven("node") && !p.isGiven("config"):
 		return errors.New("-node: it replaces {node} in the settings; give -config too")
 	case doc.name == "vault-roles":
 		return p.takeRoles(doc, slices.Contains(given, "consul-data-dir"))
@@ -158,7 +158,7 @@ func (p *parameters) complete(given []string, doc document) error {
 	if len(p.Datacenters) == 0 {
 		p.Datacenters = []string{"*"}
 	}
-	if doc.format != formatConfig && len(p.VaultPaths()) == 0 {
+	if doc.format != formatConfig && len(p.allVaultPaths()) == 0 {
 		p.VaultCreds, p.CleanupVaultCreds = defaultVaultCreds, defaultCleanupVaultCreds
 	}
 	if doc.name == "nomad" && p.VaultCreds == "" {
@@ -167,8 +167,8 @@ func (p *parameters) complete(given []string, doc document) error {
 	return nil
 }
 
-// Given reports whether any of the flags was given.
-func (p *parameters) Given(flags ...string) bool {
+// isGiven reports whether any of the flags was given.
+func (p *parameters) isGiven(flags ...string) bool {
 	return slices.ContainsFunc(flags, func(name string) bool { return slices.Contains(p.given, name) })
 }
 
@@ -184,12 +184,12 @@ func alternatives() [][2]string {
 	return pairs
 }
 
-// Identities names a job's workload identities. Each name is also an audience, and a role
+// identities names a job's workload identities. Each name is also an audience, and a role
 // and a policy in Consul.
-func (p *parameters) Identities() []string { return []string{"regkeep", "regkeep-cleanup"} }
+func (p *parameters) identities() []string { return []string{"regkeep", "regkeep-cleanup"} }
 
-// VaultPaths returns the distinct paths from which tokens come.
-func (p *parameters) VaultPaths() []string {
+// allVaultPaths returns the distinct paths from which tokens come.
+func (p *parameters) allVaultPaths() []string {
 	return distinct(append([]string{p.VaultCreds, p.CleanupVaultCreds}, p.vaultPaths...))
 }
 
@@ -203,8 +203,8 @@ func distinct(values []string) (list []string) {
 	return list
 }
 
-// HTTPHost returns the host at which a check on the same machine reaches the HTTP listener.
-func (p *parameters) HTTPHost() string {
+// httpHost returns the host at which a check on the same machine reaches the HTTP listener.
+func (p *parameters) httpHost() string {
 	host, _, _ := config.SplitListenAddress(p.HTTP) // It is empty, or was checked.
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		return "127.0.0.1"
@@ -212,8 +212,8 @@ func (p *parameters) HTTPHost() string {
 	return host
 }
 
-// HTTPPort returns that listener's port, or 0 if Nomad is to choose one.
-func (p *parameters) HTTPPort() int {
+// httpPort returns that listener's port, or 0 if Nomad is to choose one.
+func (p *parameters) httpPort() int {
 	_, port, _ := config.SplitListenAddress(p.HTTP)
 	return int(port)
 }
@@ -248,18 +248,18 @@ func ownPath() (string, error) {
 	return executable, nil
 }
 
-// Sockets lists the gateways' addresses for the socket unit. With only -gateway-grpc, it has only that one.
-func (p *parameters) Sockets() []string {
+// sockets lists the gateways' addresses for the socket unit. With only -gateway-grpc, it has only that one.
+func (p *parameters) sockets() []string {
 	switch {
 	case p.GatewayGRPC == "":
 		return []string{p.Gateway}
-	case !p.Given("gateway"):
+	case !p.isGiven("gateway"):
 		return []string{p.GatewayGRPC}
 	}
 	return []string{p.Gateway, p.GatewayGRPC}
 }
 
-// HasUnixSocket reports whether one of them has an owner.
-func (p *parameters) HasUnixSocket() bool {
-	return slices.ContainsFunc(p.Sockets(), func(addr string) bool { return strings.HasPrefix(addr, "unix://") })
+// hasUnixSocket reports whether one of them has an owner.
+func (p *parameters) hasUnixSocket() bool {
+	return slices.ContainsFunc(p.sockets(), func(addr string) bool { return strings.HasPrefix(addr, "unix://") })
 }

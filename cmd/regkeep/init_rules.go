@@ -13,8 +13,8 @@ import (
 	"regkeep/registry/definitions"
 )
 
-// RegistrationRules is the text of policy-registration.
-func (p *parameters) RegistrationRules() string {
+// registrationRules is the text of policy-registration.
+func (p *parameters) registrationRules() string {
 	rules := policy.Policy{Node: p.Node}
 	rules.AllowRegistration()
 	if p.NodeChecks {
@@ -23,22 +23,22 @@ func (p *parameters) RegistrationRules() string {
 	return rules.Text(p.ConsulNamespace)
 }
 
-// CleanupRules is the text of policy-cleanup.
-func (p *parameters) CleanupRules() string {
+// cleanupRules is the text of policy-cleanup.
+func (p *parameters) cleanupRules() string {
 	rules := policy.Policy{Node: p.Node}
 	rules.AllowCleanup(p.AgentSlots, p.FleetPrefix)
 	return rules.Text(p.ConsulNamespace)
 }
 
-// FleetRules is the text of policy-fleet.
-func (p *parameters) FleetRules() string {
+// fleetRules is the text of policy-fleet.
+func (p *parameters) fleetRules() string {
 	var rules policy.Policy
 	rules.AllowFleetReader(p.FleetPrefix)
 	return rules.Text(p.ConsulNamespace)
 }
 
-// AuditRules is the text of policy-audit.
-func (p *parameters) AuditRules() string {
+// auditRules is the text of policy-audit.
+func (p *parameters) auditRules() string {
 	var rules policy.Policy
 	rules.AllowAudit(p.FleetPrefix)
 	return rules.Text(p.ConsulNamespace)

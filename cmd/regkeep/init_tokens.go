@@ -111,7 +111,7 @@ func (p *parameters) takeVaultPaths(tokens []config.Token) error {
 		}
 		p.vaultPaths = append(p.vaultPaths, creds)
 	}
-	if len(p.VaultPaths()) == 0 {
+	if len(p.allVaultPaths()) == 0 {
 		return fmt.Errorf("-config: no token in %s comes from Vault; give one vault_creds", p.Config)
 	}
 	return nil
@@ -143,9 +143,9 @@ func (p *parameters) takeSinks(settings *config.Settings) error {
 // serviceRole is the Vault role of one service.
 type serviceRole struct{ Path, Creds, Service string }
 
-// RolesPolicy names the Vault policy of a block's roles. Vault keeps such names in lower case.
+// rolesPolicy names the Vault policy of a block's roles. Vault keeps such names in lower case.
 // With -node it is that node's, since its roles may be.
-func (p *parameters) RolesPolicy() string {
+func (p *parameters) rolesPolicy() string {
 	return strings.ToLower(strings.TrimSuffix("regkeep-"+p.Name+"@"+p.Node, "@"))
 }
 

@@ -14,9 +14,6 @@ type manCommand struct {
 
 type manFlag struct{ Heading, Usage string }
 
-// Commands is what the man page lists.
-func (p *parameters) Commands() []manCommand { return manCommands(p.root, "") }
-
 // manCommands lists a command and those below it, with the words of their help.
 func manCommands(cmd *cli.Command, path string) []manCommand {
 	path = strings.TrimSpace(path + " " + cmd.Name)

@@ -65,7 +65,8 @@ func build(pkg string, race bool) (string, error) {
 		dir = filepath.Join(dir, "race")
 	}
 	binary := filepath.Join(dir, filepath.Base(pkg))
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-o", binary, pkg)
+	// The tag is the Makefile's.
+	cmd := exec.Command("go", "build", "-tags=urfave_cli_no_template", fmt.Sprintf("-race=%t", race), "-o", binary, pkg)
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)
