@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,7 +71,7 @@ Examples:
 func withFlagsOf(given *cli.Command, command string, names ...string) string {
 	for _, name := range names {
 		if value := given.String(name); given.IsSet(name) {
-			command += " -" + name + " " + registry.ShellWord(password.ReplaceAllString(value, "USER:PASSWORD@"))
+			command += " -" + name + " " + registry.ShellWord(withoutPassword(value))
 		}
 	}
 	return command
@@ -127,7 +126,7 @@ func printAuditedNode(p printer, n *audit.Node, cleanup string) {
 			p.line("  and %s more", strconv.Itoa(more))
 		}
 		next := alike[0].Next
-		if !strings.HasSuffix(next, "on that node") {
+		if !alike[0].OnNode {
 			next = strings.Replace(next, "regkeep cleanup", cleanup, 1)
 		}
 		p.next(4, next)
@@ -136,18 +135,13 @@ func printAuditedNode(p printer, n *audit.Node, cleanup string) {
 
 // printTokenGroups gives a line for each kind among the tokens that have a result. They are oldest first.
 func printTokenGroups(p printer, title string, tokens []*leaked.Token, result orphan.Result) {
-	byKind := map[leak.Kind][]*leaked.Token{}
-	for _, t := range tokens {
-		if t.Result == result {
-			byKind[t.Kind] = append(byKind[t.Kind], t)
-		}
-	}
-	if len(byKind) > 0 {
+	tokens = slices.DeleteFunc(slices.Clone(tokens), func(t *leaked.Token) bool { return t.Result != result })
+	if len(tokens) > 0 {
 		p.line("\n%s", title)
 	}
-	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
-		oldest := byKind[kind][0]
-		p.line("  %s %s; the oldest is %s, made %s ago", strconv.Itoa(len(byKind[kind])), string(kind),
+	for _, ofKind := range groupBy(tokens, func(t *leaked.Token) leak.Kind { return t.Kind }) {
+		oldest := ofKind[0]
+		p.line("  %s %s; the oldest is %s, made %s ago", strconv.Itoa(len(ofKind)), string(oldest.Kind),
 			oldest.Accessor, roughly(time.Since(oldest.Created)))
 	}
 }

@@ -168,11 +168,6 @@ func cleanupOutcome(words string, left int, unchecked []orphan.Unchecked, apply,
 	return problemsIf(left > 0)
 }
 
-func countResults(orphans []*orphan.Orphan, results ...orphan.Result) (n int) {
-	for _, o := range orphans {
-		if slices.Contains(results, o.Result) {
-			n++
-		}
-	}
-	return n
+func countResults(orphans []*orphan.Orphan, results ...orphan.Result) int {
+	return countIf(orphans, func(o *orphan.Orphan) bool { return slices.Contains(results, o.Result) })
 }

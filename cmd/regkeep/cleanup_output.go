@@ -94,12 +94,16 @@ func printNotes(p printer, notes []string) {
 
 var password = regexp.MustCompile(`[^/=]*:(?:[^/].*)?@`)
 
+func withoutPassword(address string) string {
+	return password.ReplaceAllString(address, "USER:PASSWORD@")
+}
+
 // applyCommand is the same command line with -apply, fit to paste into a shell.
 func applyCommand(args []string) string {
 	words := []string{"regkeep"}
 	for i, arg := range slices.Concat(args, []string{"-apply"}) {
 		if strings.Contains(arg, "-addr=") || i > 0 && strings.HasSuffix(args[i-1], "-addr") {
-			arg = password.ReplaceAllString(arg, "USER:PASSWORD@")
+			arg = withoutPassword(arg)
 		}
 		words = append(words, registry.ShellWord(arg))
 	}

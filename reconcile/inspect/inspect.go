@@ -44,6 +44,8 @@ type Finding struct {
 	Detail string `json:"detail"`
 	// Next is what to do about it.
 	Next string `json:"next"`
+	// OnNode is set if Next is to be run on the node itself, and so with that node's settings.
+	OnNode bool `json:"-"`
 }
 
 // Reading is what one look at a node has shown.
@@ -87,9 +89,11 @@ func (in Inspector) Read(ctx context.Context, name string, agent *consul.Client,
 	r.Datacenter = catalog.Node.Datacenter
 	seen := &node.Observation{Now: time.Now(), Node: name, Catalog: catalog}
 	if catalog.Serf() == registry.Critical {
-		r.Findings = append(r.Findings, Finding{FailedNode, "",
-			"its agent has failed, and the catalog keeps the node and its services for three days",
-			"start its agent, or if it is gone for good: regkeep cleanup -dead-nodes -node " + registry.ShellWord(name)})
+		r.Findings = append(r.Findings, Finding{
+			Kind:   FailedNode,
+			Detail: "its agent has failed, and the catalog keeps the node and its services for three days",
+			Next:   "start its agent, or if it is gone for good: regkeep cleanup -dead-nodes -node " + registry.ShellWord(name),
+		})
 	} else if agent != nil {
 		r.AgentErr = in.askAgent(ctx, agent, seen)
 		r.AgentAsked = r.AgentErr == nil
@@ -133,11 +137,13 @@ func (in Inspector) askNomad(ctx context.Context, seen *node.Observation) {
 func (r *Reading) addOrphans(seen *node.Observation, rules scope.Rules) {
 	orphans, unchecked := orphan.Suspects(seen, rules)
 	for _, o := range orphans {
-		next := "run regkeep cleanup -apply on that node"
+		finding := Finding{Kind: Orphan, ID: cmp.Or(o.ServiceID, o.CheckID), Detail: o.Evidence}
 		if o.Kind == orphan.DeadAlloc {
-			next = "run regkeep cleanup -all-nodes -apply"
+			finding.Next = "run regkeep cleanup -all-nodes -apply"
+		} else {
+			finding.Next, finding.OnNode = "run regkeep cleanup -apply on that node", true
 		}
-		r.Findings = append(r.Findings, Finding{Orphan, cmp.Or(o.ServiceID, o.CheckID), o.Evidence, next})
+		r.Findings = append(r.Findings, finding)
 	}
 	// The caller knows which of the agent and Nomad was not asked, and says so once.
 	r.Unchecked = slices.DeleteFunc(unchecked, func(u orphan.Unchecked) bool {
@@ -149,7 +155,7 @@ func (r *Reading) addDifferences(seen *node.Observation) {
 	const next = "register the service again with a living token; regkeep setup protects the node for good"
 	differences := seen.Differences()
 	for _, key := range slices.SortedFunc(maps.Keys(differences), registry.Key.Compare) {
-		finding := Finding{Frozen, key.ID, differences[key].Reason, next}
+		finding := Finding{Kind: Frozen, ID: key.ID, Detail: differences[key].Reason, Next: next}
 		if check := seen.Local.Agent.Check(key.ID); key.Kind == registry.KindCheck && check != nil && check.ServiceID != "" {
 			if differences[registry.ServiceKey(check.ServiceID)].Missing {
 				continue // its service stands for it
