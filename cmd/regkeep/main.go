@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -127,8 +128,11 @@ func checkArguments(_ context.Context, cmd *cli.Command) error {
 		return noSuchCommand(cmd, cmd.Args().First())
 	}
 	if extra := len(strings.Fields(cmd.ArgsUsage)); cmd.NArg() > extra {
-		return usagef("unexpected argument %q (a switch takes its value as in -gc=false); see %s -h",
-			cmd.Args().Get(extra), cmd.FullName())
+		argument, hint := cmd.Args().Get(extra), ""
+		if _, err := strconv.ParseBool(argument); err == nil {
+			hint = " (a switch takes its value as in -gc=false)"
+		}
+		return usagef("unexpected argument %q%s; see %s -h", argument, hint, cmd.FullName())
 	}
 	// The library reads -apply= as -apply, and an unset shell variable must not start a delete.
 	words := cmd.Root().Args().Slice()

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,13 +111,25 @@ func printConcern(p printer, c concern) {
 	}
 	p.line("")
 	p.wrap(0, "%s", strings.TrimSuffix(c.kind+": "+heading, ": "))
-	if end := strings.LastIndex(c.message, "; "); end >= 0 {
-		c.message, c.step = c.message[:end], c.message[end+2:]
+	trouble, step := splitStep(c.message)
+	p.wrap(2, "%s", trouble)
+	if step := cmp.Or(step, c.step); step != "" {
+		p.next(2, step)
 	}
-	p.wrap(2, "%s", c.message)
-	if c.step != "" {
-		p.next(2, c.step)
+}
+
+// statement matches a clause that begins with its subject. A step begins with a verb, a condition or a command.
+var statement = regexp.MustCompile(`^(the|a|an|it|its|they|this|no|nothing|only|absent|moves|leases|Consul|Vault|Nomad)\b`)
+
+// splitStep cuts a message before its last clause that is not a statement. step is empty if it has none.
+func splitStep(message string) (trouble, step string) {
+	clauses := strings.Split(message, "; ")
+	for i := len(clauses) - 1; i > 0; i-- {
+		if !statement.MatchString(clauses[i]) {
+			return strings.Join(clauses[:i], "; "), strings.Join(clauses[i:], "; ")
+		}
 	}
+	return message, ""
 }
 
 func printSummary(p printer, s *control.Status) {

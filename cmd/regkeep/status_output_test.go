@@ -104,3 +104,17 @@ func TestTheManPageHasEveryCommandAndFlag(t *testing.T) {
 		t.Errorf("it lacks a flag or a sub-command:\n%s", page)
 	}
 }
+
+func TestOnlyAStepIsShownAsTheNextStep(t *testing.T) {
+	for message, want := range map[string]string{
+		"the file is missing; check its path":                    "check its path",
+		"the token is weak; it needs a rule; add it":             "add it",
+		"the token is weak; add a rule; this ends in an hour":    "add a rule; this ends in an hour",
+		"the catalog has it as passing; its owner is locked out": "",
+		"no clause follows":                                      "",
+	} {
+		if trouble, step := splitStep(message); step != want || strings.TrimSuffix(trouble+"; "+step, "; ") != message {
+			t.Errorf("%q gives %q and the step %q", message, trouble, step)
+		}
+	}
+}
