@@ -53,5 +53,8 @@ func ShellWord(text string) string {
 	if shellSafe.MatchString(text) {
 		return text
 	}
+	if Escape(text) != text { // It will be shown with escapes, which a shell reads only in these quotes.
+		return "$'" + Escape(strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(text)) + "'"
+	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

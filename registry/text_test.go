@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"os/exec"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -16,5 +17,14 @@ func TestOneLineKeepsBothEndsOfAMessage(t *testing.T) {
 	}
 	if id := "_nomad-task-" + strings.Repeat("x", 250); OneLine(id) != id {
 		t.Errorf("a long ID of Nomad's gives %q", OneLine(id))
+	}
+}
+
+func TestAShellReadsAShownWordAsTheTextItself(t *testing.T) {
+	for _, text := range []string{"web-1", "it's $HOME", "tab\there", "\x1b[2J it's \\n", "line\nend"} {
+		shown := Escape(ShellWord(text))
+		if got, err := exec.CommandContext(t.Context(), "bash", "-c", "printf %s "+shown).Output(); err != nil || string(got) != text {
+			t.Errorf("%q is shown as %s, which bash reads as %q: %v", text, shown, got, err)
+		}
 	}
 }
