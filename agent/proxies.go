@@ -64,10 +64,11 @@ func (d *daemon) isOwnToken(token secret.Fingerprint) bool {
 // watchProxies runs until ctx ends.
 func (d *daemon) watchProxies(ctx context.Context) {
 	for wait.UntilBeat(ctx, lookAtProxiesEvery) {
-		if d.reports.read().Self.XDS == (consul.XDSPorts{}) && len(d.proxyProblems()) == 0 {
-			continue
+		var proxies []control.ProxyStatus
+		if d.reports.read().Self.XDS != (consul.XDSPorts{}) { // Otherwise none is at risk.
+			proxies = d.proxies(d.controller.Entries())
 		}
-		proxies, w := d.proxies(d.controller.Entries()), &d.proxyWatch
+		w := &d.proxyWatch
 		w.mu.Lock()
 		since := map[string]time.Time{}
 		for _, p := range proxies {
