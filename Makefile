@@ -14,7 +14,7 @@ DESTDIR ?=
 SEEDS := 1,2,3
 FUZZTIME := 10m
 # Each of these has one fuzz target.
-FUZZED := agent/config agent/fleet agent/gateway agent/internal/consulconf agent/internal/workloads agent/internal/xds reconcile/leak registry registry/consul registry/definitions
+FUZZED := agent/config agent/fleet agent/gateway agent/internal/consulconf agent/internal/workloads agent/internal/xds agent/setup/node reconcile/leak registry registry/consul registry/definitions
 # Worked out once, and only if needed, so that `sudo make install` runs no git as root.
 VERSION = $(eval VERSION := $(shell sh $(PACKAGE)/version.sh))$(VERSION)
 
