@@ -142,13 +142,7 @@ func TestTheGuideLeadsToANodeWithNoStaticTokenAndBack(t *testing.T) {
 	n.waitServed("job", "second")
 	n.waitWell()
 
-	t.Log("Nomad's proxies are sent to the gateway, whose socket systemd holds")
-	const meshSocket = "/run/regkeep-grpc.sock"
-	n.run("grep -q 'grpc_address.*" + meshSocket + "' /etc/nomad.d/zz-regkeep.hcl")
-	n.run("systemctl show -p Listen regkeep.socket | grep -q " + meshSocket)
-	if doctor := n.try("regkeep doctor -all -config /etc/regkeep/regkeep.hcl"); !strings.Contains(doctor.Stdout, "answers at unix://"+meshSocket) {
-		t.Errorf("doctor: %s", doctor)
-	}
+	n.wantProxiesSentByVersion()
 
 	n.getUpWithoutRegkeep(setUpNode)
 
@@ -211,4 +205,20 @@ func (n *node) getUpWithoutRegkeep(setUpNode string) {
 	n.nomad.WaitReady()
 	n.waitServed("job", "second")
 	n.waitWell()
+}
+
+// wantProxiesSentByVersion expects Nomad's proxies at the gateway, whose socket systemd holds. Before Consul 1.9
+// they must stay with the agent, since they would need regkeep for each new connection.
+func (n *node) wantProxiesSentByVersion() {
+	n.t.Helper()
+	const meshSocket = "/run/regkeep-grpc.sock"
+	for _, command := range []string{
+		"grep grpc_address /etc/nomad.d/zz-regkeep.hcl",
+		"systemctl show -p Listen regkeep.socket",
+		"regkeep doctor -all -config /etc/regkeep/regkeep.hcl | grep -A1 'answers at'",
+	} {
+		if result := n.try(command); strings.Contains(result.Stdout, meshSocket) != n.Version.AtLeast("1.9") {
+			n.t.Errorf("on Consul %s, %s: %s", n.Version, command, result)
+		}
+	}
 }

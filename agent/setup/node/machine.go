@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"regkeep/agent/config"
@@ -23,6 +25,8 @@ type Machine interface {
 	Unit(ctx context.Context, name string) (UnitState, error)
 	Systemctl(ctx context.Context, args ...string) error
 	AddGroup(ctx context.Context, name string) error
+	// Version returns what a program's version command prints. It runs as the given user, who may own the program.
+	Version(ctx context.Context, program string, uid, gid int) (string, error)
 
 	Status(context.Context, *config.Settings) (*control.Status, error)
 	// TokensFile fails unless agent_tokens_file has regkeep's current tokens.
@@ -83,6 +87,19 @@ func (ThisMachine) Systemctl(ctx context.Context, args ...string) error {
 func (ThisMachine) AddGroup(ctx context.Context, name string) error {
 	_, err := command(ctx, "groupadd", "--force", "--system", "--", name)
 	return err
+}
+
+// Version implements Machine.
+func (ThisMachine) Version(ctx context.Context, program string, uid, gid int) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, "version")
+	cmd.Env, cmd.Dir, cmd.WaitDelay = []string{}, "/", time.Second
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}
+	}
+	out, err := cmd.Output()
+	return string(out), err
 }
 
 // Status implements Machine.

@@ -6,21 +6,26 @@ import (
 )
 
 func TestProxiesGoThroughTheGatewayWhereTheAgentHasAnXDSPort(t *testing.T) {
-	const port = "ports { grpc = 8502 }"
+	const port, current = "ports { grpc = 8502 }", "Consul v1.16.4\nProtocol 2 spoken by default"
 	for name, c := range map[string]struct {
-		consul, nomad, settings string
-		inSettings, forNomad    bool
+		version, consul, nomad, settings string
+		inSettings, forNomad             bool
 	}{
-		"no port":         {"", "", "", false, false},
-		"a port":          {port, "", "", true, true},
-		"turned off":      {port, "", `gateway_grpc = ""`, false, false},
-		"Nomad's own TLS": {port, `consul { grpc_ca_file = "/etc/ca.pem" }`, "", true, false},
+		"no port":         {current, "", "", "", false, false},
+		"a port":          {current, port, "", "", true, true},
+		"turned off":      {current, port, "", `gateway_grpc = ""`, false, false},
+		"Nomad's own TLS": {current, port, `consul { grpc_ca_file = "/etc/ca.pem" }`, "", true, false},
+		// There, a proxy behind the gateway would admit no connection while regkeep is down.
+		"an old Consul":            {"Consul v1.8.19", port, "", "", false, false},
+		"an unknown Consul":        {"", port, "", "", false, false},
+		"an old Consul, by choice": {"Consul v1.7.3", port, "", `gateway_grpc = "` + meshSocket + `"`, true, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
+			r.consulVersion = c.version
 			r.write("/etc/consul.d/mesh.hcl", c.consul)
 			r.write("/etc/nomad.d/mesh.hcl", c.nomad)
-			r.give(fromSettings, c.settings+fleetSettings)
+			r.give(fromSettings, c.settings+"\n"+fleetSettings)
 			before := r.snapshot()
 			r.run(everything)
 			if strings.Contains(r.read(settingsFile), meshSocket) != c.inSettings || strings.Contains(r.read(nomadsPart), meshSocket) != c.forNomad {

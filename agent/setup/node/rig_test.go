@@ -62,6 +62,9 @@ type rig struct {
 	root, from string
 	isImage    bool
 
+	// consulVersion is what consul version prints.
+	consulVersion string
+
 	units map[string]UnitState
 	// calls has the arguments of each systemctl.
 	calls []string
@@ -327,6 +330,13 @@ func (r *rig) Systemctl(_ context.Context, args ...string) error {
 func (r *rig) AddGroup(_ context.Context, name string) error {
 	r.write(groupFile, r.read(groupFile)+name+":x:998:\n")
 	return nil
+}
+
+func (r *rig) Version(_ context.Context, program string, _, _ int) (string, error) {
+	if program != "/usr/bin/consul" || r.consulVersion == "" {
+		return "", errors.New("no such program")
+	}
+	return r.consulVersion, nil
 }
 
 func (r *rig) Status(_ context.Context, s *config.Settings) (*control.Status, error) {

@@ -46,7 +46,7 @@ func (p *planner) nodeName() (string, error) {
 }
 
 // planSettings copies the settings from -from.
-func (p *planner) planSettings(context.Context) error {
+func (p *planner) planSettings(ctx context.Context) error {
 	if p.From == "" {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (p *planner) planSettings(context.Context) error {
 			w.untouched = packaged
 			w.Text, err = p.pinName(given, w.Text)
 			if err == nil {
-				w.Text, err = p.addMesh(given, w.Text)
+				w.Text, err = p.addMesh(ctx, given, w.Text)
 			}
 			if err != nil {
 				return err
