@@ -81,7 +81,9 @@ func (w *world) replayed(request cluster.Request) (r replay, ok bool) {
 func (in *inspection) auditDelete(key string, request cluster.Request) {
 	o := in.n.ownerOf(key)
 	a, ofJob := in.jobs.allocationOf(key)
+	l := in.workloadOf(key)
 	switch {
+	case l != nil && l.isOver() && l.over.Before(request.Time):
 	case o != nil && o.wantedThroughout(key, request.Time.Add(-raceWindow), request.Time),
 		ofJob && in.jobs.wantedAt(a, request.Time),
 		key == "check/serfHealth":
@@ -108,6 +110,9 @@ func (in *inspection) auditReplay(r replay, request cluster.Request) {
 	key := "service/" + r.ID
 	if a, ok := in.jobs.allocationOf(key); ok && in.jobs.named(a.JobID).identity && in.jobs.wantedAt(a, request.Time) {
 		in.found(taken, key, "it has a workload identity: %s", describe(request))
+	}
+	if l := in.workloadOf(key); l != nil && (l.revoked || request.Time.Before(l.expires.Add(-raceWindow))) && tokenOf(request).Secret != l.token.Secret {
+		in.found(taken, key, "its token has not expired: %s", describe(request))
 	}
 	o := in.n.ownerOf(key)
 	if o == nil || slices.Contains([]string{in.n.sink, in.n.teamSink, in.n.keyFile}, o.tokenFile) {

@@ -56,9 +56,12 @@ func TestChaos(t *testing.T) {
 func TestChaosCheckerCanFail(t *testing.T) {
 	w := newWorld(t, 1, map[string][]string{"client-1": {"-exclude", "*"}, "client-2": {"-gc=false"}})
 
+	// It recovers as the round ends, which the catalog will show only for the twin.
+	w.must(w.nodes[0].ownerOf("service/steady").flip(w.random))
+
 	findings := w.round([]fault{{name: "upgrade regkeep at work", on: w.nodes[1], prepare: upgradeRegkeep}})
 
-	for _, want := range []finding{{promise: frozen, node: "client-1"}, {promise: orphan, node: "client-2"}} {
+	for _, want := range []finding{{promise: frozen, node: "client-1"}, {promise: worseOff, node: "client-1"}, {promise: orphan, node: "client-2"}} {
 		i := slices.IndexFunc(findings, func(f finding) bool { return f.promise == want.promise && f.node == want.node })
 		if i < 0 {
 			t.Fatalf("no %s on %s among %v", want.promise, want.node, findings)

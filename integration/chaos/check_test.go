@@ -30,6 +30,9 @@ const (
 	unreaped    broken = "dead service not reaped"
 	bothered    broken = "bystander bothered"
 	untold      broken = "status said that all was well"
+	worseOff    broken = "out, and served on the twin"
+	lent        broken = "right lent to a revoked token"
+	unextended  broken = "extension lost"
 	unreadable  broken = "no answer"
 )
 
@@ -62,7 +65,11 @@ func (w *world) check() (findings []finding) {
 		in.state()
 		findings = append(findings, in.findings...)
 	}
-	return findings
+	// Nothing is promised of a workload whose token was revoked, but that status says so.
+	return slices.DeleteFunc(findings, func(f finding) bool {
+		l := w.workloadOf(f.key)
+		return l != nil && l.revoked && !l.isOver()
+	})
 }
 
 func (in *inspection) state() {
@@ -170,7 +177,9 @@ func (in *inspection) tokensLive(stored map[string]cluster.StoredFile) {
 	answers := map[cluster.Token]*answer{}
 	for key, file := range stored {
 		// A doomed service stays behind, since a move would restart its clock.
-		if _, foreign := in.revoked[file.Token.Secret]; foreign || strings.HasPrefix(key, "check/_service_maintenance:") || in.n.doomed.has(key) {
+		_, foreign := in.revoked[file.Token.Secret]
+		// The next round's end looks at a workload whose token has just expired.
+		if foreign || in.workloadOf(key) != nil || strings.HasPrefix(key, "check/_service_maintenance:") || in.n.doomed.has(key) {
 			continue
 		}
 		a := answers[file.Token]

@@ -10,11 +10,13 @@
 //
 // The cluster has three servers, two clients with a regkeep each, Vault and Nomad. Between
 // them the nodes use named tokens, the agent's slot, a Consul login, two Vault logins, a token
-// for each service, both gateways and the fleet's summary, with every kind of check but Docker.
-// Expired workload tokens are not extended here: under these faults that may rightly fail.
-// allFaults lists the faults.
+// for each service, both gateways, extended workload tokens and the fleet's summary, with every
+// kind of check but Docker. allFaults lists the faults. One of them needs root.
 //
-// All the while, the checker watches bystanders, and that status is not 0 while the
+// Each client has a twin: an agent without regkeep, on tokens that last, which gets the same requests
+// and whose agent suffers the same faults. No service may stay out on a client while it is served there.
+//
+// All the while, the checker also watches bystanders, and that status is not 0 while the
 // catalog has been wrong for longer than promised. It excuses an owner that raced a move just
 // as regkeep was killed, and an entry out of scope after a snapshot is restored.
 //

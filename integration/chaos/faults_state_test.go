@@ -17,10 +17,11 @@ import (
 // If the cluster runs the pinned Consul, its agent is only restarted.
 func (w *world) upgrade() {
 	n := w.nodes[1]
-	w.require(w.round([]fault{{name: "upgrade regkeep at work", on: n, prepare: upgradeRegkeep}}))
+	w.require(w.round([]fault{{name: "upgrade regkeep at work", on: n, hinders: true, prepare: upgradeRegkeep}}))
 	w.addLaterOwners(n)
 	w.require(w.round([]fault{{name: "upgrade the agent", on: n, upsetsConsul: true, prepare: func(w *world, n *node) (begin, end func()) {
 		n.Upgrade()
+		n.twin.Upgrade()
 		return restartAgent(w, n)
 	}}}))
 }
@@ -33,10 +34,6 @@ func upgradeRegkeep(w *world, n *node) (begin, end func()) {
 		n.daemon.Binary = ""
 		kill()
 	}, nil
-}
-
-func fillDisk(_ *world, n *node) (begin, end func()) {
-	return func() { n.daemon.FillDisk() }, func() { n.daemon.FreeDisk() }
 }
 
 // restoreSnapshot takes the servers back by a few seconds: to rows and tokens that have gone, and before others.
@@ -53,6 +50,9 @@ func restoreSnapshot(w *world, _ *node) (begin, end func()) {
 			_, err := w.Server().Raw(http.MethodPut, "/v1/snapshot", snapshot)
 			return err
 		})
+		for _, n := range w.nodes {
+			n.twin.upsets++
+		}
 		for secret := range maps.Clone(w.revoked) {
 			w.revoke(cluster.Token{Secret: secret})
 		}
@@ -78,6 +78,7 @@ var revivedAccessor = regexp.MustCompile(`token delete -id ([0-9a-f-]{36})`)
 // all is recorded that a full disk held up, since a kill before that is an exception to the promises.
 func (w *world) followRunbook() {
 	for _, n := range w.nodes {
+		w.restartAfterDamage(n)
 		status := n.daemon.WaitStatus("the state can be written", func(s cluster.Status) bool {
 			return !slices.ContainsFunc(s.Problems, func(p cluster.Problem) bool { return p.Code == "state" })
 		})

@@ -5,8 +5,6 @@ package chaos
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -26,12 +24,14 @@ type fault struct {
 	on *node
 	// upsetsConsul is set if Consul may keep its callers waiting, whatever regkeep does.
 	upsetsConsul bool
+	// hinders is set if it keeps regkeep from a server or from a fresh token.
+	hinders bool
+	// needsMemory is set if only the running daemon has the whole state meanwhile. After a kill it has
+	// forgotten its last tokens, and can only say so.
+	needsMemory bool
 }
 
-const (
-	fullDisk = "fill the disk"
-	restore  = "restore a snapshot"
-)
+const restore = "restore a snapshot"
 
 func hasFault(faults []fault, name string) bool {
 	return slices.ContainsFunc(faults, func(f fault) bool { return f.name == name })
@@ -40,25 +40,29 @@ func hasFault(faults []fault, name string) bool {
 func allFaults() []fault {
 	return []fault{
 		{name: "kill the leader", prepare: killLeader, upsetsConsul: true},
-		{name: "cut the leader off", prepare: suspendServers(1), upsetsConsul: true},
-		{name: "lose the quorum", prepare: suspendServers(2), upsetsConsul: true},
+		{name: "suspend the leader", prepare: suspendLeader, upsetsConsul: true},
+		{name: "cut the leader off", prepare: cutOffLeader, upsetsConsul: true},
+		{name: "cut a node off with one server", prepare: cutOffNode, upsetsConsul: true},
+		{name: "lose the quorum", prepare: loseQuorum, upsetsConsul: true},
 		{name: "reload regkeep", prepare: reloadRegkeep},
 		{name: "restart the agent", prepare: restartAgent, upsetsConsul: true},
 		{name: "reload the agent", prepare: reloadAgent, upsetsConsul: true},
 		{name: restore, prepare: restoreSnapshot, upsetsConsul: true},
-		{name: fullDisk, prepare: fillDisk},
-		{name: "cut regkeep from Consul", prepare: func(_ *world, n *node) (begin, end func()) { return n.daemon.Consul.Cut, n.daemon.Consul.Heal }},
-		{name: "cut regkeep from Vault", prepare: func(_ *world, n *node) (begin, end func()) { return n.vault.Cut, n.vault.Heal }},
+		{name: "fill the disk", prepare: fillDisk, needsMemory: true},
+		{name: "make the disk read-only", prepare: lockDisk, needsMemory: true},
+		{name: "damage a state file", prepare: damageState, needsMemory: true},
+		{name: "cut regkeep from Consul", hinders: true, prepare: func(_ *world, n *node) (begin, end func()) { return n.daemon.Consul.Cut, n.daemon.Consul.Heal }},
+		{name: "cut regkeep from Vault", hinders: true, prepare: func(_ *world, n *node) (begin, end func()) { return n.vault.Cut, n.vault.Heal }},
 		{name: "cut regkeep from Nomad", prepare: func(w *world, _ *node) (begin, end func()) { return w.jobs.proxy.Cut, w.jobs.proxy.Heal }},
-		{name: "delay Consul", prepare: func(w *world, n *node) (begin, end func()) { return delay(w, n.daemon.Consul) }},
-		{name: "delay Vault", prepare: func(w *world, n *node) (begin, end func()) { return delay(w, n.vault) }},
-		{name: "seal Vault", prepare: func(w *world, _ *node) (begin, end func()) { return w.vault.Seal, w.vault.Unseal }},
+		{name: "delay Consul", hinders: true, prepare: func(w *world, n *node) (begin, end func()) { return delay(w, n.daemon.Consul) }},
+		{name: "delay Vault", hinders: true, prepare: func(w *world, n *node) (begin, end func()) { return delay(w, n.vault) }},
+		{name: "seal Vault", hinders: true, prepare: func(w *world, _ *node) (begin, end func()) { return w.vault.Seal, w.vault.Unseal }},
 		{name: "revoke regkeep's leases", prepare: revokeLeases},
 		{name: "delete regkeep's token", prepare: deleteSinkToken},
 		{name: "revoke the guests' token", prepare: revokeGuests},
 		{name: "revoke Nomad's token", prepare: revokeNomad},
-		{name: "kill regkeep", prepare: killRegkeep},
-		{name: "kill regkeep at work", prepare: killRegkeepAtWork},
+		{name: "kill regkeep", hinders: true, prepare: killRegkeep},
+		{name: "kill regkeep at work", hinders: true, prepare: killRegkeepAtWork},
 	}
 }
 
@@ -70,57 +74,10 @@ func (w *world) drawFaults() []fault {
 	}
 	drawn := w.undrawn[:faultsPerRound]
 	w.undrawn = w.undrawn[faultsPerRound:]
-	if hasFault(drawn, fullDisk) {
-		// After a kill on a full disk regkeep has forgotten its last tokens, and can only say so.
+	if slices.ContainsFunc(drawn, func(f fault) bool { return f.needsMemory }) {
 		return slices.DeleteFunc(drawn, func(f fault) bool { return strings.HasPrefix(f.name, "kill regkeep") })
 	}
 	return drawn
-}
-
-func restartAgent(w *world, n *node) (begin, end func()) {
-	return n.Stop, func() {
-		// Consul would load a half-written file as a second check of that ID, and then delete the first one's file.
-		leftovers, _ := filepath.Glob(filepath.Join(n.DataDir, "checks", "*.tmp")) // The pattern is well formed.
-		for _, path := range leftovers {
-			w.must(os.Remove(path))
-			w.tally["half-written files of a killed agent"]++
-		}
-		n.Start()
-		n.doomed.counted = time.Now()
-	}
-}
-
-func (w *world) leader() int {
-	var address string
-	w.Server().Get("/v1/status/leader", &address)
-	i := slices.IndexFunc(w.Servers, func(s *cluster.Agent) bool { return strings.HasPrefix(address, s.Host+":") })
-	if i < 0 {
-		w.t.Fatalf("the leader %q is none of the servers", address)
-	}
-	return i
-}
-
-func killLeader(w *world, _ *node) (begin, end func()) {
-	leader := w.Servers[w.leader()]
-	return leader.Stop, leader.Start
-}
-
-// suspendServers has the leader, and the next servers up to a count, give no answer and refuse nothing, as in a partition.
-// Other steps would wait for them, so the fault ends within its own.
-func suspendServers(count int) func(*world, *node) (begin, end func()) {
-	return func(w *world, _ *node) (begin, end func()) {
-		leader, lasts := w.leader(), between(w.random, 2*time.Second, 8*time.Second)
-		signal := func(sig os.Signal) {
-			for i := range count {
-				w.Servers[(leader+i)%len(w.Servers)].Signal(sig)
-			}
-		}
-		return func() {
-			signal(syscall.SIGSTOP)
-			<-time.After(lasts)
-			signal(syscall.SIGCONT)
-		}, nil
-	}
 }
 
 func reloadRegkeep(_ *world, n *node) (begin, end func()) {
@@ -128,19 +85,6 @@ func reloadRegkeep(_ *world, n *node) (begin, end func()) {
 		if n.daemon.Run("status").Code != 1 { // It answers, and so is past the start, in which the signal would end it.
 			n.daemon.Signal(syscall.SIGHUP)
 		}
-	}
-	return reload, reload
-}
-
-func reloadAgent(w *world, n *node) (begin, end func()) {
-	reload := func() {
-		n.reloading.Lock()
-		defer n.reloading.Unlock()
-		// Another fault may have taken the agent, or the leader that checks the token.
-		if err := n.Do(http.MethodPut, "/v1/agent/reload", nil, nil); err != nil {
-			w.logf("no reload: %v", err)
-		}
-		n.doomed.counted = time.Now()
 	}
 	return reload, reload
 }
@@ -175,7 +119,7 @@ func revokeGuests(w *world, n *node) (begin, end func()) {
 
 func revokeNomad(w *world, _ *node) (begin, end func()) {
 	old := w.jobs.token
-	w.jobs.token = w.Mint(cluster.RegistrationPolicy(w.Agent.Node))
+	w.jobs.token = w.mintForNomad()
 	return func() { w.revoke(old) }, nil // The round's end restarts Nomad with the new one.
 }
 

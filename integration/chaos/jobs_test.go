@@ -24,6 +24,9 @@ type jobs struct {
 	proxy *cluster.Proxy // regkeep's way to Nomad
 	token cluster.Token
 
+	// idle is the ID of an allocation that has no services but the run's workloads.
+	idle string
+
 	all, running []*job
 	// allocations has all that were ever seen, by ID, and checks has their IDs by check.
 	allocations map[string]allocation
@@ -43,7 +46,7 @@ type allocation struct {
 }
 
 func startJobs(w *world) *jobs {
-	j := &jobs{w: w, token: w.Mint(cluster.RegistrationPolicy(w.Agent.Node)), allocations: map[string]allocation{}, checks: map[string]string{}}
+	j := &jobs{w: w, token: w.mintForNomad(), allocations: map[string]allocation{}, checks: map[string]string{}}
 	j.Nomad = w.StartNomad(cluster.NomadOptions{ConsulToken: j.token.Secret, ACLs: true})
 	j.proxy = w.StartProxy(j.URL)
 	if j.HasIdentities() {
@@ -52,7 +55,15 @@ func startJobs(w *world) *jobs {
 	for range jobsAtOnce {
 		j.RunJob(j.next())
 	}
+	j.all = append(j.all, &job{name: "idle"})
+	text := cluster.ServiceJob("idle")
+	j.idle = j.RunJob(text[:strings.Index(text, "service {")] + "}\n}\n}\n").ID
 	return j
+}
+
+// mintForNomad hides the workloads from Nomad, which would remove them as services that it does not know.
+func (w *world) mintForNomad() cluster.Token {
+	return w.Mint(cluster.RegistrationPolicy(w.Agent.Node) + fmt.Sprintf("\nservice %q { policy = \"deny\" }\n", workloadService))
 }
 
 // next notes a new job and returns its text. Every other one has a workload
@@ -145,7 +156,7 @@ func (j *jobs) settled() error {
 		listed[a.ID] = true
 	}
 	for _, a := range j.allocations {
-		if a.ClientStatus == "running" && (!listed[a.ID] || !j.named(a.JobID).stopped.IsZero()) {
+		if a.ID != j.idle && a.ClientStatus == "running" && (!listed[a.ID] || !j.named(a.JobID).stopped.IsZero()) {
 			return fmt.Errorf("allocation %s of %s runs; the agent lists it: %t", a.ID, a.JobID, listed[a.ID])
 		}
 	}

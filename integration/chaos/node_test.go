@@ -33,6 +33,9 @@ type node struct {
 	gateway string
 	owners  []*owner
 	doomed  doomed
+	twin    *twin
+
+	serviceRoles map[string]bool // the Vault roles of single services
 
 	xdsGateway string
 	envoy      *envoy.Proxy // nil until the upgrade is over
@@ -45,7 +48,8 @@ type node struct {
 	// reloading keeps owners out of a reload, in which Consul itself loses their writes.
 	reloading sync.RWMutex
 	kills     []time.Time
-	audited   int // how many of the daemon's writes
+	damaged   bool // its state, in this round
+	audited   int  // how many of the daemon's writes
 	wrong     wrongRows
 }
 
@@ -67,7 +71,7 @@ func (w *world) startNode(agent *cluster.Agent, flags []string) *node {
 		settings: file("regkeep.hcl"), sink: file("sink"), teamSink: file("team-sink"), guest: w.Mint(cluster.RegistrationPolicy(agent.Node)),
 		keyFile: w.WriteFile(file("key"), w.Secret("a gateway key", cluster.UUID())),
 	}
-	n.xdsGateway = w.ClaimHost() + ":18503"
+	n.xdsGateway, n.serviceRoles = w.ClaimHost()+":18503", map[string]bool{}
 	n.guestFile = w.WriteFile(file("guest"), n.guest.Secret)
 	w.WriteFile(n.settings, w.flatSettings(n)+w.laterSettings(n, lease))
 	policy := func(what string, flags ...string) string {
@@ -138,7 +142,12 @@ agent_tokens_file = %q
 token "node" {
   vault_creds = "consul/creds/%s-node"
   agent_slots = ["agent"]
-}`, filepath.Join(n.ConfigDir(), "tokens.json"), n.Node)
+}
+token %q {
+  vault_creds      = "consul/creds/%[2]s-extended-{service}"
+  adopt_services   = [%[4]q]
+  extend_workloads = true
+}`, filepath.Join(n.ConfigDir(), "tokens.json"), n.Node, workloadBlock, workloadService)
 	}
 	return fmt.Sprintf(`
 gateway          = %q
@@ -178,28 +187,38 @@ func (w *world) setLifetimes(n *node, lifetime time.Duration) {
 	for role, rules := range n.roles {
 		w.vault.AddRole(role, rules, lifetime, lifetime)
 	}
-	// The printed commands leave a role that exists as it is.
-	for _, service := range soloServices {
-		role := object{"service_identities": service, "ttl": lifetime.String(), "max_ttl": lifetime.String()}
-		w.vault.Put("/v1/consul/roles/"+n.Node+"-svc-"+service, role)
+	w.setServiceLifetimes(n, n.soloBlock(), "svc", soloServices[:], lifetime)
+	if w.isFirst(n) {
+		w.setServiceLifetimes(n, workloadBlock, "extended", []string{workloadService}, lifetime)
+		w.vault.Put("/v1/sys/policies/acl/machine", object{"policy": w.Init("policy-vault", "-config", n.settings)})
+		w.vault.Put("/v1/auth/jwt/role/regkeep", object{
+			"role_type": "jwt", "user_claim": "sub", "bound_audiences": "regkeep",
+			"token_policies": []string{"machine", "regkeep-" + n.soloBlock(), "regkeep-" + workloadBlock},
+			"token_ttl":      (3 * lifetime).String(), "token_max_ttl": (9 * lifetime).String(),
+		})
 	}
-	script := w.Init("vault-roles", "-config", n.settings, "-service", soloServices[0], "-service", soloServices[1])
+}
+
+// setServiceLifetimes does the same for a block that has a role for each service.
+func (w *world) setServiceLifetimes(n *node, block, kind string, services []string, lifetime time.Duration) {
+	flags := []string{"-config", n.settings, "-name", block}
+	for _, service := range services {
+		// The printed commands leave a role that exists as it is.
+		name := fmt.Sprint(n.Node, "-", kind, "-", service)
+		w.vault.Put("/v1/consul/roles/"+name, object{"service_identities": service, "ttl": lifetime.String(), "max_ttl": lifetime.String()})
+		n.serviceRoles[name] = true
+		flags = append(flags, "-service", service)
+	}
+	script := w.Init("vault-roles", flags...)
 	env := []string{"VAULT_ADDR=" + w.vault.URL, "VAULT_TOKEN=" + w.vault.Credential(), "PATH=" + filepath.Dir(w.ServerPrograms()["vault"])}
 	if result := w.StartBinary("/bin/sh", env, w.WriteFile("roles.sh", script)).Result(); result.Code != 0 {
 		w.t.Fatalf("%s\n%s", script, result)
-	}
-	if w.isFirst(n) {
-		w.vault.Put("/v1/sys/policies/acl/machine", object{"policy": w.Init("policy-vault", "-config", n.settings)})
-		w.vault.Put("/v1/auth/jwt/role/regkeep", object{
-			"role_type": "jwt", "user_claim": "sub", "bound_audiences": "regkeep", "token_policies": []string{"machine", "regkeep-" + n.soloBlock()},
-			"token_ttl": (3 * lifetime).String(), "token_max_ttl": (9 * lifetime).String(),
-		})
 	}
 }
 
 // allRoles has those of the services too.
 func (n *node) allRoles() []string {
-	return append(slices.Sorted(maps.Keys(n.roles)), n.Node+"-svc-"+soloServices[0], n.Node+"-svc-"+soloServices[1])
+	return slices.Concat(slices.Sorted(maps.Keys(n.roles)), slices.Sorted(maps.Keys(n.serviceRoles)))
 }
 
 // writes returns what the daemon has sent to Consul of its own accord, and not for a caller of its gateway.

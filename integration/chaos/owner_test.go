@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"regkeep/integration/cluster"
@@ -57,6 +58,8 @@ type owner struct {
 	port    port
 	script  string
 	history []desiredState
+	// steps goes up as each change begins and ends, so it is odd during one. The checker reads it at any time.
+	steps atomic.Int64
 }
 
 func (o *owner) last() desiredState { return o.history[len(o.history)-1] }
@@ -99,6 +102,8 @@ func between(random *rand.Rand, least, most time.Duration) time.Duration {
 
 // record runs a change, and adds the new state to the history with the time that the change took.
 func (o *owner) record(change func(*desiredState) error) error {
+	o.steps.Add(1)
+	defer o.steps.Add(1)
 	next := o.last()
 	next.begun = time.Now()
 	err := change(&next)
@@ -183,17 +188,26 @@ func (o *owner) repeat(desired desiredState) error {
 	return o.maintain(desired.maintenance)
 }
 
-// put retries until the agent takes a request, and returns the token that it took.
+// put sends a request to the node and then to its twin. It returns the token that the node took.
 func (o *owner) put(path string, body any) (cluster.Token, error) {
+	token, err := o.putAt(o.node.Agent, o.tokenFile, path, body)
+	if err == nil {
+		_, err = o.putAt(o.node.twin.Agent, o.node.twin.tokenFile, path, body)
+	}
+	return token, err
+}
+
+// putAt retries until an agent takes a request, and returns the token that it took.
+func (o *owner) putAt(agent *cluster.Agent, tokenFile, path string, body any) (cluster.Token, error) {
 	retry := time.NewTicker(300 * time.Millisecond)
 	defer retry.Stop()
 	for deadline := time.Now().Add(faultsFor + 2*cluster.Patience); ; <-retry.C {
-		secret, err := os.ReadFile(o.tokenFile)
+		secret, err := os.ReadFile(tokenFile)
 		if err != nil {
 			return cluster.Token{}, err
 		}
-		client := o.node.As(string(secret))
-		if o.tokenFile == o.node.keyFile {
+		client := agent.As(string(secret))
+		if tokenFile == o.node.keyFile {
 			client.URL = "http://" + o.node.gateway
 		}
 		target, query, _ := strings.Cut(path, "?")
@@ -204,7 +218,7 @@ func (o *owner) put(path string, body any) (cluster.Token, error) {
 			return cluster.Token{Secret: string(secret)}, nil
 		}
 		if refusal, ok := errors.AsType[*cluster.StatusError](err); ok && refusal.Code == http.StatusBadRequest || time.Now().After(deadline) {
-			return cluster.Token{}, fmt.Errorf("the owner of %s on %s gave up: %w", o.id, o.node.Node, err)
+			return cluster.Token{}, fmt.Errorf("the owner of %s on %s gave up: %w", o.id, agent.Node, err)
 		}
 	}
 }

@@ -27,6 +27,11 @@ const (
 // rest ends the rotations, and checks the promises that only an idle node can show.
 func (w *world) rest() {
 	w.logf("the leases grow long")
+	for _, l := range w.workloads {
+		if !l.isOver() {
+			w.endWorkload(l)
+		}
+	}
 	for _, n := range w.nodes {
 		w.setLifetimes(n, time.Hour)
 		w.WriteFile(n.settings, w.flatSettings(n)+w.laterSettings(n, time.Hour))

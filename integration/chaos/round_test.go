@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	faultsFor = 20 * time.Second
+	faultsFor    = 20 * time.Second
+	longestFault = 14 * time.Second
 	// mendWithin is well above a dead allocation's default grace of 30 s, and below the
 	// minute after which an agent's full sync would hide a failure.
 	mendWithin = 50 * time.Second
@@ -34,15 +35,18 @@ type event struct {
 func (w *world) round(faults []fault) []finding {
 	w.rounds++
 	w.replaceDoomed()
+	w.startWorkload()
 	w.runFaults(w.schedule(faults), slices.ContainsFunc(faults, func(f fault) bool { return f.upsetsConsul }))
 	w.waitForServersAndTokens()
 	if hasFault(faults, restore) {
 		w.repeatWhatIsOutOfScope()
 	}
+	w.hindrances = 0
 	if w.jobs.Options.ConsulToken != w.jobs.token.Secret {
 		w.jobs.Restart(w.jobs.token.Secret)
 	}
 	w.repeatUnguardedWrites()
+	w.tendWorkloads()
 
 	findings := w.waitMended()
 	cluster.Eventually(w.t, "Nomad has done its part", w.jobs.settled)
@@ -81,8 +85,9 @@ func (w *world) schedule(faults []fault) []event {
 	for _, f := range faults {
 		n := cmp.Or(f.on, w.nodes[w.random.IntN(len(w.nodes))])
 		at := between(w.random, 0, faultsFor*2/3)
-		until := min(at+between(w.random, time.Second, 14*time.Second), faultsFor)
+		until := min(at+between(w.random, time.Second, longestFault), faultsFor)
 		begin, end := f.prepare(w, n)
+		begin, end = w.countHindrance(f, begin, end)
 		events = append(events, event{at, fmt.Sprintf("begin: %s (%s)", f.name, n.Node), begin})
 		if end != nil {
 			events = append(events, event{until, "end: " + f.name, end})
@@ -91,6 +96,19 @@ func (w *world) schedule(faults []fault) []event {
 	}
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
 	return events
+}
+
+// countHindrance has a fault's steps keep the count. Nobody knows when Consul has got over an upset,
+// so that counts until the round has waited for the servers.
+func (w *world) countHindrance(f fault, begin, end func()) (countedBegin, countedEnd func()) {
+	if !f.hinders && !f.upsetsConsul {
+		return begin, end
+	}
+	countedBegin = func() { w.hindrances++; begin() }
+	if f.upsetsConsul || end == nil {
+		return countedBegin, end
+	}
+	return countedBegin, func() { end(); w.hindrances-- }
 }
 
 // plantOrphan leaves what a blocked deregistration would, on any Consul version.
@@ -129,7 +147,7 @@ func (w *world) runFaults(events []event, upsetsConsul bool) {
 	start := time.Now()
 	for _, e := range events {
 		for due := start.Add(e.at); time.Now().Before(due); <-time.After(min(time.Until(due), lookEvery/4)) {
-			w.watchStatus()
+			w.watch()
 		}
 		w.logf("round %d: %s", w.rounds, e.name)
 		e.do()
@@ -141,6 +159,7 @@ func (w *world) waitForServersAndTokens() {
 	w.WaitForLeader()
 	for _, n := range w.nodes {
 		n.WaitSynced()
+		n.twin.WaitSynced()
 		cluster.Eventually(w.t, "the sink on "+n.Node+" has a token that works", func() error {
 			if !n.daemon.Running() {
 				w.t.Fatalf("regkeep on %s has ended by itself", n.Node)
@@ -156,7 +175,7 @@ func (w *world) waitMended() []finding {
 	var last []finding
 	for start := time.Now(); ; <-time.After(500 * time.Millisecond) {
 		took := time.Since(start)
-		w.watchStatus()
+		w.watch()
 		findings := w.check()
 		if len(findings) == 0 {
 			w.slowest = max(w.slowest, took)
@@ -196,12 +215,13 @@ func (w *world) summarise() {
 		}
 	}
 	w.tally["allocations"] = len(w.jobs.allocations)
-	for _, name := range []string{replays, deletes, reaped, cleanEnds, toldTrouble, streamsSeen, "revocations by regkeep"} {
+	for _, name := range []string{replays, deletes, reaped, cleanEnds, toldTrouble, streamsSeen, compared, extensions, "revocations by regkeep"} {
 		if w.tally[name] == 0 {
 			w.t.Errorf("the run saw no %s", name)
 		}
 	}
 	w.logf("Consul %s, Nomad %s: %d rounds, the slowest mended in %s", w.Version, w.jobs.Version, w.rounds, w.slowest.Round(100*time.Millisecond))
+	w.logf("a service was out for at most %s while it was served on the twin", w.longestOut.Round(100*time.Millisecond))
 	for _, name := range slices.Sorted(maps.Keys(w.tally)) {
 		w.t.Logf("%6d %s", w.tally[name], name)
 	}

@@ -25,17 +25,20 @@ type wrongRows struct {
 	lastLook time.Time
 }
 
-// watchStatus notes a broken promise if a row stays wrong for too long and status exits with 0 all the while.
-func (w *world) watchStatus() {
+// watch looks at each node about once a second. It notes a broken promise if a row stays wrong for too long and
+// status exits with 0 all the while, or if the twin does better.
+func (w *world) watch() {
 	for _, n := range w.nodes {
 		if time.Since(n.wrong.lastLook) < lookEvery {
 			continue
 		}
 		before := n.wrong
 		n.wrong = wrongRows{since: map[finding]time.Time{}, lastLook: time.Now()}
-		if time.Since(before.lastLook) > 3*lookEvery {
+		missedLooks := time.Since(before.lastLook) > 3*lookEvery
+		if missedLooks {
 			before.since = nil // The rows may have been right in between.
 		}
+		w.compareWithTwin(n, missedLooks)
 		for _, f := range w.differences(n) {
 			row := finding{promise: f.promise, key: f.key}
 			since, seen := before.since[row]
@@ -92,7 +95,7 @@ func (w *world) compareWithStatus(n *node) {
 func (w *world) waitFleet(states ...string) {
 	for deadline := time.Now().Add(2 * cluster.Patience); ; <-time.After(lookEvery) {
 		result := w.StartRegkeep([]string{"CONSUL_HTTP_TOKEN=" + w.fleetReader.Secret},
-			"fleet", "-consul-addr", w.Server().URL, "-fleet-prefix", fleetPrefix, "-node", "client-*", "-json").Result()
+			"fleet", "-consul-addr", w.Server().URL, "-fleet-prefix", fleetPrefix, "-node", w.nodes[0].Node, "-node", w.nodes[1].Node, "-json").Result()
 		var report struct{ Nodes []struct{ State string } }
 		if json.Unmarshal([]byte(result.Stdout), &report) == nil && len(report.Nodes) == len(w.nodes) &&
 			!slices.ContainsFunc(report.Nodes, func(n struct{ State string }) bool { return !slices.Contains(states, n.State) }) {

@@ -32,19 +32,25 @@ type world struct {
 	fleetReader cluster.Token
 	outside     string // the outside node's rows
 	undrawn     []fault
+	workloads   []*workload
+	// hindrances counts the faults under way that keep regkeep from a server or from a fresh token.
+	hindrances int
 	// lasting has the broken promises that no later mending makes up for.
 	lasting []finding
 
 	rounds  int
 	tally   map[string]int
 	slowest time.Duration
+	// longestOut is the longest that a service was out on a node and served on its twin, with no excuse.
+	longestOut time.Duration
 }
 
 // newWorld starts everything. flags are extra ones for regkeep, by node.
 func newWorld(t *testing.T, seed uint64, flags map[string][]string) *world {
 	const scripts = "enable_script_checks = true\n" + xdsPort
 	c := cluster.Start(t, cluster.Options{
-		Servers: 3, Clients: 2, AgentPolicy: agentPolicy, Pinned: []string{"client-2"}, Config: map[string]string{"client-1": scripts, "client-2": scripts},
+		Servers: 3, Partitions: true, Clients: 4, AgentPolicy: agentPolicy, Pinned: []string{"client-2", "client-4"},
+		Config: map[string]string{"client-1": scripts, "client-2": scripts, "client-3": scripts, "client-4": scripts},
 	})
 	w := &world{
 		Cluster: c, t: t, random: rand.New(rand.NewPCG(seed, 0)), vault: c.StartVault(),
@@ -55,8 +61,10 @@ func newWorld(t *testing.T, seed uint64, flags map[string][]string) *world {
 	t.Cleanup(w.keepLogs)
 	w.jobs = startJobs(w)
 	w.WriteFile("nomad-token", w.jobs.Mint(cluster.NomadPolicy()))
-	for _, agent := range c.Clients {
-		w.nodes = append(w.nodes, w.startNode(agent, flags[agent.Node]))
+	for i, agent := range c.Clients[:2] {
+		n := w.startNode(agent, flags[agent.Node])
+		n.twin = w.newTwin(c.Clients[2+i])
+		w.nodes = append(w.nodes, n)
 	}
 	w.waitForServersAndTokens()
 	for _, n := range w.nodes {

@@ -23,6 +23,7 @@ type Agent struct {
 
 	c       *Cluster
 	consul  tool
+	rpcHost string // where it listens for RPC and dials from; Host, unless a relay stands there
 	nodeID  string
 	startID string
 	process *Process
@@ -46,6 +47,7 @@ func (c *Cluster) newAgent(node string, opts Options) *Agent {
 		Config:  opts.Config[node],
 		c:       c,
 		consul:  consul,
+		rpcHost: host,
 		nodeID:  UUID(),
 	}
 }
@@ -200,6 +202,9 @@ func (a *Agent) writeConfig() {
 	}
 	if slices.Contains(a.c.Servers, a) {
 		config["server"], config["bootstrap_expect"] = true, len(a.c.Servers)
+	}
+	if a.rpcHost != a.Host {
+		config["bind_addr"], config["serf_lan"], config["advertise_addr"] = a.rpcHost, a.Host, a.Host
 	}
 	if a.c.Root != "" {
 		config["primary_datacenter"], config["acl"] = "dc1", a.aclConfig()

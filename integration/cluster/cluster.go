@@ -23,6 +23,8 @@ type Options struct {
 	Config map[string]string
 	// Pinned names client agents that run the pinned Consul, whatever CONSUL_BIN says.
 	Pinned []string
+	// Partitions puts a relay before each server, for [Cluster.Partition].
+	Partitions bool
 }
 
 // Cluster is a Consul datacenter, dc1, in a sandbox.
@@ -34,6 +36,8 @@ type Cluster struct {
 	// Root is the management token, for setting up and looking on. Never give it to regkeep.
 	Root    string
 	Version Version
+
+	network *network // nil without [Options.Partitions]
 }
 
 // Start returns a cluster whose client agents have synced with the catalog.
@@ -46,10 +50,16 @@ func Start(t TB, opts Options) *Cluster {
 	if !opts.NoACLs {
 		c.Root = s.Secret("the Consul management token", UUID())
 	}
+	if opts.Partitions {
+		c.network = &network{}
+	}
 
 	for i := range cmp.Or(opts.Servers, 1) {
 		server := c.newAgent(fmt.Sprintf("server-%d", i+1), opts)
 		server.Token.Secret = c.Root
+		if opts.Partitions {
+			c.relayTo(server)
+		}
 		c.Servers = append(c.Servers, server)
 	}
 	for _, server := range c.Servers {
@@ -76,9 +86,12 @@ func Start(t TB, opts Options) *Cluster {
 	return c
 }
 
-// Server returns a server that is running.
+// Server returns a server that is running, and if possible one that is not cut off.
 func (c *Cluster) Server() *Agent {
 	c.t.Helper()
+	if i := slices.IndexFunc(c.Servers, func(a *Agent) bool { return a.Running() && !a.isCutOff() }); i >= 0 {
+		return c.Servers[i]
+	}
 	i := slices.IndexFunc(c.Servers, (*Agent).Running)
 	if i < 0 {
 		c.t.Fatalf("no Consul server is running")
