@@ -9,6 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"regkeep/agent/internal/nodename"
 	"regkeep/reconcile"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
@@ -174,7 +175,7 @@ func (d *daemon) askName(ctx context.Context) (consul.Self, error) {
 		}
 		tried[token] = true
 		self, err := d.consul().Self(ctx, token)
-		if !errors.Is(err, consul.ErrDenied) && !errors.Is(err, tokens.ErrDead) {
+		if !nodename.IsRefusal(err) {
 			return self, err
 		}
 		switch err := d.consul().Verify(ctx, token); {

@@ -19,6 +19,7 @@ import (
 	"regkeep/reconcile/report"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/rolename"
+	"regkeep/tokens/wait"
 )
 
 // Gauges is how the daemon stands at one scrape.
@@ -186,9 +187,7 @@ func sumKeepers(keepers []tokenset.Keeper) map[string]blockSum {
 			sum.inSettings, sum.invalid, sum.rotations = true, sum.invalid || !state.Ready, state.Rotations
 			sum.services += int(number(k.OfService()))
 		}
-		if !state.Expires.IsZero() && (sum.expires.IsZero() || state.Expires.Before(sum.expires)) {
-			sum.expires = state.Expires
-		}
+		sum.expires = wait.Earliest(sum.expires, state.Expires)
 		sums[k.Settings.Name] = sum
 	}
 	return sums

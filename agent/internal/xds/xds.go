@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"regkeep/registry"
 )
 
 // The methods by which Envoy gets its configuration, each with the number of the field that has its node.
@@ -69,7 +71,7 @@ func (f Frame) Proxy(method, namespace string) string {
 		case !known || name == "node_name": // a server would look for it on that node
 			return ""
 		case name == "namespace":
-			if asked, known := only(entry, value, text); !known || !sameNamespace(asked, namespace) {
+			if asked, known := only(entry, value, text); !known || !registry.SameNamespace(asked, namespace) {
 				return ""
 			}
 		}
@@ -78,11 +80,6 @@ func (f Frame) Proxy(method, namespace string) string {
 		return proxy
 	}
 	return ""
-}
-
-func sameNamespace(a, b string) bool {
-	isDefault := func(name string) bool { return name == "" || strings.EqualFold(name, "default") }
-	return strings.EqualFold(a, b) || isDefault(a) && isDefault(b)
 }
 
 // Destination returns the name of the service that an intention check is about, or "".
