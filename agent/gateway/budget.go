@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -74,7 +73,7 @@ func acquire(ctx context.Context, n int64, limits ...*limit) (release func(), er
 			if time.Since(began) >= minRefusedWait {
 				l.refused.Store(new(time.Now()))
 			}
-			return nil, refusal{http.StatusTooManyRequests, busy, "the limit of " + l.what + " is reached; try again"}
+			return nil, limitReached(l.what)
 		}
 		l.taken.Add(n)
 	}

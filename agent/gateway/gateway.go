@@ -128,6 +128,11 @@ func (r refusal) Error() string { return r.text }
 
 func refuse(status int, text string) error { return refusal{status, refused, text} }
 
+// limitReached refuses a caller for whom one of the gateway's limits has no room.
+func limitReached(what string) error {
+	return refusal{http.StatusTooManyRequests, busy, "the limit of " + what + " is reached; try again"}
+}
+
 var (
 	errKeyElsewhere = refuse(http.StatusBadRequest,
 		"the key is also in the path, a header or the body, where Consul would see it; send it only as the token")

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -49,7 +48,7 @@ func (set *streamSet) add(s *stream) (leave func(), err error) {
 	}
 	if len(set.open) >= maxStreams || set.passed+passed > maxPassedStreams {
 		set.lastFull = time.Now()
-		return nil, refusal{http.StatusTooManyRequests, busy, "the limit of " + streamLimits + " is reached; try again"}
+		return nil, limitReached(streamLimits)
 	}
 	set.open[s], set.passed = true, set.passed+passed
 	return func() {
@@ -93,14 +92,19 @@ func (set *streamSet) byToken() map[secret.Token][]*stream {
 	return on
 }
 
+// move ends a stream so that its proxy connects again and is lent the current token.
+func (s *stream) move() {
+	s.end(errMoved)
+	s.gateway.counts.streamMoves.Inc()
+}
+
 // EndStreamsOn is called before a token is revoked. As a rule its streams have left it by then.
 func (g *Gateway) EndStreamsOn(token secret.Token) {
 	if token.IsZero() {
 		return
 	}
 	for _, s := range g.streams.byToken()[token] {
-		s.end(errMoved)
-		g.counts.streamMoves.Inc()
+		s.move()
 	}
 }
 
@@ -136,8 +140,7 @@ func (g *Gateway) moveSome(token secret.Token, streams []*stream) {
 	// Consul watches for a proxy with the token of its registration. If that moves last, the proxy starts over twice.
 	ready := slices.DeleteFunc(streams, func(s *stream) bool { return g.mesh.RegisteredWith(s.proxy) == token })
 	for _, s := range ready[:min(int(share), len(ready))] {
-		s.end(errMoved)
-		g.counts.streamMoves.Inc()
+		s.move()
 	}
 }
 
