@@ -28,15 +28,7 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
-	"net/http/httputil"
-	"net/netip"
-	"net/url"
-	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -117,154 +109,6 @@ func New(backend Backend, logger hclog.Logger) *Gateway {
 // Use sends later requests to another backend. Those in flight are left alone.
 func (g *Gateway) Use(backend Backend) { g.backend.Swap(&backend).CloseIdle() }
 
-// refusal is an answer that the gateway gives itself. Its text never quotes the request.
-type refusal struct {
-	status  int
-	outcome outcome
-	text    string
-}
-
-func (r refusal) Error() string { return r.text }
-
-func refuse(status int, text string) error { return refusal{status, refused, text} }
-
-// limitReached refuses a caller for whom one of the gateway's limits has no room.
-func limitReached(what string) error {
-	return refusal{http.StatusTooManyRequests, busy, "the limit of " + what + " is reached; try again"}
-}
-
-var (
-	errKeyElsewhere = refuse(http.StatusBadRequest,
-		"the key is also in the path, a header or the body, where Consul would see it; send it only as the token")
-	errPrivateAgent = refuse(http.StatusForbidden,
-		"Consul is behind a unix socket, which a port must not open to everyone; only requests that are lent the token pass")
-	errNoToken    = refusal{http.StatusServiceUnavailable, unavailable, "there is no valid Consul token; see regkeep status"}
-	errCallerGone = refusal{http.StatusServiceUnavailable, abandoned, "the caller has gone"}
-)
-
-// asRefusal takes any other error for the agent's.
-func asRefusal(err error) refusal {
-	if answer, ours := errors.AsType[refusal](err); ours {
-		return answer
-	}
-	return refusal{http.StatusBadGateway, failed, "the Consul agent gave no answer; see regkeep status"}
-}
-
-func (g *Gateway) handle(w http.ResponseWriter, r *http.Request) {
-	c, err := g.identify(r)
-	if err != nil {
-		g.failUnread(w, r, err)
-		return
-	}
-	body, release, err := readBody(w, r, g.budget.forBody(c.holder))
-	if err != nil {
-		g.failUnread(w, r, err)
-		return
-	}
-	defer release()
-	c.body = body
-	if err := c.admit(); err != nil {
-		g.fail(w, r, err)
-		return
-	}
-	var transport http.RoundTripper = c
-	out, lastsLong := c.request, blocks(c.query) || c.streams()
-	if c.holder && lastsLong && r.Method == http.MethodGet {
-		ctx, end := context.WithCancelCause(r.Context())
-		defer end(nil)
-		defer g.long.add(c, end)()
-		transport, out = whileKeyHolds{c}, out.WithContext(ctx)
-	}
-	proxy := httputil.ReverseProxy{
-		Transport: transport, BufferPool: &g.buffers, ErrorLog: g.debugLog(),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { g.fail(w, r, err) },
-		// With a Rewrite, the proxy drops Forwarded and X-Forwarded-*, and adds none.
-		Rewrite: func(p *httputil.ProxyRequest) {
-			for _, name := range []string{"X-Real-Ip", "Connection", "Upgrade", "Expect"} {
-				p.Out.Header.Del(name)
-			}
-		},
-		ModifyResponse: func(resp *http.Response) error {
-			g.mark(resp.Header, c.outcome())
-			return nil
-		},
-	}
-	proxy.ServeHTTP(w, out)
-}
-
-// identify takes the key out of a request. It reads no body, since the limits on
-// that depend on who is calling.
-func (g *Gateway) identify(r *http.Request) (*call, error) {
-	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil && !peer.Addr().IsLoopback() {
-		// Consul would take it for a local caller.
-		return nil, refuse(http.StatusForbidden, "only callers on loopback are served")
-	}
-	if strings.Count(r.URL.RawQuery, "&") >= maxParameters {
-		return nil, refuse(http.StatusBadRequest, fmt.Sprintf("the query has over %d parameters; send it to Consul directly", maxParameters))
-	}
-	// Consul's versions disagree on what a malformed query means, and so on which token it holds.
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil || !strings.HasPrefix(r.URL.Path, "/") {
-		return nil, refuse(http.StatusBadRequest, "the path or the query is malformed; escape it")
-	}
-	c := &call{gateway: g, request: r.Clone(r.Context()), query: query, began: time.Now()}
-
-	var keys keyFiles
-	tokens := presented(query, r.Header)
-	if len(tokens) > 0 && !g.waitUntil(r.Context(), func() bool { keys = g.readKeys(); return keys.ready() }) {
-		return nil, refusal{http.StatusServiceUnavailable, unavailable, "there is no key yet; see regkeep status"}
-	}
-	c.holder, c.keys = takeKeys(keys.known(), query, c.request.Header)
-	if len(c.keys) > 0 {
-		c.request.URL.RawQuery = query.Encode()
-	}
-	if c.holder {
-		c.key = tokens[0]
-		if err := c.chooseToken(keys); err != nil {
-			return nil, err
-		}
-		crowd.Of(r).Trust()
-	}
-	return c, nil
-}
-
-// admit decides which way a request goes, once its body has been read.
-func (c *call) admit() error {
-	if slices.ContainsFunc(c.keys, c.mentions) {
-		return errKeyElsewhere
-	}
-	r, backend := c.request, c.gateway.backend.Load()
-	c.lend = c.holder && !isACL(r.URL)
-	if c.lend {
-		return mayLend(r.Method, r.URL, c.body)
-	}
-	c.lend = c.extend()
-	if !c.lend && strings.HasPrefix(backend.Anonymous.Address, "unix://") && !c.gateway.http.private {
-		return errPrivateAgent
-	}
-	return nil
-}
-
-func (c *call) outcome() outcome {
-	switch {
-	case !c.lend:
-		return passed
-	case c.holder:
-		return lent
-	}
-	return extended
-}
-
-// failUnread refuses a request whose body may not have been read. Before it would
-// answer on a connection that stays open, the server would wait for the rest.
-func (g *Gateway) failUnread(w http.ResponseWriter, r *http.Request, err error) {
-	if r.ContentLength != 0 {
-		w.Header().Set("Connection", "close")
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(linger))
-	}
-	g.fail(w, r, err)
-}
-
 // waitUntil waits up to holdFor until ready is true, and reports whether it became so.
 func (g *Gateway) waitUntil(ctx context.Context, ready func() bool) bool {
 	for end := time.Now().Add(holdFor); !ready(); time.Sleep(holdPoll) {
@@ -275,20 +119,6 @@ func (g *Gateway) waitUntil(ctx context.Context, ready func() bool) bool {
 	return true
 }
 
-func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
-	answer := asRefusal(err)
-	if r.Context().Err() != nil {
-		answer = errCallerGone
-	}
-	// Not the path, which may hold somebody's token.
-	g.logger.Debug("the gateway answered a request itself", "status", answer.status, "reason", err)
-	g.mark(w.Header(), answer.outcome)
-	if errors.Is(err, errWithdrawn) {
-		w.Header().Set("Connection", "close") // it may count as a key holder's
-	}
-	http.Error(w, "regkeep gateway: "+answer.text, answer.status)
-}
-
 // mark is called once for each answer, just before it is sent.
 func (g *Gateway) mark(header http.Header, o outcome) {
 	g.counts.requests.WithLabelValues(string(o)).Inc()
@@ -297,17 +127,3 @@ func (g *Gateway) mark(header http.Header, o outcome) {
 		header.Set("Connection", "close")
 	}
 }
-
-// bufferPool saves the proxy a large allocation for each request.
-type bufferPool struct{ pool sync.Pool }
-
-type buffer = [32 << 10]byte
-
-func (p *bufferPool) Get() []byte {
-	if b, ok := p.pool.Get().(*buffer); ok {
-		return b[:]
-	}
-	return new(buffer)[:]
-}
-
-func (p *bufferPool) Put(b []byte) { p.pool.Put((*buffer)(b)) }
