@@ -149,7 +149,10 @@ func (f *folder) write(to file, content secret.Token) (err error) {
 	if slices.Contains(f.had, to.name) && !isPrivate(path) {
 		err = os.Remove(path) // it may be a link
 	}
-	return cannotWrite(path, cmp.Or(err, os.WriteFile(path, []byte(content.Reveal()), 0o600)))
+	if err != nil {
+		return cannotWrite(path, err)
+	}
+	return cannotWrite(path, os.WriteFile(path, []byte(content.Reveal()), 0o600))
 }
 
 func (f *folder) removeAll(names []string) error {
