@@ -96,8 +96,8 @@ func (e *checker) checkAgentToken(ctx context.Context) {
 	e.checkNodeWritten(ctx)
 	inCatalogOnly := func(o *orphan.Orphan) bool { return o.Kind == orphan.CatalogOnly }
 	if !e.self.KeepsTombstones() && slices.ContainsFunc(e.Orphans, inCatalogOnly) {
-		e.add(Warning, agentTokenCheck, "this Consul version removes orphans with the agent's own token, and has not: "+
-			"that token may be dead or weak", remedy)
+		e.add(Warning, agentTokenCheck, "this Consul version removes orphans itself at its next full sync, with the agent's own token; "+
+			"if they outlast that, which takes some minutes, that token may be dead or weak", remedy)
 	}
 	switch {
 	case e.has(agentTokenCheck):
