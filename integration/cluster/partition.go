@@ -76,17 +76,21 @@ func (c *Cluster) relayTo(server *Agent) {
 // relay knows the caller by its address: Consul dials from the one that it is bound to.
 func (n *network) relay(caller net.Conn, to string) {
 	from := caller.RemoteAddr().(*net.TCPAddr).IP.String()
+	defer caller.Close()
 	server, err := net.Dial("tcp", net.JoinHostPort(to, rpcPort))
 	if err != nil {
-		_ = caller.Close()
 		return
 	}
+	defer server.Close()
+	// Each way ends by itself: a request for a snapshot is ended before its answer comes.
 	pass := func(receiver, sender net.Conn) {
-		_, _ = io.Copy(link{receiver, n, from, to}, sender) // It ends with either side.
-		_ = receiver.Close()
+		_, _ = io.Copy(link{receiver, n, from, to}, sender)
+		_ = receiver.(*net.TCPConn).CloseWrite()
 	}
-	go pass(caller, server)
+	var ways sync.WaitGroup
+	ways.Go(func() { pass(caller, server) })
 	pass(server, caller)
+	ways.Wait()
 }
 
 // link holds back what is written while a partition stands between two addresses.
