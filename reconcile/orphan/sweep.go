@@ -3,7 +3,6 @@ package orphan
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,9 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/observe"
-	"regkeep/reconcile/internal/plan"
 	"regkeep/reconcile/internal/task"
 	"regkeep/reconcile/report"
 	"regkeep/reconcile/scope"
@@ -50,17 +47,6 @@ type Sweep struct {
 type Tombstone struct {
 	registry.Key
 	Checks []string `json:"checks"`
-}
-
-// Selection narrows a sweep. An empty list narrows nothing.
-type Selection struct {
-	AllNodes, DeadNodes bool
-	// Nodes are names or globs. With Force the one of them is a name.
-	Nodes         []string
-	Services, IDs scope.Globs
-	Kinds         []Kind
-	// Force takes the one entry that Nodes and IDs name, to the letter, as gone.
-	Force bool
 }
 
 // Findings is the outcome of a sweep.
@@ -214,64 +200,6 @@ func (w *sweep) survey(ctx context.Context, names []string) []*sweptNode {
 	return slices.DeleteFunc(nodes, func(n *sweptNode) bool { return n.since.IsZero() })
 }
 
-// reportHidden keeps a run from passing for complete if its token is shown only some services.
-// Rules on services hold on every node, so one node is asked about.
-func (w *sweep) reportHidden(ctx context.Context, names []string) {
-	if slices.ContainsFunc(w.gaps, func(u Unchecked) bool { return u.Failure }) {
-		return
-	}
-	if len(w.Select.Services) > 0 {
-		w.reportHiddenSelection(ctx)
-		return
-	}
-	gap := Unchecked{Count: len(names), Failure: true}
-	level, err := w.Consul.SightOf(ctx, w.Cleanup, w.self, names[0])
-	if w.Select.Force && level == consul.SeesAllUnlessDenied {
-		// SightOf misses only a row whose ID is denied as a name too.
-		var lacking []consul.Right
-		byID := consul.Right{Resource: "service", Segment: w.Select.IDs[0], Access: "read"}
-		lacking, err = w.Consul.Lacks(ctx, w.Cleanup, byID)
-		if len(lacking) > 0 {
-			level = consul.SeesPart
-		}
-	}
-	switch {
-	case err != nil:
-		gap.Reason = "it is not known whether ACLs hide services from the token: " + err.Error()
-	case level == consul.SeesPart:
-		gap.Reason = "ACLs may hide services from the token; give it " + report.Rule("service_prefix", "", "read") +
-			" and no rule that denies a service"
-		if !w.Select.Force {
-			gap.Reason += ", or name the services to look at with -service"
-		}
-	default:
-		return
-	}
-	w.report(gap)
-}
-
-// reportHiddenSelection is for a run that names its services, which may have a token for those alone.
-// A pattern is tried with a name that nobody has thought of, which only a rule for its prefix covers.
-func (w *sweep) reportHiddenSelection(ctx context.Context) {
-	for _, pattern := range w.Select.Services {
-		right := consul.Right{Resource: "service", Segment: pattern, Access: "read"}
-		rule := right.Rule()
-		if prefix, _, isPattern := strings.Cut(pattern, "*"); isPattern {
-			right.Segment, rule = prefix+rand.Text(), report.Rule("service_prefix", prefix, "read")
-		}
-		gap := Unchecked{Count: 1, Examples: []string{pattern}, Failure: true}
-		switch lacking, err := w.Consul.Lacks(ctx, w.Cleanup, right); {
-		case err != nil:
-			gap.Reason = "it is not known whether ACLs hide services from the token: " + err.Error()
-		case len(lacking) > 0:
-			gap.Reason = "ACLs may hide what -service names from the token; give it " + rule
-		default:
-			continue
-		}
-		w.report(gap)
-	}
-}
-
 func (w *sweep) report(unchecked ...Unchecked) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -296,76 +224,4 @@ func (w *sweep) each(ctx context.Context, phase string, nodes []*sweptNode, f fu
 			step()
 		}
 	})
-}
-
-func planned(orphans []*Orphan) []*Orphan {
-	return slices.DeleteFunc(slices.Clone(orphans), func(o *Orphan) bool { return o.Result != Planned })
-}
-
-func (w *sweep) record(nodes []*sweptNode) (path string, err error) {
-	var all []intent.Deleted
-	for _, n := range nodes {
-		var local *node.Local
-		if n.local {
-			local = n.last.Local
-		}
-		for _, o := range planned(n.orphans) {
-			all = append(all, record(o, local, w.self.MarksSidecars()))
-		}
-	}
-	if len(all) == 0 || w.Record == nil {
-		return "", nil
-	}
-	return w.Record(all)
-}
-
-func (w *sweep) remove(ctx context.Context, nodes []*sweptNode) (notes []string) {
-	total := 0
-	for _, n := range nodes {
-		total += len(planned(n.orphans))
-	}
-	// The servers commit waiting deletes together, so more at once is faster. The
-	// daemon keeps to fewer, since it shares the agent's connections with its gateway.
-	registration := plan.Writer{Role: registry.RegistrationRole, Token: w.Registration}
-	writerFor := func(*node.Observation, registry.Key) plan.Writer { return registration }
-	d := newDeleter(w.Consul, writerFor, w.Cleanup, 2*observe.Parallel)
-	d.attempted = Counter(w.Progress, "removing", total)
-	task.ForEach(nodes, observe.Parallel, func(_ int, n *sweptNode) { d.remove(ctx, n, planned(n.orphans)) })
-	notes = w.pruneDeadNodes(ctx, nodes)
-	for _, n := range nodes {
-		if n.local && ctx.Err() == nil {
-			if err := w.clearTombstones(ctx, n); err != nil {
-				notes = append(notes, `this Consul version may go on logging "blocked by ACLs" for the removed IDs until its agent restarts: `+err.Error())
-			}
-		}
-	}
-	return notes
-}
-
-func (w *sweep) clearTombstones(ctx context.Context, n *sweptNode) error {
-	var tombstones []Tombstone
-	for _, o := range n.orphans {
-		maintenance := o.key.Kind == registry.KindCheck && isMaintenance(o.key.ID) // see clearTombstone
-		if o.Result == Removed && !maintenance {
-			tombstones = append(tombstones, Tombstone{o.key, o.checkIDs})
-		}
-	}
-	if len(tombstones) == 0 || !w.self.KeepsTombstones() || w.Cleanup.IsZero() || w.ClearTombstones == nil {
-		return nil
-	}
-	return w.ClearTombstones(ctx, tombstones)
-}
-
-// admits reports whether the selection covers a piece of evidence.
-func (sel Selection) admits(seen *node.Observation, e Evidence) bool {
-	var names, ids []string
-	for _, view := range seen.Views() {
-		names = append(names, node.ServiceName(view, e.key))
-		if check := view.Check(e.key.ID); e.key.Kind == registry.KindCheck && check != nil {
-			ids = append(ids, check.ServiceID)
-		}
-	}
-	return (len(sel.Kinds) == 0 || slices.Contains(sel.Kinds, e.kind)) &&
-		(len(sel.Services) == 0 || sel.Services.Match(names...)) &&
-		(len(sel.IDs) == 0 || sel.IDs.Match(append(ids, e.key.ID)...))
 }
