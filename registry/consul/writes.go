@@ -12,15 +12,6 @@ import (
 // Anonymous returns the token whose rights a caller without a token has, while the slot default is empty.
 func Anonymous() secret.Token { return secret.New("anonymous") }
 
-// Has returns those of the rights that the token has.
-func (c *Client) Has(ctx context.Context, token secret.Token, rights ...Right) ([]Right, error) {
-	lacking, err := c.Lacks(ctx, token, rights...)
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slices.Clone(rights), func(r Right) bool { return slices.Contains(lacking, r) }), nil
-}
-
 // Writes returns some of what a token may write, or nothing if no such right is found. Consul shows a token
 // none of its rules, and only answers for one name at a time. So this asks about each kind of resource, the
 // agent's node, the likely names, the token's identities, and each service that reader sees at the agent
