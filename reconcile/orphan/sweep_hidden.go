@@ -25,7 +25,7 @@ func (w *sweep) reportHidden(ctx context.Context, names []string) {
 	if w.Select.Force && level == consul.SeesAllUnlessDenied {
 		// SightOf misses only a row whose ID is denied as a name too.
 		var lacking []consul.Right
-		byID := consul.Right{Resource: "service", Segment: w.Select.IDs[0], Access: "read"}
+		byID := consul.ReadOn(w.Select.IDs[0])
 		lacking, err = w.Consul.Lacks(ctx, w.Cleanup, byID)
 		if len(lacking) > 0 {
 			level = consul.SeesPart
@@ -50,7 +50,7 @@ func (w *sweep) reportHidden(ctx context.Context, names []string) {
 // A pattern is tried with a name that nobody has thought of, which only a rule for its prefix covers.
 func (w *sweep) reportHiddenSelection(ctx context.Context) {
 	for _, pattern := range w.Select.Services {
-		right := consul.Right{Resource: "service", Segment: pattern, Access: "read"}
+		right := consul.ReadOn(pattern)
 		rule := right.Rule()
 		if prefix, _, isPattern := strings.Cut(pattern, "*"); isPattern {
 			right.Segment, rule = prefix+rand.Text(), report.Rule("service_prefix", prefix, "read")

@@ -163,7 +163,7 @@ func partTaken(part registry.Key) error {
 func (u Undo) checkReads(ctx context.Context, d intent.Deleted, rows *registry.View) error {
 	rights := []consul.Right{{Resource: "node", Segment: d.Node, Access: "read"}}
 	for _, service := range rows.Services {
-		rights = append(rights, consul.Right{Resource: "service", Segment: service.Name, Access: "read"})
+		rights = append(rights, consul.ReadOn(service.Name))
 	}
 	lacking, err := u.Consul.Lacks(ctx, u.Cleanup, rights...)
 	if err == nil && len(lacking) > 0 {

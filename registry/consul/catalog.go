@@ -108,7 +108,7 @@ func (c *Client) Agents(ctx context.Context, token secret.Token) ([]AgentStatus,
 func (c *Client) ReadsServices(ctx context.Context, token secret.Token) (bool, error) {
 	names, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services?stale")
 	if err == nil && len(names) == 0 && !registry.SameNamespace(c.namespace, "") {
-		lacking, err := c.Lacks(ctx, token, Right{Resource: "service", Segment: AnyName, Access: "read"})
+		lacking, err := c.Lacks(ctx, token, ReadOn(AnyName))
 		return len(lacking) == 0, err
 	}
 	return len(names) > 0, err

@@ -37,7 +37,7 @@ func (s Self) saysWhenFiltered() bool { return s.Version != "" && s.atLeast(1, 1
 // SightOf finds out whether ACLs hide any of a node's services from a token.
 func (c *Client) SightOf(ctx context.Context, token secret.Token, self Self, node string) (Sight, error) {
 	// Only a rule for every service covers a name that nobody has thought of.
-	lacking, err := c.Lacks(ctx, token, Right{Resource: "service", Segment: rand.Text(), Access: "read"})
+	lacking, err := c.Lacks(ctx, token, ReadOn(rand.Text()))
 	if err != nil || len(lacking) > 0 {
 		return SeesPart, err
 	}
@@ -63,7 +63,7 @@ func (c *Client) SightOf(ctx context.Context, token secret.Token, self Self, nod
 	var rights []Right
 	for _, service := range values(byID.Services) {
 		if listed.Service(service.ID) == nil { // it is hidden, or has just been registered
-			rights = append(rights, Right{Resource: "service", Segment: service.Name, Access: "read"})
+			rights = append(rights, ReadOn(service.Name))
 		}
 	}
 	if lacking, err := c.Lacks(ctx, token, rights...); err != nil || len(lacking) > 0 {

@@ -17,6 +17,9 @@ type Right struct{ Resource, Segment, Access string }
 // AnyName is the Segment that asks about every name of a resource: only a rule for the empty prefix covers it.
 const AnyName = "7f3a-no-such-name"
 
+// ReadOn is the right to read the services of a name, and their checks.
+func ReadOn(name string) Right { return Right{"service", name, "read"} }
+
 // WriteOn is the right to write the services of a name, and their checks.
 func WriteOn(name string) Right { return Right{"service", name, "write"} }
 

@@ -37,10 +37,10 @@ func ReadsOfProxy(proxy registry.Proxy, self consul.Self) []consul.Right {
 	}
 	rights := []consul.Right{{Resource: "node", Segment: consul.AnyName, Access: "read"}}
 	for _, name := range proxy.Upstreams {
-		rights = append(rights, consul.Right{Resource: "service", Segment: name, Access: "read"})
+		rights = append(rights, consul.ReadOn(name))
 	}
 	if proxy.Kind != "connect-proxy" {
-		rights = append(rights, consul.Right{Resource: "service", Segment: consul.AnyName, Access: "read"})
+		rights = append(rights, consul.ReadOn(consul.AnyName))
 	}
 	if proxy.Kind == "mesh-gateway" && self.HasMeshRules() {
 		rights = append(rights, consul.Right{Resource: "mesh", Access: "write"}, consul.Right{Resource: "peering", Access: "read"})

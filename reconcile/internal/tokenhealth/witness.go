@@ -19,20 +19,16 @@ func UsesOf(e *registry.Entry, self consul.Self) []consul.Right {
 	uses := ReadsOf(e, self)
 	switch {
 	case e.Probe.AliasNode != "" && e.AliasOf != "":
-		return append(uses, anyService("read")) // it names its target by ID, and rules go by name
+		return append(uses, consul.ReadOn(consul.AnyName)) // it names its target by ID, and rules go by name
 	case e.Proxy.Kind == "terminating-gateway":
-		return append(uses, anyService("write")) // it gets the private key of each linked service
+		return append(uses, consul.WriteOn(consul.AnyName)) // it gets the private key of each linked service
 	case e.Proxy.Kind != "connect-proxy":
 	case e.Proxy.Unlisted:
-		return append(uses, anyService("read"))
+		return append(uses, consul.ReadOn(consul.AnyName))
 	case len(e.Proxy.Upstreams) == 0:
 		return nil
 	}
 	return uses
-}
-
-func anyService(access string) consul.Right {
-	return consul.Right{Resource: "service", Segment: consul.AnyName, Access: access}
 }
 
 // Witness asks what someone else's token may do while it lives, and records that in the
