@@ -106,7 +106,7 @@ func (c *Client) Agents(ctx context.Context, token secret.Token) ([]AgentStatus,
 // ReadsServices reports whether the token may read any service at all. The default
 // namespace always has one to read: the servers' own. Another may be empty, so there the rule is asked about.
 func (c *Client) ReadsServices(ctx context.Context, token secret.Token) (bool, error) {
-	names, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services?stale")
+	names, err := c.serviceNames(ctx, token, Stale)
 	if err == nil && len(names) == 0 && !registry.SameNamespace(c.namespace, "") {
 		lacking, err := c.Lacks(ctx, token, ReadOn(AnyName))
 		return len(lacking) == 0, err

@@ -47,7 +47,11 @@ type Instance struct{ ServiceID, ServiceName string }
 
 // ServiceNames lists the catalog's services from the leader.
 func (c *Client) ServiceNames(ctx context.Context, token secret.Token) ([]string, error) {
-	tags, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services?consistent")
+	return c.serviceNames(ctx, token, Consistent)
+}
+
+func (c *Client) serviceNames(ctx context.Context, token secret.Token, f Freshness) ([]string, error) {
+	tags, err := get[map[string][]string](ctx, c, token, "list the catalog's services", "/v1/catalog/services?"+string(f))
 	return slices.Sorted(maps.Keys(tags)), err
 }
 

@@ -3,7 +3,6 @@ package consul
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"regkeep/tokens/secret"
@@ -44,11 +43,11 @@ func (c *Client) Writes(ctx context.Context, token, reader secret.Token, self Se
 	if found, err := c.Has(ctx, token, slices.Concat(own, asked)...); err != nil || len(found) > 0 {
 		return found, err
 	}
-	all, err := get[map[string][]string](ctx, c, reader, "list the catalog's services", "/v1/catalog/services?stale")
+	all, err := c.serviceNames(ctx, reader, Stale)
 	if err != nil {
 		return nil, err
 	}
-	return c.Has(ctx, token, writesOn("service", slices.Sorted(maps.Keys(all))...)...)
+	return c.Has(ctx, token, writesOn("service", all...)...)
 }
 
 func writesOn(resource string, names ...string) (rights []Right) {
