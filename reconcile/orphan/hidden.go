@@ -102,12 +102,8 @@ func askSight(ctx context.Context, client *consul.Client, token secret.Token, se
 }
 
 // unlistedServices returns the IDs that the agent may hold although it does not list them.
-func unlistedServices(seen *node.Observation, rules scope.Rules, evidence []Evidence) (ids []string) {
-	for key := range seen.Local.Files {
-		if key.Kind == registry.KindService && !seen.Local.Agent.Has(key) {
-			ids = append(ids, key.ID)
-		}
-	}
+func unlistedServices(seen *node.Observation, rules scope.Rules, evidence []Evidence) []string {
+	ids := seen.Local.UnlistedServices()
 	for _, e := range evidence {
 		if seen.Local.Files == nil && mayHaveExcludedSidecar(seen, rules, e.key) {
 			ids = append(ids, registry.SidecarID(e.key.ID))

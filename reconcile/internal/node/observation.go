@@ -60,6 +60,16 @@ type Local struct {
 // Knows reports whether there is any sign of the entry at the agent.
 func (l *Local) Knows(key registry.Key) bool { return l.Agent.Has(key) || l.OnDisk[key.Folded()] }
 
+// UnlistedServices returns the IDs of the services that the agent has a file for and does not list, in no order.
+func (l *Local) UnlistedServices() (ids []string) {
+	for key := range l.Files {
+		if key.Kind == registry.KindService && !l.Agent.Has(key) {
+			ids = append(ids, key.ID)
+		}
+	}
+	return ids
+}
+
 // Covers reports whether a unit was read.
 func (o *Observation) Covers(unit registry.Key) bool { return o.Only == nil || o.Only[unit] }
 

@@ -200,12 +200,7 @@ func (o *Observer) readCatalog(ctx context.Context, token secret.Token, consiste
 // and turns to the registration token if that one sees more.
 func (o *Observer) checkReadAccess(ctx context.Context, role string, registration *secret.Token, result *Result) {
 	local := result.Seen.Local
-	var unlisted []string
-	for key := range local.Files {
-		if key.Kind == registry.KindService && !local.Agent.Has(key) {
-			unlisted = append(unlisted, key.ID)
-		}
-	}
+	unlisted := local.UnlistedServices()
 	if len(unlisted) == 0 {
 		if role == registry.RegistrationRole && !o.token.IsZero() && o.token == o.preferred {
 			result.problem(problem.Permission, errors.New("the cleanup token cannot read every service, so the registration token reads instead; it needs "+
