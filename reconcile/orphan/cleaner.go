@@ -171,6 +171,8 @@ func (p *cleanupPlanner) problem(code problem.Code, format string, args ...any) 
 	p.plan.Problems = append(p.plan.Problems, problem.New(code, format, args...))
 }
 
+func (o *Orphan) deleteTask() task.Task { return task.Task{Action: task.Delete, Key: o.key} }
+
 // attempt notes that a task is needed, and reports whether it may be tried now.
 func (p *cleanupPlanner) attempt(t task.Task) bool {
 	p.needed[t] = true
@@ -203,7 +205,7 @@ func (p *cleanupPlanner) planDeletes(evidence []Evidence) {
 	}
 	waiting := map[registry.Key]bool{}
 	for _, o := range p.plan.Orphans {
-		t := task.Task{Action: task.Delete, Key: o.key}
+		t := o.deleteTask()
 		switch failure := p.retries.Of(t).Err; {
 		case o.Result == Waiting:
 			waiting[o.key] = !p.Now.Before(p.sparedUntil(o.key))
@@ -230,7 +232,7 @@ func (p *cleanupPlanner) planDeletes(evidence []Evidence) {
 
 // Outdated reports whether the evidence against any of a plan's orphans has ended.
 func (c *Cleaner) Outdated(p Plan) bool {
-	return slices.ContainsFunc(p.Orphans, func(o *Orphan) bool { return c.tracker.streaks[evidenceID{o.Kind, o.key.Folded()}].count == 0 })
+	return slices.ContainsFunc(p.Orphans, func(o *Orphan) bool { return c.tracker.streaks[o.evidenceID()].count == 0 })
 }
 
 // Remaining returns what is left to report once the plan has been carried out.

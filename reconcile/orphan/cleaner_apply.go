@@ -49,7 +49,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 	cleanup := c.facts.Cleanup
 	takeRecordBack := map[*Orphan]func(){}
 	for _, o := range p.deletes {
-		c.announce(a, task.Task{Action: task.Delete, Key: o.key}, string(o.Kind)+": "+o.Evidence, "", "")
+		c.announce(a, o.deleteTask(), string(o.Kind)+": "+o.Evidence, "", "")
 		d := record(o, p.seen.Local, c.facts.Self.MarksSidecars())
 		d.Role = c.facts.Policy.RoleOf(o.key, p.seen.Local.Files[o.key])
 		d.NoteNames(c.facts.Policy.Held)
@@ -66,7 +66,7 @@ func (c *Cleaner) write(ctx context.Context, a apply.Applier, p Plan, flush func
 	}
 	if unrecorded != nil {
 		for _, o := range p.deletes {
-			c.retries.Note(task.Task{Action: task.Delete, Key: o.key}, *cleanup, unrecorded)
+			c.retries.Note(o.deleteTask(), *cleanup, unrecorded)
 			takeRecordBack[o]()
 		}
 		return dead
@@ -111,7 +111,7 @@ func (c *Cleaner) noteResult(a apply.Applier, o *Orphan, cleanup secret.Token) {
 			c.facts.Writes.Note(now, registry.CheckKey(id))
 		}
 	}
-	switch t := (task.Task{Action: task.Delete, Key: o.key}); o.Result {
+	switch t := o.deleteTask(); o.Result {
 	case Removed, CameBack:
 		c.tracker.deleted(o, now)
 		if d, recorded := c.log.Deleted.Get(o.key.Folded()); recorded && len(d.Files) > 0 {

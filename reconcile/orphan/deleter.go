@@ -118,7 +118,7 @@ func (d *deleter) deleteBatch(ctx, finishing context.Context, seen *node.Observa
 	for _, o := range batch {
 		// One that has turned up at the agent was planned on more evidence than is left.
 		atAgent := seen.Local != nil && seen.Local.Agent.Has(o.key)
-		if !stands[evidenceID{o.Kind, o.key.Folded()}] || atAgent && !o.atAgent {
+		if !stands[o.evidenceID()] || atAgent && !o.atAgent {
 			o.Result, o.Detail = Kept, "the evidence no longer held just before the delete"
 			continue
 		}

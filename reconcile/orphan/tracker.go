@@ -30,6 +30,8 @@ type evidenceID struct {
 
 func (e Evidence) id() evidenceID { return evidenceID{e.kind, e.key.Folded()} }
 
+func (o *Orphan) evidenceID() evidenceID { return evidenceID{o.Kind, o.key.Folded()} }
+
 func grace(rules scope.Rules, kind Kind) time.Duration {
 	if kind == CatalogOnly {
 		return scope.ShortGrace(rules)
@@ -100,7 +102,7 @@ func (t *tracker) deleted(o *Orphan, now time.Time) {
 	if t.deletes == nil {
 		t.deletes = map[evidenceID]streak{}
 	}
-	id := evidenceID{o.Kind, o.key.Folded()}
+	id := o.evidenceID()
 	t.deletes[id] = streak{last: now, count: t.deletes[id].count + 1}
 	delete(t.streaks, id)
 }
