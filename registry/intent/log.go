@@ -14,6 +14,7 @@
 package intent
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"sync"
@@ -66,6 +67,11 @@ func (a Applied) Accepted() []registry.Key {
 		return nil
 	}
 	return slices.DeleteFunc(a.Keys(), func(key registry.Key) bool { return slices.Contains(a.Unaccepted, key) })
+}
+
+// SentEarlier reports whether a body is among the Earlier ones.
+func (a Applied) SentEarlier(body json.RawMessage) bool {
+	return slices.ContainsFunc(a.Earlier, func(earlier json.RawMessage) bool { return bytes.Equal(earlier, body) })
 }
 
 // MayBeRegistered is false for a declaration of which the agent has accepted no version. Whatever

@@ -38,7 +38,7 @@ func (a Applier) recordPending(s plan.Step) {
 		if !old.Pending && old.Token == "" {
 			pending.Token = acceptedWithoutToken
 		}
-		if !slices.ContainsFunc(old.Earlier, func(body json.RawMessage) bool { return bytes.Equal(body, old.Body) }) {
+		if !old.SentEarlier(old.Body) {
 			// The accepted body stays first, however many edits follow it.
 			pending.Earlier = append(slices.Clone(old.Earlier[:min(len(old.Earlier), maxEarlier-1)]), old.Body)
 		}

@@ -1,16 +1,13 @@
 package plan
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"slices"
 
 	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/internal/task"
 	"regkeep/registry"
 	"regkeep/registry/consul"
-	"regkeep/registry/intent"
 	"regkeep/tokens/problem"
 )
 
@@ -37,14 +34,10 @@ func (in NodeInput) turnOf(d declaration, facts *Facts) turn {
 	switch {
 	case refused && RoleOf(applied) == d.role:
 		return refusedLast
-	case refused && wasSentEarlier(applied, d.Declaration), facts.Policy.Token(d.role) == nil:
+	case refused && applied.SentEarlier(d.Body), facts.Policy.Token(d.role) == nil:
 		return unsendable
 	}
 	return untried
-}
-
-func wasSentEarlier(applied intent.Applied, d registry.Declaration) bool {
-	return slices.ContainsFunc(applied.Earlier, func(body json.RawMessage) bool { return bytes.Equal(body, d.Body) })
 }
 
 // settleClaims adds each declaration in the files that takes no ID from another name.

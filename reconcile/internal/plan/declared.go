@@ -219,5 +219,5 @@ func isNewAttempt(applied intent.Applied, d registry.Declaration, role string) b
 	if RoleOf(applied) == role {
 		return !bytes.Equal(applied.Body, d.Body)
 	}
-	return !wasSentEarlier(applied, d)
+	return !applied.SentEarlier(d.Body)
 }
