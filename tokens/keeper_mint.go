@@ -74,7 +74,7 @@ func (k *Keeper) takeMinted(rec *tokenRecord) {
 	if rec.Source != k.Source.name() || k.tokens.Pending != nil {
 		k.queueRevoke(rec, "the source changed before it was used")
 	} else {
-		k.tokens.Pending, k.checks.pending, k.checks.unasked = rec, timing.Retry{}, nil
+		k.setPending(rec)
 	}
 	k.save()
 	k.record("mint", rec.fingerprint(), reason)

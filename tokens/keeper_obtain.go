@@ -117,7 +117,7 @@ func (k *Keeper) read(ctx context.Context) {
 		k.answer(false, err)
 	case pending == nil || pending.Token != rec.Token:
 		rec.Reason = "read from " + rec.Source
-		k.tokens.Pending, k.checks.pending, k.checks.unasked = rec, timing.Retry{}, nil
+		k.setPending(rec)
 	}
 }
 

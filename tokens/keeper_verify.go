@@ -181,6 +181,11 @@ func (k *Keeper) checkPending(ctx context.Context) {
 	k.answer(false, err)
 }
 
+// setPending makes a new token the pending one, and forgets how the checks of the last one went.
+func (k *Keeper) setPending(rec *tokenRecord) {
+	k.tokens.Pending, k.checks.pending, k.checks.unasked = rec, timing.Retry{}, nil
+}
+
 // abandonPending gives up the pending token; a lease is left to be revoked.
 func (k *Keeper) abandonPending(reason string) {
 	if pending := k.tokens.Pending; pending != nil && pending.leased() {
