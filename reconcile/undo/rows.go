@@ -37,7 +37,9 @@ func rowsOf(d intent.Deleted) (*registry.View, error) {
 	}
 	view := registry.NewView(services, checks)
 	lacksID := slices.ContainsFunc(node.KeysOf(view), func(key registry.Key) bool { return key.ID == "" })
-	if d.Node == "" || d.Key() != (registry.Key{}) && !view.Has(d.Key()) || lacksID {
+	lacksService := d.ServiceID != "" && view.Service(d.ServiceID) == nil
+	lacksCheck := d.CheckID != "" && view.Check(d.CheckID) == nil
+	if d.Node == "" || lacksService || lacksCheck || lacksID {
 		return nil, errDamaged
 	}
 	return view, nil
