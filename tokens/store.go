@@ -192,6 +192,9 @@ func (s *Store) Discard() error {
 	if s.path == "" {
 		return nil
 	}
+	if err := s.hold(); err != nil {
+		return err
+	}
 	return errors.Join(os.RemoveAll(filepath.Join(s.dir(), rolesName)), s.write())
 }
 

@@ -154,6 +154,9 @@ func (s *Store) writeFile(role string, text []byte) error {
 // removeFile is for a role that is up to date in the leases file.
 func (s *Store) removeFile(role string) error {
 	if _, hasFile := s.files[role]; hasFile && role != mainFile {
+		if err := s.hold(); err != nil {
+			return err
+		}
 		if err := os.Remove(rolePath(s.dir(), role)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

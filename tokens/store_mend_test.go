@@ -76,3 +76,26 @@ func TestNoLeaseIsWrittenToAnotherDaemonsDirectory(t *testing.T) {
 		t.Errorf("the directory holds %v, and the store %v", files, s.Tokens())
 	}
 }
+
+func TestNoLeaseIsRemovedFromAnotherDaemonsDirectory(t *testing.T) {
+	role, taken := rolename.OfService("apps", "web"), errors.New("taken")
+	for name, remove := range map[string]func(*Store) error{
+		"one role": func(s *Store) error { return s.saveRole(role, &roleTokens{}) },
+		"all":      (*Store).Discard,
+	} {
+		dir := t.TempDir()
+		s, err := OpenStore(dir, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		current := &tokenRecord{Token: privatefile.Token{Token: secret.New("token")}}
+		if err := errors.Join(s.saveRole(role, &roleTokens{Current: current}), s.write()); err != nil {
+			t.Fatal(err)
+		}
+		s.WriteOnlyIf(func() error { return taken })
+		err = remove(s)
+		if _, statErr := os.Stat(rolePath(dir, role)); statErr != nil || !errors.Is(err, taken) {
+			t.Errorf("%s: got %v, and of the file %v", name, err, statErr)
+		}
+	}
+}
