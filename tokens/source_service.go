@@ -12,12 +12,12 @@ import (
 // ServicePlaceholder stands for a service's name in a Vault path.
 const ServicePlaceholder = "{service}"
 
-var validService = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_-]{0,126}[A-Za-z0-9])?$`)
+var validService = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9_-]*[A-Za-z0-9])?$`)
 
 // ServicePath returns the Vault path of one service's tokens. The name is text from
 // Consul, so one that could change the path's meaning is refused.
 func ServicePath(creds, service string) (string, error) {
-	if !validService.MatchString(service) {
+	if !validService.MatchString(service) || len(service) > 128 {
 		return "", fmt.Errorf("the service name %.80q cannot be part of a Vault path; give it up to 128 letters, digits, - and _, or adopt it with another token", service)
 	}
 	return strings.ReplaceAll(strings.Trim(creds, "/"), ServicePlaceholder, service), nil

@@ -17,7 +17,7 @@ const (
 	maxBlocks = 200
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 
 // block is a named token, and where its settings came from.
 type block struct {
@@ -63,7 +63,7 @@ func checkName(name string, earlier []*block) error {
 	switch same := slices.IndexFunc(earlier, func(b *block) bool { return strings.EqualFold(b.Name, name) }); {
 	case len(earlier) == maxBlocks:
 		return fmt.Errorf("more than the limit of %d token blocks; let several services share a token", maxBlocks)
-	case !validName.MatchString(name):
+	case !validName.MatchString(name) || len(name) > 64:
 		return fmt.Errorf("this is not a name; give up to 64 letters, digits and . _ -, such as %q", "payments")
 	case same >= 0:
 		return fmt.Errorf("the name is taken by %s; merge the two, or give this one another name", earlier[same].where)

@@ -17,11 +17,11 @@ const NodePlaceholder = "{node}"
 func HasNode(value string) bool { return strings.Contains(value, NodePlaceholder) }
 
 // pathSafeName is what Vault takes as the name of a role.
-var pathSafeName = regexp.MustCompile(`^\w([\w.-]{0,126}\w)?$`)
+var pathSafeName = regexp.MustCompile(`^\w([\w.-]*\w)?$`)
 
 // CheckNodeName refuses a name that would change the meaning of a path.
 func CheckNodeName(name string) error {
-	if !pathSafeName.MatchString(name) || strings.Contains(name, "..") {
+	if !pathSafeName.MatchString(name) || len(name) > 128 || strings.Contains(name, "..") {
 		return fmt.Errorf("the node's name %.80q cannot be part of a path; "+
 			"give the node up to 128 letters, digits and _, with . and - only between them", name)
 	}

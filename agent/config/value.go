@@ -155,10 +155,10 @@ func (serviceNames) example() string { return "web" }
 // policyNames is a list of Consul's policies.
 type policyNames struct{ list }
 
-var validPolicyName = regexp.MustCompile(`^([\w-]+/)?[\w-]{1,128}$`)
+var validPolicyName = regexp.MustCompile(`^([\w-]+/)?[\w-]+$`)
 
 func (v policyNames) set(s string) error {
-	if !validPolicyName.MatchString(strings.TrimSpace(s)) {
+	if name := strings.TrimSpace(s); !validPolicyName.MatchString(name) || len(name[strings.Index(name, "/")+1:]) > 128 {
 		return errors.New("give each policy's name, as consul acl policy list shows it")
 	}
 	return v.list.set(s)

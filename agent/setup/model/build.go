@@ -49,7 +49,7 @@ func checkSettings(s *config.Settings) error {
 	case !registry.SameNamespace(s.Consul.Partition, ""):
 		return errors.New("consul_partition: setup makes objects in the default partition only; " +
 			"print the policies with regkeep init, and create them in that partition")
-	case s.Consul.Namespace != "" && !validConsulName.MatchString(s.Consul.Namespace):
+	case s.Consul.Namespace != "" && !isConsulName(s.Consul.Namespace):
 		return errors.New("consul_namespace: give one name for all nodes, of letters, digits, _ and -")
 	case isPerNode(s.Vault.Namespace), isPerNode(s.FleetPrefix):
 		return errors.New("the nodes share their vault_namespace and their fleet_prefix; take {node} out of those")

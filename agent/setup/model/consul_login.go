@@ -14,15 +14,15 @@ const (
 )
 
 var (
-	validConsulName = regexp.MustCompile(`^[\w-]{1,128}$`)
-	validField      = regexp.MustCompile(`^[A-Za-z]\w*$`)
+	consulNameForm = regexp.MustCompile(`^[\w-]+$`)
+	validField     = regexp.MustCompile(`^[A-Za-z]\w*$`)
 )
 
 // addConsulLogin adds a role, and the rule that gives it to a login. A login names no role, so each node has
 // its own if the machines' identity has {node}.
 func (b *builder) addConsulLogin(node string, n need) error {
 	name := expand(n.method(), node)
-	if !validConsulName.MatchString(name) {
+	if !isConsulName(name) {
 		return fmt.Errorf("consul_login_method: Consul takes no method named %.80q; give letters, digits, _ and -", name)
 	}
 	method, err := b.consulMethod(ownerOf(n.method(), node), name)
@@ -125,3 +125,5 @@ func (b *builder) checkNewMethod(method ConsulMethod) error {
 	}
 	return nil
 }
+
+func isConsulName(name string) bool { return consulNameForm.MatchString(name) && len(name) <= 128 }
