@@ -184,7 +184,7 @@ func (d *daemon) findToken(ctx context.Context, accessor string) (secret.Token, 
 	delete(candidates, secret.Token{})
 	for token := range candidates {
 		if d.log.AccessorOf(token.Fingerprint()) == "" {
-			if err := d.consul().Verify(ctx, token); err != nil && !errors.Is(err, tokens.ErrDead) {
+			if err := d.consul().Verify(ctx, token); err != nil && !errors.Is(err, secret.ErrDead) {
 				return secret.Token{}, err
 			}
 		}

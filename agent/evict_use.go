@@ -10,7 +10,6 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/consul"
 	"regkeep/registry/datadir"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -65,7 +64,7 @@ func (d *daemon) lookAtUse(ctx context.Context, accessor string, token secret.To
 	u.view, viewErr = d.wholeAgentView(ctx)
 	if !token.IsZero() {
 		tokenErr = d.consul().Verify(ctx, token)
-		u.dead = errors.Is(tokenErr, tokens.ErrDead)
+		u.dead = errors.Is(tokenErr, secret.ErrDead)
 	}
 	if !token.IsZero() && tokenErr == nil {
 		var rights []consul.Right

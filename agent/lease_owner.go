@@ -118,7 +118,7 @@ func newAskingPace() backoff.BackOff {
 }
 
 func noTokenWorks(err error) bool {
-	return errors.Is(err, tokens.ErrDead) || errors.Is(err, errRefused)
+	return errors.Is(err, secret.ErrDead) || errors.Is(err, errRefused)
 }
 
 // awaitName asks until the agent answers, or it is clear that no stored token works.
@@ -134,7 +134,7 @@ func (d *daemon) awaitName(ctx context.Context, waits backoff.BackOff) (consul.S
 			refusedSince = time.Now()
 		}
 		refusedForGood := errors.Is(err, errRefused) && time.Since(refusedSince) > refusalLasts
-		if err == nil || errors.Is(err, tokens.ErrDead) || refusedForGood {
+		if err == nil || errors.Is(err, secret.ErrDead) || refusedForGood {
 			return self, err
 		}
 		if err := d.setOwner(ownerPresumed); err != nil {
@@ -161,11 +161,11 @@ func (d *daemon) pauseFor(ctx context.Context, why problem.Problem, pause time.D
 	return wait.Sleep(ctx, pause)
 }
 
-// askName tries each stored token, and returns tokens.ErrDead only if the leader
+// askName tries each stored token, and returns secret.ErrDead only if the leader
 // knows none. After a reboot, an agent that has reached no server denies every
 // token, and a server that has not replayed its log knows none.
 func (d *daemon) askName(ctx context.Context) (consul.Self, error) {
-	result := tokens.ErrDead
+	result := secret.ErrDead
 	// The others may have no right to ask.
 	readers := slices.Concat(d.store.TokensOf(registry.RegistrationRole), d.store.TokensOf(d.settings().CleanupToken()))
 	tried := map[secret.Token]bool{}
@@ -179,7 +179,7 @@ func (d *daemon) askName(ctx context.Context) (consul.Self, error) {
 			return self, err
 		}
 		switch err := d.consul().Verify(ctx, token); {
-		case errors.Is(err, tokens.ErrDead):
+		case errors.Is(err, secret.ErrDead):
 		case err != nil:
 			return consul.Self{}, err
 		case slices.Contains(readers, token):

@@ -10,7 +10,7 @@ import (
 
 	"regkeep/agent/control"
 	"regkeep/agent/internal/tokenset"
-	"regkeep/tokens"
+	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
 )
 
@@ -102,7 +102,7 @@ func (d *daemon) confirmFileTokens(ctx context.Context) (list []control.FileToke
 		switch _, err := tokenset.Inspector(t, d.consul()).Lifetime(ctx, token); {
 		case err == nil:
 			list = append(list, control.FileToken{Name: t.Name, Basis: control.BasisConsul})
-		case errors.Is(err, tokens.ErrDead):
+		case errors.Is(err, secret.ErrDead):
 			return nil, fmt.Sprintf("Consul does not know the %s token", t.Name)
 		case t.Leased():
 			list = append(list, control.FileToken{Name: t.Name, Basis: control.BasisLease, Reason: err.Error()})

@@ -19,7 +19,7 @@ type Verify func(context.Context, secret.Token) error
 // Consul servers know it. A lease is renewed until release, which revokes it,
 // and with the last one a login that was made for it and that no Store keeps.
 // Release is idempotent and never nil; give it a context that has not ended. An
-// unknown token gives an error that wraps ErrDead.
+// unknown token gives an error that wraps secret.ErrDead.
 func Borrow(ctx context.Context, source Source, verify Verify) (token secret.Token, release func(context.Context) error, err error) {
 	return borrow(ctx, source, verify, false)
 }
@@ -79,15 +79,15 @@ func awaitKnown(ctx context.Context, verify Verify, rec *tokenRecord) error {
 		}
 		// Someone is waiting for this command, so only a denial gets the longer wait.
 		giveUp := rec.Term.Start.Add(fileKnownWithin)
-		if errors.Is(err, ErrDead) {
+		if errors.Is(err, secret.ErrDead) {
 			giveUp = knownBy(rec)
 		}
 		tries.Failed(timing.ConsulPace())
 		if time.Now().Before(giveUp) && wait.Sleep(ctx, time.Until(tries.At)) {
 			continue
 		}
-		if errors.Is(err, ErrDead) {
-			return fmt.Errorf("%w %s from %s; %s", ErrDead, rec.fingerprint(), rec.Source, supplyValid)
+		if errors.Is(err, secret.ErrDead) {
+			return fmt.Errorf("%w %s from %s; %s", secret.ErrDead, rec.fingerprint(), rec.Source, supplyValid)
 		}
 		return fmt.Errorf("cannot verify the token from %s: %w", rec.Source, err)
 	}

@@ -123,7 +123,7 @@ func (s *servers) Verify(_ context.Context, token secret.Token) error {
 	case s.known[token.Reveal()], s.sealed && g != nil && !g.revoked, g.alive() && time.Since(g.start) >= s.lag:
 		return nil
 	}
-	return fmt.Errorf("403: %w", ErrDead)
+	return fmt.Errorf("403: %w", secret.ErrDead)
 }
 
 func (s *servers) RoundTrip(req *http.Request) (*http.Response, error) {

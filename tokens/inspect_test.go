@@ -19,7 +19,7 @@ func (s *servers) Lifetime(ctx context.Context, token secret.Token) (life secret
 func (s *servers) Accepts(context.Context, secret.Token) (err error) {
 	s.with(func() {
 		if time.Now().Before(s.agentRefusesUntil) {
-			err = ErrDead
+			err = secret.ErrDead
 		}
 	})
 	return err
@@ -27,7 +27,7 @@ func (s *servers) Accepts(context.Context, secret.Token) (err error) {
 
 func (s *servers) Accessor(ctx context.Context, token secret.Token) (string, error) {
 	err := s.Verify(ctx, token)
-	if errors.Is(err, ErrDead) {
+	if errors.Is(err, secret.ErrDead) {
 		return "", nil
 	}
 	return "accessor-of-" + string(token.Fingerprint()), err

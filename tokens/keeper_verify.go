@@ -30,7 +30,7 @@ const (
 type checks struct {
 	current, pending timing.Retry
 	wanted           bool // the current token is to be verified
-	denied           bool // the last answer about it was ErrDead
+	denied           bool // the last answer about it was secret.ErrDead
 	askedAtExpiry    bool
 	nextSuspicion    time.Time
 	askIssuer        bool  // if Consul cannot be asked about the current token
@@ -57,7 +57,7 @@ func (k *Keeper) confirm(ctx context.Context, rec *tokenRecord, atAgent bool) er
 		return nil
 	}
 	err = k.Inspector.Accepts(ctx, rec.Token.Token)
-	if errors.Is(err, ErrDead) {
+	if errors.Is(err, secret.ErrDead) {
 		return errAgentLags
 	}
 	return err
@@ -111,7 +111,7 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 		current.Dead, checks.wanted, checks.denied, checks.current = false, false, false, timing.Retry{}
 		current.Unconfirmed, k.unvouched, k.checked = false, false, time.Now()
 		k.problems.Clear(jobCurrentToken)
-	case !errors.Is(err, ErrDead) || current.Dead:
+	case !errors.Is(err, secret.ErrDead) || current.Dead:
 		checks.current.Failed(paceAfter(err))
 		k.vouchWithoutConsul(ctx, current, err)
 	case !checks.denied:
@@ -121,7 +121,7 @@ func (k *Keeper) checkCurrent(ctx context.Context) {
 		k.mints.losses.Died(time.Since(current.Term.Start))
 		k.problems.Put(jobCurrentToken, problem.TokenDead, k.deadMessage())
 		k.Store.suspectRestore()
-		k.record("dead", current.fingerprint(), ErrDead.Error())
+		k.record("dead", current.fingerprint(), secret.ErrDead.Error())
 	}
 }
 
@@ -147,7 +147,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 	}
 	k.checks.pending.Failed(paceAfter(err))
 	k.checks.unasked = nil
-	if ctx.Err() == nil && !errors.Is(err, ErrDead) && !errors.Is(err, errAgentLags) {
+	if ctx.Err() == nil && !errors.Is(err, secret.ErrDead) && !errors.Is(err, errAgentLags) {
 		k.checks.unasked = err
 	}
 	now := time.Now()
@@ -161,7 +161,7 @@ func (k *Keeper) checkPending(ctx context.Context) {
 			k.Role(), pending.fingerprint(), err))
 		return
 	}
-	if !errors.Is(err, ErrDead) {
+	if !errors.Is(err, secret.ErrDead) {
 		if expired {
 			k.abandonPending("it expired before the Consul servers could be asked")
 		}
@@ -174,9 +174,9 @@ func (k *Keeper) checkPending(ctx context.Context) {
 	if k.Source.issuer() != nil {
 		next = k.Source.issuer().Status().IfUnknown
 		k.mints.losses.Add()
-		k.abandonPending(ErrDead.Error())
+		k.abandonPending(secret.ErrDead.Error())
 	}
-	err = fmt.Errorf("%w %s from %s, so it is not used; %s", ErrDead, pending.fingerprint(), pending.Source, next)
+	err = fmt.Errorf("%w %s from %s, so it is not used; %s", secret.ErrDead, pending.fingerprint(), pending.Source, next)
 	k.problems.Put(jobNewToken, problem.TokenInvalid, err.Error())
 	k.answer(false, err)
 }

@@ -148,7 +148,7 @@ type switchedOffAgent struct{ *servers }
 
 func (a switchedOffAgent) Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error) {
 	err := a.Verify(ctx, token)
-	if err != nil && !errors.Is(err, ErrDead) {
+	if err != nil && !errors.Is(err, secret.ErrDead) {
 		err = secret.ErrNoAnswer
 	}
 	return secret.Lifetime{}, err

@@ -116,7 +116,7 @@ func TestBorrowFromAFile(t *testing.T) {
 			r.t.Fatalf("Borrow: %v", err)
 		}
 		r.consulDown = true
-		if _, _, err := Borrow(r.t.Context(), r.file, r.Verify); err == nil || errors.Is(err, ErrDead) {
+		if _, _, err := Borrow(r.t.Context(), r.file, r.Verify); err == nil || errors.Is(err, secret.ErrDead) {
 			r.t.Fatalf("Borrow without an answer: %v", err)
 		}
 		if got, _, err := Borrow(r.t.Context(), Static("none", secret.Token{}), nil); !got.IsZero() || err != nil {

@@ -11,7 +11,7 @@
 //
 // The package has no Consul client. It is handed an Inspector, and is told by
 // SetInUse when nothing depends on a retiring token any more. Only the
-// Inspector's ErrDead makes a current token dead: an empty file, a time-out or
+// Inspector's secret.ErrDead makes a current token dead: an empty file, a time-out or
 // the end of a lease does not, since an issuer that is down revokes nothing.
 //
 // # Crashes
@@ -42,10 +42,6 @@ import (
 	"regkeep/tokens/secret"
 )
 
-// ErrDead is what an Inspector returns, or wraps, when the Consul servers say
-// that a token does not exist.
-var ErrDead = secret.ErrDead
-
 // supplyValid is the next step for a token without a lease that Consul does not know.
 const supplyValid = "supply a valid token for this cluster: its SecretID, not its AccessorID or a Vault or Nomad token"
 
@@ -54,9 +50,9 @@ const reachConsul = "check that the agent is up and the cluster has a leader"
 
 // Inspector asks Consul about a token. Every method is safe to repeat.
 type Inspector interface {
-	// Lifetime returns ErrDead if the servers do not know the token. Any other error says nothing about it.
+	// Lifetime returns secret.ErrDead if the servers do not know the token. Any other error says nothing about it.
 	Lifetime(ctx context.Context, token secret.Token) (secret.Lifetime, error)
-	// Accepts returns ErrDead if the local agent does not know the token. An agent
+	// Accepts returns secret.ErrDead if the local agent does not know the token. An agent
 	// may remember that, so ask only about a token that the servers know.
 	Accepts(ctx context.Context, token secret.Token) error
 	// Accessor returns "" and no error for a token that the servers do not know.

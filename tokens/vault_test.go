@@ -142,7 +142,7 @@ func TestBorrow(t *testing.T) {
 		}
 
 		r.lag = year
-		if _, _, err := Borrow(ctx, source, r.Verify); !errors.Is(err, ErrDead) {
+		if _, _, err := Borrow(ctx, source, r.Verify); !errors.Is(err, secret.ErrDead) {
 			r.t.Fatalf("unknown token: %v", err)
 		}
 		r.wantCount("revocations", &r.revocations, 3, 3)

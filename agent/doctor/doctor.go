@@ -119,7 +119,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 	}
 	e.checkGateway(ctx)
 	e.checkColdStart()
-	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, tokens.ErrDead) {
+	if _, err := e.consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, secret.ErrDead) {
 		e.agentFailed(err)
 		e.checkNodeName(ctx)
 		e.rehearseColdStart(ctx, sources)

@@ -11,7 +11,6 @@ import (
 	"regkeep/reconcile/orphan"
 	"regkeep/registry"
 	"regkeep/registry/consul"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -135,13 +134,13 @@ func (e *checker) tryAgentToken(ctx context.Context, token secret.Token) {
 	var lacking []consul.Right
 	err := e.consul.Verify(ctx, token)
 	if err == nil {
-		everyService := consul.Right{Resource: "service", Segment: consul.AnyName, Access: "read"}
+		everyService := consul.ReadOn(consul.AnyName)
 		lacking, err = e.consul.Lacks(ctx, token, e.onNode("node", "write"), everyService)
 	}
 	switch {
-	case errors.Is(err, tokens.ErrDead) && e.storedAgentToken() != token: // it has just been rotated
+	case errors.Is(err, secret.ErrDead) && e.storedAgentToken() != token: // it has just been rotated
 		e.tryAgentToken(ctx, e.storedAgentToken())
-	case errors.Is(err, tokens.ErrDead):
+	case errors.Is(err, secret.ErrDead):
 		e.add(Problem, agentTokenCheck, "the Consul agent's own token is dead", e.agentTokenRemedy())
 	case err != nil:
 		e.add(Unknown, agentTokenCheck, "the Consul agent's own token could not be tried: "+err.Error(), "")

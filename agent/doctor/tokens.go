@@ -92,7 +92,7 @@ func (e *checker) obtain(ctx context.Context, t config.Token, source tokens.Sour
 	role, v := t.Name, &verifier{consul: e.consul}
 	token, release, err := tokens.Rehearse(ctx, source, v.Verify)
 	switch {
-	case err != nil && v.last != nil && !errors.Is(v.last, tokens.ErrDead):
+	case err != nil && v.last != nil && !errors.Is(v.last, secret.ErrDead):
 		e.serversFailed(err)
 		return nil
 	case err != nil:
@@ -158,7 +158,7 @@ func (e *checker) checkExpiry(role string, life secret.Lifetime) {
 }
 
 func (e *checker) checkAccepted(ctx context.Context, role string, token secret.Token) {
-	if errors.Is(e.consul.Accepts(ctx, token), tokens.ErrDead) {
+	if errors.Is(e.consul.Accepts(ctx, token), secret.ErrDead) {
 		e.addFor(role, Problem, tokenCheck(role), "the Consul servers know the "+role+" token, but the local agent does not accept it yet",
 			"wait 30 s: an agent that saw a token before it existed refuses it for that long")
 	}
