@@ -142,7 +142,7 @@ func collectTokens(out chan<- prometheus.Metric, status Gauges) {
 	}
 	for labels, n := range entries {
 		if labels.role != "" {
-			gauge(describe("token_entries", "Entries that belong on the role's token; absent if there are none.", "role", "state"), n, labels.role, labels.state)
+			gauge(describe("token_entries", "Entries that belong on the named token in the label role; absent if there are none.", "role", "state"), n, labels.role, labels.state)
 		}
 	}
 	for _, p := range status.Problems {
@@ -158,7 +158,7 @@ func collectTokens(out chan<- prometheus.Metric, status Gauges) {
 		if !sum.inSettings {
 			continue
 		}
-		gauge(describe("token_valid", "1 if the role has a token that is not known to be dead.", "role"), number(!sum.invalid), block)
+		gauge(describe("token_valid", "1 if the named token in the label role is there, and is not known to be dead.", "role"), number(!sum.invalid), block)
 		if !sum.expires.IsZero() {
 			gauge(describe("token_expiry_seconds", "Time left on the current token; absent if unknown.", "role"), time.Until(sum.expires).Seconds(), block)
 		}
