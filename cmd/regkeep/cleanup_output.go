@@ -40,14 +40,18 @@ func orphanSubject(serviceID, checkID string) string {
 
 // printFindings takes the arguments that the command was run with.
 func printFindings(p printer, found orphan.Findings, applied bool, args []string) {
+	removed := countResults(found.Orphans, orphan.Removed)
+	verb := "found"
+	if removed > 0 && removed == len(found.Orphans) {
+		verb = "removed"
+	}
 	p.verdict(countResults(found.Orphans, orphan.Removed, orphan.Kept) < len(found.Orphans), hasFailure(found.Unchecked),
-		"looked at %s and found %s.", counted(found.Nodes, "node", "nodes"), counted(len(found.Orphans), "orphan", "orphans"))
+		"looked at %s and %s %s.", counted(found.Nodes, "node", "nodes"), verb, counted(len(found.Orphans), "orphan", "orphans"))
 	printOrphans(p, found.Orphans)
 	printUnchecked(p, "Not checked:", found.Unchecked)
 	printNotes(p, found.Notes)
 	switch planned := countResults(found.Orphans, orphan.Planned); {
 	case applied && len(found.Orphans) > 0:
-		removed := countResults(found.Orphans, orphan.Removed)
 		p.line("\nRemoved %s of %s.", strconv.Itoa(removed), strconv.Itoa(len(found.Orphans)))
 		// A delete that failed may have removed it from the agent all the same.
 		if found.UndoFile != "" && removed == 0 && countResults(found.Orphans, orphan.Failed) > 0 {

@@ -71,10 +71,12 @@ func printRotation(p printer, rotation *control.Rotation) {
 	case rotation.AgentDown && rotation.Changed:
 		p.line("Rotated. The Consul agent is down, so its entries move when it is back.")
 	case len(rotation.Tokens) > 1 && slices.ContainsFunc(rotation.Tokens, named):
-		p.row("ROLE", "TOKEN", "ENTRIES", "NEW")
+		p.row("NAME", "TOKEN", "ENTRIES", "NEW")
 		for _, t := range rotation.Tokens {
 			p.row(t.Role, string(t.Token), strconv.Itoa(t.Entries), strconv.FormatBool(t.Changed))
 		}
+	case rotation.Changed && rotation.Entries == 0:
+		p.line("Rotated: the token is now %s.", string(rotation.Token))
 	case rotation.Changed:
 		p.line("Rotated: %s on token %s.", entries, string(rotation.Token))
 	default:

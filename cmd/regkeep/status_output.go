@@ -63,7 +63,11 @@ func concernsOf(s *control.Status) (concerns []concern) {
 	}
 	for _, e := range s.Entries {
 		if s.NeedsLook(e) {
-			each = append(each, concern{string(e.State), e.Detail, e.Detail, []string{e.String()}, "run regkeep doctor"})
+			step := "run regkeep doctor"
+			if s.DryRun && e.State == report.StateMoving {
+				step = "start the daemon without dry_run, and it moves them"
+			}
+			each = append(each, concern{string(e.State), e.Detail, e.Detail, []string{e.String()}, step})
 		}
 	}
 	for _, o := range s.Orphans {
