@@ -162,6 +162,8 @@ func (w *world) activity() map[string]string {
 
 // requireQuiet lets the last tombstones be cleared, and then allows no write.
 func (w *world) requireQuiet() {
+	// regkeep keeps its note on a workload's token until that has expired, and then writes once to drop it.
+	<-time.After(time.Until(w.workloads[len(w.workloads)-1].expires))
 	w.rescueGuests()
 	w.waitFleet("ok")
 	before, since := w.activity(), time.Now()
