@@ -188,12 +188,17 @@ func (w *world) requireQuiet() {
 
 // rescueGuests leaves no entry on a dead foreign token. Without drift, regkeep finds
 // one only by a slow routine probe, whose move would fall in the quiet time.
-// A restart has it probe them all.
+// A restart has it probe them all. A TTL check may wait for a heartbeat, which shows that its owner has another token.
 func (w *world) rescueGuests() {
 	for _, n := range w.nodes {
 		n.daemon.Stop()
 		n.daemon.Start()
 		cluster.Eventually(w.t, "no entry is on a revoked token", func() error {
+			for _, o := range n.owners {
+				if o.check == byTTL && o.last().registered {
+					w.must(o.report(o.last().status))
+				}
+			}
 			for key, file := range n.Stored() {
 				if _, dead := w.revoked[file.Token.Secret]; dead && !strings.HasPrefix(key, "check/_service_maintenance:") {
 					return fmt.Errorf("%s on %s is", key, n.Node)

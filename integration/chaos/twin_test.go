@@ -92,6 +92,9 @@ func (w *world) compareWithTwin(n *node, missedLooks bool) {
 func (w *world) noteOut(n *node, o *owner, c *comparison) {
 	lasted := time.Since(c.outSince)
 	w.longestOut = max(w.longestOut, lasted)
+	if lasted > servedWithin/2 {
+		w.logf("%s on %s has been out since %s", o.id, n.Node, clock(c.outSince))
+	}
 	if lasted > servedWithin {
 		detail := fmt.Sprintf("since %s; it had been served and had not changed: %t", clock(c.outSince), c.settled)
 		w.lasting = append(w.lasting, finding{worseOff, n.Node, "service/" + o.id, detail})
