@@ -193,6 +193,12 @@ func (r *rotation) timedOut(waitingFor string) error {
 		"the daemon goes on, see regkeep status", waitingFor, cause)
 }
 
+func (r *rotation) isCurrent(e report.EntryStatus) bool {
+	return slices.ContainsFunc(r.keepersOf([]string{e.Role}), func(k tokenset.Keeper) bool {
+		return k.State().Current.Fingerprint() == e.Token
+	})
+}
+
 // describe says where the entries are, and which old leases were kept.
 func (r *rotation) describe(entries []report.EntryStatus) *control.Rotation {
 	result := &control.Rotation{
@@ -205,6 +211,8 @@ func (r *rotation) describe(entries []report.EntryStatus) *control.Rotation {
 		switch {
 		case concerned && e.State == report.StateStranded:
 			result.Stranded = append(result.Stranded, e)
+		case concerned && e.State == report.StateMoving && !r.isCurrent(e):
+			result.Waiting++
 		case e.Origin == report.OriginUnknown:
 			result.Unseen++
 		case e.Token != "":

@@ -124,3 +124,19 @@ func TestATokenRevivedByASnapshotIsReported(t *testing.T) {
 	l.daemon.Start()
 	l.deleteRevived(first)
 }
+
+func TestARevocationCountsTheEntriesThatWaitForAProbe(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	// The first probe after a registration comes at a random time within the interval.
+	l.Agent.Register(first, object{"Name": "slow", "Check": object{"TCP": l.Agent.Host + ":18500", "Interval": "1000h", "Status": "passing"}})
+	l.daemon.Rotate()
+
+	result := l.daemon.Run("rotate", "-revoke-now")
+
+	if result.Code != 0 {
+		t.Errorf("rotate: %s", result)
+	}
+	wantMentions(t, result.Stdout, "1 more entry moves when Consul has probed again")
+}

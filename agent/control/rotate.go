@@ -24,6 +24,8 @@ type Rotation struct {
 	// Tokens has the same three for each name. Above, they are those of the one that
 	// was asked for, or of the registration token, or else of the first.
 	Tokens []RotatedToken `json:"tokens"`
+	// Waiting counts the entries that are still on an old token, and move after their check's next probe.
+	Waiting int `json:"waiting"`
 	// Stranded are the entries in scope that could not be moved.
 	Stranded []report.EntryStatus `json:"stranded"`
 	// Unseen counts the entries whose token cannot be read, for want of the data directory. None of them has moved.

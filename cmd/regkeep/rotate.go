@@ -25,6 +25,7 @@ Has the daemon get new tokens from Vault, or read its token files again. An entr
 that cannot move is listed, holds up nothing, and keeps its old token alive. With
 -revoke-now that is an error, unless -force revokes the token all the same. So is
 an old token that Consul still knows at the end, such as one from a file.
+An entry that was moved a moment ago waits for its check's next probe, and is counted.
 
 Examples:
   regkeep rotate
@@ -82,8 +83,12 @@ func printRotation(p printer, rotation *control.Rotation) {
 	default:
 		p.line("The source has no new token: %s on token %s.", entries, string(rotation.Token))
 	}
+	if rotation.Waiting > 0 {
+		p.wrap(0, "%s when Consul has probed again. Until then regkeep writes the health to the catalog itself.",
+			counted(rotation.Waiting, "more entry moves", "more entries move"))
+	}
 	if rotation.Unseen > 0 {
-		p.line("%s not moved, and may be on an old token: Consul's data directory is not being read. See regkeep status.",
+		p.wrap(0, "%s not moved, and may be on an old token: Consul's data directory is not being read. See regkeep status.",
 			counted(rotation.Unseen, "entry was", "entries were"))
 	}
 	if len(rotation.Holding) > 0 && len(rotation.Kept)+len(rotation.Alive) == 0 {
