@@ -89,7 +89,7 @@ func awaitKnown(ctx context.Context, verify Verify, rec *tokenRecord) error {
 		if errors.Is(err, secret.ErrDead) {
 			return fmt.Errorf("%w %s from %s; %s", secret.ErrDead, rec.fingerprint(), rec.Source, supplyValid)
 		}
-		return fmt.Errorf("cannot verify the token from %s: %w", rec.Source, err)
+		return fmt.Errorf("cannot ask Consul about the token from %s: %w", rec.Source, err)
 	}
 }
 

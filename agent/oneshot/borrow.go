@@ -39,11 +39,15 @@ func Borrow(ctx context.Context, s *config.Settings, readOnly bool, logger hclog
 		return nil, err
 	}
 	b, byName := &Borrowed{Consul: client, logger: logger}, map[string]secret.Token{}
-	for _, name := range slices.Compact([]string{registry.RegistrationRole, s.CleanupToken()}) {
+	names := slices.Compact([]string{registry.RegistrationRole, s.CleanupToken()})
+	for _, name := range names {
 		token, release, err := tokens.Borrow(ctx, s.Token(name).Source(name, issuers), client.Verify)
 		byName[name], b.releases = token, append(b.releases, release)
 		if err != nil {
 			b.Release()
+			if len(names) == 1 { // To someone who has given just a token, it has no name.
+				return nil, err
+			}
 			return nil, fmt.Errorf("get the %s token: %w", name, err)
 		}
 	}

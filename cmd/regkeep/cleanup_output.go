@@ -16,8 +16,7 @@ func printOrphans(p printer, orphans []*orphan.Orphan) {
 		return "On " + o.Node + ", " + string(o.Kind) + ", " + string(o.Result) + ": " + withDetail(o.Evidence, o.Detail)
 	}
 	for _, alike := range groupBy(orphans, heading) {
-		p.line("")
-		p.wrap(0, "%s", heading(alike[0]))
+		p.paragraph("%s", heading(alike[0]))
 		for _, o := range alike {
 			p.line("    %s", orphanSubject(o.ServiceID, o.CheckID))
 		}
@@ -91,8 +90,7 @@ func printUnchecked(p printer, title string, gaps []orphan.Unchecked) {
 
 func printNotes(p printer, notes []string) {
 	for _, note := range notes {
-		p.line("")
-		p.wrap(0, "Note: %s", note)
+		p.paragraph("Note: %s", note)
 	}
 }
 

@@ -92,8 +92,7 @@ func printLeaks(p printer, found leaked.Findings, applied bool, args []string) {
 		return string(t.Kind) + ", " + string(t.Result) + ": " + withDetail(t.Evidence, t.Detail)
 	}
 	for _, alike := range groupBy(leaks, heading) {
-		p.line("")
-		p.wrap(0, "%s", heading(alike[0]))
+		p.paragraph("%s", heading(alike[0]))
 		for _, t := range alike {
 			p.row("  "+t.Accessor, roughly(time.Since(t.Created))+" old", t.Name)
 		}

@@ -83,7 +83,7 @@ func topicsOf(dependents []control.Dependent) string {
 func printEviction(p printer, e *control.Eviction) {
 	switch {
 	case e.Withheld:
-		p.line("Nothing was done: the token %s is a lease of regkeep's, and evict would revoke it at once.", string(e.Token))
+		p.wrap(0, "Nothing was done: the token %s is a lease of regkeep's, and evict would revoke it at once.", string(e.Token))
 	case e.Token == "":
 		p.line("No entry that regkeep can read is registered under that token.")
 	default:
@@ -91,23 +91,23 @@ func printEviction(p printer, e *control.Eviction) {
 	}
 	printEntries(p, e.Left)
 	if len(e.Left) > 0 {
-		p.line("\nThose are still on it. Have their owners register them under another token.\n" +
+		p.paragraph("Those are still on it. Have their owners register them under another token. " +
 			"-to NAME moves those that were there before the first evict.")
 	}
 	printDependents(p, "Still in use:", e.Holders)
 	printDependents(p, "Unknown:", e.Unknown)
 	switch inUse := len(e.Left)+len(e.Holders) > 0; {
 	case e.Revoked:
-		p.line("\nIt is revoked: the Consul servers do not know it.")
+		p.paragraph("It is revoked: the Consul servers do not know it.")
 	case inUse:
-		p.line("\nIt is not safe to revoke yet.")
+		p.paragraph("It is not safe to revoke yet.")
 	case !e.Safe:
-		p.line("\nIt is unknown whether it is safe to revoke. When you have seen to the above, run this again with -vouch %s.",
+		p.paragraph("It is unknown whether it is safe to revoke. When you have seen to the above, run this again with -vouch %s.",
 			topicsOf(slices.Concat(e.Unknown, e.Vouched)))
 	case len(e.Vouched) > 0:
-		p.line("\nOn your word for %s, it is safe to revoke for this node. It is not revoked yet.", topicsOf(e.Vouched))
+		p.paragraph("On your word for %s, it is safe to revoke for this node. It is not revoked yet.", topicsOf(e.Vouched))
 	default:
-		p.line("\nIt is safe to revoke for this node: no service, check, proxy or slot here depends on it. It is not revoked yet.")
+		p.paragraph("It is safe to revoke for this node: no service, check, proxy or slot here depends on it. It is not revoked yet.")
 	}
 }
 
@@ -116,7 +116,7 @@ func printDependents(p printer, heading string, dependents []control.Dependent) 
 		p.line("\n%s", heading)
 	}
 	for _, d := range dependents {
-		p.line("  %s: %s", string(d.Topic), d.Reason)
-		p.line("    Next: %s", d.Next)
+		p.wrap(2, "%s: %s", string(d.Topic), d.Reason)
+		p.next(4, d.Next)
 	}
 }

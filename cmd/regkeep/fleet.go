@@ -82,7 +82,7 @@ func printFleet(p printer, report fleet.Report, accessor string, all bool) {
 		strconv.Itoa(counts[fleet.StateMissing]), counted(unprotected, "entry is", "entries are"))
 	steps := map[fleet.State]string{
 		fleet.StateProblem: "run regkeep status on each",
-		fleet.StateMissing: "run systemctl status regkeep on each; -skip leaves out a node that should have no daemon",
+		fleet.StateMissing: "run systemctl status regkeep on each, and check its fleet_prefix; -skip leaves out a node that should have no daemon",
 	}
 	for _, alike := range groupBy(report.Nodes, func(n fleet.Node) fleet.State { return n.State }) {
 		state := alike[0].State

@@ -22,7 +22,6 @@ import (
 	"regkeep/agent/config"
 	"regkeep/agent/logs"
 	_ "regkeep/cmd/regkeep/internal/cleanenv"
-	"regkeep/registry"
 )
 
 // Exit codes.
@@ -99,11 +98,22 @@ func run(ctx context.Context, args []string, c console) int {
 	case errors.Is(err, errProblems):
 		return exitProblems
 	}
-	_, _ = fmt.Fprintln(c.err, "regkeep:", registry.OneLine(err.Error()))
+	printError(c.err, err)
 	if _, usage := errors.AsType[usageError](err); usage || errors.Is(err, config.ErrSetup) {
 		return exitUsage
 	}
 	return exitFailed
+}
+
+// printError wraps the message for a person, and keeps it on one line for a log.
+func printError(w io.Writer, err error) {
+	p := newPrinter(w)
+	if isTerminal(w) {
+		p.wrap(0, "regkeep: %s", err.Error())
+	} else {
+		p.line("regkeep: %s", err.Error())
+	}
+	_ = p.flush() // There is nowhere else to say it.
 }
 
 // commandLine gives the library its own spelling of help and version.

@@ -67,6 +67,12 @@ func (p printer) wrap(indent int, format string, args ...string) {
 	_, _ = fmt.Fprintln(p.w, margin+strings.ReplaceAll(text, "\n", "\n"+margin+strings.Repeat(" ", hang)))
 }
 
+// paragraph is wrap after an empty line.
+func (p printer) paragraph(format string, args ...string) {
+	p.line("")
+	p.wrap(0, format, args...)
+}
+
 // verdict is the first line of a command's output. Its first word goes with the exit code.
 func (p printer) verdict(troubled, unseen bool, format string, args ...string) {
 	switch {

@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -28,7 +30,7 @@ func (m *setupMode) with(own ...cli.Flag) []cli.Flag {
 	return append(own,
 		switchFlag("apply", &m.apply, "make the changes, instead of only showing them"),
 		switchFlag("remove", &m.remove, "plan the way back"),
-		switchFlag("force", &m.force, "also change what setup did not make"),
+		switchFlag("force", &m.force, "also change what setup did not make, such as the static tokens on a node"),
 		switchFlag("json", &m.json, "print the result as JSON"),
 	)
 }
@@ -55,13 +57,7 @@ func (m setupMode) finish(c console, plan setup.Plan, failure error) error {
 }
 
 func (m setupMode) printPlan(p printer, plan setup.Plan) {
-	for _, change := range plan.Changes {
-		action := string(change.Action)
-		if m.apply && !change.Done && change.Action != setup.Leave {
-			action += " (not done)"
-		}
-		p.row(action, change.Kind, change.Name, change.Detail)
-	}
+	m.printChanges(p, plan.Changes)
 	if len(plan.Changes) > 0 {
 		p.line("")
 	}
@@ -84,6 +80,24 @@ func (m setupMode) printPlan(p printer, plan setup.Plan) {
 		p.line("%s, for the reason shown.", counted(tally.Left, "difference is left", "differences are left"))
 	}
 	for _, note := range plan.Notes {
-		p.line("%s", note)
+		p.wrap(0, "%s", note)
+	}
+}
+
+// printChanges lines up the actions and the kinds. A table would let one long name push every detail off the screen.
+func (m setupMode) printChanges(p printer, changes []setup.Change) {
+	actionOf := func(change setup.Change) string {
+		if m.apply && !change.Done && change.Action != setup.Leave {
+			return string(change.Action) + " (not done)"
+		}
+		return string(change.Action)
+	}
+	var actionWidth, kindWidth int
+	for _, change := range changes {
+		actionWidth, kindWidth = max(actionWidth, len(actionOf(change))), max(kindWidth, len(change.Kind))
+	}
+	for _, change := range changes {
+		start := fmt.Sprintf("%-*s  %-*s  %s", actionWidth, actionOf(change), kindWidth, change.Kind, change.Name)
+		p.wrap(0, "%s", strings.TrimSpace(start+"  "+change.Detail))
 	}
 }

@@ -113,8 +113,7 @@ func printConcern(p printer, c concern) {
 	if more := len(c.subjects) - mostSubjects; more > 0 {
 		heading += fmt.Sprintf(" and %d more", more)
 	}
-	p.line("")
-	p.wrap(0, "%s", strings.TrimSuffix(c.kind+": "+heading, ": "))
+	p.paragraph("%s", strings.TrimSuffix(c.kind+": "+heading, ": "))
 	trouble, step := splitStep(c.message)
 	p.wrap(2, "%s", trouble)
 	if step := cmp.Or(step, c.step); step != "" {
@@ -170,14 +169,23 @@ func printSummary(p printer, s *control.Status) {
 	}
 }
 
-// printSomeTokens shows first those that are not current.
+// printSomeTokens shows first those that are dead or expired, then those with entries, then the other current ones.
 func printSomeTokens(p printer, tokens []control.TokenStatus) {
 	if len(tokens) == 0 {
 		return
 	}
-	isCurrent := func(t control.TokenStatus) bool { return t.State == "current" }
-	others := slices.DeleteFunc(slices.Clone(tokens), isCurrent)
-	tokens = append(others, slices.DeleteFunc(slices.Clone(tokens), func(t control.TokenStatus) bool { return !isCurrent(t) })...)
+	rank := func(t control.TokenStatus) int {
+		switch {
+		case t.State != "current" && t.State != "retiring":
+			return 0
+		case t.Entries > 0:
+			return 1
+		case t.State == "current":
+			return 2
+		}
+		return 3
+	}
+	tokens = slices.SortedStableFunc(slices.Values(tokens), func(a, b control.TokenStatus) int { return rank(a) - rank(b) })
 	p.line("")
 	p.row("TOKEN", "STATE", "ENTRIES", "EXPIRES", "NAME")
 	for _, t := range tokens[:min(len(tokens), mostTokens)] {

@@ -3,10 +3,12 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"regkeep/agent/control"
 	"regkeep/integration/cluster"
 	"regkeep/registry/intent"
 )
@@ -116,5 +118,17 @@ func TestOnlyAStepIsShownAsTheNextStep(t *testing.T) {
 		if trouble, step := splitStep(message); step != want || strings.TrimSuffix(trouble+"; "+step, "; ") != message {
 			t.Errorf("%q gives %q and the step %q", message, trouble, step)
 		}
+	}
+}
+
+func TestIdleRetiringTokensDoNotHideTheOneWithTheEntries(t *testing.T) {
+	tokens := slices.Repeat([]control.TokenStatus{{State: "retiring", Role: "idle"}}, mostTokens)
+	tokens = append(tokens, control.TokenStatus{State: "current", Role: "busy", Entries: 6}, control.TokenStatus{State: "dead", Role: "broken"})
+	var out strings.Builder
+	if err := show(console{out: &out}, false, tokens, printSomeTokens); err != nil {
+		t.Fatal(err)
+	}
+	if rows := strings.Split(strings.TrimSpace(out.String()), "\n"); !strings.HasSuffix(rows[1], "broken") || !strings.HasSuffix(rows[2], "busy") {
+		t.Errorf("got %s", &out)
 	}
 }

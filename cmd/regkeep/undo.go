@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,7 +51,9 @@ Examples:
 				return undoFrom(ctx, c, settings, file, id, to)
 			case id != "":
 				outcome, err := daemon.Undo(ctx, control.UndoOptions{ID: id, To: to})
-				if err != nil {
+				if errors.Is(err, control.ErrNotRunning) {
+					return fmt.Errorf("%w; to undo a cleanup, give -from with the file that it named", err)
+				} else if err != nil {
 					return err
 				}
 				return showUndone(c, settings.JSON, outcome)
@@ -101,9 +104,11 @@ type undoneList struct {
 }
 
 func printUndone(p printer, list undoneList) {
-	p.row("NODE", "ORPHAN", "RESULT", "DETAIL")
 	for _, one := range list.Undone {
-		p.row(one.Node, orphanSubject(one.ServiceID, one.CheckID), string(one.Result), one.Detail)
+		p.wrap(0, "%s on %s: %s", orphanSubject(one.ServiceID, one.CheckID), one.Node, string(one.Result))
+		if one.Detail != "" {
+			p.wrap(2, "%s", one.Detail)
+		}
 	}
 }
 

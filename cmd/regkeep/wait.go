@@ -42,9 +42,9 @@ func printTokensFile(p printer, file control.TokensFile) {
 		case control.BasisConsul:
 			p.line("The %s token is alive: Consul has confirmed it.", token.Name)
 		case control.BasisLease:
-			p.line("The %s token's lease has not ended, but Consul has not confirmed it: %s", token.Name, token.Reason)
+			p.wrap(0, "The %s token's lease has not ended, but Consul has not confirmed it: %s", token.Name, token.Reason)
 		default:
-			p.line("The %s token is the one from its file, but Consul has not confirmed it: %s", token.Name, token.Reason)
+			p.wrap(0, "The %s token is the one from its file, but Consul has not confirmed it: %s", token.Name, token.Reason)
 		}
 	}
 }

@@ -173,7 +173,7 @@ func (p *unitPlanner) lendForFrozenRow(key registry.Key, row *registry.Check, ro
 func (p *unitPlanner) planRow(check, row, next *registry.Check) string {
 	key := registry.CheckKey(check.ID)
 	step := Step{Task: task.Task{Action: task.Repair, Key: key, Unit: p.unit.Key}, Row: next}
-	step.Reason = fmt.Sprintf("check %q is frozen, and its row goes from %s to %s", check.ID, row.Status, next.Status)
+	step.Reason = fmt.Sprintf("check %q is frozen: the catalog has it as %s, and should have %s", check.ID, row.Status, next.Status)
 	writers := p.Writers(row.ServiceName)
 	i := slices.IndexFunc(writers, func(w Writer) bool { return p.MayWrite(w, row.ServiceName) })
 	if i < 0 {

@@ -161,7 +161,8 @@ func (p *unitPlanner) whyNotAdopted(head, e *registry.Entry, role string) string
 		return "it is out of scope; no rule would move it, since " + p.whyRefused(w, err) +
 			"; have its owner register it again"
 	}
-	return fmt.Sprintf("it is out of scope; %s would move it, so add that to your rules and reload", p.Policy.AdoptionRule(head))
+	return fmt.Sprintf("it is out of scope; %s would move it, so add that to the daemon's flags or settings, and reload",
+		p.Policy.AdoptionRule(head))
 }
 
 // Questions has what must have been asked about the tokens of others before a plan.
