@@ -58,5 +58,10 @@ func TestAWithdrawnGatewayKeyStopsWorking(t *testing.T) {
 
 	n.WriteFile("emptied.key", newKey())
 	n.WriteFile("deleted.key", newKey())
+	waitSays(d, "gateway-key", "give the callers a key that is in the file")
+
+	n.WriteFile(g.keyFile, g.key)
+	n.WriteFile("emptied.key", emptied)
+	n.WriteFile("deleted.key", deleted)
 	d.WaitHealthy()
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -97,6 +98,8 @@ type keyring struct {
 	mu   sync.Mutex
 	file textfile.Reloader[Keys]
 	last reading
+	// refused says when a caller was last refused for each of the former keys.
+	refused map[[sha256.Size]byte]time.Time
 }
 
 // reading is what a key file held at one moment. Its slices are replaced, never changed.
@@ -130,4 +133,21 @@ func (k *keyring) read(path string) reading {
 	}
 	k.last = now
 	return now
+}
+
+// noteRefusal records that a caller was refused for a key, if the file has held that key.
+func (k *keyring) noteRefusal(digest [sha256.Size]byte) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.last.former.hasDigest(digest) {
+		k.refused[digest] = time.Now()
+	}
+}
+
+// latelyRefused returns the former keys for which a caller was refused within refusedFor.
+func (k *keyring) latelyRefused() Keys {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	maps.DeleteFunc(k.refused, func(_ [sha256.Size]byte, at time.Time) bool { return time.Since(at) >= refusedFor })
+	return slices.Collect(maps.Keys(k.refused))
 }

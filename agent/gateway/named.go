@@ -2,8 +2,11 @@ package gateway
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
+	"time"
 
 	"regkeep/tokens/textfile"
 )
@@ -17,7 +20,7 @@ type Named struct {
 // lender is a Named with the keys that were last read from its file.
 type lender struct {
 	Named
-	keys *keyring
+	ring *keyring
 }
 
 // UseNamed replaces the named tokens that are lent. A key file that is missing or bad grants
@@ -25,16 +28,16 @@ type lender struct {
 func (g *Gateway) UseNamed(list []Named) {
 	old, next := slices.Clone(*g.named.Load()), []lender{}
 	for _, named := range list {
-		keys := &keyring{file: textfile.Reloader[Keys]{MaxAge: rereadAfter}}
+		keys := &keyring{file: textfile.Reloader[Keys]{MaxAge: rereadAfter}, refused: map[[sha256.Size]byte]time.Time{}}
 		if i := slices.IndexFunc(old, func(l lender) bool { return l.Role == named.Role }); i >= 0 {
-			keys = old[i].keys
+			keys = old[i].ring
 			old = slices.Delete(old, i, i+1)
 		}
 		keys.read(named.KeyFile) // so that a key which leaves before its first use is known
 		next = append(next, lender{named, keys})
 	}
 	for _, gone := range old {
-		next = append(next, lender{Named{Role: gone.Role}, gone.keys})
+		next = append(next, lender{Named{Role: gone.Role}, gone.ring})
 	}
 	g.named.Store(&next)
 }
@@ -43,13 +46,13 @@ func (g *Gateway) UseNamed(list []Named) {
 type keyFiles []keyFile
 
 type keyFile struct {
-	Named
+	lender
 	reading
 }
 
 func (g *Gateway) readKeys() (files keyFiles) {
 	for _, l := range *g.named.Load() {
-		files = append(files, keyFile{l.Named, l.keys.read(l.KeyFile)})
+		files = append(files, keyFile{l, l.ring.read(l.KeyFile)})
 	}
 	return files
 }
@@ -82,13 +85,13 @@ func (files keyFiles) holding(digest [sha256.Size]byte) (found keyFiles) {
 // KeyFault is something wrong with the key file of one token.
 type KeyFault struct{ Role, Message string }
 
-// KeyFaults lists the key files that cannot be used, and those that share a key.
+// KeyFaults lists the key files that cannot be used, those that lack a key which callers still
+// present, and those that share a key.
 func (g *Gateway) KeyFaults() (faults []KeyFault) {
 	files := g.readKeys()
 	for i, file := range files {
-		if file.err != nil {
-			faults = append(faults, KeyFault{file.Role,
-				fmt.Sprintf("the gateway's key file grants nothing: %v; put one key on each line", file.err)})
+		if message := files.whyRefusing(file); message != "" {
+			faults = append(faults, KeyFault{file.Role, message})
 		}
 		sharesAKey := func(other keyFile) bool { return len(file.keys.without(other.keys)) < len(file.keys) }
 		if other := slices.IndexFunc(files[:i], sharesAKey); other >= 0 {
@@ -97,4 +100,27 @@ func (g *Gateway) KeyFaults() (faults []KeyFault) {
 		}
 	}
 	return faults
+}
+
+// whyRefusing says why a token's callers are refused and what to do, or is "".
+func (files keyFiles) whyRefusing(file keyFile) string {
+	const (
+		grantsNothing = "the gateway's key file grants nothing: %v; "
+		refused       = "the gateway refused callers in the last minute, since their key "
+		bySetup       = "For Nomad on a node made by setup, `regkeep setup node -apply -restart` does that"
+	)
+	isWithdrawn := func(digest [sha256.Size]byte) bool { return len(files.holding(digest)) == 0 }
+	switch {
+	case errors.Is(file.err, fs.ErrNotExist):
+		return fmt.Sprintf(grantsNothing+"put the file back, or make a new key and give it to the callers too. "+bySetup,
+			file.err)
+	case file.err != nil:
+		return fmt.Sprintf(grantsNothing+"put one key on each line, readable by this user, and give any new key to "+
+			"the callers too", file.err)
+	case !slices.ContainsFunc(file.ring.latelyRefused(), isWithdrawn):
+		return ""
+	case file.KeyFile == "":
+		return refused + "is for a token that no longer has a gateway_key_file; give them another token's key, or stop them"
+	}
+	return refused + "is no longer in " + file.KeyFile + "; give the callers a key that is in the file. " + bySetup
 }

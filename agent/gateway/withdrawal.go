@@ -23,6 +23,8 @@ const (
 	rewriteTakes = 2 * time.Second
 	// reviewEvery is how often the keys of open blocking queries and streams are looked for.
 	reviewEvery = wait.Beat
+	// refusedFor is how long KeyFaults reports that a withdrawn key was refused.
+	refusedFor = time.Minute
 )
 
 var (
@@ -74,7 +76,13 @@ func (c *call) chooseToken(files keyFiles) error {
 	if holding := files.holding(digestOf(c.key)); len(holding) > 0 {
 		c.role, c.tokens = holding[0].Role, holding[0].Tokens
 	}
-	return files.mayHave(digestOf(c.key), c.role)
+	err := files.mayHave(digestOf(c.key), c.role)
+	if errors.Is(err, errWithdrawn) {
+		for _, file := range files {
+			file.ring.noteRefusal(digestOf(c.key))
+		}
+	}
+	return err
 }
 
 // confirmKey is for after a wait, in which the key may have been withdrawn.

@@ -45,7 +45,7 @@ func TestOnlyTheKeysNowInTheFileCount(t *testing.T) {
 			if answer := r.get("/v1/kv/a"); answer.status != http.StatusForbidden || len(r.take()) > 0 {
 				r.t.Errorf("after %q the key got %v", content, answer)
 			}
-			if faults := r.KeyFaults(); (len(faults) == 0) != (content == nextKey) {
+			if faults := r.KeyFaults(); len(faults) != 1 {
 				r.t.Errorf("after %q the faults are %v", content, faults)
 			}
 			other := r.ask(r.t.Context(), http.MethodGet, "/v1/kv/a", http.Header{tokenHeader: {"a-token"}}, "")
@@ -133,5 +133,36 @@ func TestAWaitingRequestIsNotLentTheTokenThatItsKeyHasLeft(t *testing.T) {
 		if answer := <-waiting; answer.status != http.StatusForbidden || len(r.take()) > 0 {
 			r.t.Errorf("got %v", answer)
 		}
+	})
+}
+
+func TestAWithdrawnKeyIsAFaultWhileItIsRefused(t *testing.T) {
+	withKeyFile(t, nil, func(r *rig, path string) {
+		want := func(when, step string) {
+			r.t.Helper()
+			faults := r.KeyFaults()
+			hasStep := len(faults) == 1 && faults[0].Role == "team" && strings.Contains(faults[0].Message, step)
+			if hasStep != (step != "") || step == "" && len(faults) > 0 {
+				r.t.Errorf("%s, the faults are %v", when, faults)
+			}
+		}
+		_ = os.Remove(path)
+		want("without the file", "put the file back")
+		writeKeys(r.t, path, nextKey)
+		want("before any caller has come", "")
+
+		r.get("/v1/kv/a")
+		r.ask(r.t.Context(), http.MethodGet, "/v1/kv/a", http.Header{tokenHeader: {nextKey}}, "")
+		want("after a refusal", "regkeep setup node -apply -restart")
+		<-time.After(refusedFor)
+		want("once the callers have stopped", "")
+
+		r.get("/v1/kv/a")
+		writeKeys(r.t, path, nextKey+"\n"+testKey)
+		want("with the key back", "")
+
+		r.UseNamed(nil)
+		r.get("/v1/kv/a")
+		want("after the token has lost its key file", "gateway_key_file")
 	})
 }

@@ -115,8 +115,10 @@ func Kinds() []Kind {
 				"Or the settings are for another node",
 			"Mend the line that the message names, and reload regkeep"},
 		{GatewayKey,
-			"A gateway key's file cannot be used, or two tokens have the same key",
-			"Mend the file. If you make a new key, give it to the callers"},
+			"A gateway key's file cannot be used, or two tokens have the same key. Or callers were refused in the last " +
+				"minute for a key that has left its file",
+			"Mend the file, and give the callers a key that is in it. For Nomad on a node made by setup, run " +
+				"`regkeep setup node -apply -restart`"},
 		{GatewayClosed,
 			"A gateway cannot bind its address, and tries again each second. Or the agent's xDS port does not " +
 				"answer",
