@@ -13,6 +13,7 @@ import (
 	"regkeep/tokens/internal/bearer"
 	"regkeep/tokens/internal/lease"
 	"regkeep/tokens/internal/refusal"
+	"regkeep/tokens/internal/timing"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 )
@@ -81,7 +82,14 @@ type consulSource struct {
 	watchFile          func(ctx context.Context, path string, changed func())
 
 	fileChanges atomic.Int64
+	unreadable  atomic.Pointer[fileFault] // nil while the file can be read
 	refusals    refusal.Log
+}
+
+// fileFault is why a file cannot be read, and from when that is reported.
+type fileFault struct {
+	err      error
+	reportAt time.Time
 }
 
 func (s *consulSource) name() string   { return "consul login " + s.method + " with " + s.file }
@@ -90,14 +98,34 @@ func (s *consulSource) issuer() issuer { return s }
 func (s *consulSource) Status() lease.IssuerStatus {
 	status := s.consulIssuer.Status()
 	status.Credentials = s.fileChanges.Load()
+	if fault := s.unreadable.Load(); fault != nil && !time.Now().Before(fault.reportAt) {
+		status.Problems = []problem.Problem{
+			problem.New(problem.ConsulLogin, "the next login to Consul will fail: %v", fault.err).Of(s.role),
+		}
+	}
 	return status
 }
 
 func (s *consulSource) watch(ctx context.Context, changed func()) {
 	s.watchFile(ctx, s.file, func() {
 		s.fileChanges.Add(1)
+		s.checkFile(changed)
 		changed()
 	})
+}
+
+// checkFile notes whether the next login can read the JWT. If not, it calls changed when Status begins to say so.
+func (s *consulSource) checkFile(changed func()) {
+	_, err := bearer.Read(s.file)
+	switch earlier := s.unreadable.Load(); {
+	case err == nil:
+		s.unreadable.Store(nil)
+	case earlier != nil:
+		s.unreadable.Store(&fileFault{err, earlier.reportAt})
+	default:
+		s.unreadable.Store(&fileFault{err, time.Now().Add(timing.ReplaceTakes)})
+		time.AfterFunc(timing.ReplaceTakes, changed)
+	}
 }
 
 func (s *consulSource) obtain(ctx context.Context) (lease.Lease, error) {

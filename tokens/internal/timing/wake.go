@@ -12,6 +12,10 @@ import (
 // longestSleep bounds the harm of a suspended machine or a stepped clock.
 const longestSleep = time.Minute
 
+// ReplaceTakes is how long a credential's file may be unreadable before that is reported. Some
+// writers remove a file before they write the next.
+const ReplaceTakes = 5 * time.Second
+
 // NextWake collects, during one step of a loop, when the next step is needed.
 type NextWake struct {
 	At   time.Time // zero while nothing has asked for a step

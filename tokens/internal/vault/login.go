@@ -27,6 +27,7 @@ const (
 	jobRenewLogin = "renew login"
 	jobReceive    = "receive"
 	jobLoginEnds  = "login ends"
+	jobReadFiles  = "read files"
 )
 
 // login is the Vault token that leases are made with: their parent. It is stored
@@ -114,6 +115,7 @@ func (s *Session) maintain(ctx context.Context, next *timing.NextWake) {
 	if s.filesChanged.Swap(false) {
 		s.fileIsNewer, s.logins = s.traits.followsFiles, timing.Retry{}
 		s.received, s.receipts = false, timing.Retry{}
+		s.filesRead = false
 		s.client.outages.tryNow()
 	}
 	s.confirmTerm(ctx, next)
@@ -125,6 +127,7 @@ func (s *Session) maintain(ctx context.Context, next *timing.NextWake) {
 	}
 	s.receiveIfDue(ctx, next)
 	s.reportEnd(next)
+	s.reportFiles(next)
 }
 
 // endWaitsIfBack ends the backoffs that an outage has caused, if that is over or may be.
@@ -186,6 +189,24 @@ func (s *Session) reportEnd(next *timing.NextWake) {
 	}
 	s.problems.Put(jobLoginEnds, problem.Vault, fmt.Sprintf("the Vault token cannot be renewed past %s, and its Consul tokens die with it; %s",
 		l.Term.Ends.UTC().Format(time.RFC3339), s.traits.supplyAnother))
+}
+
+// reportFiles warns of a file that the next login will need, and that has been unreadable for a while.
+func (s *Session) reportFiles(next *timing.NextWake) {
+	r, ok := s.config.Method.(lateReader)
+	if !ok || s.filesRead {
+		return
+	}
+	err := r.checkFiles()
+	if err == nil {
+		s.filesRead, s.unreadableSince = true, time.Time{}
+		s.problems.Clear(jobReadFiles)
+		return
+	}
+	s.unreadableSince = cmp.Or(s.unreadableSince, time.Now())
+	if next.Reached(s.unreadableSince.Add(timing.ReplaceTakes)) {
+		s.problems.Put(jobReadFiles, problem.Vault, "the next login to Vault will fail: "+err.Error())
+	}
 }
 
 // logInIfDue keeps the present login, if any, when it fails.

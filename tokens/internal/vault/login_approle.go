@@ -50,10 +50,17 @@ func (a AppRole) wouldSpend(s *Session, daemons login) bool {
 	return err == nil && daemons.Credential != s.idOf(c)
 }
 
+func (a AppRole) checkFiles() error {
+	_, err := a.read()
+	return err
+}
+
 func (a AppRole) read() (credential, error) {
 	secretID, err := secret.ReadFile(a.SecretIDFile)
 	if err != nil {
-		return credential{}, fmt.Errorf("cannot read the secret ID file: %w; put a secret ID there, readable by this user", err)
+		return credential{}, fmt.Errorf("cannot read the secret ID file: %w; put a secret ID there, readable by this user. "+
+			"On a node made by setup, `regkeep setup node -from DIR -apply` restores it from the node's folder, "+
+			"and `regkeep setup servers -new-secret-id` makes another", err)
 	}
 	// Each new wrapping token would count as one more failed login.
 	if vaultToken.MatchString(secretID.Reveal()) {

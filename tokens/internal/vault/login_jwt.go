@@ -26,6 +26,11 @@ func (j JWT) resume(stored login) (secret.Token, bool) {
 	return stored.Token.Token, !stored.Token.IsZero() && stored.Role == roleOf("jwt", j.Role)
 }
 
+func (j JWT) checkFiles() error {
+	_, err := bearer.Read(j.File)
+	return err
+}
+
 func (j JWT) logIn(ctx context.Context, s *Session) (*login, error) {
 	jwt, err := bearer.Read(j.File)
 	if err != nil {

@@ -71,6 +71,12 @@ func (w *Wrapped) wouldSpend(s *Session, _ login) bool {
 	return err == nil && !isNew && w.kept.Limited
 }
 
+// checkFiles reads only the role ID. The secret ID file may be gone, and receive reports what is wrong with it.
+func (w *Wrapped) checkFiles() error {
+	_, err := w.credential(w.kept.SecretID.Token)
+	return err
+}
+
 // read returns the wrapping token, and whether it is yet to be unwrapped. A file that
 // has been unwrapped may be deleted.
 func (w *Wrapped) read(s *Session) (wrapping secret.Token, isNew bool, err error) {

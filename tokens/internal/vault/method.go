@@ -46,6 +46,12 @@ type receiver interface {
 	receive(ctx context.Context, s *Session) error
 }
 
+// lateReader is a Method that has no use for its files between two logins.
+type lateReader interface {
+	// checkFiles returns why the next login could not read what it needs. It sends no request.
+	checkFiles() error
+}
+
 // spender is a Method whose credential may be good for one login only.
 type spender interface {
 	// wouldSpend reports whether a login might use up what the daemon, which has the

@@ -89,6 +89,8 @@ type Session struct {
 	logins, renewals timing.Retry
 	received         bool // a receiver has dealt with its file
 	receipts         timing.Retry
+	filesRead        bool      // a lateReader's files could be read after their last change
+	unreadableSince  time.Time // zero unless they cannot be read
 	losses           timing.Losses
 	refusals         refusal.Log
 	problems         problem.OfJobs
