@@ -26,7 +26,8 @@ func (f FixedSettings) CheckReload(next *config.Settings) error {
 	asked := FixedSettingsOf(next)
 	asked.AgentName = f.AgentName
 	if f != asked {
-		return errors.New("state_dir, http, gateway, gateway_grpc and log_json change only with a restart")
+		return errors.New("state_dir, http, gateway, gateway_grpc and log_json change only with a restart; " +
+			"restart regkeep, or change that back and reload")
 	}
 	return next.CheckNode(f.AgentName)
 }

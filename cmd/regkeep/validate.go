@@ -23,7 +23,7 @@ else 2. It writes nothing and tries no credential. The files that the settings n
 not exist, and the definitions in services_dir are not checked; regkeep doctor does that.
 
 With -daemon it checks what a running daemon would read if it started again: the systemd
-unit does that before a reload, and the package before an upgrade. Like a daemon that holds
+unit does that at each reload, and the package before an upgrade. Like a daemon that holds
 leases, it then refuses a file that gives no token a source, or a new address for Vault that
 does not answer while the old one does. That is the only time that it contacts a server.
 
