@@ -31,5 +31,7 @@ func AgentDown(err error) problem.Problem {
 		return problem.New(problem.ConsulAgent, "%v; the agent is up but past a limit: "+
 			"find what holds connections to it, or raise limits.http_max_conns_per_client or limits.rpc_rate", err)
 	}
-	return problem.New(problem.ConsulAgent, "%s", secret.Advise(err.Error(), err, "start the Consul agent, or correct -consul-addr"))
+	const step = "start the Consul agent, or correct -consul-addr. If it runs but does not listen yet, " +
+		"read `journalctl -u consul`, and see \"Consul will not start\" in the runbook"
+	return problem.New(problem.ConsulAgent, "%s", secret.Advise(err.Error(), err, step))
 }
