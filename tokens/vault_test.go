@@ -191,3 +191,12 @@ func TestRevokesInTheFormThatThePolicyAllows(t *testing.T) {
 		})
 	}
 }
+
+func TestTheLogCallsAFingerprintAFingerprint(t *testing.T) {
+	rigged(t, func(r *rig) {
+		r.start()
+		if r.logged("vault_token_fingerprint="+string(secret.New(givenToken).Fingerprint())) != 1 {
+			r.t.Error("the login's fingerprint is not logged as one")
+		}
+	})
+}

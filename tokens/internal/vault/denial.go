@@ -70,7 +70,7 @@ func (s *Session) dropIfDead(ctx context.Context, refusal error) error {
 	if !dead {
 		return err
 	}
-	s.config.Log.Warn("the Vault token is dead, and its leases with it", "vault_token", string(s.login.ID))
+	s.config.Log.Warn("the Vault token is dead, and its leases with it", "vault_token_fingerprint", string(s.login.ID))
 	s.losses.Died(time.Since(s.login.Term.Start))
 	// A proxy that has just started refuses too, while its last token lives on.
 	if _, ofProxy := s.config.Method.(follower); !ofProxy {

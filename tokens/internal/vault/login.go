@@ -243,7 +243,7 @@ func (s *Session) logInIfDue(ctx context.Context, next *timing.NextWake) {
 		s.losses = timing.Losses{} // the last one lived until it was replaced
 	}
 	s.setLogin(l)
-	s.config.Log.Info("logged in to Vault", "vault_token", string(l.ID), "ttl", l.Term.Grant.String())
+	s.config.Log.Info("logged in to Vault", "vault_token_fingerprint", string(l.ID), "ttl", l.Term.Grant.String())
 }
 
 func (s *Session) lookUp(ctx context.Context, token secret.Token) (lease.Term, error) {

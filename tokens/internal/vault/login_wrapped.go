@@ -133,7 +133,7 @@ func (w *Wrapped) unwrap(ctx context.Context, s *Session, wrapping secret.Token)
 	}
 	uses, _ := answer.Data["secret_id_num_uses"].(json.Number)
 	w.kept, w.unsaved = unwrapped{wrapping.Fingerprint(), privatefile.Token{Token: secret.New(text)}, uses != "0"}, true
-	s.config.Log.Info("unwrapped a secret ID", "wrapping_token", string(w.kept.Wrapping))
+	s.config.Log.Info("unwrapped a secret ID", "wrapping_token_fingerprint", string(w.kept.Wrapping))
 	return nil
 }
 
