@@ -56,8 +56,9 @@ func TestAnUnwrappedSecretIDNeedsOnlyTheRoleIDFile(t *testing.T) {
 			r.useAppRole()
 			r.login.SecretIDWrapped = true
 			r.reopen()
+			wrapping := string(secret.New("SECRET-id").Fingerprint())
 			write(r.t, r.path("state/unwrapped-secret-id.json"),
-				`{"wrapping": "`+string(secret.New("SECRET-id").Fingerprint())+`", "secret_id": "SECRET-id", "limited": true}`)
+				`{"wrapping": "`+wrapping+`", "secret_id": "SECRET-id", "limited": true}`)
 			r.loseLoginFile(name, want...)
 		})
 	}

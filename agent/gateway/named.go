@@ -120,7 +120,8 @@ func (files keyFiles) whyRefusing(file keyFile) string {
 	case !slices.ContainsFunc(file.ring.latelyRefused(), isWithdrawn):
 		return ""
 	case file.KeyFile == "":
-		return refused + "is for a token that no longer has a gateway_key_file; give them another token's key, or stop them"
+		return refused + "is for a token that no longer has a gateway_key_file; " +
+			"give them another token's key, or stop them"
 	}
 	return refused + "is no longer in " + file.KeyFile + "; give the callers a key that is in the file. " + bySetup
 }

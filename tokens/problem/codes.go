@@ -115,8 +115,8 @@ func Kinds() []Kind {
 				"Or the settings are for another node",
 			"Mend the line that the message names, and reload regkeep"},
 		{GatewayKey,
-			"A gateway key's file cannot be used, or two tokens have the same key. Or callers were refused in the last " +
-				"minute for a key that has left its file",
+			"A gateway key's file cannot be used, or two tokens have the same key. Or callers were refused in " +
+				"the last minute for a key that has left its file",
 			"Mend the file, and give the callers a key that is in it. For Nomad on a node made by setup, run " +
 				"`regkeep setup node -apply -restart`"},
 		{GatewayClosed,

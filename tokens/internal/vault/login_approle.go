@@ -58,7 +58,8 @@ func (a AppRole) checkFiles() error {
 func (a AppRole) read() (credential, error) {
 	secretID, err := secret.ReadFile(a.SecretIDFile)
 	if err != nil {
-		return credential{}, fmt.Errorf("cannot read the secret ID file: %w; put a secret ID there, readable by this user. "+
+		return credential{}, fmt.Errorf("cannot read the secret ID file: %w; "+
+			"put a secret ID there, readable by this user. "+
 			"On a node made by setup, `regkeep setup node -from DIR -apply` restores it from the node's folder, "+
 			"and `regkeep setup servers -new-secret-id` makes another", err)
 	}
