@@ -88,7 +88,7 @@ func (f *serversFlags) loginFlags() []cli.Flag {
 	o := &f.run.Options
 	return []cli.Flag{
 		textFlag("engine-consul-addr", once(&o.EngineAddr),
-			"the `URL` at which a new engine in Vault reaches Consul; by default the one used here"),
+			"the `URL` at which setup's engine in Vault reaches Consul; for a new one, by default the one used here"),
 		textFlag("engine-ca-file", certificates(&o.EngineCA),
 			"a new engine verifies Consul with the certificates in `FILE`; by default those used here"),
 		textFlag("bound-claim", once(&o.BoundClaim),

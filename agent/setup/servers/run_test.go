@@ -175,3 +175,31 @@ func TestOneMoreNoteIsShownAndNotCounted(t *testing.T) {
 		wantPlan(t, setup.Plan{Notes: r.notes[5:]}, last)
 	}
 }
+
+func TestAnEngineIsNotPointedByDefaultAtAnAgentThatNeedsIt(t *testing.T) {
+	t.Parallel()
+	const slot = "\ntoken \"agent\" {\nvault_creds = \"consul/creds/agent-{node}\"\nagent_slots = [\"agent\"]\n}"
+	const client = `"NodeName": "a",`
+	for name, c := range map[string]struct {
+		agent, settings, flag string
+		isRefused             bool
+	}{
+		"a node of this run": {client, slot, "", true},
+		"by choice":          {client, slot, "http://consul.test:8500", false},
+		"without a slot":     {client, "", "", false},
+		"another client":     {`"NodeName": "b",`, slot, "", false},
+		"a server":           {client + `"Server": true,`, slot, "", false},
+	} {
+		s := newSite(t, withSharedRole+c.settings)
+		s.agent = c.agent
+		_, err := s.of(Setup{Apply: true, Options: model.Options{EngineAddr: c.flag}}, "a").Run(t.Context())
+		isRefused := strings.Contains(fmt.Sprint(err), "-engine-consul-addr") && s.writes == 0
+		if isRefused != c.isRefused || (err != nil) != c.isRefused {
+			t.Errorf("%s: got %v after %d writes", name, err, s.writes)
+		}
+		if err == nil {
+			s.agent = client
+			s.run(Setup{Apply: true}, "a") // the engine has its address by now
+		}
+	}
+}

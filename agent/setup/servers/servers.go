@@ -53,6 +53,7 @@ type run struct {
 	consul, vault *api // vault is nil if no token comes from there
 	servers       model.Servers
 	vaultID       string // tells this Vault from another that uses the same Consul
+	client        string // the node of the Consul agent that is asked, or "" if that is a server
 	model         *model.Model
 	wanted        objects
 	asked         map[ref]bool // has been read, whether or not it exists
@@ -124,6 +125,9 @@ func (s Setup) begin(ctx context.Context) (*run, error) {
 	r.model, err = model.Build(r.Fleet, options, r.servers)
 	if err != nil {
 		return nil, config.BadSetup("%w", err)
+	}
+	if err := r.checkEngineAddr(options.EngineAddr); err != nil {
+		return nil, err
 	}
 	return r, r.keepTTLs(ctx)
 }

@@ -41,6 +41,7 @@ type site struct {
 	writes  int
 	leases  int
 	refuses string // a path that cannot be written
+	agent   string // more fields of what the agent says of itself, each with its comma
 }
 
 func newSite(t *testing.T, settings string) *site {
@@ -130,7 +131,7 @@ func (s *site) get(at string) (status int, answer string) {
 	folder := map[string]string{"acl/policies": "acl/policy", "acl/tokens": "acl/token"}[at]
 	switch body, exists := s.stored[at]; {
 	case at == "agent/self":
-		return http.StatusOK, `{"Config": {"Datacenter": "dc1", "Version": "1.16.4"}}`
+		return http.StatusOK, `{"Config": {` + s.agent + `"Datacenter": "dc1", "Version": "1.16.4"}}`
 	case at == "sys/mounts", at == "sys/auth":
 		for _, name := range s.under(at) {
 			items = append(items, fmt.Sprintf("%q: %s", name, s.stored[at+"/"+name]))

@@ -113,12 +113,18 @@ func (r *run) listMounts(
 // surveyAgents finds the datacenter, and the oldest Consul that must understand the tokens.
 func (r *run) surveyAgents(ctx context.Context) error {
 	self, err := get[struct {
-		Config struct{ Datacenter, Version string }
+		Config struct {
+			Datacenter, Version, NodeName string
+			Server                        bool
+		}
 	}](ctx, r.consul, "agent/self")
 	if err != nil {
 		return err
 	}
 	r.servers.Datacenter = cmp.Or(r.Datacenter, self.Config.Datacenter)
+	if !self.Config.Server {
+		r.client = self.Config.NodeName
+	}
 	oldest, err := version.NewVersion(self.Config.Version)
 	if err != nil {
 		return fmt.Errorf("%s names no version of Consul; check CONSUL_HTTP_ADDR", r.consul.endpoint.Address)
@@ -182,6 +188,23 @@ func (r *run) completeOptions(ctx context.Context) (model.Options, error) {
 	text, err := textfile.Read(caFile, textfile.MaxPEMSize)
 	options.EngineCA = string(text)
 	return options, err
+}
+
+// checkEngineAddr refuses to point an engine, by default, at a client agent that gets its own tokens from regkeep.
+// After a cold start on a dead token, that agent and Vault would wait for each other.
+func (r *run) checkEngineAddr(address string) error {
+	isDefault := r.EngineAddr == "" && address == r.addressForVault()
+	isNew := slices.ContainsFunc(r.model.Engines, func(e model.Engine) bool {
+		return r.found[ref{engineConfig, accessPath(e.Mount)}] == nil
+	})
+	isManaged := len(r.Fleet.SlotNames()) > 0 &&
+		slices.ContainsFunc(r.Nodes, func(node string) bool { return strings.EqualFold(node, r.client) })
+	if r.Removing || !isDefault || !isNew || !isManaged {
+		return nil
+	}
+	return config.BadSetup("Vault's engine would reach Consul at %s, which is the client agent of %s. That agent is "+
+		"to get its own token from regkeep, so after a cold start it and Vault could wait for each other for ever; "+
+		"give -engine-consul-addr with the address of a Consul server", address, r.client)
 }
 
 func (r *run) namesEngine(mount string) bool {
