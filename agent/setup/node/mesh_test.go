@@ -27,11 +27,19 @@ func TestProxiesGoThroughTheGatewayWhereTheAgentHasAnXDSPort(t *testing.T) {
 			r.write("/etc/nomad.d/mesh.hcl", c.nomad)
 			r.give(fromSettings, c.settings+"\n"+fleetSettings)
 			before := r.snapshot()
-			r.run(everything)
+			notes := strings.Join(r.run(everything).Notes, " ")
+			if strings.Contains(notes, "adds gateway_grpc") != (c.inSettings && c.settings == "") ||
+				strings.Contains(notes, "Restart each proxy") != c.forNomad {
+				t.Errorf("the notes are %q", notes)
+			}
 			if strings.Contains(r.read(settingsFile), meshSocket) != c.inSettings || strings.Contains(r.read(nomadsPart), meshSocket) != c.forNomad {
 				t.Errorf("regkeep has %s\nand Nomad has %s", r.read(settingsFile), r.read(nomadsPart))
 			}
-			r.wantChanges(r.run(everything))
+			again := r.run(everything)
+			r.wantChanges(again)
+			if notes := strings.Join(again.Notes, " "); strings.Contains(notes, meshSocket) && c.inSettings {
+				t.Errorf("a run that changes nothing notes %q", notes)
+			}
 			r.run("remove apply restart")
 			r.wantFiles(before)
 		})

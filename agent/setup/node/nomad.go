@@ -114,6 +114,10 @@ func (p *planner) planNomad(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	had, err := p.read(name)
+	if err != nil {
+		return err
+	}
 	text := fmt.Appendf(nil, fragment, p.settings.Gateway, keys[len(keys)-1].Reveal(), forProxies)
 	inForce, err := p.put(want{
 		path: name, kind: kindNomad, file: file{Text: text, access: user.owning(0o600)}, affects: []string{nomadUnit},
@@ -122,6 +126,12 @@ func (p *planner) planNomad(ctx context.Context) error {
 		return err
 	}
 	p.fragment = name
+	hadAddress := had != nil && strings.Contains(string(had.Text), strconv.Quote(forProxies))
+	if forProxies == p.settings.GatewayGRPC && !hadAddress {
+		p.note("Setup sets Nomad's grpc_address to %s, so that proxies reach Consul through regkeep. Restart each "+
+			"proxy that is already running once, after Nomad has restarted: until then it keeps its old address "+
+			"and token.", forProxies)
+	}
 	if nomad.nomadsStatic().IsToken {
 		p.record.HadStatic = with(p.record.HadStatic, nomadUnit)
 	}

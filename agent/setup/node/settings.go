@@ -72,9 +72,18 @@ func (p *planner) planSettings(ctx context.Context) error {
 				return err
 			}
 		}
+		had, err := p.read(w.path)
+		if err != nil {
+			return err
+		}
 		inForce, err := p.put(w)
 		if err != nil {
 			return err
+		}
+		isMeshAdded := namesMesh.Match(w.Text) && !namesMesh.MatchString(f.Text.Reveal())
+		hadMesh := had != nil && namesMesh.Match(had.Text)
+		if inForce && isMeshAdded && !hadMesh {
+			p.note("Consul has an xDS port, so setup adds gateway_grpc = %q to %s.", meshSocket, w.path)
 		}
 		if i == 0 && !inForce {
 			return nil // the node's own settings stay, and so their config_dir
