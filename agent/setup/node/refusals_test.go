@@ -314,3 +314,9 @@ func TestAMissingUserIsNamedWithTheImagesFile(t *testing.T) {
 	r.write("/etc/passwd", "")
 	r.wantRefused(everything, r.path("/etc/passwd")+" has no user")
 }
+
+func TestTheParentOfTheNodesFoldersIsRefusedPlainly(t *testing.T) {
+	r := newRig(t)
+	r.must(os.Remove(r.from + "/regkeep.hcl"))
+	r.wantRefused(everything, "-from "+r.from+": it has no regkeep.hcl; give one node's folder, such as "+r.from+"/NODE")
+}

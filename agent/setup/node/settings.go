@@ -100,6 +100,10 @@ func (p *planner) planSettings(ctx context.Context) error {
 
 // describeFrom reads the settings of -from as if they were in their places.
 func (p *planner) describeFrom() (*config.Settings, error) {
+	if found, err := p.readFrom(fromSettings); found == nil {
+		return nil, cmp.Or(err, fmt.Errorf("it has no %s; give one node's folder, such as %s, "+
+			"which regkeep setup servers -out writes", fromSettings, path.Join(p.From, "NODE")))
+	}
 	read := func(name string) ([]byte, error) {
 		if name == p.Config {
 			return p.textOfFrom(fromSettings)
@@ -119,7 +123,7 @@ func (p *planner) describeFrom() (*config.Settings, error) {
 func (p *planner) textOfFrom(name string) ([]byte, error) {
 	found, err := p.readFrom(name)
 	if found == nil {
-		return nil, cmp.Or(err, fmt.Errorf("it has no %s, as DIR/NODE from regkeep setup servers -out DIR has", name))
+		return nil, cmp.Or(err, fmt.Errorf("it has no %s", name))
 	}
 	return found.Text, nil
 }
