@@ -259,10 +259,7 @@ func (e *checker) checkDataDir() {
 
 func (e *checker) checkNomad(ctx context.Context) {
 	if e.nomad == nil {
-		if slices.ContainsFunc(e.Entries, func(s report.EntryStatus) bool { return nomad.AllocationOf(s.ID) != "" }) {
-			e.add(Unknown, "nomad", "this node has Nomad's services, but Nomad is not asked about them", "set -nomad-addr or NOMAD_ADDR to find those of dead allocations")
-		}
-		return
+		return // checkNomadUnasked has said what that leaves out
 	}
 	rules, err := e.nomad.Lacks(ctx)
 	for _, rule := range rules {

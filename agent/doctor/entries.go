@@ -17,6 +17,7 @@ import (
 	"regkeep/registry"
 	"regkeep/registry/definitions"
 	"regkeep/registry/intent"
+	"regkeep/registry/nomad"
 	"regkeep/tokens/problem"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/wait"
@@ -116,11 +117,17 @@ func (e *checker) checkEntries(ctx context.Context) {
 			e.add(Problem, "orphan", fmt.Sprintf("%s is an orphan: %s", cmp.Or(o.ServiceID, o.CheckID), o.Evidence), "regkeep cleanup lists it, and removes it with -apply")
 		}
 	}
+	unasked := 0
 	for _, u := range step.Unchecked {
+		if u.Reason == orphan.NomadUnasked {
+			unasked += u.Count
+			continue
+		}
 		e.add(Unknown, "orphan", fmt.Sprintf("%s may or may not be an orphan (%d in all): %s",
 			strings.Join(u.Examples, ", "), u.Count, u.Reason), "")
 	}
 	e.entriesListed = step.Complete
+	e.checkNomadUnasked(unasked, roles)
 	e.checkTokensAnswered(ctx)
 	if step.Complete && len(e.Findings) == before {
 		troubles := "stranded or frozen"
@@ -132,6 +139,29 @@ func (e *checker) checkEntries(ctx context.Context) {
 	e.checkProxies(running)
 	e.checkDaemon(running)
 	e.checkMoveEffects()
+}
+
+// checkNomadUnasked says once what is left out without Nomad's address. unasked is the number of entries that only
+// Nomad could have judged, and roles has the daemon's tokens.
+func (e *checker) checkNomadUnasked(unasked int, roles map[secret.Fingerprint]string) {
+	ofAllocations, allKept := 0, e.entriesListed
+	for _, entry := range e.Entries {
+		if nomad.AllocationOf(entry.ID) != "" {
+			ofAllocations++
+		}
+		isKept := entry.State == report.StateOK && !entry.Drift && entry.Token != "" && roles[entry.Token] != ""
+		allKept = allKept && (isKept || !nomad.Owns(entry.ID))
+	}
+	if e.nomad != nil || ofAllocations+unasked == 0 {
+		return
+	}
+	level := Unknown
+	if allKept && unasked <= ofAllocations {
+		level = Warning
+	}
+	e.add(level, "nomad", "this node has Nomad's services, but without nomad_addr Nomad is not asked about them, "+
+		"so the services of dead allocations are not looked for",
+		"set nomad_addr in the settings, or give -nomad-addr or NOMAD_ADDR")
 }
 
 // checkTokensAnswered looks for an entry whose token the servers say nothing of. The dry

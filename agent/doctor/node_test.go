@@ -86,6 +86,28 @@ func (n *standInNode) diagnose(wanted ...string) *Report {
 	return report
 }
 
+// startDaemon returns when the daemon's status is as wanted.
+func (n *standInNode) startDaemon(isWanted func(*control.Status) bool) (stop func()) {
+	ctx, cancel := context.WithCancel(n.t.Context())
+	var running sync.WaitGroup
+	stop = func() { cancel(); running.Wait() }
+	n.t.Cleanup(stop)
+	running.Go(func() {
+		load := func() (*config.Settings, error) { return n.settings, nil }
+		if err := agent.Run(ctx, agent.Options{Load: load, Logs: io.Discard}); err != nil {
+			n.t.Error(err)
+		}
+	})
+	cluster.Eventually(n.t, "the daemon's status is as wanted", func() error {
+		status, err := control.Client{StateDir: n.settings.StateDir}.Status(ctx)
+		if err == nil && !isWanted(status) {
+			return fmt.Errorf("its status is %+v", status)
+		}
+		return err
+	})
+	return stop
+}
+
 const agentToken = `
 agent_tokens_file = "DIR/tokens.json"
 token "node" {
@@ -104,23 +126,7 @@ gateway_key_file = "DIR/key"
 `)
 	n.write("key", strings.Repeat("0123456789abcdef", 2), 0o600)
 	n.register("web", "web")
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer cancel()
-	running.Go(func() {
-		load := func() (*config.Settings, error) { return n.settings, nil }
-		if err := agent.Run(ctx, agent.Options{Load: load, Logs: io.Discard}); err != nil {
-			t.Error(err)
-		}
-	})
-	cluster.Eventually(t, "the daemon is well", func() error {
-		status, err := control.Client{StateDir: n.settings.StateDir}.Status(ctx)
-		if err == nil && (status.Troubled() || len(status.Slots) == 0) {
-			return fmt.Errorf("its status is %+v", status)
-		}
-		return err
-	})
+	stop := n.startDaemon(func(s *control.Status) bool { return !s.Troubled() && len(s.Slots) > 0 })
 
 	report := n.diagnose("ok daemon", "ok gateway", "ok gateway-key", "ok vault", "ok cold-start", "ok agent-slot",
 		"ok agent-token alive", "ok entries (1 checked)", "ok registration-token", "ok cleanup-token", "ok named-token")
@@ -133,8 +139,7 @@ gateway_key_file = "DIR/key"
 		t.Errorf("the daemon's lease is revoked: %t, and doctor's: %t", daemons, own)
 	}
 
-	cancel()
-	running.Wait()
+	stop()
 	n.Revoke("lease-1")
 	n.diagnose("warning daemon is stopped", "warning gateway does not answer", "problem agent-token is dead")
 }
@@ -198,6 +203,21 @@ func TestDoctorCallsNothingWellThatNoTokenCouldRead(t *testing.T) {
 	report := n.diagnose("problem registration-token", "problem permission ask the agent its name",
 		"unknown not-checked")
 	if report.Count(OK) > 0 {
+		t.Errorf("the findings are %+v", report.Findings)
+	}
+}
+
+func TestNomadUnaskedIsOneFindingAndAWarningIfItsEntriesAreKept(t *testing.T) {
+	n := newStandInNode(t, "token_file = \"DIR/web\"\nreal_time = false")
+	const task = "_nomad-task-24bcdbdf-0d85-8d1f-5593-6d4e3029eb3d-group-g-"
+	n.register("web", task+"api")
+	n.startDaemon(func(s *control.Status) bool { return !s.Troubled() })
+	if report := n.diagnose("warning nomad dead allocations"); report.Count(Unknown) > 0 {
+		t.Errorf("the findings are %+v", report.Findings)
+	}
+	n.Mint("other")
+	n.register("other", task+"db")
+	if report := n.diagnose("unknown nomad dead allocations"); report.Count(Unknown) != 1 {
 		t.Errorf("the findings are %+v", report.Findings)
 	}
 }
