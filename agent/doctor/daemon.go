@@ -22,8 +22,9 @@ import (
 func (e *checker) askDaemon(ctx context.Context) *control.Status {
 	dir := e.settings.StateDir
 	status, err := control.Client{StateDir: dir}.Status(ctx)
+	node := cmp.Or(e.self.Node, e.settings.Consul.NodeName)
 	switch {
-	case err == nil && (status.Node == "" || strings.EqualFold(status.Node, e.self.Node)):
+	case err == nil && (status.Node == "" || node == "" || strings.EqualFold(status.Node, node)):
 		return status
 	case err == nil:
 		e.add(Unknown, "daemon", "the daemon in "+dir+" is that of the node "+status.Node, "give this node's -state-dir")

@@ -123,6 +123,7 @@ func Run(ctx context.Context, settings *config.Settings, logger hclog.Logger) (*
 		e.agentFailed(err)
 		e.checkNodeName(ctx)
 		e.rehearseColdStart(ctx, sources)
+		e.checkDaemon(e.askDaemon(ctx))
 	} else {
 		e.checkNode(ctx, sources)
 		e.checkXDSPort(ctx)
@@ -141,6 +142,7 @@ func (e *checker) checkNode(ctx context.Context, sources tokens.Issuers) {
 	if !e.checkNodeName(ctx) || !e.identify(ctx) {
 		e.add(Unknown, notChecked, "the entries, the tokens' rights and Nomad were not checked, "+
 			"since no token could read the agent as this node", "mend what the other findings name")
+		e.checkDaemon(e.askDaemon(ctx))
 		return
 	}
 	if replicationErr != nil && e.self.Secondary {

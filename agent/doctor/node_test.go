@@ -221,3 +221,15 @@ func TestNomadUnaskedIsOneFindingAndAWarningIfItsEntriesAreKept(t *testing.T) {
 		t.Errorf("the findings are %+v", report.Findings)
 	}
 }
+
+func TestDoctorRepeatsTheDaemonsProblemsEvenIfItCannotReadTheNode(t *testing.T) {
+	n := newStandInNode(t, "token_file = \"DIR/missing\"\nreal_time = false")
+	n.startDaemon(func(s *control.Status) bool { return len(s.Problems) > 0 })
+	n.Fail("/", http.StatusInternalServerError)
+	report := n.diagnose("failed consul-agent")
+	if !slices.ContainsFunc(report.Findings, func(f Finding) bool {
+		return f.Level == Problem && strings.HasPrefix(f.Message, "the daemon reports: ")
+	}) {
+		t.Errorf("the findings are %+v", report.Findings)
+	}
+}
