@@ -9,9 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"regkeep/agent/config"
 	"regkeep/agent/control"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
+	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -31,11 +33,32 @@ func (e *checker) askDaemon(ctx context.Context) *control.Status {
 	case !errors.Is(err, control.ErrNotRunning):
 		e.add(Unknown, "daemon", "the daemon was not asked: "+err.Error(), "")
 	case exists(control.Path(dir)): // a daemon that stops in order removes it
-		e.add(Problem, "daemon", "the daemon in "+dir+" has died, so nothing renews its leases or moves its entries", "start regkeep agent, and read the end of its log")
+		e.add(Problem, "daemon", "the daemon in "+dir+" has died, so nothing renews its leases or moves its entries",
+			"read the end of its log; then "+startDaemon)
 	case exists(filepath.Join(dir, "intent.db")):
-		e.add(Warning, "daemon", "the daemon in "+dir+" is stopped, so nothing renews its leases or moves its entries", "start regkeep agent")
+		e.reportStopped(dir)
 	}
 	return nil
+}
+
+const startDaemon = "run `systemctl start regkeep`, or without systemd start regkeep agent"
+
+// reportStopped is for a daemon that has run in dir. It is a problem if leases run out or callers are cut off.
+func (e *checker) reportStopped(dir string) {
+	s := e.settings
+	usesLeases := slices.ContainsFunc(s.Tokens(), func(t config.Token) bool {
+		return t.Issued(tokens.ByVault) || t.Issued(tokens.ByConsul)
+	})
+	holdsLeases := usesLeases && exists(filepath.Join(dir, "leases.json"))
+	message := "the daemon in " + dir + " is stopped, so nothing renews its leases or moves its entries"
+	switch {
+	case s.Gateway != "" || s.GatewayGRPC != "":
+		e.add(Problem, "daemon", message+", and the gateway's callers cannot reach Consul", startDaemon)
+	case holdsLeases && !s.DryRun:
+		e.add(Problem, "daemon", message, startDaemon)
+	default:
+		e.add(Warning, "daemon", message, startDaemon)
+	}
 }
 
 func exists(path string) bool {

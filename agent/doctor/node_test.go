@@ -141,7 +141,7 @@ gateway_key_file = "DIR/key"
 
 	stop()
 	n.Revoke("lease-1")
-	n.diagnose("warning daemon is stopped", "warning gateway does not answer", "problem agent-token is dead")
+	n.diagnose("problem daemon is stopped", "warning gateway does not answer", "problem agent-token is dead")
 }
 
 func TestDoctorNamesEachRuleThatATokenLacks(t *testing.T) {
@@ -231,5 +231,23 @@ func TestDoctorRepeatsTheDaemonsProblemsEvenIfItCannotReadTheNode(t *testing.T) 
 		return f.Level == Problem && strings.HasPrefix(f.Message, "the daemon reports: ")
 	}) {
 		t.Errorf("the findings are %+v", report.Findings)
+	}
+}
+
+func TestAStoppedDaemonIsAProblemOnlyIfSomethingNeedsIt(t *testing.T) {
+	for level, settings := range map[string]string{"problem": agentToken, "warning": ""} {
+		t.Run(level, func(t *testing.T) {
+			n := newStandInNode(t, settings+"token_file = \"DIR/web\"\nreal_time = false")
+			isOfDaemon := func(f Finding) bool { return f.Check == "daemon" }
+			if report := n.diagnose(); slices.ContainsFunc(report.Findings, isOfDaemon) {
+				t.Errorf("before any daemon has run, the findings are %+v", report.Findings)
+			}
+			stop := n.startDaemon(func(s *control.Status) bool { return !s.Troubled() })
+			stop()
+			report := n.diagnose(level + " daemon is stopped")
+			if !strings.Contains(fmt.Sprint(report.Findings), "systemctl start regkeep") {
+				t.Errorf("the findings are %+v", report.Findings)
+			}
+		})
 	}
 }
