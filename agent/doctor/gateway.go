@@ -101,7 +101,10 @@ func (e *checker) checkGatewayAt(ctx context.Context, setting string) {
 func (e *checker) checkGatewayKeys(role, path string) {
 	keys, err := gateway.ReadKeys(path)
 	if err != nil {
-		e.addFor(role, Problem, "gateway-key", err.Error(), "write the output of `openssl rand -hex 32` to it, readable by regkeep's user")
+		e.addFor(role, Problem, "gateway-key", err.Error(),
+			"write the output of `openssl rand -hex 32` to it, readable by regkeep's user, and give that new key to "+
+				"the gateway's callers, since their old one no longer works. "+
+				"If the file is missing, `regkeep setup node -apply -restart` does both for Nomad")
 		return
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o006 != 0 {

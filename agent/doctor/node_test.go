@@ -251,3 +251,14 @@ func TestAStoppedDaemonIsAProblemOnlyIfSomethingNeedsIt(t *testing.T) {
 		})
 	}
 }
+
+func TestTheAdviceOnAMissingGatewayKeyMindsItsCallers(t *testing.T) {
+	t.Parallel()
+	var e checker
+	e.checkGatewayKeys("registration", filepath.Join(t.TempDir(), "key"))
+	for _, want := range []string{"callers", "regkeep setup node -apply -restart"} {
+		if !strings.Contains(e.Findings[0].Remedy, want) {
+			t.Errorf("%q lacks %q", e.Findings[0].Remedy, want)
+		}
+	}
+}
