@@ -169,7 +169,7 @@ func TestDoctorWorksWithACLsOff(t *testing.T) {
 	n := &node{Cluster: cluster.Start(t, cluster.Options{NoACLs: true}), t: t}
 	n.Agent.RegisterPassing(cluster.Token{}, "web-1")
 
-	d := n.doctor()
+	d := n.doctor("-config", n.WriteFile("regkeep.hcl", "# No token.")) // or it would take this machine's settings
 
 	d.wantCode(t, 0)
 	d.want(t, "ok", "entries", "1 checked")

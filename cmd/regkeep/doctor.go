@@ -3,15 +3,23 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
 	"regkeep/agent/config"
 	"regkeep/agent/doctor"
+	"regkeep/tokens"
 )
 
-func doctorCommand(c console) *cli.Command {
+func doctorCommand(c console) *cli.Command { return doctorCommandFor(c, fleetSettings) }
+
+// doctorCommandFor takes the path at which a node that is set up has its settings.
+func doctorCommandFor(c console, installed string) *cli.Command {
 	bound := bindSettings(config.Doctor)
 	var all bool
 	return &cli.Command{
@@ -20,11 +28,19 @@ func doctorCommand(c console) *cli.Command {
 Run this first. It needs no daemon and changes nothing in Consul. It takes the
 daemon's settings, and says what is wrong and how to mend it. Exits 3 if there are
 problems, and 1 if a check could not be made; warnings alone exit 0.
+With no -config and no Consul token, it reads ` + installed + ` if that exists.
 
 Examples:
   CONSUL_HTTP_TOKEN=... regkeep doctor
   regkeep doctor -config /etc/regkeep/regkeep.hcl -json`,
 		Flags: bound.with(switchFlag("all", &all, "also show the checks that passed")),
+		Before: func(ctx context.Context, cmd *cli.Command) (context.Context, error) {
+			if _, err := os.Stat(installed); isGivenTokens(cmd) || errors.Is(err, fs.ErrNotExist) {
+				return ctx, nil
+			}
+			_, _ = fmt.Fprintf(c.err, "Using the settings in %s, since no -config and no token was given.\n", installed)
+			return ctx, cmd.Set("config", installed)
+		},
 		Action: bound.action(func(ctx context.Context, _ *cli.Command, settings *config.Settings) error {
 			report, err := doctor.Run(ctx, settings, c.logger(settings))
 			if err != nil {
@@ -47,6 +63,18 @@ Examples:
 			return nil
 		}),
 	}
+}
+
+// isGivenTokens reports whether a flag or a variable says where Consul tokens come from.
+func isGivenTokens(cmd *cli.Command) bool {
+	flags := []string{"config", "config-dir"}
+	for _, kind := range tokens.SourceKinds() {
+		for _, key := range kind.Keys {
+			flags = append(flags, key.Name, "cleanup-"+key.Name)
+		}
+	}
+	inEnvironment := strings.TrimSpace(os.Getenv("CONSUL_HTTP_TOKEN") + os.Getenv("CONSUL_HTTP_TOKEN_FILE"))
+	return inEnvironment != "" || slices.ContainsFunc(flags, cmd.IsSet)
 }
 
 func printDiagnosis(p printer, report *doctor.Report, all bool) {
