@@ -77,7 +77,38 @@ func isGivenTokens(cmd *cli.Command) bool {
 	return inEnvironment != "" || slices.ContainsFunc(flags, cmd.IsSet)
 }
 
-func printDiagnosis(p printer, report *doctor.Report, all bool) {
+// mergeCauses makes one finding of those that say the same thing about several tokens.
+func mergeCauses(findings []doctor.Finding) (merged []doctor.Finding) {
+	causeOf := func(f doctor.Finding) doctor.Finding {
+		if f.Role == "" || f.Level == doctor.OK {
+			return f
+		}
+		cause := strings.TrimPrefix(f.Message, "the "+f.Role+" token: ")
+		return doctor.Finding{Level: f.Level, Message: cause, Remedy: f.Remedy}
+	}
+	for _, alike := range groupBy(findings, causeOf) {
+		var checks, roles []string
+		for _, f := range alike {
+			checks = append(checks, f.Check)
+			if !slices.Contains(roles, f.Role) {
+				roles = append(roles, f.Role)
+			}
+		}
+		last := len(roles) - 1
+		if last == 0 {
+			merged = append(merged, alike...)
+			continue
+		}
+		one := causeOf(alike[0])
+		one.Check = strings.Join(slices.Compact(slices.Sorted(slices.Values(checks))), ", ")
+		one.Message = fmt.Sprintf("the %s and %s tokens: %s", strings.Join(roles[:last], ", "), roles[last], one.Message)
+		merged = append(merged, one)
+	}
+	return merged
+}
+
+func printDiagnosis(p printer, whole *doctor.Report, all bool) {
+	report := doctor.Report{Findings: mergeCauses(whole.Findings)}
 	problems, unseen := report.Count(doctor.Problem), report.Count(doctor.Failed)+report.Count(doctor.Unknown)
 	p.verdict(problems > 0, unseen > 0, "%s, %s, and %s that could not be made.", counted(problems, "problem", "problems"),
 		counted(report.Count(doctor.Warning), "warning", "warnings"), counted(unseen, "check", "checks"))

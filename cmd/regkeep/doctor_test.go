@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"strings"
 	"testing"
+
+	"regkeep/agent/doctor"
 )
 
 func TestDoctorTakesTheNodesSettingsOnlyIfItIsGivenNoToken(t *testing.T) {
@@ -35,5 +37,30 @@ func TestDoctorTakesTheNodesSettingsOnlyIfItIsGivenNoToken(t *testing.T) {
 				t.Errorf("got %v, and the output %q", err, &out)
 			}
 		})
+	}
+}
+
+func TestDoctorPrintsACauseOnceForAllItsTokens(t *testing.T) {
+	report := &doctor.Report{}
+	for _, f := range [][3]string{
+		{"cleanup-token", "cleanup", "no secret ID"}, {"named-token", "agent", "no secret ID"},
+		{"named-token", "web", "no secret ID"}, {"named-token", "db", "no role"},
+	} {
+		report.Findings = append(report.Findings,
+			doctor.Finding{Level: doctor.Problem, Check: f[0], Role: f[1], Message: "the " + f[1] + " token: " + f[2]})
+	}
+	var out bytes.Buffer
+	if err := show(console{&out, &out}, false, report, func(p printer, r *doctor.Report) {
+		printDiagnosis(p, r, false)
+	}); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{
+		"2 problems", "no secret ID", "the db token: no role",
+		"cleanup-token, named-token (problem)\n  the cleanup, agent and web tokens: no secret ID",
+	} {
+		if strings.Count(out.String(), want) != 1 {
+			t.Errorf("want %q once in:\n%s", want, &out)
+		}
 	}
 }
