@@ -99,14 +99,14 @@ func TestDistDebDoesTheMainJob(t *testing.T) {
 	output(t, s.Dir, "dpkg-deb", "-e", deb, "control")
 
 	wantInstalled(t, s.Path("root"), "/usr/bin/regkeep",
-		"etc/regkeep/regkeep.hcl", "usr/bin/regkeep",
+		"usr/bin/regkeep",
 		"usr/lib/systemd/system/regkeep-consul-start.service",
 		"usr/lib/systemd/system/regkeep.service", "usr/lib/systemd/system/regkeep.socket",
 		"usr/share/bash-completion/completions/regkeep", "usr/share/doc/regkeep/copyright",
 		"usr/share/fish/vendor_completions.d/regkeep.fish", "usr/share/man/man8/regkeep.8.gz",
-		"usr/share/zsh/vendor-completions/_regkeep")
-	if kept := strings.TrimSpace(s.ReadFile(s.Path("control", "conffiles"))); kept != "/etc/regkeep/regkeep.hcl" {
-		t.Errorf("an upgrade keeps %q", kept)
+		"usr/share/regkeep/regkeep.hcl", "usr/share/zsh/vendor-completions/_regkeep")
+	if kept := strings.TrimSpace(s.ReadFile(s.Path("control", "conffiles"))); kept != "" {
+		t.Errorf("an upgrade may stop to ask about %q", kept)
 	}
 	if unit := s.ReadFile(s.Path("root/usr/lib/systemd/system/regkeep.service")); !strings.Contains(unit, "-config /etc/regkeep/regkeep.hcl") {
 		t.Errorf("the unit does not read the package's config:\n%s", unit)

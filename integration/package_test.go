@@ -132,6 +132,21 @@ func TestPackageScriptsStartNothingAndStopOnlyOnRemoval(t *testing.T) {
 	}
 }
 
+func TestThePackageMakesSettingsOnlyWhereThereAreNone(t *testing.T) {
+	t.Parallel()
+	s := cluster.NewSandbox(t)
+	s.WriteFile("usr/share/regkeep/regkeep.hcl", "the example")
+	s.WriteFile("etc/regkeep/other", "")
+	settings := s.Path("etc/regkeep/regkeep.hcl")
+	for _, want := range []string{"the example", "the node's own"} {
+		runPackageScript(s, packageScript(t, "postinstall.sh"), "configure", "offline", "0")
+		if got := s.ReadFile(settings); got != want {
+			t.Errorf("the settings are %q, want %q", got, want)
+		}
+		s.WriteFile(settings, "the node's own")
+	}
+}
+
 func TestPackageScriptsKeepAnEarlierDropInFromFailingConsul(t *testing.T) {
 	t.Parallel()
 	const wants = "Wants=regkeep.service\n"

@@ -25,6 +25,13 @@ contents:
   - src: dist/stage/regkeep.hcl
     dst: /etc/regkeep/regkeep.hcl
     type: config|noreplace
+    packager: rpm
+    file_info: { mode: 0644 }
+  # dpkg stops an upgrade with a question if a conffile differs both on the node and in the package.
+  # So the .deb has none, and its script copies this on a first install.
+  - src: dist/stage/regkeep.hcl
+    dst: /usr/share/regkeep/regkeep.hcl
+    packager: deb
     file_info: { mode: 0644 }
   - src: dist/stage/regkeep.service
     dst: /usr/lib/systemd/system/regkeep.service

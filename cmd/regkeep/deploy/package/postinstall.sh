@@ -6,6 +6,13 @@ case $1 in
 abort-*) exit 0 ;;
 esac
 
+# On a first install, dpkg names no earlier version.
+example=${DPKG_ROOT:-}/usr/share/regkeep/regkeep.hcl
+settings=${DPKG_ROOT:-}/etc/regkeep/regkeep.hcl
+if [ "$1 ${2:-}" = "configure " ] && [ -e "$example" ] && [ ! -e "$settings" ]; then
+	install -m 644 "$example" "$settings"
+fi
+
 # A drop-in that an earlier release printed fails Consul's start whenever `regkeep wait` fails.
 for file in "${DPKG_ROOT:-}"/etc/systemd/system/consul.service.d/*.conf; do
 	grep -qs '^ExecStartPre=[/"].*regkeep"\{0,1\} wait\( \|$\)' "$file" || continue
