@@ -88,7 +88,7 @@ func (e *checker) checkGatewayAt(ctx context.Context, setting string) {
 	case errors.Is(err, os.ErrPermission):
 		e.add(Unknown, "gateway", "the gateway was not checked, since this user may not open "+address, "run doctor as the socket's owner, which under systemd is root")
 	case err != nil:
-		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), "start regkeep agent before anything that uses the gateway")
+		e.add(Warning, "gateway", "the gateway does not answer: "+err.Error(), startDaemon+", before anything that uses the gateway")
 	case outcome == "":
 		e.add(Problem, "gateway", "something other than the gateway answers at "+setting, "stop it, or choose another -gateway; change the key if callers have sent it there")
 	case outcome == "busy":
