@@ -14,6 +14,7 @@ func TestManualSetsUpTheServersAndShowsWhatThatPrints(t *testing.T) {
 	const page, step = "setup.md", "2. Set up the servers"
 	c := cluster.Start(t, cluster.Options{})
 	r := newManualReader(t, c, c.Agent, startBareVault(c))
+	r.admin = append(r.admin, "CONSUL_HTTP_ADDR="+c.Server().URL)
 	r.WriteFile(r.path("/home/regkeep.hcl"), manualBlocks(t, page, "1. Write the settings", "hcl")[0])
 	inHome := func(script string) string { return r.run("cd '"+r.path("/home")+"'\n"+script, r.admin...).Stdout }
 	command := manualBlocks(t, page, step, "sh")[0]

@@ -134,7 +134,7 @@ func (s *serversSite) secondRunChangesNothing() {
 			s.t.Fatalf("the second run says %s", again.Result)
 		}
 		text := s.start(bothNodes...).Result()
-		if text.Code != 0 || text.Stdout != "Nothing to change.\n"+again.Notes[0]+"\n" {
+		if text.Code != 0 || unwrapped(text.Stdout) != "Nothing to change. "+again.Notes[0] {
 			s.t.Errorf("as text: %s", text)
 		}
 	})
