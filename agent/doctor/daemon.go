@@ -9,11 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"regkeep/agent/config"
 	"regkeep/agent/control"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
-	"regkeep/tokens"
 	"regkeep/tokens/secret"
 )
 
@@ -43,22 +41,13 @@ func (e *checker) askDaemon(ctx context.Context) *control.Status {
 
 const startDaemon = "run `systemctl start regkeep`, or without systemd start regkeep agent"
 
-// reportStopped is for a daemon that has run in dir. It is a problem if leases run out or callers are cut off.
+// reportStopped gives only a warning, since scripts run doctor as a check before they start the daemon.
 func (e *checker) reportStopped(dir string) {
-	s := e.settings
-	usesLeases := slices.ContainsFunc(s.Tokens(), func(t config.Token) bool {
-		return t.Issued(tokens.ByVault) || t.Issued(tokens.ByConsul)
-	})
-	holdsLeases := usesLeases && exists(filepath.Join(dir, "leases.json"))
 	message := "the daemon in " + dir + " is stopped, so nothing renews its leases or moves its entries"
-	switch {
-	case s.Gateway != "" || s.GatewayGRPC != "":
-		e.add(Problem, "daemon", message+", and the gateway's callers cannot reach Consul", startDaemon)
-	case holdsLeases && !s.DryRun:
-		e.add(Problem, "daemon", message, startDaemon)
-	default:
-		e.add(Warning, "daemon", message, startDaemon)
+	if e.settings.Gateway != "" || e.settings.GatewayGRPC != "" {
+		message += ", and the gateway's callers cannot reach Consul"
 	}
+	e.add(Warning, "daemon", message, startDaemon)
 }
 
 func exists(path string) bool {
