@@ -196,7 +196,8 @@ func (e *checker) agentFailed(err error) {
 	case errors.Is(err, consul.ErrTooMany), secret.IsExplained(err):
 		e.add(Failed, "consul-agent", report.AgentDown(err).Message, "")
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
-		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr")
+		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr. "+
+			`If it runs but does not listen yet, see "Consul will not start" in the runbook`)
 	default:
 		e.add(Failed, "consul-agent", err.Error(), "check -consul-addr and the TLS settings, and see the Consul agent's log")
 	}
