@@ -55,6 +55,7 @@ func TestBadSettingsStopAnUpgradeAndAReloadButNotTheDaemon(t *testing.T) {
 	t.Log("a change that needs a restart")
 	n.run("echo 'log_json = true' >>" + settingsFile)
 	n.wantRefused("systemctl reload regkeep.service")
+	n.waitUntil("{ regkeep status || true; } | grep '^config'")
 
 	t.Log("a reboot with a bad file")
 	n.run("echo 'overlpa = \"1m\"' >>" + settingsFile)
