@@ -140,7 +140,8 @@ func (w *world) repeatUnguardedWrites() {
 		for _, request := range n.writes()[n.audited:] {
 			r, ok := w.replayed(request)
 			o := n.ownerOf("service/" + r.ID)
-			if ok && o != nil && slices.ContainsFunc(n.kills, func(kill time.Time) bool { return o.raced(request.Time, kill) }) {
+			// The other owners send the agent nothing, and one of them has no token left.
+			if ok && o != nil && o.habit == churns && slices.ContainsFunc(n.kills, func(kill time.Time) bool { return o.raced(request.Time, kill) }) {
 				unguarded[o] = true
 			}
 		}
