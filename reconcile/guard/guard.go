@@ -73,9 +73,9 @@ type Guard struct {
 	Echoes bool
 	// Status returns the present status of a check that the agent holds.
 	Status func(ctx context.Context, checkID string) (string, error)
-	// MayLend says why an owner's write, whose own token the agent has come to refuse, may not be
-	// repeated under Token. service is that of a check, or nil. Without MayLend none is repeated so.
-	MayLend func(e, service *registry.Entry) error
+	// Lend returns the token under which to repeat an owner's write whose own token the agent has come to
+	// refuse, or why there is none. service is that of a check, or nil. Without Lend none is repeated so.
+	Lend func(e, service *registry.Entry) (secret.Token, error)
 	// Late, if set, takes over a write that times out. It needs Answered, which waits until
 	// the agent has answered that write, as consul.Client.AwaitOverdue does.
 	Late     *Late

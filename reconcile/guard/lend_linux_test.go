@@ -18,7 +18,7 @@ import (
 type refusingAgent struct{ *scriptedAgent }
 
 func (a refusingAgent) Register(ctx context.Context, token secret.Token, kind registry.Kind, body json.RawMessage) error {
-	if token.Reveal() != "ours" {
+	if token.Reveal() != "ours" && token.Reveal() != "team" {
 		return secret.ErrDead
 	}
 	return a.scriptedAgent.Register(ctx, token, kind, body)
@@ -26,14 +26,19 @@ func (a refusingAgent) Register(ctx context.Context, token secret.Token, kind re
 
 func TestAnOwnersWriteIsRepeatedUnderOurTokenOnlyIfThatMayBeLent(t *testing.T) {
 	refusal := errors.New("refused")
+	lends := func(token string, err error) func(_, _ *registry.Entry) (secret.Token, error) {
+		return func(_, _ *registry.Entry) (secret.Token, error) { return secret.New(token), err }
+	}
 	for name, c := range map[string]struct {
-		mayLend  func(e, service *registry.Entry) error
-		wantPort int
-		wantErr  error
+		lend      func(e, service *registry.Entry) (secret.Token, error)
+		wantPort  int
+		wantToken string
+		wantErr   error
 	}{
-		"it may":          {func(_, _ *registry.Entry) error { return nil }, 2, nil},
-		"it may not":      {func(_, _ *registry.Entry) error { return refusal }, 1, refusal},
-		"nobody is asked": {nil, 1, ErrUnsettled},
+		"it may":          {lends("ours", nil), 2, "ours", nil},
+		"another name's":  {lends("team", nil), 2, "team", nil},
+		"it may not":      {lends("", refusal), 1, "ours", refusal},
+		"nobody is asked": {nil, 1, "ours", ErrUnsettled},
 	} {
 		a := &scriptedAgent{t: t, dir: t.TempDir()}
 		a.must(errors.Join(os.Mkdir(filepath.Join(a.dir, "services"), 0o700), os.Mkdir(filepath.Join(a.dir, "checks"), 0o700)))
@@ -52,15 +57,18 @@ func TestAnOwnersWriteIsRepeatedUnderOurTokenOnlyIfThatMayBeLent(t *testing.T) {
 		})
 
 		synctest.Test(t, func(t *testing.T) {
-			g := &Guard{Agent: refusingAgent{a}, Mirror: mirror, Token: secret.New("ours"), MayLend: c.mayLend}
+			g := &Guard{Agent: refusingAgent{a}, Mirror: mirror, Token: secret.New("ours"), Lend: c.lend}
 			_, err = g.Replay(t.Context(), u, u)
 		})
 
-		var stored struct{ Service struct{ Port int } }
+		var stored struct {
+			Token   string
+			Service struct{ Port int }
+		}
 		content, readErr := os.ReadFile(filepath.Join(a.dir, "services", "web"))
 		a.must(errors.Join(readErr, json.Unmarshal(content, &stored)))
-		if stored.Service.Port != c.wantPort || !errors.Is(err, c.wantErr) {
-			t.Errorf("%s: got port %d and %v", name, stored.Service.Port, err)
+		if stored.Service.Port != c.wantPort || stored.Token != c.wantToken || !errors.Is(err, c.wantErr) {
+			t.Errorf("%s: got %+v and %v", name, stored, err)
 		}
 	}
 }

@@ -140,7 +140,7 @@ func apply(set registry.Set, e datadir.Event) {
 }
 
 // lend is for puts that the agent has refused under their owner's token. Each is wanted under
-// the guard's token from now on, or if that may not be lent, left as it is.
+// one of regkeep's from now on, or if none may be lent, left as it is.
 func (r *race) lend(puts []*registry.Entry) {
 	i := slices.IndexFunc(puts, func(e *registry.Entry) bool { return e.Token != r.Token })
 	for _, e := range puts {
@@ -148,12 +148,12 @@ func (r *race) lend(puts []*registry.Entry) {
 		if i < 0 || wanted == nil || e.Token != puts[i].Token { // a sidecar's own token may still work
 			continue
 		}
-		refusal := errNoLender
-		if r.MayLend != nil {
-			refusal = r.MayLend(wanted, r.want[registry.ServiceKey(wanted.ServiceID)])
+		token, refusal := secret.Token{}, errNoLender
+		if r.Lend != nil {
+			token, refusal = r.Lend(wanted, r.want[registry.ServiceKey(wanted.ServiceID)])
 		}
 		if refusal == nil {
-			r.want[e.Key] = wanted.WithToken(r.Token)
+			r.want[e.Key] = wanted.WithToken(token)
 			continue
 		}
 		r.notLent = fmt.Errorf("%w; the agent refuses its token, and regkeep lends none: %w", ErrUnsettled, refusal)

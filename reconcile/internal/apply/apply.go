@@ -133,7 +133,9 @@ func run(ctx context.Context, steps []plan.Step, atOnce int, do func(context.Con
 func (a Applier) Guard(token secret.Token) *guard.Guard {
 	g := NewGuard(a.Consul, a.Mirror, a.Facts.Self, token, a.Reader)
 	g.Late, g.Answered = a.Late, a.Consul.AwaitOverdue
-	g.MayLend = func(e, service *registry.Entry) error { return a.Latest.Load().MayRepeat(e, service, token) }
+	g.Lend = func(e, service *registry.Entry) (secret.Token, error) {
+		return a.Latest.Load().TokenToRepeat(e, service)
+	}
 	return g
 }
 

@@ -16,7 +16,7 @@ func TestTheRaceGuardAsksTheRuleOnLending(t *testing.T) {
 	var latest atomic.Pointer[plan.Facts]
 	latest.Store(&plan.Facts{})
 	g := Applier{Facts: latest.Load(), Latest: &latest}.Guard(secret.New("ours"))
-	if err := g.MayLend(theirs, nil); !errors.Is(err, rights.ErrNotGranted) {
+	if _, err := g.Lend(theirs, nil); !errors.Is(err, rights.ErrNotGranted) {
 		t.Errorf("a write that is out of scope got %v", err)
 	}
 }

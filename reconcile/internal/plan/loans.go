@@ -94,19 +94,27 @@ func (f *Facts) lendForRegistration(w written, role string) error {
 	})
 }
 
-// MayRepeat says why an owner's write that raced with one of regkeep's may not be repeated under
-// regkeep's token, or returns nil. service is as for stored. It may be called on a copy of the
-// Facts from any goroutine.
-func (f *Facts) MayRepeat(e, service *registry.Entry, under secret.Token) error {
+// TokenToRepeat returns the token under which regkeep may repeat an owner's write that raced with one of its own:
+// that of the entry's name, whichever token regkeep was writing with. service is as for stored. It may be called
+// on a copy of the Facts from any goroutine.
+func (f *Facts) TokenToRepeat(e, service *registry.Entry) (secret.Token, error) {
 	u := &registry.Unit{Head: e}
 	if service != nil {
 		u = &registry.Unit{Head: service, Checks: []*registry.Entry{e}}
 	}
-	assignment, role := f.Policy.Assign(u), f.Policy.Held[under.Fingerprint()].Role
-	if !assignment.Covers(e.Key) || assignment.RoleOf(e.Key) != role {
-		return rights.ErrNotGranted
+	assignment := f.Policy.Assign(u)
+	if !assignment.Covers(e.Key) {
+		return secret.Token{}, rights.ErrNotGranted
 	}
-	return f.lendForRegistration(stored(e, service), role)
+	role := assignment.RoleOf(e.Key)
+	if err := f.lendForRegistration(stored(e, service), role); err != nil {
+		return secret.Token{}, err
+	}
+	token := f.Policy.Token(role)
+	if token == nil {
+		return secret.Token{}, fmt.Errorf("there is no valid %s token", role)
+	}
+	return *token, nil
 }
 
 // whyRefused finishes a sentence about an entry for which a loan was refused.

@@ -21,10 +21,14 @@ func (s *scene) addTeam() secret.Token {
 	return token
 }
 
-func TestAnOwnersWriteIsNotRepeatedUnderAnotherName(t *testing.T) {
-	s := newScene(t, 0, [4]string{"replaced", "replaced", "replaced", "replaced"})
-	if err := s.MayRepeat(s.seen.Local.Files[web], nil, s.addTeam()); !errors.Is(err, rights.ErrNotGranted) {
-		t.Errorf("got %v", err)
+func TestAnOwnersWriteIsRepeatedOnlyUnderTheTokenOfItsName(t *testing.T) {
+	for was, want := range map[string]string{"replaced": "current", "team": "team", "dead": ""} {
+		s := newScene(t, 0, [4]string{was, was, was, was})
+		s.addTeam()
+		token, err := s.TokenToRepeat(s.seen.Local.Files[web], nil)
+		if token.Reveal() != want || errors.Is(err, rights.ErrNotGranted) != (want == "") {
+			t.Errorf("an entry on the %s token gets %q and %v", was, token.Reveal(), err)
+		}
 	}
 }
 

@@ -220,8 +220,8 @@ func TestNoPlanGivesAnEntryARightThatItsTokenLacked(t *testing.T) {
 		living := files[sidecar].Token.Reveal() == "living" && s.Policy.Evictions == nil
 		forbid("a move off a living token", sidecar, living && slices.Contains(registered(d.Moves), sidecar))
 		for key, e := range files {
-			repeated := s.MayRepeat(e, files[registry.ServiceKey(e.ServiceID)], secret.New("current")) == nil
-			forbid("a repeat", key, repeated && (s.late[key] || s.barred[key]))
+			_, err := s.TokenToRepeat(e, files[registry.ServiceKey(e.ServiceID)])
+			forbid("a repeat", key, err == nil && (s.late[key] || s.barred[key]))
 		}
 	}
 	if done[task.Move] < 300 || done[task.Repair] < 300 || done[task.Restore] < 300 {
@@ -287,11 +287,11 @@ func TestACheckDoesNotFollowItsServiceToAnotherName(t *testing.T) {
 
 func TestAnOwnersWriteOutOfScopeIsNotRepeated(t *testing.T) {
 	s := newScene(t, 0, [4]string{"dead", "dead", "dead", "dead"})
-	if s.MayRepeat(s.seen.Local.Files[web], nil, secret.New("current")) == nil {
+	if _, err := s.TokenToRepeat(s.seen.Local.Files[web], nil); err == nil {
 		t.Error("it is repeated")
 	}
 	s.Policy.Adopt = scope.Globs{"web"}
-	if err := s.MayRepeat(s.seen.Local.Files[web], nil, secret.New("current")); err != nil {
+	if _, err := s.TokenToRepeat(s.seen.Local.Files[web], nil); err != nil {
 		t.Errorf("once it is adopted: %v", err)
 	}
 }
