@@ -102,6 +102,7 @@ func revokeLeases(w *world, n *node) (begin, end func()) {
 				w.logf("no revocation: %v", err)
 			}
 		}
+		n.leasesRevoked = time.Now()
 	}
 	return revoke, revoke
 }

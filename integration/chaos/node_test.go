@@ -37,6 +37,8 @@ type node struct {
 
 	serviceRoles map[string]bool // the Vault roles of single services
 
+	leasesRevoked time.Time // when a fault last did that
+
 	xdsGateway string
 	envoy      *envoy.Proxy // nil until the upgrade is over
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"regkeep/integration/cluster"
@@ -79,7 +80,7 @@ func (w *world) compareWithTwin(n *node, missedLooks bool) {
 			w.tally[compared]++
 		}
 		switch {
-		case !servedOnTwin || ours.serves(o.id) || !c.settled && w.isHindered(n):
+		case !servedOnTwin || ours.serves(o.id) || !c.settled && w.isHindered(o):
 			c.outSince = time.Time{}
 		case c.outSince.IsZero() || missedLooks:
 			c.outSince = time.Now()
@@ -116,10 +117,18 @@ func (t *twin) compare(o *owner) *comparison {
 
 func (o *owner) isBusy() bool { return o.steps.Load()%2 == 1 }
 
-// isHindered reports whether the first promise's exception holds.
-func (w *world) isHindered(n *node) bool {
-	if w.hindrances > 0 {
-		return true
+// isHindered reports whether the first promise's exception holds for an owner's service.
+func (w *world) isHindered(o *owner) bool {
+	isUnusable := func(sink string) bool {
+		return w.Server().As(w.ReadToken(sink).Secret).Do(http.MethodGet, "/v1/acl/token/self", nil, nil) != nil
 	}
-	return w.Server().As(w.ReadToken(n.sink).Secret).Do(http.MethodGet, "/v1/acl/token/self", nil, nil) != nil
+	switch {
+	case w.hindrances > 0 || isUnusable(o.node.sink):
+		return true
+	case o.tokenFile == o.node.teamSink:
+		return isUnusable(o.node.teamSink)
+	}
+	// A service's own token is in no sink. If it is revoked as it is minted, it looks like one that the
+	// servers do not have yet, and regkeep waits for it until its lease ends.
+	return slices.Contains(soloServices[:], o.role) && time.Since(o.node.leasesRevoked) < lease
 }
