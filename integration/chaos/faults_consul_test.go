@@ -32,6 +32,7 @@ func restartAgent(w *world, n *node) (begin, end func()) {
 			agent.Start()
 		}
 		n.twin.upsets++
+		n.awaitsSync = true
 		n.doomed.counted = time.Now()
 	}
 }

@@ -52,6 +52,7 @@ func restoreSnapshot(w *world, _ *node) (begin, end func()) {
 		})
 		for _, n := range w.nodes {
 			n.twin.upsets++
+			n.awaitsSync = false
 		}
 		for secret := range maps.Clone(w.revoked) {
 			w.revoke(cluster.Token{Secret: secret})

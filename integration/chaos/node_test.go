@@ -39,6 +39,10 @@ type node struct {
 
 	leasesRevoked time.Time // when a fault last did that
 
+	// awaitsSync is set from a restart of the agents until the run has seen their first sync. A restore may take
+	// the sign of that back, and only their next full sync, minutes later, would write it again.
+	awaitsSync bool
+
 	xdsGateway string
 	envoy      *envoy.Proxy // nil until the upgrade is over
 

@@ -158,8 +158,13 @@ func (w *world) runFaults(events []event, upsetsConsul bool) {
 func (w *world) waitForServersAndTokens() {
 	w.WaitForLeader()
 	for _, n := range w.nodes {
-		n.WaitSynced()
-		n.twin.WaitSynced()
+		for _, agent := range n.agents() {
+			if n.awaitsSync {
+				agent.WaitSynced()
+			}
+			agent.WaitCheck("serfHealth", passing)
+		}
+		n.awaitsSync = false
 		cluster.Eventually(w.t, "the sink on "+n.Node+" has a token that works", func() error {
 			if !n.daemon.Running() {
 				w.t.Fatalf("regkeep on %s has ended by itself", n.Node)
