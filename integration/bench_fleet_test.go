@@ -39,6 +39,7 @@ func BenchmarkFleet(b *testing.B) {
 		server.Put("/v1/kv/"+fleetPrefix+"/"+name+"?acquire="+session.ID, summary)
 	}
 	paths := []string{"/v1/kv/" + fleetPrefix + "/?recurse", "/v1/health/state/any?filter=" + url.QueryEscape(`CheckID == "serfHealth"`)}
+	allOK := fmt.Sprintf("of %d nodes, %[1]d ok", nodes)
 	var bare, decoded, whole []time.Duration
 	for range runs {
 		bare = append(bare, timed(func() { readAll(b, server.URL, s.reader, paths) }))
@@ -52,7 +53,7 @@ func BenchmarkFleet(b *testing.B) {
 			server.As(s.reader.Secret).Get(paths[1], &checks)
 		}))
 		whole = append(whole, timed(func() {
-			if result := s.run(s.reader, "-skip", "server-*", "-skip", "client-*"); result.Code != 0 || strings.Count(result.Stdout, "\nok ") != nodes {
+			if result := s.run(s.reader, "-skip", "server-*", "-skip", "client-*"); result.Code != 0 || !strings.Contains(result.Stdout, allOK) {
 				b.Fatalf("%.500s", result)
 			}
 		}))
