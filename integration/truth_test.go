@@ -160,7 +160,10 @@ func TestAgentWithANewNodeIDGetsARemedyThatWorks(t *testing.T) {
 	n.Agent.Stop()
 	n.Agent.Config = fmt.Sprintf("node_id = %q", cluster.UUID())
 	n.Agent.Start()
-	n.Agent.SetCheck("web-1-ttl", "critical")
+	// The agent opens its API a moment before it has a server to ask about the token.
+	cluster.Eventually(t, "the check has failed", func() error {
+		return n.Agent.Do(http.MethodPut, "/v1/agent/check/update/web-1-ttl", object{"Status": "critical"}, nil)
+	})
 
 	n.wantEverywhere(d, page, "node", "node ID", "consul leave")
 	if findings := n.doctor(n.flags()...).Findings; strings.Contains(fmt.Sprint(findings), "will repair it") {
