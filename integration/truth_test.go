@@ -242,8 +242,6 @@ func TestUnusableFileInTheDataDirectoryReleasesNoToken(t *testing.T) {
 	l := newLead(t, time.Hour, time.Hour)
 	first := l.start(l.tokenLogin("web")...)
 	l.Agent.Register(first, object{"Name": "lone"})
-	// inotify merges two renames to one name if the first is unread, and regkeep would then see only the agent's.
-	l.daemon.WaitStatus("regkeep has read the file", func(s cluster.Status) bool { return s.Entry("lone").Token != "" })
 	services := filepath.Join(l.Agent.DataDir, "services")
 	files, _ := filepath.Glob(filepath.Join(services, "*"))
 	var file, content string

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -42,6 +43,7 @@ type Mirror struct {
 	otherDue  bool                            // for TakeChanged
 	others    map[fileID]*registry.Entry      // of other namespaces
 	broken    map[fileID]error
+	replaced  map[fileID]bool // by another program than the agent, unless an event is still to come
 	captured  *capture.Files
 	renames   map[uint32]*os.File // captured files in mid-rename, by cookie
 	logs      map[*EventLog]bool
@@ -65,7 +67,7 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	m := &Mirror{
 		Dir: d, queue: queue, changed: changed,
 		files: map[fileID]*registry.Entry{}, entries: registry.Set{}, others: map[fileID]*registry.Entry{}, broken: map[fileID]error{},
-		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{},
+		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{}, replaced: map[fileID]bool{},
 		captured: captured, renames: map[uint32]*os.File{}, logs: map[*EventLog]bool{},
 	}
 	m.rewatch(false)
@@ -198,6 +200,7 @@ func (m *Mirror) drain() {
 			m.handle(event, uncaptured)
 		}
 	}
+	m.readReplaced()
 	m.captured.Trim()
 	m.changed()
 }
@@ -230,7 +233,10 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 		} else if opened != nil {
 			_ = opened.Close()
 		}
+	case event.Kind == inotify.Written:
+		m.replaced[file] = true
 	default:
+		delete(m.replaced, file)
 		if earlier := uncaptured[file]; earlier != nil {
 			earlier.Entry = nil
 			delete(uncaptured, file)
@@ -241,6 +247,9 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 		}
 		opened := m.renames[event.Cookie]
 		delete(m.renames, event.Cookie)
+		if opened != nil && !m.isAt(file, opened) {
+			m.replaced[file] = true
+		}
 		write := m.load(file, opened)
 		if opened == nil {
 			uncaptured[file] = write
@@ -248,10 +257,39 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 	}
 }
 
+func (m *Mirror) isAt(file fileID, opened *os.File) bool {
+	then, _ := opened.Stat()
+	now, _ := os.Stat(filepath.Join(m.folder(file.kind), file.name))
+	return os.SameFile(then, now) // false after an error
+}
+
+// readReplaced takes in what other programs wrote, as when a backup is restored. The logs
+// are not told, since they are of the agent's writes.
+func (m *Mirror) readReplaced() {
+	for file := range m.replaced {
+		// A file that is gone is left to its event, which must find the entry.
+		if e, err := m.readEntry(file.kind, file.name, nil); !errors.Is(err, fs.ErrNotExist) {
+			wasOutside := m.outsideUnits(file)
+			m.keep(file, e, err)
+			m.otherDue = m.otherDue || wasOutside || m.outsideUnits(file)
+		}
+	}
+	clear(m.replaced)
+}
+
 // load reads one written file, from its captured descriptor if there is one.
 func (m *Mirror) load(file fileID, opened *os.File) *Event {
 	e, err := m.readEntry(file.kind, file.name, opened)
 	event := m.record(file, &Event{Entry: e})
+	m.keep(file, e, err)
+	if m.others[file] != nil {
+		event.Entry, event.Key = nil, registry.Key{}
+	}
+	return event
+}
+
+// keep stores the outcome of reading a file.
+func (m *Mirror) keep(file fileID, e *registry.Entry, err error) {
 	m.forget(file)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -262,9 +300,7 @@ func (m *Mirror) load(file fileID, opened *os.File) *Event {
 		m.index(e)
 	default:
 		m.others[file] = e
-		event.Entry, event.Key = nil, registry.Key{}
 	}
-	return event
 }
 
 func (m *Mirror) remove(file fileID) {

@@ -125,6 +125,58 @@ func TestEventLogHasEachWriteEvenIfReplaced(t *testing.T) {
 	}
 }
 
+// The agent did not make these writes, so the race guard must not be told of them.
+func TestAFileThatAnotherProgramReplacesIsReadAgain(t *testing.T) {
+	for name, replace := range map[string]func(m *Mirror, path string) error{
+		"renamed in while the agent's rename is unread": func(_ *Mirror, path string) error {
+			backup := filepath.Join(t.TempDir(), "backup")
+			return errors.Join(os.WriteFile(backup, serviceFile("a", "restored"), 0o600), os.Rename(backup, path))
+		},
+		"written in place": func(m *Mirror, path string) error {
+			m.drain()
+			return os.WriteFile(path, serviceFile("a", "restored"), 0o600)
+		},
+	} {
+		m, catchUp := follow(t)
+		put(t, m.Dir, "a", "v0", catchUp)
+		next := record(t, m)
+		func() {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			put(t, m.Dir, "a", "v1", func() {
+				eventually(t, "v1 is captured", func() bool { return m.captured.Has("hash-of-a-v1.tmp") })
+			})
+			must(t, replace(m, filepath.Join(m.Path, "services", "hash-of-a")))
+		}()
+
+		contents, err := m.Read()
+		must(t, err)
+		if got := contents.Entries[registry.ServiceKey("a")].Name; got != "restored" {
+			t.Errorf("%s: the mirror has %s", name, got)
+		}
+		if got, want := next(), "a=v1"; got != want {
+			t.Errorf("%s: the log has %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestARemovalKeepsItsKeyIfTheFileWasToBeReadAgain(t *testing.T) {
+	m, catchUp := follow(t)
+	put(t, m.Dir, "a", "v0", catchUp)
+	next := record(t, m)
+
+	m.mu.Lock()
+	m.replaced[fileID{registry.KindService, "hash-of-a"}] = true
+	err := os.Remove(filepath.Join(m.Path, "services", "hash-of-a"))
+	m.readReplaced()
+	m.mu.Unlock()
+
+	must(t, err)
+	if got, want := next(), "a=deleted"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestCapturedFilesAreClosed(t *testing.T) {
 	m, err := Dir{Path: t.TempDir()}.Follow(func() {})
 	must(t, err)

@@ -18,7 +18,10 @@ type Kind int
 // The kinds of event.
 const (
 	Created Kind = iota
+	// MovedIn stands for several renames to one name if they come from folders that are not
+	// watched: the kernel merges an event into an unread one of the same kind and name.
 	MovedIn
+	Written // closed after it was open for writing
 	Removed // deleted, or renamed away
 	FolderChanged
 	Overflowed // the kernel dropped events

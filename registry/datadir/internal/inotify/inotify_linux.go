@@ -31,10 +31,10 @@ func NewQueue() (*Queue, error) {
 	return &Queue{fd: fd, stop: stop}, nil
 }
 
-// Watch reports what is created, renamed or deleted in a folder. It returns the
-// same number for as long as the path is the same folder.
+// Watch reports what is created, written, renamed or deleted in a folder. It returns
+// the same number for as long as the path is the same folder.
 func (q *Queue) Watch(folder string) (int, error) {
-	return q.addWatch(folder, unix.IN_CREATE|unix.IN_MOVED_FROM|unix.IN_MOVED_TO|unix.IN_DELETE)
+	return q.addWatch(folder, unix.IN_CREATE|unix.IN_CLOSE_WRITE|unix.IN_MOVED_FROM|unix.IN_MOVED_TO|unix.IN_DELETE)
 }
 
 // WatchCreations reports only what is created in a folder.
@@ -92,6 +92,8 @@ func kindOf(mask uint32) Kind {
 		return Created
 	case mask&unix.IN_MOVED_TO != 0:
 		return MovedIn
+	case mask&unix.IN_CLOSE_WRITE != 0:
+		return Written
 	}
 	return Removed
 }
