@@ -72,3 +72,26 @@ func TestAnOwnersWriteIsRepeatedUnderOurTokenOnlyIfThatMayBeLent(t *testing.T) {
 		}
 	}
 }
+
+// A service and its sidecar are one request, so a refusal does not say whose token was refused.
+func TestASidecarIsLentATokenOnceItsServiceHasBeen(t *testing.T) {
+	team := secret.New("team")
+	service := &registry.Entry{Key: registry.ServiceKey("web"), Token: secret.New("dead")}
+	sidecar := &registry.Entry{Key: registry.ServiceKey(registry.SidecarID("web")), Token: secret.New("dead too")}
+	g := &Guard{Token: secret.New("ours"), Lend: func(_, _ *registry.Entry) (secret.Token, error) { return team, nil }}
+	r := newRace(g, &registry.Unit{Head: service})
+	r.want = registry.Set{service.Key: service, sidecar.Key: sidecar}
+
+	for refusals := range 2 {
+		if r.want[sidecar.Key].Token == team {
+			t.Errorf("the sidecar was lent a token after %d refusals, when its own might still work", refusals)
+		}
+		r.lend([]*registry.Entry{r.want[service.Key], r.want[sidecar.Key]})
+	}
+
+	for key, e := range r.want {
+		if e.Token != team {
+			t.Errorf("%s was lent no token", key.ID)
+		}
+	}
+}

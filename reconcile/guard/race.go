@@ -51,6 +51,8 @@ type race struct {
 	unread map[registry.Key]bool
 	// surplus counts each file's events that are not ours, less one repeat by the agent for each of our writes.
 	surplus map[registry.Key]int
+	// lent has regkeep's tokens that Lend has returned.
+	lent []secret.Token
 
 	raced         bool  // a write of the owner's has been read
 	ownerActive   bool  // the owner may have written since the last pause
@@ -142,7 +144,7 @@ func apply(set registry.Set, e datadir.Event) {
 // lend is for puts that the agent has refused under their owner's token. Each is wanted under
 // one of regkeep's from now on, or if none may be lent, left as it is.
 func (r *race) lend(puts []*registry.Entry) {
-	i := slices.IndexFunc(puts, func(e *registry.Entry) bool { return e.Token != r.Token })
+	i := slices.IndexFunc(puts, func(e *registry.Entry) bool { return e.Token != r.Token && !slices.Contains(r.lent, e.Token) })
 	for _, e := range puts {
 		wanted := r.want[e.Key]
 		if i < 0 || wanted == nil || e.Token != puts[i].Token { // a sidecar's own token may still work
@@ -153,7 +155,7 @@ func (r *race) lend(puts []*registry.Entry) {
 			token, refusal = r.Lend(wanted, r.want[registry.ServiceKey(wanted.ServiceID)])
 		}
 		if refusal == nil {
-			r.want[e.Key] = wanted.WithToken(token)
+			r.want[e.Key], r.lent = wanted.WithToken(token), append(r.lent, token)
 			continue
 		}
 		r.notLent = fmt.Errorf("%w; the agent refuses its token, and regkeep lends none: %w", ErrUnsettled, refusal)
