@@ -140,7 +140,6 @@ func (d *daemon) awaitName(ctx context.Context, waits backoff.BackOff) (consul.S
 		if err := d.setOwner(ownerPresumed); err != nil {
 			return self, err
 		}
-		pause := waits.NextBackOff()
 		if errors.Is(err, secret.ErrNoAnswer) {
 			waits.Reset() // no server is asked, and the node is unprotected from the moment that the agent is back
 		}
@@ -148,7 +147,7 @@ func (d *daemon) awaitName(ctx context.Context, waits backoff.BackOff) (consul.S
 		if errors.Is(err, errNoReader) {
 			why.Message = err.Error()
 		}
-		if !d.pauseFor(ctx, why, pause) {
+		if !d.pauseFor(ctx, why, waits.NextBackOff()) {
 			return self, ctx.Err()
 		}
 	}
