@@ -76,6 +76,7 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 		r.units.replan(unit) // forgets the retries of a unit that is gone
 	}
 	r.facts.Trouble = r.units.cache.Membership().Trouble(r.facts.Self.NodeID)
+	r.facts.LacksFiles = len(seen.Local.Broken) > 0
 	r.pace.rows, r.pace.wholeOnly = r.units.cache.Rows(), !r.synced.complete || len(lost) > 0
 	r.planNode(ctx, seen, lost)
 	r.synced.cleanup = r.cleaner.Whole(ctx, seen, r.syncer.Departures(seen))

@@ -28,7 +28,7 @@ type Rotation struct {
 	Waiting int `json:"waiting"`
 	// Stranded are the entries in scope that could not be moved.
 	Stranded []report.EntryStatus `json:"stranded"`
-	// Unseen counts the entries whose token cannot be read, for want of the data directory. None of them has moved.
+	// Unseen counts the entries whose token cannot be read, for want of their files. None of them has moved.
 	Unseen int `json:"unseen"`
 	// Kept are the replaced leases that -revoke-now left alive, as entries are on them.
 	Kept []secret.Fingerprint `json:"kept"`

@@ -27,7 +27,7 @@ const (
 	OriginAPI      = "api"     // registered in that way, and out of scope
 	OriginDeclared = "declared"
 	OriginConfig   = "config"  // Consul's own configuration files
-	OriginUnknown  = "unknown" // the data directory is not being read
+	OriginUnknown  = "unknown" // the data directory is not being read, or one of its files cannot be
 )
 
 // EntryStatus describes a service with its checks, or a node-level check.
@@ -42,6 +42,8 @@ type EntryStatus struct {
 	Accessor string             `json:"accessor,omitempty"` // of Token; the daemon's status fills it in
 	Role     string             `json:"role,omitempty"`     // the name of the token that it belongs on, if it is in scope or awaits an extension
 	Detail   string             `json:"detail,omitempty"`
+	// Withdrawn is set if it, or one of its checks, is stranded because a withdrawn token wrote it.
+	Withdrawn bool `json:"withdrawn,omitempty"`
 	// Proxy is set for a proxy or gateway of the mesh whose file has been read.
 	Proxy bool `json:"-"`
 }

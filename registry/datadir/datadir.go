@@ -3,7 +3,7 @@
 //
 // The agent registers by renaming a temporary file into services/ or checks/,
 // and deregisters by deleting the file; a reload does neither. File names are
-// hashes that differ by version, so only the content is trusted.
+// hashes that differ by version, so the content says which entry a file holds.
 //
 // Read takes one listing, on any system. A Mirror follows the directory through
 // inotify, on Linux, and can tell the race guard every write in order.
@@ -45,6 +45,8 @@ func (d Dir) folder(kind registry.Kind) string { return filepath.Join(d.Path, st
 type Contents struct {
 	Entries registry.Set
 	Broken  []string // a message for each file that could not be used
+	// MovedAway has the entries whose files a Mirror saw being renamed, which the agent never does to remove one.
+	MovedAway []registry.Key
 	// OtherNamespaces has the entries outside the Dir's namespace.
 	OtherNamespaces []*registry.Entry
 }
@@ -65,10 +67,13 @@ func (d Dir) Read() (Contents, error) {
 			case errors.Is(err, fs.ErrNotExist):
 			case err != nil:
 				contents.Broken = append(contents.Broken, err.Error())
-			case d.covers(e):
-				contents.Entries[e.Key] = e
-			default:
+			case !d.covers(e):
 				contents.OtherNamespaces = append(contents.OtherNamespaces, e)
+			case contents.Entries[e.Key] != nil:
+				contents.Entries[e.Key], _, err = d.chooseFile(contents.Entries[e.Key], e)
+				contents.Broken = append(contents.Broken, err.Error())
+			default:
+				contents.Entries[e.Key] = e
 			}
 		}
 	}

@@ -1,10 +1,7 @@
 package datadir
 
 import (
-	"cmp"
-	"crypto/md5" //nolint:gosec // It only finds a file.
-	"crypto/sha256"
-	"encoding/hex"
+	"cmp" //nolint:gosec // It only finds a file.
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -137,10 +134,8 @@ func (d Dir) Copied(entries registry.Set) bool {
 // Ruined reports whether an entry's file is still there but holds no JSON, as after a power cut.
 // The agent passes over such a file when it starts, and a deregistration would have deleted it.
 func (d Dir) Ruined(key registry.Key) bool {
-	// The agent names a file after a hash of the ID. Which hash depends on its version.
-	older, newer := md5.Sum([]byte(key.ID)), sha256.Sum256([]byte(key.ID)) //nolint:gosec // It only finds a file.
-	for _, name := range [][]byte{older[:], newer[:]} {
-		content, _, err := readPath(filepath.Join(d.folder(key.Kind), hex.EncodeToString(name)))
+	for _, name := range fileNames(key) {
+		content, _, err := readPath(filepath.Join(d.folder(key.Kind), name))
 		if err == nil && !json.Valid(content) {
 			return true
 		}

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -43,6 +42,7 @@ type Mirror struct {
 	otherDue  bool                            // for TakeChanged
 	others    map[fileID]*registry.Entry      // of other namespaces
 	broken    map[fileID]error
+	movedAway map[fileID]registry.Key
 	replaced  map[fileID]bool // by another program than the agent, unless an event is still to come
 	captured  *capture.Files
 	renames   map[uint32]*os.File // captured files in mid-rename, by cookie
@@ -67,7 +67,8 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	m := &Mirror{
 		Dir: d, queue: queue, changed: changed,
 		files: map[fileID]*registry.Entry{}, entries: registry.Set{}, others: map[fileID]*registry.Entry{}, broken: map[fileID]error{},
-		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{}, replaced: map[fileID]bool{},
+		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{},
+		movedAway: map[fileID]registry.Key{}, replaced: map[fileID]bool{},
 		captured: captured, renames: map[uint32]*os.File{}, logs: map[*EventLog]bool{},
 	}
 	m.rewatch(false)
@@ -118,10 +119,14 @@ func (m *Mirror) read(entries func() registry.Set) (Contents, error) {
 	if m.err != nil {
 		return Contents{}, m.err
 	}
-	for _, file := range slices.Collect(maps.Keys(m.broken)) {
-		m.load(file, nil) // the fault may have passed, or a copy may have finished
+	for file := range m.broken {
+		m.replaced[file] = true // the fault may have passed
 	}
-	contents := Contents{Entries: entries(), OtherNamespaces: slices.Collect(maps.Values(m.others))}
+	m.readReplaced()
+	contents := Contents{
+		Entries: entries(), OtherNamespaces: slices.Collect(maps.Values(m.others)),
+		MovedAway: slices.SortedFunc(maps.Values(m.movedAway), registry.Key.Compare),
+	}
 	for _, err := range m.broken {
 		contents.Broken = append(contents.Broken, err.Error())
 	}
@@ -142,13 +147,13 @@ func (m *Mirror) rewatch(all bool) {
 	if m.closed {
 		return
 	}
-	_, m.err = m.queue.Watch(m.Path)
+	_, m.err = m.queue.Watch(m.Path) // not its writes, since the agent's log may be here
 	if m.err != nil {
 		return
 	}
 	watches := map[int]registry.Kind{}
 	for _, kind := range kinds {
-		id, err := m.queue.Watch(m.folder(kind))
+		id, err := m.queue.WatchWithWrites(m.folder(kind))
 		if err == nil {
 			err = m.captured.Watch(m.folder(kind))
 		}
@@ -242,7 +247,11 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 			delete(uncaptured, file)
 		}
 		if event.Kind == inotify.Removed {
+			old := m.files[file]
 			m.remove(file)
+			if old != nil && event.Cookie != 0 {
+				m.movedAway[file] = old.Key
+			}
 			return
 		}
 		opened := m.renames[event.Cookie]
@@ -257,32 +266,12 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 	}
 }
 
-func (m *Mirror) isAt(file fileID, opened *os.File) bool {
-	then, _ := opened.Stat()
-	now, _ := os.Stat(filepath.Join(m.folder(file.kind), file.name))
-	return os.SameFile(then, now) // false after an error
-}
-
-// readReplaced takes in what other programs wrote, as when a backup is restored. The logs
-// are not told, since they are of the agent's writes.
-func (m *Mirror) readReplaced() {
-	for file := range m.replaced {
-		// A file that is gone is left to its event, which must find the entry.
-		if e, err := m.readEntry(file.kind, file.name, nil); !errors.Is(err, fs.ErrNotExist) {
-			wasOutside := m.outsideUnits(file)
-			m.keep(file, e, err)
-			m.otherDue = m.otherDue || wasOutside || m.outsideUnits(file)
-		}
-	}
-	clear(m.replaced)
-}
-
 // load reads one written file, from its captured descriptor if there is one.
 func (m *Mirror) load(file fileID, opened *os.File) *Event {
 	e, err := m.readEntry(file.kind, file.name, opened)
 	event := m.record(file, &Event{Entry: e})
 	m.keep(file, e, err)
-	if m.others[file] != nil {
+	if e != nil && m.files[file] == nil { // of another namespace, or a copy
 		event.Entry, event.Key = nil, registry.Key{}
 	}
 	return event
@@ -295,11 +284,18 @@ func (m *Mirror) keep(file fileID, e *registry.Entry, err error) {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		m.broken[file] = err
-	case m.covers(e):
+	case !m.covers(e):
+		m.others[file] = e
+	case m.entries[e.Key] != nil:
+		own, other, isCopy := m.chooseFile(m.entries[e.Key], e)
+		m.keep(fileID{e.Kind, other.File}, nil, isCopy)
+		if own == e {
+			m.keep(file, e, nil)
+		}
+	default:
 		m.files[file] = e
 		m.index(e)
-	default:
-		m.others[file] = e
+		maps.DeleteFunc(m.movedAway, func(_ fileID, key registry.Key) bool { return key == e.Key })
 	}
 }
 
@@ -309,12 +305,13 @@ func (m *Mirror) remove(file fileID) {
 }
 
 func (m *Mirror) forget(file fileID) {
-	if old := m.files[file]; old != nil && m.entries[old.Key] == old {
+	if old := m.files[file]; old != nil {
 		m.unindex(old)
 	}
 	delete(m.files, file)
 	delete(m.others, file)
 	delete(m.broken, file)
+	delete(m.movedAway, file)
 }
 
 func (m *Mirror) dropRenames() {

@@ -177,6 +177,46 @@ func TestARemovalKeepsItsKeyIfTheFileWasToBeReadAgain(t *testing.T) {
 	}
 }
 
+func TestOfTwoFilesWithOneIDTheAgentsOwnCountsAndTheOtherIsReported(t *testing.T) {
+	key := registry.ServiceKey("web")
+	own := fileNames(key)[1]
+	for _, names := range [][]string{{own, own + ".bak"}, {"0-copy", own}, {own, "0-copy"}} {
+		m, catchUp := follow(t)
+		services := filepath.Join(m.Path, "services")
+		must(t, os.Mkdir(services, 0o700))
+		for _, name := range names {
+			must(t, os.WriteFile(filepath.Join(services, name), serviceFile("web", name), 0o600))
+			catchUp()
+		}
+		for _, read := range []func() (Contents, error){m.Read, m.Dir.Read} {
+			got, err := read()
+			must(t, err)
+			if got.Entries[key].Name != own || len(got.Broken) != 1 || strings.Contains(got.Broken[0], "/"+own+":") {
+				t.Errorf("of %q, %s counts, and %q is reported", names, got.Entries[key].Name, got.Broken)
+			}
+		}
+
+		// The race guard would take a write for the owner's, and bring the service back.
+		next := record(t, m)
+		must(t, os.Remove(filepath.Join(services, own)))
+		catchUp()
+		if got, want := next(), "web=deleted"; got != want {
+			t.Errorf("the log has %q, want %q", got, want)
+		}
+	}
+}
+
+// An agent does that when an upgrade has changed the hash.
+func TestAFileThatIsRenamedWithinItsFolderIsNotMovedAway(t *testing.T) {
+	m, catchUp := follow(t)
+	put(t, m.Dir, "a", "web", catchUp)
+	catchUp()
+	must(t, os.Rename(filepath.Join(m.Path, "services", "hash-of-a"), filepath.Join(m.Path, "services", "new-hash")))
+	if got, err := m.Read(); err != nil || len(got.Entries) != 1 || len(got.MovedAway)+len(got.Broken) > 0 {
+		t.Errorf("got %+v and %v", got, err)
+	}
+}
+
 func TestCapturedFilesAreClosed(t *testing.T) {
 	m, err := Dir{Path: t.TempDir()}.Follow(func() {})
 	must(t, err)

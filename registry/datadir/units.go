@@ -34,7 +34,7 @@ func (m *Mirror) TakeChanged() (units []registry.Key, other bool) {
 }
 
 func (m *Mirror) outsideUnits(file fileID) bool {
-	return m.broken[file] != nil || m.others[file] != nil
+	return m.broken[file] != nil || m.others[file] != nil || m.movedAway[file].ID != ""
 }
 
 func (m *Mirror) pick(some Selection) registry.Set {
@@ -53,9 +53,6 @@ func (m *Mirror) pick(some Selection) registry.Set {
 }
 
 func (m *Mirror) index(e *registry.Entry) {
-	if old := m.entries[e.Key]; old != nil { // another file holds the same ID
-		m.unindex(old)
-	}
 	unit := registry.UnitKey(e.Key, e.ServiceID)
 	m.entries[e.Key], m.units[unit], m.unitsDue[unit] = e, append(m.units[unit], e.Key), true
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"regkeep/registry"
+	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
 )
 
@@ -25,10 +26,10 @@ func TestALaterWithdrawalDoesNotCoverALateWrite(t *testing.T) {
 		l := InMemory()
 		l.Hold(first, "team")
 		l.Hold(second, "team")
-		if err := l.Withdraw(registry.Set{before.Key: before}, first); err != nil {
+		if err := l.Withdraw(datadir.Contents{Entries: registry.Set{before.Key: before}}, first); err != nil {
 			t.Fatal(err)
 		}
-		if err := l.Withdraw(registry.Set{late.Key: late}, again); err != nil {
+		if err := l.Withdraw(datadir.Contents{Entries: registry.Set{late.Key: late}}, again); err != nil {
 			t.Fatal(err)
 		}
 		if w, _ := l.Withdrawn.Get(again); w.Predates(late) {

@@ -72,6 +72,12 @@ func (r *Reader) Read(ctx context.Context, token secret.Token, self consul.Self,
 
 func (r *Reader) addFiles(local *node.Local, contents datadir.Contents) {
 	local.Files, local.Broken, local.OtherNamespaces = contents.Entries, contents.Broken, contents.OtherNamespaces
+	for _, key := range contents.MovedAway {
+		if local.Agent.Has(key) {
+			local.Broken = append(local.Broken, fmt.Sprintf("the file of %s was moved out of Consul's data directory "+
+				"(if Consul's configuration has the entry now, restart regkeep)", key))
+		}
+	}
 	local.Files.AddImpliedChecks(local.Agent)
 	local.OnDisk = make(map[registry.Key]bool, len(local.Files))
 	for key := range local.Files {

@@ -54,7 +54,7 @@ func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatu
 	case e != nil:
 		status.Origin, status.Token = originOfStored(status.InScope), e.Token.Fingerprint()
 		status.Proxy = e.Proxy.Kind != ""
-	case !p.HasFiles:
+	case !p.HasFiles || p.LacksFiles:
 		status.Origin, status.Token = report.OriginUnknown, p.Declared.applied[head].Token
 	}
 	if p.Policy.Declared[head] != "" {
@@ -91,6 +91,7 @@ func (p *unitPlanner) planEntry(name string, keys []registry.Key) {
 	for _, key := range keys {
 		part := p.partOf(key)
 		worsen(&status, part.state, part.detail)
+		status.Withdrawn = status.Withdrawn || p.withdrawn[key]
 		if !p.drifts(key) {
 			continue
 		}

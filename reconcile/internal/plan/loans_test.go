@@ -19,6 +19,7 @@ import (
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
+	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
 )
@@ -129,7 +130,7 @@ func (s *scene) withdraw(token string, late func() bool) {
 			before[key] = e
 		}
 	}
-	if err := s.log.Withdraw(before, secret.New(token).Fingerprint()); err != nil {
+	if err := s.log.Withdraw(datadir.Contents{Entries: before}, secret.New(token).Fingerprint()); err != nil {
 		s.t.Fatal(err)
 	}
 }

@@ -21,7 +21,7 @@ const (
 	// MovedIn stands for several renames to one name if they come from folders that are not
 	// watched: the kernel merges an event into an unread one of the same kind and name.
 	MovedIn
-	Written // closed after it was open for writing
+	Written
 	Removed // deleted, or renamed away
 	FolderChanged
 	Overflowed // the kernel dropped events

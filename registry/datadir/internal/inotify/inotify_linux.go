@@ -31,10 +31,15 @@ func NewQueue() (*Queue, error) {
 	return &Queue{fd: fd, stop: stop}, nil
 }
 
-// Watch reports what is created, written, renamed or deleted in a folder. It returns
-// the same number for as long as the path is the same folder.
-func (q *Queue) Watch(folder string) (int, error) {
-	return q.addWatch(folder, unix.IN_CREATE|unix.IN_CLOSE_WRITE|unix.IN_MOVED_FROM|unix.IN_MOVED_TO|unix.IN_DELETE)
+const comingAndGoing = unix.IN_CREATE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_DELETE
+
+// Watch reports what is created, renamed or deleted in a folder. It returns the
+// same number for as long as the path is the same folder.
+func (q *Queue) Watch(folder string) (int, error) { return q.addWatch(folder, comingAndGoing) }
+
+// WatchWithWrites is Watch, and also reports each change of a file's content.
+func (q *Queue) WatchWithWrites(folder string) (int, error) {
+	return q.addWatch(folder, comingAndGoing|unix.IN_MODIFY)
 }
 
 // WatchCreations reports only what is created in a folder.
@@ -92,7 +97,7 @@ func kindOf(mask uint32) Kind {
 		return Created
 	case mask&unix.IN_MOVED_TO != 0:
 		return MovedIn
-	case mask&unix.IN_CLOSE_WRITE != 0:
+	case mask&unix.IN_MODIFY != 0:
 		return Written
 	}
 	return Removed
