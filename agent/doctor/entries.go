@@ -95,7 +95,11 @@ func (e *checker) checkEntries(ctx context.Context) {
 	handled, roles := handledEntries(running), rolesOf(running)
 	nodeIsWell := !problem.Node.In(step.Problems)
 	for _, entry := range step.Entries {
-		if known, ok := handled[entry.Key]; ok && known.Token == entry.Token && !entry.Drift && entry.State != report.StateOK {
+		known, isHandled := handled[entry.Key]
+		if isHandled && known.Token == entry.Token && (known.Withdrawn || !entry.Drift && entry.State != report.StateOK) {
+			if known.Withdrawn {
+				e.add(Problem, "stranded", known.String()+": "+known.Detail, "deregister it, or have its owner register it again under another token")
+			}
 			e.Entries = append(e.Entries, known)
 			continue
 		}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -250,6 +252,31 @@ func TestTheAdviceOnAMissingGatewayKeyMindsItsCallers(t *testing.T) {
 	for _, want := range []string{"callers", "regkeep setup node -apply -restart"} {
 		if !strings.Contains(e.Findings[0].Remedy, want) {
 			t.Errorf("%q lacks %q", e.Findings[0].Remedy, want)
+		}
+	}
+}
+
+func TestDoctorPromisesNoMoveOfWhatAWithdrawnTokenWrote(t *testing.T) {
+	n := newStandInNode(t, "vault_creds = \"consul/creds/web\"\nadopt = \"*\"\nreal_time = false\n")
+	n.startDaemon(func(s *control.Status) bool { return s.Ready })
+	daemon := control.Client{StateDir: n.settings.StateDir}
+	if _, err := daemon.Rotate(t.Context(), control.RotateOptions{RevokeNow: true}, time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	n.Mint("lease-1") // as the agent's cache has it
+	n.register("lease-1", "late")
+	n.Revoke("lease-1")
+	cluster.Eventually(t, "the daemon has seen it", func() error {
+		status, err := daemon.Status(t.Context())
+		if err == nil && len(status.Entries) == 0 {
+			return errors.New("it lists no entry")
+		}
+		return err
+	})
+
+	for _, f := range n.diagnose("problem stranded after its token was withdrawn").Findings {
+		if strings.Contains(f.Remedy, "will move it") {
+			t.Errorf("doctor says %+v", f)
 		}
 	}
 }

@@ -59,7 +59,7 @@ func (k Keeper) ownProblems(state tokens.State, holders map[secret.Token]string)
 	switch other := holders[state.Current]; {
 	case k.Role() == registry.CleanupRole:
 	case k.Former && slices.ContainsFunc(state.Retiring, func(old tokens.Retiring) bool { return !old.Released }):
-		return []problem.Problem{{Code: problem.TokenRetiring, Role: k.Role(), Message: "it has left the settings, but is still in use and is no longer replaced; " +
+		return []problem.Problem{{Code: problem.TokenRetiring, Role: k.Role(), Message: "it has left the settings, but may still be in use and is no longer replaced; " +
 			"put its settings back, or register what is on it under another token"}}
 	case state.Current.IsZero():
 	case other != "":
