@@ -50,3 +50,8 @@ func (m *Mirror) readReplaced() {
 	}
 	clear(m.replaced)
 }
+
+// MayLack reports whether an entry that is not in the reading may be registered all the same.
+func (c Contents) MayLack(key registry.Key) bool {
+	return c.Entries == nil || len(c.Broken) > 0 || slices.Contains(c.MovedAway, key)
+}

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
-	"slices"
 	"time"
 
 	"regkeep/registry"
-	"regkeep/registry/datadir"
 	"regkeep/tokens/secret"
 )
 
@@ -46,9 +44,9 @@ func (w Withdrawal) Without(key registry.Key) Withdrawal {
 }
 
 // Withdraw records that nothing written under the tokens from now on is to be carried, and
-// writes the log. read has the agent's files at this moment. The log's own records stand in for
-// those that could not be read. A token's first withdrawal stands, so a repeat changes nothing.
-func (l *Log) Withdraw(read datadir.Contents, tokens ...secret.Fingerprint) error {
+// writes the log. files are the agent's files at this moment. The log's own records stand in for
+// those that are lost, or may be unread. A token's first withdrawal stands, so a repeat changes nothing.
+func (l *Log) Withdraw(files registry.Set, mayBeUnread func(registry.Key) bool, tokens ...secret.Fingerprint) error {
 	type entryOn struct {
 		*registry.Entry
 		on secret.Fingerprint
@@ -57,13 +55,11 @@ func (l *Log) Withdraw(read datadir.Contents, tokens ...secret.Fingerprint) erro
 	add := func(e *registry.Entry, on secret.Fingerprint) {
 		byRole[holders[on].Role] = append(byRole[holders[on].Role], entryOn{e, on})
 	}
-	for _, e := range read.Entries {
+	for _, e := range files {
 		add(e, e.Token.Fingerprint())
 	}
-	readAll := read.Entries != nil && len(read.Broken) == 0
 	for key, record := range l.Entries.All() {
-		deregistered := readAll && record.Lost.IsZero() && !slices.Contains(read.MovedAway, key)
-		if read.Entries[key] != nil || deregistered {
+		if files[key] != nil || record.Lost.IsZero() && !mayBeUnread(key) {
 			continue
 		}
 		if e, err := registry.ParseEntry(key.Kind, record.Definition); err == nil {

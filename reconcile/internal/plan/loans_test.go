@@ -19,7 +19,6 @@ import (
 	"regkeep/reconcile/scope"
 	"regkeep/registry"
 	"regkeep/registry/consul"
-	"regkeep/registry/datadir"
 	"regkeep/registry/intent"
 	"regkeep/tokens/secret"
 )
@@ -130,7 +129,7 @@ func (s *scene) withdraw(token string, late func() bool) {
 			before[key] = e
 		}
 	}
-	if err := s.log.Withdraw(datadir.Contents{Entries: before}, secret.New(token).Fingerprint()); err != nil {
+	if err := s.log.Withdraw(before, func(registry.Key) bool { return false }, secret.New(token).Fingerprint()); err != nil {
 		s.t.Fatal(err)
 	}
 }
