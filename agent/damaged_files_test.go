@@ -3,8 +3,12 @@ package agent
 import (
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +34,7 @@ func TestAServiceWhoseFileIsOutOfReachKeepsItsTokenAndMovesWhenTheFileIsBack(t *
 	for name, damage := range map[string]func(r *rig, path string) error{
 		"cut short":  func(_ *rig, path string) error { return os.Truncate(path, 10) },
 		"moved away": func(r *rig, path string) error { return os.Rename(path, r.path("elsewhere")) },
+		"deleted":    func(_ *rig, path string) error { return os.Remove(path) },
 		"overwritten with another service's": func(r *rig, path string) error {
 			_, other := r.fileOf("other")
 			return os.WriteFile(path, other, 0o600)
@@ -76,5 +81,81 @@ func TestACopyOfAServicesFileIsReportedAndNeverTakesItsPlace(t *testing.T) {
 		r.wantWell()
 		r.rotate(control.RotateOptions{RevokeNow: true})
 		r.wantOn("web", "lease-2")
+	})
+}
+
+func TestEntriesWhoseFolderIsGoneKeepTheirToken(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.register("lease-1", "web")
+		time.Sleep(time.Minute)
+		folders := []string{"services", "checks"}
+		for _, folder := range folders {
+			r.must(os.Rename(filepath.Join(r.mirror.Path, folder), r.path(folder)))
+		}
+		r.touched()
+		if rotation := r.rotate(control.RotateOptions{RevokeNow: true}); len(rotation.Holding) != 1 {
+			t.Errorf("the rotation is %+v", rotation)
+		}
+		time.Sleep(time.Minute)
+		r.wantRevoked("lease-1", false)
+
+		for _, folder := range folders {
+			r.must(os.Rename(r.path(folder), filepath.Join(r.mirror.Path, folder)))
+		}
+		r.touched()
+		r.wantOn("web", "lease-2")
+		r.wantRevoked("lease-1", true)
+	})
+}
+
+func TestAnOldFileOfADeregisteredServiceIsReportedAndNotRestored(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.register("lease-1", "web")
+		r.register("lease-1", "stays")
+		time.Sleep(time.Minute)
+		backup := os.DirFS(r.path("backup"))
+		r.must(os.CopyFS(r.path("backup"), os.DirFS(r.mirror.Path)))
+		r.put("lease-1", "/v1/agent/service/deregister/web", "")
+		time.Sleep(time.Minute)
+		files, err := fs.Glob(backup, "*/*")
+		r.must(err)
+		for _, file := range files {
+			if content, err := fs.ReadFile(backup, file); err == nil {
+				r.must(os.WriteFile(filepath.Join(r.mirror.Path, file), content, 0o600))
+			}
+		}
+		r.touched()
+		r.wantProblem(problem.DataDir)
+
+		r.must(r.Wipe())
+		r.touched()
+		if got := r.EntriesOn("lease-1"); len(got) != 2 || !slices.Contains(got, "service/stays") {
+			t.Errorf("the agent holds %v", got)
+		}
+	})
+}
+
+func TestAMoveDoesNotPutAServiceBackToAnOlderFile(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.put("lease-1", "/v1/agent/service/register", `{"Name":"web","Port":80}`)
+		path, older := r.fileOf("web")
+		const current = `{"Name":"web","Port":8080}`
+		r.put("lease-1", "/v1/agent/service/register", current)
+		r.must(os.WriteFile(path, older, 0o600))
+		r.touched()
+
+		rotation := r.rotate(control.RotateOptions{RevokeNow: true})
+		if len(rotation.Stranded) != 1 || !strings.Contains(rotation.Stranded[0].Detail, "another address or port") {
+			t.Errorf("the rotation is %+v", rotation)
+		}
+		if _, running := r.Do("owner", http.MethodGet, "/v1/agent/service/web", ""); !strings.Contains(running, "8080") {
+			t.Errorf("the agent runs %s", running)
+		}
+		r.wantRevoked("lease-1", false)
+
+		r.put("lease-2", "/v1/agent/service/register", current)
+		time.Sleep(time.Minute)
+		r.wantRevoked("lease-1", true)
+		r.wantWell()
 	})
 }

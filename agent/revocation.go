@@ -48,7 +48,7 @@ func (d *daemon) withdraw(list ...secret.Token) error {
 	for _, token := range list {
 		fingerprints = append(fingerprints, token.Fingerprint())
 	}
-	if err := d.log.Withdraw(files.Entries, files.MayLack, fingerprints...); err != nil {
+	if err := d.log.Withdraw(files.Entries, fingerprints...); err != nil {
 		return fmt.Errorf("the old token could not be recorded as withdrawn, "+
 			"so a restart of regkeep would forget that: %w; see regkeep status", err)
 	}

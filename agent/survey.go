@@ -166,6 +166,12 @@ func (d *daemon) readConsulConfiguration() (process string, reading consulconf.R
 	return agent.ID, reading
 }
 
+// configuredIDs is a reconcile.Options.Configured.
+func (d *daemon) configuredIDs() (ids []string, known bool) {
+	_, reading := d.readConsulConfiguration()
+	return reading.IDs, len(reading.Unreadable) == 0
+}
+
 // forgetFormer takes an operator's word that the agent has reloaded since a token left its files.
 func (m *surveys) forgetFormer(accessor string) {
 	m.running.Lock()

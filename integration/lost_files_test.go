@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"regkeep/integration/cluster"
 )
@@ -86,4 +87,42 @@ func loseFiles(t *testing.T) {
 	waitReport("unless it was deregistered")
 	waitEntries(0)
 	n.Agent.WaitServices()
+}
+
+// The agent deletes a service's file itself when its configuration takes the ID over.
+func TestAMissingFileKeepsItsTokenUnlessConsulsConfigurationHasTheService(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	l.Agent.Register(first, object{"Name": "lone"})
+	files, _ := filepath.Glob(filepath.Join(l.Agent.DataDir, "services", "*")) // The pattern is well formed.
+	file := files[slices.IndexFunc(files, func(path string) bool { return strings.Contains(l.ReadFile(path), `"lone"`) })]
+	content := l.ReadFile(file)
+	l.Agent.Register(first, object{"Name": "taken"})
+	l.WriteFile(file+".bak", content)
+	l.daemon.WaitStatus("the copy is reported", func(s cluster.Status) bool {
+		return hasProblem(s, "data-dir", ".bak: it is a second file") && s.Entry("taken").Token != ""
+	})
+	if err := os.Remove(file + ".bak"); err != nil {
+		t.Fatal(err)
+	}
+
+	l.daemon.Stop()
+	l.Agent.Config = fmt.Sprintf(`service { name = "taken" token = %q }`, l.Mint(l.policy).Secret)
+	l.Agent.Reload()
+	if err := os.Remove(file); err != nil {
+		t.Fatal(err)
+	}
+	l.daemon.Start()
+	l.daemon.WaitStatus("only the missing file is reported", func(s cluster.Status) bool {
+		return hasProblem(s, "data-dir", "service lone (1 in all) has lost its file") && s.Entry("taken").Origin == "config"
+	})
+	if result := l.daemon.Run("rotate", "-revoke-now"); result.Code != 1 || !strings.Contains(result.Stderr, "lone") || !l.Alive(first) {
+		t.Fatalf("the token was not kept: %+v", result)
+	}
+
+	l.WriteFile(file, content)
+	l.WaitRevoked(first)
+	l.daemon.WaitHealthy()
+	l.Agent.WaitAllOn(l.ReadToken(l.sink))
 }

@@ -266,23 +266,6 @@ func TestUnusableFileInTheDataDirectoryReleasesNoToken(t *testing.T) {
 	l.WaitRevoked(first)
 	l.Agent.WaitAllOn(l.ReadToken(l.sink))
 
-	t.Log("neither a copy that came and went, nor a file that was away during -revoke-now, costs the service its move")
-	second, away := l.ReadToken(l.sink), l.Path("away")
-	l.WriteFile(file+".bak", l.ReadFile(file))
-	l.daemon.WaitStatus("the copy is reported", func(s cluster.Status) bool { return hasProblem(s, "data-dir", ".bak: it is a second file") })
-	if err := errors.Join(os.Remove(file+".bak"), os.Rename(file, away)); err != nil {
-		t.Fatal(err)
-	}
-	l.daemon.WaitStatus("the gap is reported", func(s cluster.Status) bool { return hasProblem(s, "data-dir", "lone", "moved out") })
-	if result := l.daemon.Run("rotate", "-revoke-now"); result.Code != 1 || !l.Alive(second) {
-		t.Fatalf("the token was not kept: %+v", result)
-	}
-	if err := os.Rename(away, file); err != nil {
-		t.Fatal(err)
-	}
-	l.WaitRevoked(second)
-	l.Agent.WaitAllOn(l.ReadToken(l.sink))
-
 	t.Log("a FIFO hangs neither a running daemon nor one that starts")
 	fifo := filepath.Join(services, "fifo")
 	if err := syscall.Mkfifo(fifo, 0o600); err != nil {

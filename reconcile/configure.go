@@ -69,6 +69,7 @@ func (r *Reconciler) start(o Options) {
 	}
 	r.prober, r.witness = tokenhealth.NewProber(o.Consul, o.ProbeAll), tokenhealth.NewWitness(o.Consul, o.Log)
 	r.syncer.Use(o.DataDir)
+	r.syncer.Configured = o.Configured
 	r.observer = observe.New(observe.Options{
 		Consul: o.Consul, Nomad: o.Nomad, DataDir: o.DataDir, Mirror: o.Mirror, Wake: o.Wake,
 		Listed: func(key registry.Key) bool { return r.units.cache.Lists(key) },

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"regkeep/reconcile/internal/intentlog"
 	"regkeep/reconcile/orphan"
 	"regkeep/reconcile/report"
 	"regkeep/reconcile/scope"
@@ -25,11 +26,13 @@ type Options struct {
 	// reading is of the whole node, and nothing can be moved.
 	DataDir datadir.Dir
 	Mirror  *datadir.Mirror
-	Log     *intent.Log
-	Logger  hclog.Logger
-	Rules   scope.Rules
-	DryRun  bool // plan everything, apply nothing
-	GC      bool
+	// Configured, if set, tells an entry that has gone into Consul's configuration from one that has lost its file.
+	Configured intentlog.Configured
+	Log        *intent.Log
+	Logger     hclog.Logger
+	Rules      scope.Rules
+	DryRun     bool // plan everything, apply nothing
+	GC         bool
 	// ProbeAll lifts the limit on token probes, for a run that is soon over.
 	ProbeAll bool
 	// Wake asks for another step. It must not block.

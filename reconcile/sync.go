@@ -68,6 +68,7 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 	r.noteOverflow()
 	r.followReload(seen)
 	lost := r.syncer.Whole(seen, r.facts.Policy.Held)
+	r.pace.syncAt(r.syncer.NextLook(seen))
 	r.units.replan(r.units.cache.Update(seen)...)
 	r.reviewExtensions()
 	r.forgetUntied()
@@ -76,7 +77,6 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 		r.units.replan(unit) // forgets the retries of a unit that is gone
 	}
 	r.facts.Trouble = r.units.cache.Membership().Trouble(r.facts.Self.NodeID)
-	r.facts.LacksFiles = len(seen.Local.Broken) > 0
 	r.pace.rows, r.pace.wholeOnly = r.units.cache.Rows(), !r.synced.complete || len(lost) > 0
 	r.planNode(ctx, seen, lost)
 	r.synced.cleanup = r.cleaner.Whole(ctx, seen, r.syncer.Departures(seen))
@@ -197,7 +197,7 @@ func (r *Reconciler) readUnits(ctx context.Context) *node.Observation {
 	lostFile := slices.ContainsFunc(before, func(e *registry.Entry) bool {
 		return seen.Local.Files[e.Key] == nil && (r.facts.Declared.Wanted[e.Key] || seen.Local.Agent.Has(e.Key))
 	})
-	if whole || lostFile || r.cleaner.Outdated(r.synced.cleanup) {
+	if whole || lostFile || r.syncer.HasMismatch() || r.cleaner.Outdated(r.synced.cleanup) {
 		r.pace.syncSoon()
 	} else if len(seen.Allocations()) > 0 {
 		r.checkAllocations()

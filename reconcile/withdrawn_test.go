@@ -15,7 +15,7 @@ func (r *rig) withdraw() {
 	r.rotate("token-1")
 	files, err := r.options.Mirror.Read()
 	if err == nil {
-		err = r.options.Log.Withdraw(files.Entries, files.MayLack, secret.New("token-0").Fingerprint())
+		err = r.options.Log.Withdraw(files.Entries, secret.New("token-0").Fingerprint())
 	}
 	if err != nil {
 		r.t.Fatal(err)

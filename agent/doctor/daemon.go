@@ -55,8 +55,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// handledEntries returns the entries that the daemon follows or is about to move, and those that it never will
-// because of a withdrawal. A dry pass knows of neither.
+// handledEntries returns the entries that the daemon follows or is about to move, and those that it
+// cannot move because of a withdrawal or a lost file. A dry pass knows none of that.
 func handledEntries(status *control.Status) map[registry.Key]report.EntryStatus {
 	handled := map[registry.Key]report.EntryStatus{}
 	if status == nil || status.DryRun || !status.Ready {
@@ -65,7 +65,7 @@ func handledEntries(status *control.Status) map[registry.Key]report.EntryStatus 
 	for _, entry := range status.Entries {
 		// An entry without a detail is one in which the daemon has seen nothing wrong yet.
 		followed := entry.InScope && entry.Detail != "" && (entry.State == report.StateOK || entry.State == report.StateMoving)
-		if followed || entry.Withdrawn {
+		if followed || entry.Withdrawn || status.Adopting && entry.Origin == report.OriginUnknown {
 			handled[entry.Key] = entry
 		}
 	}

@@ -103,6 +103,9 @@ func (e *checker) checkEntries(ctx context.Context) {
 			e.Entries = append(e.Entries, known)
 			continue
 		}
+		if isHandled && entry.Origin == report.OriginConfig {
+			entry.Origin = known.Origin
+		}
 		e.checkEntry(entry, nodeIsWell)
 		if role := roles[entry.Token]; role != "" {
 			entry.InScope, entry.Role = true, role

@@ -27,7 +27,7 @@ const (
 	OriginAPI      = "api"     // registered in that way, and out of scope
 	OriginDeclared = "declared"
 	OriginConfig   = "config"  // Consul's own configuration files
-	OriginUnknown  = "unknown" // the data directory is not being read, or one of its files cannot be
+	OriginUnknown  = "unknown" // the data directory is not being read, or the entry's file is gone or damaged
 )
 
 // EntryStatus describes a service with its checks, or a node-level check.

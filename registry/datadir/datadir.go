@@ -41,12 +41,13 @@ type Dir struct {
 
 func (d Dir) folder(kind registry.Kind) string { return filepath.Join(d.Path, string(kind)+"s") }
 
+// PathOf returns the path of an entry's file.
+func (d Dir) PathOf(e *registry.Entry) string { return filepath.Join(d.folder(e.Kind), e.File) }
+
 // Contents is one reading of the directory.
 type Contents struct {
 	Entries registry.Set
 	Broken  []string // a message for each file that could not be used
-	// MovedAway has the entries whose files a Mirror saw being renamed, which the agent never does to remove one.
-	MovedAway []registry.Key
 	// OtherNamespaces has the entries outside the Dir's namespace.
 	OtherNamespaces []*registry.Entry
 }

@@ -28,7 +28,7 @@ func (d Dir) chooseFile(own, other *registry.Entry) (*registry.Entry, *registry.
 	if otherIsNamed && !ownIsNamed || otherIsNamed == ownIsNamed && other.Written.After(own.Written) {
 		own, other = other, own
 	}
-	return own, other, fmt.Errorf("%s: it is a second file of %s", filepath.Join(d.folder(own.Kind), other.File), own.Key)
+	return own, other, fmt.Errorf("%s: it is a second file of %s", d.PathOf(other), own.Key)
 }
 
 func (m *Mirror) isAt(file fileID, opened *os.File) bool {
@@ -49,9 +49,4 @@ func (m *Mirror) readReplaced() {
 		}
 	}
 	clear(m.replaced)
-}
-
-// MayLack reports whether an entry that is not in the reading may be registered all the same.
-func (c Contents) MayLack(key registry.Key) bool {
-	return c.Entries == nil || len(c.Broken) > 0 || slices.Contains(c.MovedAway, key)
 }

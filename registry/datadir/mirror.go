@@ -42,7 +42,6 @@ type Mirror struct {
 	otherDue  bool                            // for TakeChanged
 	others    map[fileID]*registry.Entry      // of other namespaces
 	broken    map[fileID]error
-	movedAway map[fileID]registry.Key
 	replaced  map[fileID]bool // by another program than the agent, unless an event is still to come
 	captured  *capture.Files
 	renames   map[uint32]*os.File // captured files in mid-rename, by cookie
@@ -67,8 +66,7 @@ func (d Dir) Follow(changed func()) (*Mirror, error) {
 	m := &Mirror{
 		Dir: d, queue: queue, changed: changed,
 		files: map[fileID]*registry.Entry{}, entries: registry.Set{}, others: map[fileID]*registry.Entry{}, broken: map[fileID]error{},
-		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{},
-		movedAway: map[fileID]registry.Key{}, replaced: map[fileID]bool{},
+		units: map[registry.Key][]registry.Key{}, unitsDue: map[registry.Key]bool{}, replaced: map[fileID]bool{},
 		captured: captured, renames: map[uint32]*os.File{}, logs: map[*EventLog]bool{},
 	}
 	m.rewatch(false)
@@ -123,10 +121,7 @@ func (m *Mirror) read(entries func() registry.Set) (Contents, error) {
 		m.replaced[file] = true // the fault may have passed
 	}
 	m.readReplaced()
-	contents := Contents{
-		Entries: entries(), OtherNamespaces: slices.Collect(maps.Values(m.others)),
-		MovedAway: slices.SortedFunc(maps.Values(m.movedAway), registry.Key.Compare),
-	}
+	contents := Contents{Entries: entries(), OtherNamespaces: slices.Collect(maps.Values(m.others))}
 	for _, err := range m.broken {
 		contents.Broken = append(contents.Broken, err.Error())
 	}
@@ -247,11 +242,7 @@ func (m *Mirror) handle(event inotify.Event, uncaptured map[fileID]*Event) {
 			delete(uncaptured, file)
 		}
 		if event.Kind == inotify.Removed {
-			old := m.files[file]
 			m.remove(file)
-			if old != nil && event.Cookie != 0 {
-				m.movedAway[file] = old.Key
-			}
 			return
 		}
 		opened := m.renames[event.Cookie]
@@ -295,7 +286,6 @@ func (m *Mirror) keep(file fileID, e *registry.Entry, err error) {
 	default:
 		m.files[file] = e
 		m.index(e)
-		maps.DeleteFunc(m.movedAway, func(_ fileID, key registry.Key) bool { return key == e.Key })
 	}
 }
 
@@ -311,7 +301,6 @@ func (m *Mirror) forget(file fileID) {
 	delete(m.files, file)
 	delete(m.others, file)
 	delete(m.broken, file)
-	delete(m.movedAway, file)
 }
 
 func (m *Mirror) dropRenames() {

@@ -206,17 +206,6 @@ func TestOfTwoFilesWithOneIDTheAgentsOwnCountsAndTheOtherIsReported(t *testing.T
 	}
 }
 
-// An agent does that when an upgrade has changed the hash.
-func TestAFileThatIsRenamedWithinItsFolderIsNotMovedAway(t *testing.T) {
-	m, catchUp := follow(t)
-	put(t, m.Dir, "a", "web", catchUp)
-	catchUp()
-	must(t, os.Rename(filepath.Join(m.Path, "services", "hash-of-a"), filepath.Join(m.Path, "services", "new-hash")))
-	if got, err := m.Read(); err != nil || len(got.Entries) != 1 || len(got.MovedAway)+len(got.Broken) > 0 {
-		t.Errorf("got %+v and %v", got, err)
-	}
-}
-
 func TestCapturedFilesAreClosed(t *testing.T) {
 	m, err := Dir{Path: t.TempDir()}.Follow(func() {})
 	must(t, err)

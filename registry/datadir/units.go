@@ -34,7 +34,7 @@ func (m *Mirror) TakeChanged() (units []registry.Key, other bool) {
 }
 
 func (m *Mirror) outsideUnits(file fileID) bool {
-	return m.broken[file] != nil || m.others[file] != nil || m.movedAway[file].ID != ""
+	return m.broken[file] != nil || m.others[file] != nil
 }
 
 func (m *Mirror) pick(some Selection) registry.Set {

@@ -45,8 +45,8 @@ func (w Withdrawal) Without(key registry.Key) Withdrawal {
 
 // Withdraw records that nothing written under the tokens from now on is to be carried, and
 // writes the log. files are the agent's files at this moment. The log's own records stand in for
-// those that are lost, or may be unread. A token's first withdrawal stands, so a repeat changes nothing.
-func (l *Log) Withdraw(files registry.Set, mayBeUnread func(registry.Key) bool, tokens ...secret.Fingerprint) error {
+// those that are missing or cannot be read. A token's first withdrawal stands, so a repeat changes nothing.
+func (l *Log) Withdraw(files registry.Set, tokens ...secret.Fingerprint) error {
 	type entryOn struct {
 		*registry.Entry
 		on secret.Fingerprint
@@ -59,7 +59,7 @@ func (l *Log) Withdraw(files registry.Set, mayBeUnread func(registry.Key) bool, 
 		add(e, e.Token.Fingerprint())
 	}
 	for key, record := range l.Entries.All() {
-		if files[key] != nil || record.Lost.IsZero() && !mayBeUnread(key) {
+		if files[key] != nil {
 			continue
 		}
 		if e, err := registry.ParseEntry(key.Kind, record.Definition); err == nil {

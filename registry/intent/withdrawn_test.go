@@ -21,15 +21,14 @@ func webOn(t *testing.T, token string, port int) *registry.Entry {
 func TestALaterWithdrawalDoesNotCoverALateWrite(t *testing.T) {
 	first, second := secret.New("first").Fingerprint(), secret.New("second").Fingerprint()
 	before, late := webOn(t, "first", 80), webOn(t, "first", 666)
-	noneUnread := func(registry.Key) bool { return false }
 	for _, again := range []secret.Fingerprint{first, second} {
 		l := InMemory()
 		l.Hold(first, "team")
 		l.Hold(second, "team")
-		if err := l.Withdraw(registry.Set{before.Key: before}, noneUnread, first); err != nil {
+		if err := l.Withdraw(registry.Set{before.Key: before}, first); err != nil {
 			t.Fatal(err)
 		}
-		if err := l.Withdraw(registry.Set{late.Key: late}, noneUnread, again); err != nil {
+		if err := l.Withdraw(registry.Set{late.Key: late}, again); err != nil {
 			t.Fatal(err)
 		}
 		if w, _ := l.Withdrawn.Get(again); w.Predates(late) {

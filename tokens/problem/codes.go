@@ -88,7 +88,7 @@ func Kinds() []Kind {
 		{Stalled,
 			"The daemon has done no work for a minute, so the rest of its status is out of date",
 			"Check that the disk answers, and run `systemctl restart regkeep`"},
-		{DataDir, "Consul's data directory, or a file in it, cannot be used", "Check the path with `ls -l`, as the daemon's user. Mend a damaged file, put a moved one back, and remove a copy"},
+		{DataDir, "Consul's data directory, or a file in it, cannot be used", "Check the path with `ls -l`, as the daemon's user. Mend a damaged file, and remove a copy"},
 		{ServicesDir,
 			"A file in a services directory is broken, or the agent refuses its service",
 			"Mend the file, and check it with `regkeep doctor`"},

@@ -36,6 +36,8 @@ type Reading struct {
 	Values []Value
 	// NodeName is the last node_name, if there is one.
 	NodeName string
+	// IDs has the IDs and the names of the services and checks.
+	IDs []string
 	// Unreadable has a message for each part that could not be read.
 	Unreadable []string
 	// Changed has the files and directories that have changed since the agent started.
@@ -108,6 +110,8 @@ func (r *Reading) AddFile(name, path string) {
 
 var secretForm = regexp.MustCompile(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
 
+var idPath = regexp.MustCompile(`^(service|check)s?\.(.*\.)?(id|name|check_?id)$`)
+
 func (r *Reading) parse(name, text string) {
 	keys, err := Keys([]byte(text))
 	if err != nil {
@@ -117,6 +121,9 @@ func (r *Reading) parse(name, text string) {
 		where := fmt.Sprintf("%s (%s)", name, key.Path)
 		if key.Path == "node_name" {
 			r.NodeName = strings.TrimSpace(key.Value.Reveal())
+		}
+		if idPath.MatchString(key.Path) {
+			r.IDs = append(r.IDs, key.Value.Reveal())
 		}
 		if key.IsToken {
 			r.Values = append(r.Values, Value{Token: key.Value, Where: where, IsToken: true})

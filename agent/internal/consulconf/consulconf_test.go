@@ -20,7 +20,7 @@ func TestTokensAreFoundWhereverTheCommandLinePoints(t *testing.T) {
 			connect { ca_config { token = "vault" } }
 			encrypt = "gossip"
 			watches = [{ token = "watch", args = ["run", "-token=` + inCommand + `"] }]`,
-		"conf/b.json":     `{"services": [{"token": "service", "meta": {"token": "meta"}, "connect": {"sidecar_service": {"token": "sidecar"}}}]}`,
+		"conf/b.json":     `{"services": [{"ID": "web-1", "checks": [{"name": "up"}], "token": "service", "meta": {"token": "meta"}, "connect": {"sidecar_service": {"token": "sidecar"}}}]}`,
 		"conf/c.hcl.bak":  `acl_token = "backup"`,
 		"conf/d.hcl":      `acl { tokens { default = "cut-off`,
 		"conf/deep/e.hcl": `acl_token = "deep"`,
@@ -46,6 +46,9 @@ func TestTokensAreFoundWhereverTheCommandLinePoints(t *testing.T) {
 	}
 	if all := strings.Join(reading.Unreadable, "\n"); len(reading.Unreadable) != 2 || strings.Contains(all, "cut-off") {
 		t.Errorf("unreadable: %s", all)
+	}
+	if !slices.Equal(reading.IDs, []string{"web-1", "up"}) {
+		t.Errorf("the IDs are %q", reading.IDs)
 	}
 	if len(reading.Changed) > 0 {
 		t.Errorf("changed before the start: %v", reading.Changed)

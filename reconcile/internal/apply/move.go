@@ -1,7 +1,9 @@
 package apply
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,6 +46,9 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 		return m.removeSidecar(ctx, o)
 	}
 	if err := m.confirmHeld(ctx, o.Token, head); err != nil {
+		return err
+	}
+	if err := m.confirmUnchanged(o.Stored); err != nil {
 		return err
 	}
 	put, err := m.withCatalogTags(ctx, o.Step)
@@ -112,6 +117,23 @@ func (m *mover) confirmHeld(ctx context.Context, token secret.Token, head *regis
 		return errNotListed
 	}
 	return err
+}
+
+// confirmUnchanged fails if a service's file is not what the agent runs, as after a backup was
+// restored. A replay would change the service.
+func (m *mover) confirmUnchanged(u *registry.Unit) error {
+	for _, e := range u.Entries() {
+		var file struct{ Service *registry.Service }
+		running := m.Cache.Service(e.ID)
+		if e.Kind != registry.KindService || running == nil || running.ID != e.ID || json.Unmarshal(e.Definition, &file) != nil {
+			continue
+		}
+		file.Service.Weights = cmp.Or(file.Service.Weights, running.Weights) // the agent has defaults for them
+		if other := node.Otherwise(running, file.Service); other != "" {
+			return fmt.Errorf("the file of %s has %s than the agent runs it with; have its owner register it again", e.Key, other)
+		}
+	}
+	return nil
 }
 
 func overridesTags(u *registry.Unit) bool {

@@ -2,6 +2,7 @@ package intentlog
 
 import (
 	"bytes"
+	"cmp"
 	"time"
 
 	"regkeep/reconcile/internal/node"
@@ -12,24 +13,23 @@ import (
 	"regkeep/tokens/secret"
 )
 
-const (
-	// forgetAfter is how long an entry may be listed without its file before it is
-	// taken to come from Consul's configuration, not to be half-way through a wipe.
-	forgetAfter = 10 * time.Second
-	// restoreFor is how long regkeep tries to restore a lost entry.
-	restoreFor = time.Hour
-)
+// restoreFor is how long regkeep tries to restore a lost entry.
+const restoreFor = time.Hour
 
 // Syncer is not safe for concurrent use.
 type Syncer struct {
 	History
-	dir datadir.Dir
+	// Configured may be nil.
+	Configured Configured
+	dir        datadir.Dir
 
 	// compared is set once this process has compared the log with the agent's files.
 	compared bool
-	// withoutFile has since when each recorded entry has been listed without its file.
-	withoutFile map[registry.Key]time.Time
+	// withoutFile has the recorded entries that are listed without their files. It is nil after a reading has failed.
+	withoutFile map[registry.Key]absence
 	departures  map[registry.Key]departure
+	// mismatches has the problems of the last whole reading with files that are missing or left over.
+	mismatches []problem.Problem
 
 	// endangered has the lost entries that the agent still holds in its memory.
 	endangered map[registry.Key]bool
@@ -91,7 +91,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 	}
 
 	lost = registry.Set{}
-	withoutFile, endangered := map[registry.Key]time.Time{}, s.endangered
+	withoutFile, endangered := map[registry.Key]absence{}, s.endangered
 	s.endangered = map[registry.Key]bool{}
 	for key, record := range records {
 		if files[key] != nil {
@@ -101,7 +101,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 		sameAgent := s.withoutFile != nil && !wiped
 		wasEndangered := endangered[key] && !wiped
 		inMemoryOnly := o.Local.Agent.Has(key) && (sameAgent || wasEndangered)
-		switch since, seenBefore := s.withoutFile[key]; {
+		switch {
 		case !record.Lost.IsZero() && inMemoryOnly:
 			s.endangered[key] = true
 		case !record.Lost.IsZero() && sameAgent && wasEndangered:
@@ -116,21 +116,18 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 		case len(o.Local.Broken) > 0 && o.Local.Agent.Has(key): // its file may be the broken one
 		case !o.Local.Agent.Has(key):
 			s.depart(key, registry.Key{}, o.Now)
-		case !seenBefore:
-			withoutFile[key] = o.Now
-		case o.Now.Sub(since) > forgetAfter:
-			s.Log.Entries.Delete(key)
 		default:
-			withoutFile[key] = since
+			withoutFile[key] = cmp.Or(s.withoutFile[key], absence{since: o.Now, sameAgent: sameAgent})
 		}
 	}
 	s.withoutFile = withoutFile
+	s.mismatches = append(s.judgeAbsences(o.Now), s.judgeLeftovers(o)...)
 	s.forgetTokens(o.Now)
 	return lost
 }
 
 // Interrupt is called when a reading could not be taken.
-func (s *Syncer) Interrupt() { s.withoutFile = nil }
+func (s *Syncer) Interrupt() { s.withoutFile, s.mismatches = nil, nil }
 
 // unexplainedTokens finds the unknown tokens that entries went to, from one of ours, since
 // the last run. That may be the last run's own moves, if it could not write the log.
@@ -163,6 +160,7 @@ func (s *Syncer) record(e *registry.Entry, unexplained bool) {
 	default:
 		record.Moved = old.Moved
 	}
+	record.Leftover = old.Leftover
 	if record.Unexplained {
 		record.Moved = e.Written // a later write is the owner's, and ends the doubt
 	}

@@ -30,8 +30,8 @@ func (s *Syncer) markLosses(o *node.Observation, records map[registry.Key]intent
 	}
 
 	lost := map[registry.Key]bool{}
-	for key := range records {
-		if key.Kind == registry.KindService && files[key] == nil && (lostServices || ruined(key)) {
+	for key, record := range records {
+		if key.Kind == registry.KindService && files[key] == nil && record.Leftover.IsZero() && (lostServices || ruined(key)) {
 			lost[key] = true
 		}
 	}
@@ -46,7 +46,7 @@ func (s *Syncer) markLosses(o *node.Observation, records map[registry.Key]intent
 		// When the agent starts without a service, it deletes the files of that service's checks.
 		service := registry.ServiceKey(check.ServiceID)
 		withService := lost[service] || files[service] == nil && !records[service].Lost.IsZero()
-		if lostChecks || ruined(key) || withService && record.Lost.IsZero() {
+		if records[service].Leftover.IsZero() && (lostChecks || ruined(key) || withService && record.Lost.IsZero()) {
 			record.LostAlone = files[service] != nil && !lostServices
 			lost[key], records[key] = true, record
 		}
@@ -82,7 +82,7 @@ func (s *Syncer) giveUpEndangered(key registry.Key, now time.Time) {
 
 // Problems reports the entries that have lost their files under a running agent.
 func (s *Syncer) Problems() []problem.Problem {
-	problems := s.notices.List()
+	problems := append(s.notices.List(), s.mismatches...)
 	if len(s.endangered) > 0 {
 		keys := slices.Collect(maps.Keys(s.endangered))
 		first := slices.MinFunc(keys, func(a, b registry.Key) int { return strings.Compare(a.ID, b.ID) })

@@ -67,19 +67,29 @@ func compareCheck(check *registry.Check, catalog *registry.Catalog) string {
 }
 
 func compareService(service *registry.Service, catalog *registry.Catalog) string {
-	switch row := catalog.Service(service.ID); {
-	case row == nil:
+	row := catalog.Service(service.ID)
+	if row == nil {
 		return "the service is missing from the catalog"
-	case service.Name != row.Name:
-		return "the catalog has another service name"
-	case service.Address != row.Address || !samePorts(service, row):
-		return "the catalog has another address or port"
-	case service.Weights != row.Weights:
-		return "the catalog has other weights"
-	case !maps.Equal(service.Meta, row.Meta):
-		return "the catalog has other meta"
-	case !service.EnableTagOverride && !slices.Equal(service.Tags, row.Tags):
-		return "the catalog has other tags"
+	}
+	if other := Otherwise(service, row); other != "" {
+		return "the catalog has " + other
+	}
+	return ""
+}
+
+// Otherwise says what a copy of one of the agent's services has in place of the agent's own, or is "".
+func Otherwise(service, other *registry.Service) string {
+	switch {
+	case service.Name != other.Name:
+		return "another service name"
+	case service.Address != other.Address || !samePorts(service, other):
+		return "another address or port"
+	case service.Weights != other.Weights:
+		return "other weights"
+	case !maps.Equal(service.Meta, other.Meta):
+		return "other meta"
+	case !service.EnableTagOverride && !slices.Equal(service.Tags, other.Tags):
+		return "other tags"
 	}
 	return ""
 }

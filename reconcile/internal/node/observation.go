@@ -44,6 +44,9 @@ type Local struct {
 	// Broken has a message for each file that cannot be used.
 	Broken          []string
 	OtherNamespaces []*registry.Entry
+	// Leftovers has the files of the services that the agent calls unknown, as it also does during
+	// a reload. Only a reading of the whole node looks for them.
+	Leftovers []*registry.Entry
 	// Absent has the answer for each service asked for by ID that the agent did
 	// not return: nil for "unknown service", else why that is no proof.
 	Absent map[string]error

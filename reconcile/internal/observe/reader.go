@@ -45,6 +45,8 @@ type Reader struct {
 	// reading, and whether it listed them.
 	configured map[registry.Key]bool
 	lookups    map[string]int // how often in a row the agent called a service unknown
+	// hidden has, for each service that the agent holds and hides from the token, when its file was written.
+	hidden map[string]time.Time
 }
 
 // Read completes an observation whose catalog has been read already, under the same
@@ -61,6 +63,7 @@ func (r *Reader) Read(ctx context.Context, token secret.Token, self consul.Self,
 			return fmt.Errorf("%w: %w", errDataDir, err)
 		}
 		r.addFiles(local, contents)
+		r.findLeftovers(ctx, token, local)
 	}
 	o.Now, o.Local, r.last = time.Now(), local, agent
 	if o.Catalog != nil {
@@ -72,18 +75,31 @@ func (r *Reader) Read(ctx context.Context, token secret.Token, self consul.Self,
 
 func (r *Reader) addFiles(local *node.Local, contents datadir.Contents) {
 	local.Files, local.Broken, local.OtherNamespaces = contents.Entries, contents.Broken, contents.OtherNamespaces
-	for _, key := range contents.MovedAway {
-		if local.Agent.Has(key) {
-			local.Broken = append(local.Broken, fmt.Sprintf("the file of %s was moved out of Consul's data directory "+
-				"(if Consul's configuration has the entry now, restart regkeep)", key))
-		}
-	}
 	local.Files.AddImpliedChecks(local.Agent)
 	local.OnDisk = make(map[registry.Key]bool, len(local.Files))
 	for key := range local.Files {
 		local.OnDisk[key.Folded()] = true
 		local.Reloading = local.Reloading || !local.Agent.Has(key) && r.wasListed(key)
 	}
+}
+
+// findLeftovers asks by ID for the services that have a file and are not listed, since the list is filtered in silence.
+func (r *Reader) findLeftovers(ctx context.Context, token secret.Token, local *node.Local) {
+	hidden, asked := map[string]time.Time{}, 0
+	for _, id := range local.UnlistedServices() {
+		file := local.Files[registry.ServiceKey(id)]
+		if written, known := r.hidden[id]; known && written.Equal(file.Written) {
+			hidden[id] = written
+		} else if asked++; asked <= manyLookups {
+			held, err := r.Consul.Holds(ctx, token, id)
+			if err == nil && !held {
+				local.Leftovers = append(local.Leftovers, file)
+			} else if held || errors.Is(err, consul.ErrDenied) {
+				hidden[id] = file.Written
+			}
+		}
+	}
+	r.hidden = hidden
 }
 
 func (r *Reader) compareConfigured(o *node.Observation) {

@@ -8,6 +8,7 @@ import (
 	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/registry/intent"
+	"regkeep/tokens/secret"
 )
 
 // planEntries describes each service and node-level check, and plans the repair
@@ -48,14 +49,25 @@ func (p *unitPlanner) followsSlot(key registry.Key) bool {
 	return p.Policy.Configured != "" && p.HasFiles && p.files[key] == nil
 }
 
+// lostFileOn returns the token of an entry that the agent holds, and whose file is gone or cannot be read, or "".
+func (p *unitPlanner) lostFileOn(key registry.Key) secret.Fingerprint {
+	if !p.HasFiles || p.files[key] != nil {
+		return ""
+	}
+	record, _ := p.Record(key)
+	return record.Token
+}
+
 func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatus {
 	status := report.EntryStatus{Key: head, Name: name, Origin: report.OriginConfig, State: report.StateOK, InScope: p.mayRepair(head, head)}
 	switch e := p.files[head]; {
 	case e != nil:
 		status.Origin, status.Token = originOfStored(status.InScope), e.Token.Fingerprint()
 		status.Proxy = e.Proxy.Kind != ""
-	case !p.HasFiles || p.LacksFiles:
+	case !p.HasFiles:
 		status.Origin, status.Token = report.OriginUnknown, p.Declared.applied[head].Token
+	case p.lostFileOn(head) != "":
+		status.Origin, status.Token = report.OriginUnknown, p.lostFileOn(head)
 	}
 	if p.Policy.Declared[head] != "" {
 		status.Origin = report.OriginDeclared
@@ -92,6 +104,9 @@ func (p *unitPlanner) planEntry(name string, keys []registry.Key) {
 		part := p.partOf(key)
 		worsen(&status, part.state, part.detail)
 		status.Withdrawn = status.Withdrawn || p.withdrawn[key]
+		if token := p.lostFileOn(key); token != "" {
+			p.count(token, 1, 0)
+		}
 		if !p.drifts(key) {
 			continue
 		}

@@ -121,16 +121,21 @@ func newScene(t *testing.T, shape int, tokens [4]string, others ...string) *scen
 
 // withdraw has the late entries written under a token after its withdrawal.
 func (s *scene) withdraw(token string, late func() bool) {
-	before := registry.Set{}
+	before, records := registry.Set{}, s.log.Entries.All()
 	for _, key := range []registry.Key{web, webCheck, sidecar, sidecarCheck} {
 		e := s.seen.Local.Files[key]
 		s.late[key] = e.Token.Reveal() == token && late()
 		if !s.late[key] {
 			before[key] = e
+		} else {
+			s.log.Entries.Delete(key)
 		}
 	}
-	if err := s.log.Withdraw(before, func(registry.Key) bool { return false }, secret.New(token).Fingerprint()); err != nil {
+	if err := s.log.Withdraw(before, secret.New(token).Fingerprint()); err != nil {
 		s.t.Fatal(err)
+	}
+	for key, record := range records {
+		s.log.Entries.Put(key, record)
 	}
 }
 

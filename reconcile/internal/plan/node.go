@@ -116,7 +116,7 @@ func (p *nodePlanner) planBrokenFiles() {
 		p.decision.brokenSince = p.Now
 	}
 	for _, message := range broken {
-		p.problem(problem.DataDir, "%s; the entry in it cannot be moved, and no token that it may hold is let go until the file is mended, put back or removed", message)
+		p.problem(problem.DataDir, "%s; the entry in it cannot be moved, and no token that it may hold is let go until the file is mended or removed", message)
 	}
 	for fingerprint, holder := range p.Policy.Held {
 		if len(broken) > 0 && !holder.Since.After(p.decision.brokenSince) {

@@ -26,9 +26,7 @@ type Facts struct {
 	// HasFiles is set if the data directory is read. Unguarded is set if it is not
 	// followed, without which nothing is replayed.
 	HasFiles, Unguarded bool
-	// LacksFiles is set while a file cannot be used. An entry without one may then not be from Consul's configuration.
-	LacksFiles bool
-	GC, DryRun bool
+	GC, DryRun          bool
 	// Trouble says why the catalog serves nothing that this agent writes, or is "".
 	Trouble string
 	// Declared is from the last plan of the node.

@@ -1,0 +1,108 @@
+package intentlog
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"regkeep/reconcile/internal/node"
+	"regkeep/registry"
+	"regkeep/tokens/problem"
+	"regkeep/tokens/wait"
+)
+
+// This file is about entries that the agent holds without a file, and files without their entry.
+
+// mismatchLasts is how long either may be taken for a deregistration, a reload or a wipe that is under way.
+const mismatchLasts = 10 * time.Second
+
+// Configured lists the IDs and names of the services and checks in Consul's configuration files.
+// known is false if they cannot all be read.
+type Configured func() (ids []string, known bool)
+
+// absence is since when a recorded entry has been listed without its file.
+type absence struct {
+	since time.Time
+	// sameAgent is set if the agent cannot have restarted since the file was last seen.
+	sameAgent bool
+}
+
+// judgeAbsences forgets the entries that have gone into Consul's configuration, for which the agent
+// deletes the file itself, and reports the others. Their records stay, and keep their tokens alive.
+func (s *Syncer) judgeAbsences(now time.Time) []problem.Problem {
+	keys := slices.SortedFunc(maps.Keys(s.withoutFile), registry.Key.Compare)
+	keys = slices.DeleteFunc(keys, func(key registry.Key) bool { return now.Sub(s.withoutFile[key].since) < mismatchLasts })
+	if len(keys) == 0 {
+		return nil
+	}
+	ids, known := []string{}, false
+	if s.Configured != nil {
+		ids, known = s.Configured()
+	}
+	keys = slices.DeleteFunc(keys, func(key registry.Key) bool {
+		record, _ := s.Log.Entries.Get(key)
+		e, err := registry.ParseEntry(key.Kind, record.Definition)
+		configured := err != nil || !known && !s.withoutFile[key].sameAgent || slices.ContainsFunc(ids, func(id string) bool {
+			return id == key.ID || strings.EqualFold(id, node.UnitOfFile(e).ID)
+		})
+		if configured {
+			s.Log.Entries.Delete(key)
+			delete(s.withoutFile, key)
+		}
+		return configured
+	})
+	if len(keys) == 0 {
+		return nil
+	}
+	step := "put the file back, or have its owner register it again"
+	if !known {
+		step += "; if it is now in Consul's configuration, which regkeep cannot read, restart regkeep"
+	}
+	return []problem.Problem{problem.New(problem.DataDir, "%s (%d in all) has lost its file in Consul's data directory, "+
+		"so it cannot be moved, and the agent's next reload drops it; %s", keys[0], len(keys), step)}
+}
+
+// judgeLeftovers marks the records of the services that are only files, so that they are never restored,
+// and reports those files.
+func (s *Syncer) judgeLeftovers(o *node.Observation) []problem.Problem {
+	var lasting []string
+	for key, e := range o.Local.Files {
+		record, _ := s.Log.Entries.Get(key)
+		switch leftover := slices.Contains(o.Local.Leftovers, e); {
+		case leftover && record.Leftover.IsZero():
+			record.Leftover = o.Now
+			s.Log.Entries.Put(key, record)
+		case leftover && o.Now.Sub(record.Leftover) >= mismatchLasts:
+			lasting = append(lasting, s.dir.PathOf(e)+" holds "+key.String())
+		case !leftover && !record.Leftover.IsZero():
+			record.Leftover = time.Time{}
+			s.Log.Entries.Put(key, record)
+		}
+	}
+	if len(lasting) == 0 {
+		return nil
+	}
+	return []problem.Problem{problem.New(problem.DataDir, "%s (%d in all), which is not registered, and which the agent's "+
+		"next reload would bring back; remove the file, unless you want that", slices.Min(lasting), len(lasting))}
+}
+
+// NextLook is when a mismatch in a whole reading will have lasted. It is zero if there is no such time.
+func (s *Syncer) NextLook(o *node.Observation) (next time.Time) {
+	consider := func(since time.Time) {
+		if due := since.Add(mismatchLasts); due.After(o.Now) {
+			next = wait.Earliest(next, due)
+		}
+	}
+	for _, a := range s.withoutFile {
+		consider(a.since)
+	}
+	for _, e := range o.Local.Leftovers {
+		record, _ := s.Log.Entries.Get(e.Key)
+		consider(record.Leftover)
+	}
+	return next
+}
+
+// HasMismatch reports whether there is a problem that only a whole reading can end.
+func (s *Syncer) HasMismatch() bool { return len(s.mismatches) > 0 }
