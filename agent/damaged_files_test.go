@@ -132,6 +132,7 @@ func TestAnOldFileOfADeregisteredServiceIsReportedAndNotRestored(t *testing.T) {
 		if got := r.EntriesOn("lease-1"); len(got) != 2 || !slices.Contains(got, "service/stays") {
 			t.Errorf("the agent holds %v", got)
 		}
+		r.wantWell()
 	})
 }
 

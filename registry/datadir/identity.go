@@ -1,7 +1,7 @@
 package datadir
 
 import (
-	"cmp" //nolint:gosec // It only finds a file.
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"

@@ -90,13 +90,17 @@ func (r *Reader) findLeftovers(ctx context.Context, token secret.Token, local *n
 		file := local.Files[registry.ServiceKey(id)]
 		if written, known := r.hidden[id]; known && written.Equal(file.Written) {
 			hidden[id] = written
-		} else if asked++; asked <= manyLookups {
-			held, err := r.Consul.Holds(ctx, token, id)
-			if err == nil && !held {
-				local.Leftovers = append(local.Leftovers, file)
-			} else if held || errors.Is(err, consul.ErrDenied) {
-				hidden[id] = file.Written
-			}
+			continue
+		}
+		if asked == manyLookups {
+			continue
+		}
+		asked++
+		held, err := r.Consul.Holds(ctx, token, id)
+		if err == nil && !held {
+			local.Leftovers = append(local.Leftovers, file)
+		} else if held || errors.Is(err, consul.ErrDenied) {
+			hidden[id] = file.Written
 		}
 	}
 	r.hidden = hidden
