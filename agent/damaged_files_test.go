@@ -160,3 +160,38 @@ func TestAMoveDoesNotPutAServiceBackToAnOlderFile(t *testing.T) {
 		r.wantWell()
 	})
 }
+
+// withOlderFile has web on the token lease-2 and on port 8080, with its file from before either.
+func withOlderFile(t *testing.T, test func(*rig)) {
+	t.Helper()
+	withRig(t, fromVault, func(r *rig) {
+		const definition = `{"Name":"web","Port":%d,"Check":{"TTL":"24h"}}`
+		r.put("lease-1", "/v1/agent/service/register", fmt.Sprintf(definition, 80))
+		path, older := r.fileOf("web")
+		r.rotate(control.RotateOptions{RevokeNow: true})
+		r.put("lease-2", "/v1/agent/service/register", fmt.Sprintf(definition, 8080))
+		time.Sleep(time.Minute)
+		r.must(os.WriteFile(path, older, 0o600))
+		r.touched()
+		r.wantProblem(problem.DataDir)
+		test(r)
+	})
+}
+
+func TestAnOlderFileDoesNotFreeTheTokenThatItsServiceIsOn(t *testing.T) {
+	withOlderFile(t, func(r *rig) {
+		r.rotate(control.RotateOptions{RevokeNow: true})
+		time.Sleep(time.Minute)
+		r.wantRevoked("lease-2", false)
+	})
+}
+
+func TestAServiceIsRestoredAsItRanAndNotFromAnOlderFile(t *testing.T) {
+	withOlderFile(t, func(r *rig) {
+		r.must(r.Wipe())
+		r.touched()
+		if _, running := r.Do("owner", http.MethodGet, "/v1/agent/service/web", ""); !strings.Contains(running, "8080") {
+			t.Errorf("the agent runs %s", running)
+		}
+	})
+}

@@ -115,7 +115,7 @@ func TestAMissingFileKeepsItsTokenUnlessConsulsConfigurationHasTheService(t *tes
 	}
 	l.daemon.Start()
 	l.daemon.WaitStatus("only the missing file is reported", func(s cluster.Status) bool {
-		return hasProblem(s, "data-dir", "service lone (1 in all) has lost its file") && s.Entry("taken").Origin == "config"
+		return hasProblem(s, "data-dir", "service lone has lost its file", "(1 missing in all)") && s.Entry("taken").Origin == "config"
 	})
 	if result := l.daemon.Run("rotate", "-revoke-now"); result.Code != 1 || !strings.Contains(result.Stderr, "lone") || !l.Alive(first) {
 		t.Fatalf("the token was not kept: %+v", result)

@@ -185,6 +185,7 @@ func (r *Reconciler) readUnits(ctx context.Context) *node.Observation {
 		before = append(before, r.units.cache.Unit(unit).Files...)
 	}
 	r.syncer.Some(seen, before)
+	r.pace.syncAt(r.syncer.NextLook(seen))
 	r.units.replan(r.units.cache.Update(seen)...)
 	r.pace.rows = r.units.cache.Rows()
 

@@ -1,9 +1,7 @@
 package apply
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -123,13 +121,7 @@ func (m *mover) confirmHeld(ctx context.Context, token secret.Token, head *regis
 // restored. A replay would change the service.
 func (m *mover) confirmUnchanged(u *registry.Unit) error {
 	for _, e := range u.Entries() {
-		var file struct{ Service *registry.Service }
-		running := m.Cache.Service(e.ID)
-		if e.Kind != registry.KindService || running == nil || running.ID != e.ID || json.Unmarshal(e.Definition, &file) != nil {
-			continue
-		}
-		file.Service.Weights = cmp.Or(file.Service.Weights, running.Weights) // the agent has defaults for them
-		if other := node.Otherwise(running, file.Service); other != "" {
+		if other := node.FileOtherwise(m.Cache.Service(e.ID), e); other != "" {
 			return fmt.Errorf("the file of %s has %s than the agent runs it with; have its owner register it again", e.Key, other)
 		}
 	}

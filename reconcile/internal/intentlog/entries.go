@@ -3,6 +3,7 @@ package intentlog
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"time"
 
 	"regkeep/reconcile/internal/node"
@@ -27,8 +28,10 @@ type Syncer struct {
 	compared bool
 	// withoutFile has the recorded entries that are listed without their files. It is nil after a reading has failed.
 	withoutFile map[registry.Key]absence
-	departures  map[registry.Key]departure
-	// mismatches has the problems of the last whole reading with files that are missing or left over.
+	// differing has since when each service's file has been at odds with what the agent runs.
+	differing  map[registry.Key]time.Time
+	departures map[registry.Key]departure
+	// mismatches has the problems of the last whole reading with files that are missing, left over or differing.
 	mismatches []problem.Problem
 
 	// endangered has the lost entries that the agent still holds in its memory.
@@ -38,7 +41,7 @@ type Syncer struct {
 
 // NewSyncer returns a Syncer for the log of history. It needs Use.
 func NewSyncer(history History) *Syncer {
-	return &Syncer{History: history, departures: map[registry.Key]departure{}}
+	return &Syncer{History: history, departures: map[registry.Key]departure{}, differing: map[registry.Key]time.Time{}}
 }
 
 // Use sets the data directory that the next readings are of.
@@ -60,7 +63,7 @@ func (s *Syncer) SameDirectory() bool {
 // Some takes in a reading of some units. before has their files at the last reading.
 func (s *Syncer) Some(o *node.Observation, before []*registry.Entry) {
 	for _, e := range o.Local.Files {
-		s.record(e, false)
+		s.recordIfRunning(o, e, false)
 	}
 	for _, e := range before {
 		if o.Local.Files[e.Key] == nil && !o.Local.Agent.Has(e.Key) && !s.dir.Ruined(e.Key) {
@@ -87,7 +90,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 	identity, wiped := s.markLosses(o, records)
 	unexplained := s.unexplainedTokens(files, records, held)
 	for _, e := range files {
-		s.record(e, unexplained[e.Token])
+		s.recordIfRunning(o, e, unexplained[e.Token])
 	}
 
 	lost = registry.Set{}
@@ -121,7 +124,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 		}
 	}
 	s.withoutFile = withoutFile
-	s.mismatches = append(s.judgeAbsences(o.Now), s.judgeLeftovers(o)...)
+	s.mismatches = slices.Concat(s.judgeAbsences(o.Now), s.judgeLeftovers(o), s.judgeDiffering(o))
 	s.forgetTokens(o.Now)
 	return lost
 }

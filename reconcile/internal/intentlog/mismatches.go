@@ -1,6 +1,9 @@
 package intentlog
 
 import (
+	"bytes"
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,9 +15,9 @@ import (
 	"regkeep/tokens/wait"
 )
 
-// This file is about entries that the agent holds without a file, and files without their entry.
+// This file is about files that are not what the agent holds: missing, left over or differing.
 
-// mismatchLasts is how long either may be taken for a deregistration, a reload or a wipe that is under way.
+// mismatchLasts is how long that may be put down to a write, a reload or a wipe that is under way.
 const mismatchLasts = 10 * time.Second
 
 // Configured lists the IDs and names of the services and checks in Consul's configuration files.
@@ -32,7 +35,6 @@ type absence struct {
 // deletes the file itself, and reports the others. Their records stay, and keep their tokens alive.
 func (s *Syncer) judgeAbsences(now time.Time) []problem.Problem {
 	keys := slices.SortedFunc(maps.Keys(s.withoutFile), registry.Key.Compare)
-	keys = slices.DeleteFunc(keys, func(key registry.Key) bool { return now.Sub(s.withoutFile[key].since) < mismatchLasts })
 	if len(keys) == 0 {
 		return nil
 	}
@@ -43,14 +45,15 @@ func (s *Syncer) judgeAbsences(now time.Time) []problem.Problem {
 	keys = slices.DeleteFunc(keys, func(key registry.Key) bool {
 		record, _ := s.Log.Entries.Get(key)
 		e, err := registry.ParseEntry(key.Kind, record.Definition)
-		configured := err != nil || !known && !s.withoutFile[key].sameAgent || slices.ContainsFunc(ids, func(id string) bool {
+		lasted := now.Sub(s.withoutFile[key].since) >= mismatchLasts
+		configured := err != nil || lasted && !known && !s.withoutFile[key].sameAgent || slices.ContainsFunc(ids, func(id string) bool {
 			return id == key.ID || strings.EqualFold(id, node.UnitOfFile(e).ID)
 		})
 		if configured {
 			s.Log.Entries.Delete(key)
 			delete(s.withoutFile, key)
 		}
-		return configured
+		return configured || !lasted
 	})
 	if len(keys) == 0 {
 		return nil
@@ -59,7 +62,7 @@ func (s *Syncer) judgeAbsences(now time.Time) []problem.Problem {
 	if !known {
 		step += "; if it is now in Consul's configuration, which regkeep cannot read, restart regkeep"
 	}
-	return []problem.Problem{problem.New(problem.DataDir, "%s (%d in all) has lost its file in Consul's data directory, "+
+	return []problem.Problem{problem.New(problem.DataDir, "%s has lost its file in Consul's data directory (%d missing in all), "+
 		"so it cannot be moved, and the agent's next reload drops it; %s", keys[0], len(keys), step)}
 }
 
@@ -87,7 +90,35 @@ func (s *Syncer) judgeLeftovers(o *node.Observation) []problem.Problem {
 		"next reload would bring back; remove the file, unless you want that", slices.Min(lasting), len(lasting))}
 }
 
-// NextLook is when a mismatch in a whole reading will have lasted. It is zero if there is no such time.
+// recordIfRunning is record, unless a service's file has changed to something that the agent does not run.
+// The record then stays, since it has what to restore, and the token that the service is really on.
+func (s *Syncer) recordIfRunning(o *node.Observation, e *registry.Entry, unexplained bool) {
+	old, _ := s.Log.Entries.Get(e.Key)
+	if !bytes.Equal(old.Definition, e.Definition) && node.FileOtherwise(o.Local.Agent.Service(e.ID), e) != "" {
+		s.differing[e.Key] = cmp.Or(s.differing[e.Key], o.Now)
+		return
+	}
+	delete(s.differing, e.Key)
+	s.record(e, unexplained)
+}
+
+func (s *Syncer) judgeDiffering(o *node.Observation) []problem.Problem {
+	var lasting []string
+	for key, since := range s.differing {
+		if e := o.Local.Files[key]; e == nil {
+			delete(s.differing, key)
+		} else if o.Now.Sub(since) >= mismatchLasts {
+			lasting = append(lasting, fmt.Sprintf("%s has %s for %s", s.dir.PathOf(e), node.FileOtherwise(o.Local.Agent.Service(e.ID), e), key))
+		}
+	}
+	if len(lasting) == 0 {
+		return nil
+	}
+	return []problem.Problem{problem.New(problem.DataDir, "%s than the agent runs it with (%d in all), so it cannot be moved, and "+
+		"the agent's next reload changes it; have its owner register it again", slices.Min(lasting), len(lasting))}
+}
+
+// NextLook is when a mismatch will have lasted. It is zero if there is no such time.
 func (s *Syncer) NextLook(o *node.Observation) (next time.Time) {
 	consider := func(since time.Time) {
 		if due := since.Add(mismatchLasts); due.After(o.Now) {
@@ -96,6 +127,9 @@ func (s *Syncer) NextLook(o *node.Observation) (next time.Time) {
 	}
 	for _, a := range s.withoutFile {
 		consider(a.since)
+	}
+	for _, since := range s.differing {
+		consider(since)
 	}
 	for _, e := range o.Local.Leftovers {
 		record, _ := s.Log.Entries.Get(e.Key)

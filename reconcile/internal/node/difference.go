@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -71,14 +73,24 @@ func compareService(service *registry.Service, catalog *registry.Catalog) string
 	if row == nil {
 		return "the service is missing from the catalog"
 	}
-	if other := Otherwise(service, row); other != "" {
+	if other := otherwise(service, row); other != "" {
 		return "the catalog has " + other
 	}
 	return ""
 }
 
-// Otherwise says what a copy of one of the agent's services has in place of the agent's own, or is "".
-func Otherwise(service, other *registry.Service) string {
+// FileOtherwise is otherwise for a file. It is "" for a check's, and if running is not the file's service.
+func FileOtherwise(running *registry.Service, e *registry.Entry) string {
+	var file struct{ Service *registry.Service }
+	if e.Kind != registry.KindService || running == nil || running.ID != e.ID || json.Unmarshal(e.Definition, &file) != nil {
+		return ""
+	}
+	file.Service.Weights = cmp.Or(file.Service.Weights, running.Weights) // the agent has defaults for them
+	return otherwise(running, file.Service)
+}
+
+// otherwise says what a copy of one of the agent's services has in place of the agent's own, or is "".
+func otherwise(service, other *registry.Service) string {
 	switch {
 	case service.Name != other.Name:
 		return "another service name"

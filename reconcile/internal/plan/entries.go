@@ -49,12 +49,13 @@ func (p *unitPlanner) followsSlot(key registry.Key) bool {
 	return p.Policy.Configured != "" && p.HasFiles && p.files[key] == nil
 }
 
-// lostFileOn returns the token of an entry that the agent holds, and whose file is gone or cannot be read, or "".
-func (p *unitPlanner) lostFileOn(key registry.Key) secret.Fingerprint {
-	if !p.HasFiles || p.files[key] != nil {
+// unfiledToken returns the token that the log has an entry on, if its file does not show that: the
+// file is gone, cannot be read, or is not what the agent runs. For any other entry it is "".
+func (p *unitPlanner) unfiledToken(key registry.Key) secret.Fingerprint {
+	record, _ := p.Record(key)
+	if e := p.files[key]; !p.HasFiles || e != nil && e.Token.Fingerprint() == record.Token {
 		return ""
 	}
-	record, _ := p.Record(key)
 	return record.Token
 }
 
@@ -66,8 +67,8 @@ func (p *unitPlanner) describe(name string, head registry.Key) report.EntryStatu
 		status.Proxy = e.Proxy.Kind != ""
 	case !p.HasFiles:
 		status.Origin, status.Token = report.OriginUnknown, p.Declared.applied[head].Token
-	case p.lostFileOn(head) != "":
-		status.Origin, status.Token = report.OriginUnknown, p.lostFileOn(head)
+	case p.unfiledToken(head) != "":
+		status.Origin, status.Token = report.OriginUnknown, p.unfiledToken(head)
 	}
 	if p.Policy.Declared[head] != "" {
 		status.Origin = report.OriginDeclared
@@ -104,7 +105,7 @@ func (p *unitPlanner) planEntry(name string, keys []registry.Key) {
 		part := p.partOf(key)
 		worsen(&status, part.state, part.detail)
 		status.Withdrawn = status.Withdrawn || p.withdrawn[key]
-		if token := p.lostFileOn(key); token != "" {
+		if token := p.unfiledToken(key); token != "" {
 			p.count(token, 1, 0)
 		}
 		if !p.drifts(key) {

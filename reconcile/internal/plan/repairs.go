@@ -103,7 +103,7 @@ func (p *unitPlanner) whyNotRepaired(key registry.Key) string {
 		return "-exclude matches it"
 	case !p.HasFiles:
 		return "it cannot move while Consul's data directory cannot be read"
-	case e == nil && (len(p.unit.Files) > 0 || p.lostFileOn(key) != ""):
+	case e == nil && (len(p.unit.Files) > 0 || p.unfiledToken(key) != ""):
 		return "it has no file in the data directory, so it cannot be moved; unless it is in Consul's configuration, " +
 			"delete any *.tmp in the directory checks, which a killed agent leaves, and have its owner register it again"
 	case e == nil:
