@@ -88,7 +88,7 @@ func printRotation(p printer, rotation *control.Rotation) {
 			counted(rotation.Waiting, "more entry moves", "more entries move"))
 	}
 	if rotation.Unseen > 0 {
-		p.wrap(0, "%s not moved, and may be on an old token: a file in Consul's data directory is missing or cannot be read. See regkeep status.",
+		p.wrap(0, "%s not moved, and may be on an old token, for want of a readable file in Consul's data directory. See regkeep status.",
 			counted(rotation.Unseen, "entry was", "entries were"))
 	}
 	if len(rotation.Holding) > 0 && len(rotation.Kept)+len(rotation.Alive) == 0 {

@@ -46,7 +46,9 @@ func (s *Syncer) judgeAbsences(now time.Time) []problem.Problem {
 		record, _ := s.Log.Entries.Get(key)
 		e, err := registry.ParseEntry(key.Kind, record.Definition)
 		lasted := now.Sub(s.withoutFile[key].since) >= mismatchLasts
-		configured := err != nil || lasted && !known && !s.withoutFile[key].sameAgent || slices.ContainsFunc(ids, func(id string) bool {
+		// An agent that has started anew can have an entry without a file only from its configuration.
+		presumed := lasted && !known && !s.withoutFile[key].sameAgent
+		configured := err != nil || presumed || slices.ContainsFunc(ids, func(id string) bool {
 			return id == key.ID || strings.EqualFold(id, node.UnitOfFile(e).ID)
 		})
 		if configured {
