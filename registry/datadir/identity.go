@@ -102,6 +102,16 @@ func (i Identity) of(kind registry.Kind) string {
 	return i.Checks
 }
 
+// LacksFolderOf reports whether a folder is missing that one of the entries was read from: it went after that reading.
+func (i Identity) LacksFolderOf(entries registry.Set) bool {
+	for _, e := range entries {
+		if e.File != "" && i.of(e.Kind) == "" {
+			return true
+		}
+	}
+	return false
+}
+
 // LostFolder reports whether the folder for one kind of entry is gone, or was made anew, since the
 // directory's identity was old. No deregistration does that. A folder that was moved or restored
 // from a backup is not lost: it, or one of its files, was last written before it was made.

@@ -19,7 +19,7 @@ import (
 func (s *Syncer) markLosses(o *node.Observation, records map[registry.Key]intent.Record) (datadir.Identity, bool) {
 	// The identity is read after the files: a wipe that emptied them shows here.
 	files, old, identity := o.Local.Files, s.Log.Owner().DataDir, s.dir.Identity()
-	if identity.Serf == "" {
+	if identity.Serf == "" || identity.LacksFolderOf(files) {
 		return identity, false // a wipe is under way
 	}
 	wiped := identity.Replaces(old) && !s.dir.Copied(files)
