@@ -123,7 +123,9 @@ func TestEveryRequestTravelsOverTheSocket(t *testing.T) {
 	s.must(err)
 	s.must(s.client.ConfirmReload(ctx, settings))
 	settings.HTTP = "127.0.0.1:1"
-	s.wantError(s.client.ConfirmReload(ctx, settings), "only with a restart")
+	s.wantError(s.client.ConfirmReload(ctx, settings), "http can change only with a restart")
+	settings.Gateway = "127.0.0.1:2"
+	s.wantError(s.client.ConfirmReload(ctx, settings), "gateway and http can change only with a restart")
 
 	wantUndoInHistory := func() {
 		t.Helper()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"regkeep/agent/config"
 )
@@ -23,11 +24,19 @@ func FixedSettingsOf(s *config.Settings) FixedSettings {
 
 // CheckReload returns an error if the next settings need a restart.
 func (f FixedSettings) CheckReload(next *config.Settings) error {
-	asked := FixedSettingsOf(next)
-	asked.AgentName = f.AgentName
-	if f != asked {
-		return errors.New("state_dir, http, gateway, gateway_grpc and log_json change only with a restart; " +
-			"restart regkeep, or change that back and reload")
+	var changed []string
+	note := func(key string, differs bool) {
+		if differs {
+			changed = append(changed, key)
+		}
+	}
+	note("state_dir", next.StateDir != f.StateDir)
+	note("gateway", next.Gateway != f.Gateway)
+	note("gateway_grpc", next.GatewayGRPC != f.GatewayGRPC)
+	note("http", next.HTTP != f.HTTP)
+	note("log_json", next.LogJSON != f.LogJSON)
+	if len(changed) > 0 {
+		return fmt.Errorf("%s can change only with a restart; restart regkeep, or change that back and reload", strings.Join(changed, " and "))
 	}
 	return next.CheckNode(f.AgentName)
 }
