@@ -59,6 +59,8 @@ func TestCleanupDeletesOnlyLeakedTokensAndUndoMakesThemAgain(t *testing.T) {
 	others := []cluster.Token{logIn("someone else"), r.Mint(`key "a" { policy = "read" }`)}
 
 	r.collect(1).wantUnseen("give -auth-method").wantTokens("planned", leaseless)
+	r.flags = append(r.flags, "-auth-method", "worklods")
+	r.collect(1).wantUnseen(`give -auth-method "workloads"; it was given only for \["worklods"\]`)
 	r.flags = append(r.flags, "-auth-method", "workloads")
 	leaked = append(leaked, leaseless)
 	report := r.collect(3).wantTokens("planned", leaked...)

@@ -83,14 +83,23 @@ func (r Reader) readMethods(ctx context.Context, logins *leak.Logins, names []st
 		case err == nil:
 			known.Gap.Finding = leak.Unasked
 			known.Gap.Reason = fmt.Sprintf("the auth method %q also trusts keys that this Nomad lacks; "+
-				"if no other Nomad has those, give -auth-method", name)
+				"if no other Nomad has those, %s", name, r.howToVouch(name))
 		default:
 			known.Gap = unread(fmt.Errorf("it is not known whom the auth method %q trusts: %w; "+
-				"if only this Nomad logs in there, give -auth-method", name, err))
+				"if only this Nomad logs in there, %s", name, err, r.howToVouch(name)))
 		}
 		methods[name] = known
 	}
 	return methods
+}
+
+// howToVouch also shows the names that were given, since one may be a mistyped form of this one.
+func (r Reader) howToVouch(name string) string {
+	step := fmt.Sprintf("give -auth-method %q", name)
+	if len(r.leaks.AuthMethods) > 0 {
+		step += fmt.Sprintf("; it was given only for %q", r.leaks.AuthMethods)
+	}
+	return step
 }
 
 // compareKeys counts the keys that a method trusts: this Nomad's, and the others.
