@@ -108,34 +108,6 @@ func TestEntriesWhoseFolderIsGoneKeepTheirToken(t *testing.T) {
 	})
 }
 
-func TestAnOldFileOfADeregisteredServiceIsReportedAndNotRestored(t *testing.T) {
-	withRig(t, fromVault, func(r *rig) {
-		r.register("lease-1", "web")
-		r.register("lease-1", "stays")
-		time.Sleep(time.Minute)
-		backup := os.DirFS(r.path("backup"))
-		r.must(os.CopyFS(r.path("backup"), os.DirFS(r.mirror.Path)))
-		r.put("lease-1", "/v1/agent/service/deregister/web", "")
-		time.Sleep(time.Minute)
-		files, err := fs.Glob(backup, "*/*")
-		r.must(err)
-		for _, file := range files {
-			if content, err := fs.ReadFile(backup, file); err == nil {
-				r.must(os.WriteFile(filepath.Join(r.mirror.Path, file), content, 0o600))
-			}
-		}
-		r.touched()
-		r.wantProblem(problem.DataDir)
-
-		r.must(r.Wipe())
-		r.touched()
-		if got := r.EntriesOn("lease-1"); len(got) != 2 || !slices.Contains(got, "service/stays") {
-			t.Errorf("the agent holds %v", got)
-		}
-		r.wantWell()
-	})
-}
-
 func TestAMoveDoesNotPutAServiceBackToAnOlderFile(t *testing.T) {
 	withRig(t, fromVault, func(r *rig) {
 		r.put("lease-1", "/v1/agent/service/register", `{"Name":"web","Port":80}`)
@@ -193,5 +165,109 @@ func TestAServiceIsRestoredAsItRanAndNotFromAnOlderFile(t *testing.T) {
 		if _, running := r.Do("owner", http.MethodGet, "/v1/agent/service/web", ""); !strings.Contains(running, "8080") {
 			t.Errorf("the agent runs %s", running)
 		}
+	})
+}
+
+// deregisterAndRestoreFiles sends each request, and then puts the data directory's files back as from a backup.
+func (r *rig) deregisterAndRestoreFiles(paths ...string) {
+	time.Sleep(time.Minute)
+	backup := os.DirFS(r.path("backup"))
+	r.must(os.CopyFS(r.path("backup"), os.DirFS(r.mirror.Path)))
+	for _, path := range paths {
+		r.put("lease-1", path, "")
+	}
+	time.Sleep(time.Minute)
+	files, err := fs.Glob(backup, "*/*")
+	r.must(err)
+	for _, file := range files {
+		if content, err := fs.ReadFile(backup, file); err == nil {
+			r.must(os.WriteFile(filepath.Join(r.mirror.Path, file), content, 0o600))
+		}
+	}
+}
+
+func TestOldFilesOfWhatWasDeregisteredAreReportedAndNeverRegistered(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind, definition string
+		count            int
+	}{
+		"a service":            {"service", `{"Name":%q,"Check":{"TTL":"24h"}}`, 1},
+		"many services":        {"service", `{"Name":%q,"Check":{"TTL":"24h"}}`, 70},
+		"a check of the node":  {"check", `{"Name":%q,"TTL":"24h"}`, 1},
+		"a check of a service": {"check", `{"Name":%q,"TTL":"24h","ServiceID":"stays"}`, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, fromVault, func(r *rig) {
+				r.register("lease-1", "stays")
+				var deregistrations []string
+				for i := range c.count {
+					id := fmt.Sprint("gone-", i)
+					r.put("lease-1", "/v1/agent/"+c.kind+"/register", fmt.Sprintf(c.definition, id))
+					deregistrations = append(deregistrations, "/v1/agent/"+c.kind+"/deregister/"+id)
+				}
+				r.deregisterAndRestoreFiles(deregistrations...)
+				r.touched()
+				if problems := fmt.Sprint(r.daemon.Status().Problems); !strings.Contains(problems, fmt.Sprintf("(%d in all), which is not registered", c.count)) {
+					t.Errorf("the problems are %s", problems)
+				}
+				wantOnlyTheOneThatStays := func() {
+					t.Helper()
+					if got := slices.Concat(r.EntriesOn("lease-1"), r.EntriesOn("lease-2")); len(got) != 2 || !slices.Contains(got, "service/stays") {
+						t.Errorf("the agent holds %v", got)
+					}
+				}
+
+				r.rotate(control.RotateOptions{})
+				wantOnlyTheOneThatStays()
+				r.must(r.Wipe())
+				r.touched()
+				wantOnlyTheOneThatStays()
+				r.wantWell()
+			})
+		})
+	}
+}
+
+func TestAMoveRightAfterAnOldFileIsBackDoesNotCarryIt(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.put("lease-1", "/v1/agent/service/register", `{"Name":"web","Checks":[{"TTL":"24h"},{"CheckID":"gone","TTL":"24h"}]}`)
+		r.deregisterAndRestoreFiles("/v1/agent/check/deregister/gone")
+
+		rotation := r.rotate(control.RotateOptions{})
+		if len(rotation.Stranded) != 1 || !strings.Contains(rotation.Stranded[0].Detail, "check gone") {
+			t.Errorf("the rotation is %+v", rotation)
+		}
+		r.touched()
+		if got := r.EntriesOn("lease-2"); slices.Contains(got, "check/gone") || !slices.Contains(got, "service/web") {
+			t.Errorf("the new token has %v", got)
+		}
+	})
+}
+
+// The rig's agent has no configuration that could be read, as under a container.
+func TestOnlyARestartExplainsAMissingFile(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.register("lease-1", "web")
+		time.Sleep(time.Minute)
+		path, _ := r.fileOf("web")
+		r.must(os.Remove(path))
+		r.touched()
+		r.rotate(control.RotateOptions{RevokeNow: true})
+
+		r.hidesName.Store(true) // so that the readings fail
+		time.Sleep(2 * time.Minute)
+		r.wantProblem(problem.Permission)
+		r.hidesName.Store(false)
+		r.touched()
+		r.reload(fromVault + "consul_addr = \"same.test:8500\"\n")
+		r.touched()
+		r.wantProblem(problem.DataDir)
+		r.wantRevoked("lease-1", false)
+
+		r.agentDown.Store(true)
+		r.touched()
+		r.agentDown.Store(false)
+		r.touched()
+		r.wantWell()
 	})
 }

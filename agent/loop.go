@@ -121,7 +121,7 @@ func (l *loop) configureController(p *parts) {
 	}
 	l.controller.Configure(reconcile.Options{
 		Consul: p.consul, Nomad: p.nomad, DataDir: l.dataDir.dir(), Mirror: mirror, Log: l.log, Logger: l.logger,
-		Rules: s.Rules, DryRun: s.DryRun, GC: s.GC, Wake: l.wake.Notify, Configured: l.configuredIDs,
+		Rules: s.Rules, DryRun: s.DryRun, GC: s.GC, Wake: l.wake.Notify, Configured: l.configuredEntries,
 	})
 }
 

@@ -166,10 +166,10 @@ func (d *daemon) readConsulConfiguration() (process string, reading consulconf.R
 	return agent.ID, reading
 }
 
-// configuredIDs is a reconcile.Options.Configured.
-func (d *daemon) configuredIDs() (ids []string, known bool) {
+// configuredEntries is a reconcile.Options.Configured.
+func (d *daemon) configuredEntries() (keys []registry.Key, known bool) {
 	_, reading := d.readConsulConfiguration()
-	return reading.IDs, len(reading.Unreadable) == 0
+	return reading.Entries, len(reading.Unreadable) == 0
 }
 
 // forgetFormer takes an operator's word that the agent has reloaded since a token left its files.

@@ -126,3 +126,47 @@ func TestAMissingFileKeepsItsTokenUnlessConsulsConfigurationHasTheService(t *tes
 	l.daemon.WaitHealthy()
 	l.Agent.WaitAllOn(l.ReadToken(l.sink))
 }
+
+func TestWhatWasDeregisteredStaysGoneThoughItsFileIsBack(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	web := withCheck("web", "web")
+	web["Connect"] = object{"SidecarService": object{"Check": object{"CheckID": "proxy-ttl", "TTL": "1h"}}}
+	l.Agent.Register(first, web)
+	l.Agent.As(first.Secret).Put("/v1/agent/check/register", object{"Name": "extra", "ServiceID": "web", "TTL": "1h"})
+	l.Agent.WaitCheck("extra", "critical")
+	backup := map[string]string{}
+	paths, _ := filepath.Glob(filepath.Join(l.Agent.DataDir, "*s", strings.Repeat("[0-9a-f]", 32)+"*")) // The pattern is well formed.
+	for _, path := range paths {
+		backup[path] = l.ReadFile(path)
+	}
+	l.Agent.Deregister("web-sidecar-proxy")
+	l.Agent.Put("/v1/agent/check/deregister/extra", nil)
+	l.Agent.WaitServices("web", "web-1", "web-2")
+	wantGone := func() {
+		t.Helper()
+		var checks map[string]object
+		l.Agent.Get("/v1/agent/checks", &checks)
+		if err := l.Agent.ServicesAre("web", "web-1", "web-2"); err != nil || len(checks) != 3 {
+			t.Fatalf("%v; the agent's checks are %v", err, checks)
+		}
+	}
+
+	for path, content := range backup {
+		l.WriteFile(path, content)
+	}
+	l.daemon.Run("rotate")
+	l.daemon.WaitStatus("both files are reported", func(s cluster.Status) bool {
+		return hasProblem(s, "data-dir", "(2 in all), which is not registered")
+	})
+	l.Agent.WaitStoredOn(l.ReadToken(l.sink), "service/web")
+	wantGone()
+
+	t.Log("nor does a wipe bring them back")
+	l.Agent.Wipe()
+	l.Agent.Start()
+	l.Agent.WaitStoredOn(l.ReadToken(l.sink), "service/web", "service/web-1", "service/web-2")
+	l.daemon.WaitHealthy()
+	wantGone()
+}

@@ -56,6 +56,9 @@ func (r *Reconciler) fullSync(ctx context.Context) *node.Observation {
 		if r.watchdog != nil && problem.ConsulAgent.In(result.Problems) {
 			r.watchdog.AgentDown()
 		}
+		if result.AgentStopped {
+			r.syncer.AgentStopped()
+		}
 		r.forgetNode()
 		return nil
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -20,6 +21,21 @@ func NumberedCheckID(serviceID string, index, count int) string {
 	}
 	return fmt.Sprintf("service:%s:%d", serviceID, index+1)
 }
+
+// DefinedBy reports whether the definition of an entry makes k: k is that entry, or has an ID that the
+// agent gives to the checks or the sidecar of that service.
+func (k Key) DefinedBy(entry Key) bool {
+	if entry.Kind == KindCheck {
+		return k == entry
+	}
+	if k.Kind == KindService {
+		return k.ID == entry.ID || k.ID == SidecarID(entry.ID)
+	}
+	rest, ofService := strings.CutPrefix(k.ID, NumberedCheckID(entry.ID, 0, 1))
+	return ofService && madeSuffix.MatchString(rest)
+}
+
+var madeSuffix = regexp.MustCompile(`^(` + sidecarSuffix + `)?(:\d+)?$`)
 
 // UnitKey names all that may have to move together with an entry: a service, the
 // services named as its sidecar, and their checks. A node-level check is alone.

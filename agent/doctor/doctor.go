@@ -12,9 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -195,7 +193,7 @@ func (e *checker) agentFailed(err error) {
 	switch {
 	case errors.Is(err, consul.ErrTooMany), secret.IsExplained(err):
 		e.add(Failed, "consul-agent", report.AgentDown(err).Message, "")
-	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
+	case consul.NotListening(err):
 		e.add(Failed, "consul-agent", err.Error(), "start the Consul agent, or give its address with -consul-addr. "+
 			`If it runs but does not listen yet, see "Consul will not start" in the runbook`)
 	default:

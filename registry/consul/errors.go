@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/hashicorp/consul/api"
 
@@ -88,6 +91,12 @@ func (e *answerError) Unwrap() error {
 type noAnswer struct{ error }
 
 func (e noAnswer) Unwrap() []error { return []error{e.error, secret.ErrNoAnswer} }
+
+// NotListening reports whether a connection failed because nothing listens at the address.
+func NotListening(err error) bool {
+	connecting, ok := errors.AsType[*net.OpError](err)
+	return ok && (errors.Is(connecting, syscall.ECONNREFUSED) || errors.Is(connecting, fs.ErrNotExist))
+}
 
 // explain names the operation and keeps the token out of the message.
 func explain(op string, token secret.Token, err error) error {

@@ -42,7 +42,9 @@ type Dir struct {
 func (d Dir) folder(kind registry.Kind) string { return filepath.Join(d.Path, string(kind)+"s") }
 
 // PathOf returns the path of an entry's file.
-func (d Dir) PathOf(e *registry.Entry) string { return filepath.Join(d.folder(e.Kind), e.File) }
+func (d Dir) PathOf(e *registry.Entry) string { return d.file(e.Kind, e.File) }
+
+func (d Dir) file(kind registry.Kind, name string) string { return filepath.Join(d.folder(kind), name) }
 
 // Contents is one reading of the directory.
 type Contents struct {
@@ -126,7 +128,7 @@ func readPath(path string) ([]byte, time.Time, error) { return readAll(nil, path
 // readEntry parses a file. If opened is not nil, it reads and closes that instead: the same file, which
 // may have been renamed or deleted since.
 func (d Dir) readEntry(kind registry.Kind, name string, opened *os.File) (*registry.Entry, error) {
-	path := filepath.Join(d.folder(kind), name)
+	path := d.file(kind, name)
 	content, written, err := readAll(opened, path)
 	if err != nil {
 		return nil, err

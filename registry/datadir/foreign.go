@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"regkeep/registry"
@@ -33,7 +32,7 @@ func (d Dir) chooseFile(own, other *registry.Entry) (*registry.Entry, *registry.
 
 func (m *Mirror) isAt(file fileID, opened *os.File) bool {
 	then, _ := opened.Stat()
-	now, _ := os.Stat(filepath.Join(m.folder(file.kind), file.name))
+	now, _ := os.Stat(m.file(file.kind, file.name))
 	return os.SameFile(then, now) // false after an error
 }
 

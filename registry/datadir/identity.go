@@ -145,7 +145,7 @@ func (d Dir) Copied(entries registry.Set) bool {
 // The agent passes over such a file when it starts, and a deregistration would have deleted it.
 func (d Dir) Ruined(key registry.Key) bool {
 	for _, name := range fileNames(key) {
-		content, _, err := readPath(filepath.Join(d.folder(key.Kind), name))
+		content, _, err := readPath(d.file(key.Kind, name))
 		if err == nil && !json.Valid(content) {
 			return true
 		}

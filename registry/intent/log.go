@@ -34,7 +34,7 @@ type Record struct {
 	Lost time.Time `json:"lost,omitzero"`
 	// LostAlone is set for a check that was lost while its service kept its file.
 	LostAlone bool `json:"lost_alone,omitempty"`
-	// Leftover is since when a service has had a file although the agent does not hold it.
+	// Leftover is since when an entry has had a file although the agent does not hold it.
 	Leftover time.Time `json:"leftover,omitzero"`
 	// Moved is when the entry came to this token from another.
 	Moved time.Time `json:"moved,omitzero"`

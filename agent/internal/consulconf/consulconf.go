@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"regkeep/registry"
 	"regkeep/tokens/secret"
 	"regkeep/tokens/textfile"
 )
@@ -36,8 +37,8 @@ type Reading struct {
 	Values []Value
 	// NodeName is the last node_name, if there is one.
 	NodeName string
-	// IDs has the IDs and the names of the services and checks.
-	IDs []string
+	// Entries has the services and checks, but for those whose IDs the agent makes from a service's.
+	Entries []registry.Key
 	// Unreadable has a message for each part that could not be read.
 	Unreadable []string
 	// Changed has the files and directories that have changed since the agent started.
@@ -110,8 +111,6 @@ func (r *Reading) AddFile(name, path string) {
 
 var secretForm = regexp.MustCompile(`[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`)
 
-var idPath = regexp.MustCompile(`^(service|check)s?\.(.*\.)?(id|name|check_?id)$`)
-
 func (r *Reading) parse(name, text string) {
 	keys, err := Keys([]byte(text))
 	if err != nil {
@@ -122,8 +121,8 @@ func (r *Reading) parse(name, text string) {
 		if key.Path == "node_name" {
 			r.NodeName = strings.TrimSpace(key.Value.Reveal())
 		}
-		if idPath.MatchString(key.Path) {
-			r.IDs = append(r.IDs, key.Value.Reveal())
+		if key.Identifies != "" {
+			r.Entries = append(r.Entries, registry.Key{Kind: key.Identifies, ID: key.Value.Reveal()})
 		}
 		if key.IsToken {
 			r.Values = append(r.Values, Value{Token: key.Value, Where: where, IsToken: true})

@@ -47,14 +47,29 @@ func TestTokensAreFoundWhereverTheCommandLinePoints(t *testing.T) {
 	if all := strings.Join(reading.Unreadable, "\n"); len(reading.Unreadable) != 2 || strings.Contains(all, "cut-off") {
 		t.Errorf("unreadable: %s", all)
 	}
-	if !slices.Equal(reading.IDs, []string{"web-1", "up"}) {
-		t.Errorf("the IDs are %q", reading.IDs)
-	}
 	if len(reading.Changed) > 0 {
 		t.Errorf("changed before the start: %v", reading.Changed)
 	}
 	p.Started = time.Now().Add(-time.Minute)
 	if changed := p.Read().Changed; !slices.Contains(changed, "/conf") || !slices.Contains(changed, "one.hcl") {
 		t.Errorf("changed after the start: %v", changed)
+	}
+}
+
+func TestOnlyWhatGivesAnEntryItsIDCountsAsOne(t *testing.T) {
+	for text, want := range map[string]string{
+		`service { name = "web" }`: "[service web]",
+		`service { name = "web" ID = "web-2" meta { name = "a" id = "b" } }`:                   "[service web-2]",
+		`{"services": [{"name": "web", "id": "web-2"}, {"name": "db"}]}`:                       "[service web-2 service db]",
+		`{"service": {"name": "web", "checks": [{"name": "up"}, {"id": "ok"}]}}`:               "[service web check ok]",
+		`check { name = "disk" } check { name = "memory" check_id = "ram" }`:                   "[check disk check ram]",
+		`service { name = "a" connect { sidecar_service { name = "c" check { id = "d" } } } }`: "[service a check d]",
+		`watches = [{ name = "web" }] node_meta { id = "web" }`:                                "[]",
+	} {
+		var reading Reading
+		reading.parse("file", text)
+		if got := fmt.Sprint(reading.Entries); got != want || len(reading.Unreadable) > 0 {
+			t.Errorf("%s has %s, want %s; unreadable: %v", text, got, want, reading.Unreadable)
+		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/hcl/hcl/token"
 
+	"regkeep/registry"
 	"regkeep/tokens/secret"
 )
 
@@ -25,6 +26,8 @@ type Key struct {
 	Owner string
 	// IsToken is set if Consul would take the value for a Consul token.
 	IsToken bool
+	// Identifies is set if the value is the ID of a service or a check.
+	Identifies registry.Kind
 }
 
 var errMalformed = errors.New("it is neither HCL nor JSON")
@@ -57,7 +60,11 @@ func walk(path []string, owner string, node ast.Node) (keys []Key) {
 			for _, key := range item.Keys {
 				inner = append(inner, strings.ToLower(unquoted(key.Token)))
 			}
-			keys = append(keys, walk(inner, owner, item.Val)...)
+			found := walk(inner, owner, item.Val)
+			if _, isValue := item.Val.(*ast.LiteralType); isValue {
+				found[0].Identifies = identifies(found[0].Path, n)
+			}
+			keys = append(keys, found...)
 		}
 	case *ast.ListType:
 		for _, item := range n.List {
@@ -69,6 +76,27 @@ func walk(path []string, owner string, node ast.Node) (keys []Key) {
 		return []Key{{Path: strings.Join(path, "."), Value: secret.New(text), Owner: owner, IsToken: isToken}}
 	}
 	return keys
+}
+
+var (
+	serviceID = regexp.MustCompile(`^services?\.id$`)
+	checkID   = regexp.MustCompile(`^(services?\.(connect\.sidecar_?service\.)?)?checks?\.(check_?)?id$`)
+)
+
+// identifies says what the value at a path is the ID of, if anything. block is the one that it stands in.
+// The name serves as the ID of a service or check that has none, unless that is inside a service.
+func identifies(path string, block *ast.ObjectList) registry.Kind {
+	hasID := slices.ContainsFunc([]string{"id", "check_id", "checkid"}, func(key string) bool { return len(block.Filter(key).Items) > 0 })
+	if outer, key, _ := strings.Cut(path, "."); key == "name" && !hasID {
+		path = outer + ".id"
+	}
+	switch {
+	case serviceID.MatchString(path):
+		return registry.KindService
+	case checkID.MatchString(path):
+		return registry.KindCheck
+	}
+	return ""
 }
 
 func unquoted(t token.Token) string { return strings.Trim(t.Text, `"`) }

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,6 @@ import (
 // tagsFor is how long a reading of overridden tags may be used for replays.
 const tagsFor = 250 * time.Millisecond
 
-var errNotListed = errors.New("the agent has a file for it but does not list it")
-
 // mover carries out one batch of moves.
 type mover struct {
 	Applier
@@ -43,7 +42,7 @@ func (m *mover) move(ctx context.Context, o *Outcome) (err error) {
 	if o.Action == task.Deregister {
 		return m.removeSidecar(ctx, o)
 	}
-	if err := m.confirmHeld(ctx, o.Token, head); err != nil {
+	if err := m.confirmHeld(ctx, o.Step); err != nil {
 		return err
 	}
 	if err := m.confirmUnchanged(o.Stored); err != nil {
@@ -102,19 +101,28 @@ func (m *mover) removeSidecar(ctx context.Context, o *Outcome) error {
 	return err
 }
 
-// confirmHeld fails if the agent has a file for an entry but does not hold it. A replay would register it.
-func (m *mover) confirmHeld(ctx context.Context, token secret.Token, head *registry.Entry) error {
-	if m.Cache.Lists(head.Key) {
+// confirmHeld fails if a move would carry an entry that the agent has a file for and does not hold.
+// The replay would register it. What the last reading did not list is asked for with the move's own
+// token, which may see all that it may write.
+func (m *mover) confirmHeld(ctx context.Context, s plan.Step) error {
+	unlisted := slices.DeleteFunc(s.Put.Entries(), func(e *registry.Entry) bool { return m.Cache.Lists(e.Key) })
+	if len(unlisted) == 0 {
 		return nil
 	}
-	if head.Kind == registry.KindCheck {
-		return fmt.Errorf("%w; can the token read it?", errNotListed)
+	agent, err := m.Consul.AgentViewOf(ctx, s.Token, observe.Select([]registry.Key{s.Unit}))
+	if err != nil {
+		return err
 	}
-	held, err := m.Consul.Holds(ctx, token, head.ID)
-	if err == nil && !held {
-		return errNotListed
+	for _, e := range unlisted {
+		if agent.Has(e.Key) {
+			continue
+		}
+		if e.Kind == registry.KindService { // this tells of a right that is missing
+			_, err = m.Consul.Holds(ctx, s.Token, e.ID)
+		}
+		return cmp.Or(err, fmt.Errorf("the agent has a file for %s, but does not list it to the token", e.Key))
 	}
-	return err
+	return nil
 }
 
 // confirmUnchanged fails if a service's file is not what the agent runs, as after a backup was

@@ -26,7 +26,10 @@ type Syncer struct {
 
 	// compared is set once this process has compared the log with the agent's files.
 	compared bool
-	// withoutFile has the recorded entries that are listed without their files. It is nil after a reading has failed.
+	// unbroken is set if no reading has failed since the last whole one, so the agent cannot have restarted.
+	// afterStart is set if it is known to have, or if there has been no whole reading.
+	unbroken, afterStart bool
+	// withoutFile has the recorded entries that are listed without their files.
 	withoutFile map[registry.Key]absence
 	// differing has since when each service's file has been at odds with what the agent runs.
 	differing  map[registry.Key]time.Time
@@ -48,6 +51,7 @@ func NewSyncer(history History) *Syncer {
 func (s *Syncer) Use(dir datadir.Dir) {
 	if dir.Path != s.dir.Path {
 		s.endangered, s.compared = nil, false
+		s.AgentStopped()
 	}
 	s.dir = dir
 	s.Interrupt()
@@ -64,6 +68,7 @@ func (s *Syncer) SameDirectory() bool {
 func (s *Syncer) Some(o *node.Observation, before []*registry.Entry) {
 	for _, e := range o.Local.Files {
 		s.recordIfRunning(o, e, false)
+		s.markLeftover(o, e.Key)
 	}
 	for _, e := range before {
 		if o.Local.Files[e.Key] == nil && !o.Local.Agent.Has(e.Key) && !s.dir.Ruined(e.Key) {
@@ -91,6 +96,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 	unexplained := s.unexplainedTokens(files, records, held)
 	for _, e := range files {
 		s.recordIfRunning(o, e, unexplained[e.Token])
+		s.markLeftover(o, e.Key)
 	}
 
 	lost = registry.Set{}
@@ -101,7 +107,7 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 			continue
 		}
 		// An agent that has started anew, and holds an entry without a file, has it from its configuration.
-		sameAgent := s.withoutFile != nil && !wiped
+		sameAgent := s.unbroken && !wiped
 		wasEndangered := endangered[key] && !wiped
 		inMemoryOnly := o.Local.Agent.Has(key) && (sameAgent || wasEndangered)
 		switch {
@@ -120,17 +126,20 @@ func (s *Syncer) Whole(o *node.Observation, held map[secret.Fingerprint]intent.H
 		case !o.Local.Agent.Has(key):
 			s.depart(key, registry.Key{}, o.Now)
 		default:
-			withoutFile[key] = cmp.Or(s.withoutFile[key], absence{since: o.Now, sameAgent: sameAgent})
+			withoutFile[key] = cmp.Or(s.withoutFile[key], absence{since: o.Now, afterStart: s.afterStart || wiped})
 		}
 	}
-	s.withoutFile = withoutFile
+	s.withoutFile, s.unbroken, s.afterStart = withoutFile, true, false
 	s.mismatches = slices.Concat(s.judgeAbsences(o.Now), s.judgeLeftovers(o), s.judgeDiffering(o))
 	s.forgetTokens(o.Now)
 	return lost
 }
 
 // Interrupt is called when a reading could not be taken.
-func (s *Syncer) Interrupt() { s.withoutFile, s.mismatches = nil, nil }
+func (s *Syncer) Interrupt() { s.unbroken, s.mismatches = false, nil }
+
+// AgentStopped is called, with Interrupt, when nothing listens at the agent's address.
+func (s *Syncer) AgentStopped() { s.withoutFile, s.afterStart = nil, true }
 
 // unexplainedTokens finds the unknown tokens that entries went to, from one of ours, since
 // the last run. That may be the last run's own moves, if it could not write the log.

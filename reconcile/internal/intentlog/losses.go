@@ -46,7 +46,8 @@ func (s *Syncer) markLosses(o *node.Observation, records map[registry.Key]intent
 		// When the agent starts without a service, it deletes the files of that service's checks.
 		service := registry.ServiceKey(check.ServiceID)
 		withService := lost[service] || files[service] == nil && !records[service].Lost.IsZero()
-		if records[service].Leftover.IsZero() && (lostChecks || ruined(key) || withService && record.Lost.IsZero()) {
+		leftover := !record.Leftover.IsZero() || !records[service].Leftover.IsZero()
+		if !leftover && (lostChecks || ruined(key) || withService && record.Lost.IsZero()) {
 			record.LostAlone = files[service] != nil && !lostServices
 			lost[key], records[key] = true, record
 		}

@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
+	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"regkeep/reconcile/internal/node"
@@ -17,72 +16,86 @@ import (
 
 // This file is about files that are not what the agent holds: missing, left over or differing.
 
-// mismatchLasts is how long that may be put down to a write, a reload or a wipe that is under way.
-const mismatchLasts = 10 * time.Second
-
-// Configured lists the IDs and names of the services and checks in Consul's configuration files.
-// known is false if they cannot all be read.
-type Configured func() (ids []string, known bool)
+// Configured lists the services and checks in Consul's configuration files, but for those whose
+// IDs the agent makes from a service's. known is false if the files cannot all be read.
+type Configured func() (keys []registry.Key, known bool)
 
 // absence is since when a recorded entry has been listed without its file.
 type absence struct {
 	since time.Time
-	// sameAgent is set if the agent cannot have restarted since the file was last seen.
-	sameAgent bool
+	// afterStart is set if the agent, or regkeep, has started since the file was last seen.
+	afterStart bool
 }
 
 // judgeAbsences forgets the entries that have gone into Consul's configuration, for which the agent
 // deletes the file itself, and reports the others. Their records stay, and keep their tokens alive.
 func (s *Syncer) judgeAbsences(now time.Time) []problem.Problem {
-	keys := slices.SortedFunc(maps.Keys(s.withoutFile), registry.Key.Compare)
-	if len(keys) == 0 {
+	if len(s.withoutFile) == 0 {
 		return nil
 	}
-	ids, known := []string{}, false
+	var configured, missing []registry.Key
+	known := false
 	if s.Configured != nil {
-		ids, known = s.Configured()
+		configured, known = s.Configured()
 	}
-	keys = slices.DeleteFunc(keys, func(key registry.Key) bool {
-		record, _ := s.Log.Entries.Get(key)
-		e, err := registry.ParseEntry(key.Kind, record.Definition)
-		lasted := now.Sub(s.withoutFile[key].since) >= mismatchLasts
+	for key, a := range s.withoutFile {
+		lasted := now.Sub(a.since) >= node.MismatchLasts
 		// An agent that has started anew can have an entry without a file only from its configuration.
-		presumed := lasted && !known && !s.withoutFile[key].sameAgent
-		configured := err != nil || presumed || slices.ContainsFunc(ids, func(id string) bool {
-			return id == key.ID || strings.EqualFold(id, node.UnitOfFile(e).ID)
-		})
-		if configured {
+		presumed := lasted && !known && a.afterStart
+		switch {
+		case presumed || slices.ContainsFunc(configured, key.DefinedBy):
 			s.Log.Entries.Delete(key)
 			delete(s.withoutFile, key)
+		case lasted:
+			missing = append(missing, key)
 		}
-		return configured || !lasted
-	})
-	if len(keys) == 0 {
+	}
+	if len(missing) == 0 {
 		return nil
 	}
 	step := "put the file back, or have its owner register it again"
 	if !known {
 		step += "; if it is now in Consul's configuration, which regkeep cannot read, restart regkeep"
 	}
+	first := slices.MinFunc(missing, registry.Key.Compare)
 	return []problem.Problem{problem.New(problem.DataDir, "%s has lost its file in Consul's data directory (%d missing in all), "+
-		"so it cannot be moved, and the agent's next reload drops it; %s", keys[0], len(keys), step)}
+		"so it cannot be moved, and the agent's next reload drops it; %s", first, len(missing), step)}
 }
 
-// judgeLeftovers marks the records of the services that are only files, so that they are never restored,
-// and reports those files.
+// markLeftover keeps Record.Leftover, by which an entry that is only a file is never moved or restored.
+// The mark stays until the agent is seen to hold the entry.
+func (s *Syncer) markLeftover(o *node.Observation, key registry.Key) {
+	leftover, known := o.Local.Leftovers[key]
+	if !known && !o.Local.Agent.Has(key) {
+		return
+	}
+	record, _ := s.Log.Entries.Get(key)
+	switch marked := !record.Leftover.IsZero(); {
+	case leftover && !marked:
+		record.Leftover = o.Now
+		s.Log.Entries.Put(key, record)
+	case marked && !leftover:
+		record.Leftover = time.Time{}
+		s.Log.Entries.Put(key, record)
+	}
+}
+
+// leftovers yields the files that a reading shows to be left over, each with the time since when.
+func (s *Syncer) leftovers(o *node.Observation) iter.Seq2[*registry.Entry, time.Time] {
+	return func(yield func(*registry.Entry, time.Time) bool) {
+		for key, leftover := range o.Local.Leftovers {
+			if record, _ := s.Log.Entries.Get(key); leftover && !yield(o.Local.Files[key], record.Leftover) {
+				return
+			}
+		}
+	}
+}
+
 func (s *Syncer) judgeLeftovers(o *node.Observation) []problem.Problem {
 	var lasting []string
-	for key, e := range o.Local.Files {
-		record, _ := s.Log.Entries.Get(key)
-		switch leftover := slices.Contains(o.Local.Leftovers, e); {
-		case leftover && record.Leftover.IsZero():
-			record.Leftover = o.Now
-			s.Log.Entries.Put(key, record)
-		case leftover && o.Now.Sub(record.Leftover) >= mismatchLasts:
-			lasting = append(lasting, s.dir.PathOf(e)+" holds "+key.String())
-		case !leftover && !record.Leftover.IsZero():
-			record.Leftover = time.Time{}
-			s.Log.Entries.Put(key, record)
+	for e, since := range s.leftovers(o) {
+		if o.Now.Sub(since) >= node.MismatchLasts {
+			lasting = append(lasting, s.dir.PathOf(e)+" holds "+e.String())
 		}
 	}
 	if len(lasting) == 0 {
@@ -109,7 +122,7 @@ func (s *Syncer) judgeDiffering(o *node.Observation) []problem.Problem {
 	for key, since := range s.differing {
 		if e := o.Local.Files[key]; e == nil {
 			delete(s.differing, key)
-		} else if o.Now.Sub(since) >= mismatchLasts {
+		} else if o.Now.Sub(since) >= node.MismatchLasts {
 			lasting = append(lasting, fmt.Sprintf("%s has %s for %s", s.dir.PathOf(e), node.FileOtherwise(o.Local.Agent.Service(e.ID), e), key))
 		}
 	}
@@ -123,7 +136,7 @@ func (s *Syncer) judgeDiffering(o *node.Observation) []problem.Problem {
 // NextLook is when a mismatch will have lasted. It is zero if there is no such time.
 func (s *Syncer) NextLook(o *node.Observation) (next time.Time) {
 	consider := func(since time.Time) {
-		if due := since.Add(mismatchLasts); due.After(o.Now) {
+		if due := since.Add(node.MismatchLasts); due.After(o.Now) {
 			next = wait.Earliest(next, due)
 		}
 	}
@@ -133,9 +146,8 @@ func (s *Syncer) NextLook(o *node.Observation) (next time.Time) {
 	for _, since := range s.differing {
 		consider(since)
 	}
-	for _, e := range o.Local.Leftovers {
-		record, _ := s.Log.Entries.Get(e.Key)
-		consider(record.Leftover)
+	for _, since := range s.leftovers(o) {
+		consider(since)
 	}
 	return next
 }

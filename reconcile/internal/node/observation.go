@@ -34,6 +34,10 @@ var ErrStale = errors.New("the catalog was not read from the leader, so nothing 
 // FromLeader reports whether the catalog came from the leader. It is false of a nil Observation.
 func (o *Observation) FromLeader() bool { return o != nil && o.Catalog != nil && o.Catalog.FromLeader }
 
+// MismatchLasts is how long a file that is not what the agent holds may be put down to a write,
+// a reload or a wipe that is under way.
+const MismatchLasts = 10 * time.Second
+
 // Local is what this node's agent shows.
 type Local struct {
 	NodeID string
@@ -44,9 +48,10 @@ type Local struct {
 	// Broken has a message for each file that cannot be used.
 	Broken          []string
 	OtherNamespaces []*registry.Entry
-	// Leftovers has the files of the services that the agent calls unknown, as it also does during
-	// a reload. Only a reading of the whole node looks for them.
-	Leftovers []*registry.Entry
+	// Leftovers has the entries that have a file and are not listed: true if the agent does not hold one,
+	// as also during a reload, and false if it hides it from the token. An entry is missing if that is not
+	// known. Only a reading of the whole node looks for them.
+	Leftovers map[registry.Key]bool
 	// Absent has the answer for each service asked for by ID that the agent did
 	// not return: nil for "unknown service", else why that is no proof.
 	Absent map[string]error

@@ -44,9 +44,8 @@ type Reader struct {
 	// configured has the catalog's rows for which the agent had no file at the last whole
 	// reading, and whether it listed them.
 	configured map[registry.Key]bool
-	lookups    map[string]int // how often in a row the agent called a service unknown
-	// hidden has, for each service that the agent holds and hides from the token, when its file was written.
-	hidden map[string]time.Time
+	lookups    map[string]int          // how often in a row the agent called a service unknown
+	answers    map[registry.Key]answer // of the entries that have a file and are not listed
 }
 
 // Read completes an observation whose catalog has been read already, under the same
@@ -56,16 +55,16 @@ func (r *Reader) Read(ctx context.Context, token secret.Token, self consul.Self,
 	if err != nil {
 		return err
 	}
-	local := &node.Local{NodeID: self.NodeID, Agent: agent}
+	o.Local = &node.Local{NodeID: self.NodeID, Agent: agent}
 	if r.Files != nil {
 		contents, err := r.Files.Read()
 		if err != nil {
 			return fmt.Errorf("%w: %w", errDataDir, err)
 		}
-		r.addFiles(local, contents)
-		r.findLeftovers(ctx, token, local)
+		r.addFiles(o.Local, contents)
+		r.findLeftovers(ctx, token, o)
 	}
-	o.Now, o.Local, r.last = time.Now(), local, agent
+	o.Now, r.last = time.Now(), agent
 	if o.Catalog != nil {
 		r.lookups = r.confirmAbsence(ctx, token, o, r.lookups)
 		r.compareConfigured(o)
@@ -81,29 +80,6 @@ func (r *Reader) addFiles(local *node.Local, contents datadir.Contents) {
 		local.OnDisk[key.Folded()] = true
 		local.Reloading = local.Reloading || !local.Agent.Has(key) && r.wasListed(key)
 	}
-}
-
-// findLeftovers asks by ID for the services that have a file and are not listed, since the list is filtered in silence.
-func (r *Reader) findLeftovers(ctx context.Context, token secret.Token, local *node.Local) {
-	hidden, asked := map[string]time.Time{}, 0
-	for _, id := range local.UnlistedServices() {
-		file := local.Files[registry.ServiceKey(id)]
-		if written, known := r.hidden[id]; known && written.Equal(file.Written) {
-			hidden[id] = written
-			continue
-		}
-		if asked == manyLookups {
-			continue
-		}
-		asked++
-		held, err := r.Consul.Holds(ctx, token, id)
-		if err == nil && !held {
-			local.Leftovers = append(local.Leftovers, file)
-		} else if held || errors.Is(err, consul.ErrDenied) {
-			hidden[id] = file.Written
-		}
-	}
-	r.hidden = hidden
 }
 
 func (r *Reader) compareConfigured(o *node.Observation) {
@@ -134,12 +110,16 @@ func (r *Reader) confirmAbsence(ctx context.Context, token secret.Token, o *node
 	if slices.ContainsFunc(o.Catalog.ChecksOf(""), func(c *registry.Check) bool {
 		return c.ID != registry.SerfCheckID && !o.Local.Knows(registry.CheckKey(c.ID))
 	}) {
-		// The agent filters its members by the same rule as node-level checks.
-		members, err := r.Consul.Members(ctx, token)
-		_, listed := members[strings.ToLower(o.Node)]
-		o.Local.SeesNode = err == nil && listed
+		o.Local.SeesNode, _ = r.seesNode(ctx, token, o.Node)
 	}
 	return unknown
+}
+
+// seesNode reports whether the agent shows node-level checks to a token. It filters its members by the same rule.
+func (r *Reader) seesNode(ctx context.Context, token secret.Token, name string) (bool, error) {
+	members, err := r.Consul.Members(ctx, token)
+	_, listed := members[strings.ToLower(name)]
+	return err == nil && listed, err
 }
 
 // lookUpServices asks by ID for each service whose absence would be evidence.

@@ -38,6 +38,8 @@ type Result struct {
 	Problems []problem.Problem
 	// Err is why the agent was not read, if the data directory is to blame.
 	Err error
+	// AgentStopped is set if nothing listens at the agent's address.
+	AgentStopped bool
 	// Dead lists those of the tokens that Consul called dead.
 	Dead []secret.Token
 	// Retry, if not zero, is when another reading may show more.
@@ -46,6 +48,10 @@ type Result struct {
 
 func (r *Result) problem(code problem.Code, err error) {
 	r.Problems = append(r.Problems, problem.Problem{Code: code, Message: err.Error()})
+}
+
+func (r *Result) agentDown(err error) {
+	r.Problems, r.AgentStopped = append(r.Problems, report.AgentDown(err)), consul.NotListening(err)
 }
 
 type candidate struct {
@@ -95,14 +101,14 @@ func (o *Observer) Whole(ctx context.Context, tokens Tokens, consistent bool) (r
 			result.problem(problem.DataDir, err)
 			return result
 		default:
-			result.Problems = append(result.Problems, report.AgentDown(err))
+			result.agentDown(err)
 			return result
 		}
 	}
 	// No token may be valid because no agent is there to verify one.
 	if len(candidates) == 0 {
 		if _, err := o.Consul.NotPassing(ctx, secret.Token{}); err != nil && !errors.Is(err, secret.ErrDead) {
-			result.Problems = append(result.Problems, report.AgentDown(err))
+			result.agentDown(err)
 		}
 	}
 	return result

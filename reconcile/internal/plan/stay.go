@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"regkeep/reconcile/internal/node"
 	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
@@ -36,8 +37,19 @@ type stay struct {
 	reason string
 }
 
+// leftover is the stay of an entry that is only a file. Its token stays alive, since the agent's next reload registers it.
+func (p *unitPlanner) leftover(e *registry.Entry) stay {
+	if record, _ := p.Record(e.Key); record.Leftover.IsZero() || !p.Reached(record.Leftover.Add(node.MismatchLasts)) {
+		return stay{}
+	}
+	return stay{untilOwnerActs, fmt.Sprintf("%s is not registered, but has a file in Consul's data directory; remove the file that regkeep status names", e.Key)}
+}
+
 // stayOf decides on one check that is not on the current token.
 func (p *unitPlanner) stayOf(check *registry.Entry) stay {
+	if why := p.leftover(check); why.kind != notStaying {
+		return why
+	}
 	if why := p.refusal(check); why.kind != notStaying && check.Probe.AliasNode == "" { // that kind stays in any case
 		return why
 	}

@@ -3,7 +3,6 @@ package consulunit
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -11,13 +10,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"regkeep/agent/config"
 	"regkeep/cmd/regkeep/internal/process"
+	"regkeep/registry/consul"
 )
 
 // Agent is a Consul agent that systemd runs.
@@ -99,7 +98,7 @@ func (a Agent) apiRefuses(ctx context.Context) bool {
 	if err == nil {
 		_ = conn.Close()
 	}
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT)
+	return consul.NotListening(err)
 }
 
 func (a Agent) readUnit(ctx context.Context) (unitState, error) {
