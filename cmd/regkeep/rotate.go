@@ -124,6 +124,7 @@ func notRevoked(rotation *control.Rotation) error {
 	case len(names) == 0:
 		names = []string{"a slot, or an entry that regkeep cannot see (regkeep status says which)"}
 	}
-	return fmt.Errorf("the old token %s is not revoked, because it is held by %s; take the step that regkeep status gives for it, or add -force to revoke it all the same",
+	return fmt.Errorf("the old token %s is not revoked, because it is held by %s; mend what regkeep status reports, "+
+		"or else move or deregister what holds it, or add -force to revoke it all the same",
 		rotation.Kept[0], strings.Join(names, ", "))
 }

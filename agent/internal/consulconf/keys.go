@@ -86,8 +86,8 @@ var (
 // identifies says what the value at a path is the ID of, if anything. block is the one that it stands in.
 // The name serves as the ID of a service or check that has none, unless that is inside a service.
 func identifies(path string, block *ast.ObjectList) registry.Kind {
-	hasID := slices.ContainsFunc([]string{"id", "check_id", "checkid"}, func(key string) bool { return len(block.Filter(key).Items) > 0 })
-	if outer, key, _ := strings.Cut(path, "."); key == "name" && !hasID {
+	has := func(key string) bool { return len(block.Filter(key).Items) > 0 }
+	if outer, key, _ := strings.Cut(path, "."); key == "name" && !has("id") && !has("check_id") && !has("checkid") {
 		path = outer + ".id"
 	}
 	switch {
