@@ -77,6 +77,27 @@ func TestHealthThatTheAgentIsSlowToPublishIsNoFight(t *testing.T) {
 	})
 }
 
+func TestAnOwnersRegistrationRightAfterAMoveIsLeftToTheAgentForASecond(t *testing.T) {
+	t.Parallel()
+	withRig(t, "1.16.4", func(r *rig) {
+		r.register("token-0", "web")
+		r.start()
+		r.rotate("token-1")
+		r.within(3*time.Second, "it has moved", r.allOn("token-1"))
+		time.Sleep(500 * time.Millisecond)
+		r.put("owner", "/v1/agent/service/deregister/web", "")
+		time.Sleep(500 * time.Millisecond)
+
+		registered := time.Now()
+		r.register("token-1", "web")
+		r.put("owner", "/v1/catalog/deregister", `{"ServiceID":"web"}`) // as if the agent had not published it yet
+		r.within(3*time.Second, "the row is there", r.allOn("token-1"))
+		if after := r.sent(registered, "/v1/catalog/register")[0].Time.Sub(registered); after < time.Second {
+			t.Errorf("regkeep wrote the row after %s", after)
+		}
+	})
+}
+
 func TestARefusedMoveIsReportedRetriedRarelyAndMadeInTheEnd(t *testing.T) {
 	t.Parallel()
 	withRig(t, "1.16.4", func(r *rig) {

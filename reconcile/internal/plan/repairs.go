@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"regkeep/reconcile/internal/node"
@@ -27,7 +28,10 @@ func DriftDue(writes task.Writes, u *node.Unit, key registry.Key) time.Time {
 	// No write of regkeep's changes a service. The agent lists a change before it has written the
 	// file that shows whose token made it.
 	changedService := key.Kind == registry.KindService && !u.Differences[key].Missing
-	if u.ReadAt.Sub(writes.Last(key)) < justWritten && !changedService {
+	written := writes.Last(key)
+	// A later write is the owner's, which the agent may not have published yet.
+	writtenSince := slices.ContainsFunc(u.Files, func(e *registry.Entry) bool { return e.Written.After(written) })
+	if u.ReadAt.Sub(written) < justWritten && !changedService && !writtenSince {
 		return u.Differences[key].Since
 	}
 	return u.Differences[key].Since.Add(driftAfter)
