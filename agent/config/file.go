@@ -19,6 +19,7 @@ import (
 )
 
 // parseBody returns the keys and blocks of the configuration file, whatever they are.
+// With an error it returns the keys that it could still read.
 func parseBody(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	// Taken for "all defaults", a file caught while it is being rewritten would
 	// drop dry_run and exclude.
@@ -40,27 +41,27 @@ func parseHCL(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 		return nil, nil, fmt.Errorf("%s:%d: %w", path, line, err)
 	}
 	file, diags := hclsyntax.ParseConfig(src, path, hcl.InitialPos)
-	if diags.HasErrors() {
-		return nil, nil, syntaxError(path, diags)
-	}
 	native := file.Body.(*hclsyntax.Body)
+	attrs := hcl.Attributes{}
+	for name, attr := range native.Attributes {
+		attrs[name] = attr.AsHCLAttribute()
+	}
+	if diags.HasErrors() {
+		return attrs, nil, syntaxError(path, diags)
+	}
 	var blocks hcl.Blocks
 	for _, b := range native.Blocks {
 		at := fmt.Sprintf("%s:%d", path, b.TypeRange.Start.Line)
 		switch {
 		case b.Type != blockType:
-			return nil, nil, fmt.Errorf(`%s: unexpected block %.80q; settings are flat, such as consul_addr = "127.0.0.1:8500", but for token "NAME" { ... }`, at, b.Type)
+			return attrs, nil, fmt.Errorf(`%s: unexpected block %.80q; settings are flat, such as consul_addr = "127.0.0.1:8500", but for token "NAME" { ... }`, at, b.Type)
 		case len(b.Labels) != 1:
-			return nil, nil, fmt.Errorf(`%s: a token block has one name; write token "NAME" { ... }`, at)
+			return attrs, nil, fmt.Errorf(`%s: a token block has one name; write token "NAME" { ... }`, at)
 		case len(b.Body.Blocks) > 0:
-			return nil, nil, fmt.Errorf("%s:%d: unexpected block %.80q; a token block holds keys only, so close it with } first",
+			return attrs, nil, fmt.Errorf("%s:%d: unexpected block %.80q; a token block holds keys only, so close it with } first",
 				path, b.Body.Blocks[0].TypeRange.Start.Line, b.Body.Blocks[0].Type)
 		}
 		blocks = append(blocks, b.AsHCLBlock())
-	}
-	attrs := hcl.Attributes{}
-	for name, attr := range native.Attributes {
-		attrs[name] = attr.AsHCLAttribute()
 	}
 	return attrs, blocks, nil
 }
@@ -81,7 +82,7 @@ func parseJSON(path string, src []byte) (hcl.Attributes, hcl.Blocks, error) {
 	case restDiags.HasErrors():
 		return nil, nil, syntaxError(path, restDiags)
 	case diags.HasErrors():
-		return nil, nil, fmt.Errorf(`%w; write "token": {"NAME": {"token_file": ...}}`, syntaxError(path, diags))
+		return attrs, nil, fmt.Errorf(`%w; write "token": {"NAME": {"token_file": ...}}`, syntaxError(path, diags))
 	}
 	return attrs, content.Blocks, nil
 }
