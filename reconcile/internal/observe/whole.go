@@ -136,6 +136,8 @@ func (o *Observer) readAs(ctx context.Context, token secret.Token, consistent bo
 		return err
 	case errors.Is(err, consul.ErrBlocked):
 		result.problem(problem.ConsulAgent, err)
+	case consul.NotListening(err): // the agent was down at the last try
+		result.Problems = append(result.Problems, report.AgentDown(err))
 	case err != nil:
 		result.problem(problem.ConsulServers, fmt.Errorf("%w; nothing is deleted or repaired until the Consul servers answer", err))
 	}
