@@ -189,12 +189,12 @@ func (r *rig) deregisterAndRestoreFiles(paths ...string) {
 func TestOldFilesOfWhatWasDeregisteredAreReportedAndNeverRegistered(t *testing.T) {
 	for name, c := range map[string]struct {
 		kind, definition string
-		count            int
+		count, files     int
 	}{
-		"a service":            {"service", `{"Name":%q,"Check":{"TTL":"24h"}}`, 1},
-		"many services":        {"service", `{"Name":%q,"Check":{"TTL":"24h"}}`, 70},
-		"a check of the node":  {"check", `{"Name":%q,"TTL":"24h"}`, 1},
-		"a check of a service": {"check", `{"Name":%q,"TTL":"24h","ServiceID":"stays"}`, 1},
+		"a service":            {"service", `{"Name":%q,"Check":{"TTL":"24h"}}`, 1, 2},
+		"many services":        {"service", `{"Name":%q,"Check":{"TTL":"24h"}}`, 70, 140},
+		"a check of the node":  {"check", `{"Name":%q,"TTL":"24h"}`, 1, 1},
+		"a check of a service": {"check", `{"Name":%q,"TTL":"24h","ServiceID":"stays"}`, 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, fromVault, func(r *rig) {
@@ -207,7 +207,7 @@ func TestOldFilesOfWhatWasDeregisteredAreReportedAndNeverRegistered(t *testing.T
 				}
 				r.deregisterAndRestoreFiles(deregistrations...)
 				r.touched()
-				if problems := fmt.Sprint(r.daemon.Status().Problems); !strings.Contains(problems, fmt.Sprintf("(%d in all), which is not registered", c.count)) {
+				if problems := fmt.Sprint(r.daemon.Status().Problems); !strings.Contains(problems, fmt.Sprintf("(%d in all), which is not registered", c.files)) {
 					t.Errorf("the problems are %s", problems)
 				}
 				wantOnlyTheOneThatStays := func() {
@@ -226,6 +226,27 @@ func TestOldFilesOfWhatWasDeregisteredAreReportedAndNeverRegistered(t *testing.T
 			})
 		})
 	}
+}
+
+func TestRemovingEachFileThatIsReportedFreesTheToken(t *testing.T) {
+	withRig(t, fromVault, func(r *rig) {
+		r.register("lease-1", "gone")
+		r.deregisterAndRestoreFiles("/v1/agent/service/deregister/gone")
+		r.touched()
+		r.rotate(control.RotateOptions{RevokeNow: true})
+		for range 2 { // the service's file and its check's
+			r.wantRevoked("lease-1", false)
+			problems := r.daemon.Status().Problems
+			if len(problems) != 1 {
+				t.Fatalf("the problems are %v", problems)
+			}
+			path, _, _ := strings.Cut(problems[0].Message, " holds ")
+			r.must(os.Remove(path))
+			r.touched()
+		}
+		r.wantRevoked("lease-1", true)
+		r.wantWell()
+	})
 }
 
 func TestAMoveRightAfterAnOldFileIsBackDoesNotCarryIt(t *testing.T) {

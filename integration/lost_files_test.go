@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -89,14 +90,24 @@ func loseFiles(t *testing.T) {
 	n.Agent.WaitServices()
 }
 
+// filesIn lists the entries' files in a folder of the agent's data directory.
+func (l *lead) filesIn(folder string) []string {
+	paths, _ := filepath.Glob(filepath.Join(l.Agent.DataDir, folder, strings.Repeat("[0-9a-f]", 32)+"*")) // The pattern is well formed.
+	return paths
+}
+
+func (l *lead) fileOf(service string) string {
+	paths := l.filesIn("services")
+	return paths[slices.IndexFunc(paths, func(path string) bool { return strings.Contains(l.ReadFile(path), strconv.Quote(service)) })]
+}
+
 // The agent deletes a service's file itself when its configuration takes the ID over.
 func TestAMissingFileKeepsItsTokenUnlessConsulsConfigurationHasTheService(t *testing.T) {
 	t.Parallel()
 	l := newLead(t, time.Hour, time.Hour)
 	first := l.start(l.tokenLogin("web")...)
 	l.Agent.Register(first, object{"Name": "lone"})
-	files, _ := filepath.Glob(filepath.Join(l.Agent.DataDir, "services", "*")) // The pattern is well formed.
-	file := files[slices.IndexFunc(files, func(path string) bool { return strings.Contains(l.ReadFile(path), `"lone"`) })]
+	file := l.fileOf("lone")
 	content := l.ReadFile(file)
 	l.Agent.Register(first, object{"Name": "taken"})
 	l.WriteFile(file+".bak", content)
@@ -137,8 +148,7 @@ func TestWhatWasDeregisteredStaysGoneThoughItsFileIsBack(t *testing.T) {
 	l.Agent.As(first.Secret).Put("/v1/agent/check/register", object{"Name": "extra", "ServiceID": "web", "TTL": "1h"})
 	l.Agent.WaitCheck("extra", "critical")
 	backup := map[string]string{}
-	paths, _ := filepath.Glob(filepath.Join(l.Agent.DataDir, "*s", strings.Repeat("[0-9a-f]", 32)+"*")) // The pattern is well formed.
-	for _, path := range paths {
+	for _, path := range slices.Concat(l.filesIn("services"), l.filesIn("checks")) {
 		backup[path] = l.ReadFile(path)
 	}
 	l.Agent.Deregister("web-sidecar-proxy")
@@ -157,8 +167,8 @@ func TestWhatWasDeregisteredStaysGoneThoughItsFileIsBack(t *testing.T) {
 		l.WriteFile(path, content)
 	}
 	l.daemon.Run("rotate")
-	l.daemon.WaitStatus("both files are reported", func(s cluster.Status) bool {
-		return hasProblem(s, "data-dir", "(2 in all), which is not registered")
+	l.daemon.WaitStatus("the files of the sidecar and of both checks are reported", func(s cluster.Status) bool {
+		return hasProblem(s, "data-dir", "(3 in all), which is not registered")
 	})
 	l.Agent.WaitStoredOn(l.ReadToken(l.sink), "service/web")
 	wantGone()
@@ -169,4 +179,21 @@ func TestWhatWasDeregisteredStaysGoneThoughItsFileIsBack(t *testing.T) {
 	l.Agent.WaitStoredOn(l.ReadToken(l.sink), "service/web", "service/web-1", "service/web-2")
 	l.daemon.WaitHealthy()
 	wantGone()
+}
+
+func TestAServiceWithAnotherFileKeepsItsTokenWhileItsCheckWaitsForAProbe(t *testing.T) {
+	t.Parallel()
+	l := newLead(t, time.Hour, time.Hour)
+	first := l.start(l.tokenLogin("web")...)
+	l.Agent.Register(first, object{"Name": "slow", "Port": 8080, "Check": object{"TCP": l.Agent.Host + ":18500", "Interval": "1h"}})
+	l.daemon.Rotate()
+	second := l.ReadToken(l.sink)
+	l.Agent.WaitStoredOn(second, "service/slow")
+
+	file := l.fileOf("slow")
+	l.WriteFile(file, strings.Replace(l.ReadFile(file), `"Port":8080`, `"Port":80`, 1))
+	result := l.daemon.Run("rotate", "-revoke-now")
+	if result.Code != 1 || !strings.Contains(result.Stdout, "another address or port") || !l.Alive(second) {
+		t.Errorf("the token was not kept: %s", result)
+	}
 }

@@ -120,7 +120,7 @@ func (m *mover) confirmHeld(ctx context.Context, s plan.Step) error {
 		if e.Kind == registry.KindService { // this tells of a right that is missing
 			_, err = m.Consul.Holds(ctx, s.Token, e.ID)
 		}
-		return cmp.Or(err, fmt.Errorf("the agent has a file for %s, but does not list it to the token", e.Key))
+		return cmp.Or(err, fmt.Errorf("the agent has a file for %s, but does not list it", e.Key))
 	}
 	return nil
 }

@@ -35,7 +35,8 @@ type Syncer struct {
 	differing  map[registry.Key]time.Time
 	departures map[registry.Key]departure
 	// mismatches has the problems of the last whole reading with files that are missing, left over or differing.
-	mismatches []problem.Problem
+	mismatches      []problem.Problem
+	loggedLeftovers map[registry.Key]bool
 
 	// endangered has the lost entries that the agent still holds in its memory.
 	endangered map[registry.Key]bool

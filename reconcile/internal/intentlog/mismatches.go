@@ -93,16 +93,22 @@ func (s *Syncer) leftovers(o *node.Observation) iter.Seq2[*registry.Entry, time.
 
 func (s *Syncer) judgeLeftovers(o *node.Observation) []problem.Problem {
 	var lasting []string
+	logged := map[registry.Key]bool{}
 	for e, since := range s.leftovers(o) {
-		if o.Now.Sub(since) >= node.MismatchLasts {
-			lasting = append(lasting, s.dir.PathOf(e)+" holds "+e.String())
+		if o.Now.Sub(since) < node.MismatchLasts {
+			continue
 		}
+		if !s.loggedLeftovers[e.Key] {
+			s.Logger.Warn("a file is left over in Consul's data directory", "path", s.dir.PathOf(e), "entry", e.String())
+		}
+		lasting, logged[e.Key] = append(lasting, s.dir.PathOf(e)+" holds "+e.String()), true
 	}
+	s.loggedLeftovers = logged
 	if len(lasting) == 0 {
 		return nil
 	}
-	return []problem.Problem{problem.New(problem.DataDir, "%s (%d in all), which is not registered, and which the agent's "+
-		"next reload would bring back; remove the file, unless you want that", slices.Min(lasting), len(lasting))}
+	return []problem.Problem{problem.New(problem.DataDir, "%s (%d in all), which is not registered, and which the agent's next reload "+
+		"may bring back; remove the file, unless you want that; regkeep has logged a warning with each path", slices.Min(lasting), len(lasting))}
 }
 
 // recordIfRunning is record, unless a service's file has changed to something that the agent does not run.

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -25,7 +26,7 @@ type answer struct {
 func (r *Reader) findLeftovers(ctx context.Context, token secret.Token, o *node.Observation) {
 	local, before := o.Local, r.answers
 	r.answers = map[registry.Key]answer{}
-	var services, checks []*registry.Entry
+	var ofServices, checks []*registry.Entry
 	askedAgain := 0
 	for key, file := range local.Files {
 		if local.Agent.Has(key) || r.wasListed(key) { // the latter is a reload, or else the next reading asks
@@ -37,18 +38,18 @@ func (r *Reader) findLeftovers(ctx context.Context, token secret.Token, o *node.
 			r.answers[key] = last
 		}
 		switch {
-		case key.Kind == registry.KindCheck:
-			if !answered && (file.ServiceID == "" || local.Agent.Service(file.ServiceID) != nil) {
+		case key.Kind == registry.KindCheck && (file.ServiceID == "" || local.Agent.Service(file.ServiceID) != nil):
+			if !answered {
 				checks = append(checks, file)
 			}
 		case !answered:
-			services = append(services, file)
+			ofServices = append(ofServices, file)
 		case last.leftover && askedAgain < manyLookups: // a hidden service too is unknown during a reload
-			services = append(services, file)
+			ofServices = append(ofServices, file)
 			askedAgain++
 		}
 	}
-	r.askForServices(ctx, token, services)
+	r.askForServices(ctx, token, ofServices)
 	r.askForChecks(ctx, token, o.Node, checks)
 
 	local.Leftovers = make(map[registry.Key]bool, len(r.answers))
@@ -57,12 +58,20 @@ func (r *Reader) findLeftovers(ctx context.Context, token secret.Token, o *node.
 	}
 }
 
+// askForServices takes the files of unlisted services, and of the checks of such services.
 func (r *Reader) askForServices(ctx context.Context, token secret.Token, files []*registry.Entry) {
 	held, errs := make([]bool, len(files)), make([]error, len(files))
-	task.ForEach(files, Parallel, func(i int, file *registry.Entry) { held[i], errs[i] = r.Consul.Holds(ctx, token, file.ID) })
+	task.ForEach(files, Parallel, func(i int, file *registry.Entry) {
+		held[i], errs[i] = r.Consul.Holds(ctx, token, cmp.Or(file.ServiceID, file.ID))
+	})
 	for i, file := range files {
-		if hidden := errors.Is(errs[i], consul.ErrDenied); hidden || errs[i] == nil {
-			r.answers[file.Key] = answer{written: file.Written, leftover: !hidden && !held[i]}
+		switch {
+		case errors.Is(errs[i], consul.ErrDenied):
+			r.answers[file.Key] = answer{written: file.Written}
+		case held[i]: // it has come since the lists were read
+			delete(r.answers, file.Key)
+		case errs[i] == nil:
+			r.answers[file.Key] = answer{written: file.Written, leftover: true}
 		}
 	}
 }

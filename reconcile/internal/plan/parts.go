@@ -64,7 +64,7 @@ func (p *unitPlanner) selectSidecar(u *registry.Unit) *registry.Unit {
 	if u == nil {
 		return nil
 	}
-	if why := cmp.Or(p.leftover(u.Head), p.missingReads(u.Head), p.refusal(u.Head)); why.kind != notStaying {
+	if why := cmp.Or(p.mismatch(u.Head), p.missingReads(u.Head), p.refusal(u.Head)); why.kind != notStaying {
 		p.leaveAll(u, why, nil)
 		return nil
 	}
@@ -98,7 +98,7 @@ func (p *unitPlanner) selectParts(u *registry.Unit) *registry.Unit {
 		}
 		return u
 	}
-	if why := cmp.Or(p.leftover(u.Head), p.missingReads(u.Head), p.refusal(u.Head)); why.kind != notStaying {
+	if why := cmp.Or(p.mismatch(u.Head), p.missingReads(u.Head), p.refusal(u.Head)); why.kind != notStaying {
 		p.leaveAll(u, why, nil)
 		return nil
 	}

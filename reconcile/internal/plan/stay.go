@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"regkeep/reconcile/report"
 	"regkeep/registry"
 	"regkeep/tokens/secret"
+	"regkeep/tokens/wait"
 )
 
 // A replay restarts every check that it carries, and leaves the others alone. This
@@ -27,6 +29,8 @@ const (
 	// of its token, so it does not keep that token alive.
 	untilRecovered
 	untilProbed
+	// untilRead is for a service whose file may be newer than the reading of the agent. It keeps its token alive.
+	untilRead
 	// untilOwnerActs is for a check that regkeep cannot move. It is stranded.
 	untilOwnerActs
 )
@@ -37,17 +41,30 @@ type stay struct {
 	reason string
 }
 
-// leftover is the stay of an entry that is only a file. Its token stays alive, since the agent's next reload registers it.
-func (p *unitPlanner) leftover(e *registry.Entry) stay {
-	if record, _ := p.Record(e.Key); record.Leftover.IsZero() || !p.Reached(record.Leftover.Add(node.MismatchLasts)) {
+// mismatch is the stay of an entry whose file is not what the agent holds. Its token stays alive.
+func (p *unitPlanner) mismatch(e *registry.Entry) stay {
+	record, _ := p.Record(e.Key)
+	if !record.Leftover.IsZero() && p.Reached(record.Leftover.Add(node.MismatchLasts)) {
+		return stay{untilOwnerActs, fmt.Sprintf("%s is not registered; remove its file %ss/%s from Consul's data directory", e.Key, e.Kind, e.File)}
+	}
+	if bytes.Equal(record.Definition, e.Definition) { // the log takes in only what the agent runs
 		return stay{}
 	}
-	return stay{untilOwnerActs, fmt.Sprintf("%s is not registered, but has a file in Consul's data directory; remove the file that regkeep status names", e.Key)}
+	other := node.FileOtherwise(p.agent.Service(e.ID), e)
+	switch {
+	case other == "":
+		return stay{}
+	case p.unit.ReadAt.Sub(e.Written).Abs() < driftAfter:
+		p.setBusy()
+		p.decision.ReadAt = wait.Earliest(p.decision.ReadAt, e.Written.Add(driftAfter))
+		return stay{untilRead, fmt.Sprintf("the file of %s has only just changed", e.Key)}
+	}
+	return stay{untilOwnerActs, fmt.Sprintf("the file of %s has %s than the agent runs it with; have its owner register it again", e.Key, other)}
 }
 
 // stayOf decides on one check that is not on the current token.
 func (p *unitPlanner) stayOf(check *registry.Entry) stay {
-	if why := p.leftover(check); why.kind != notStaying {
+	if why := p.mismatch(check); why.kind != notStaying {
 		return why
 	}
 	if why := p.refusal(check); why.kind != notStaying && check.Probe.AliasNode == "" { // that kind stays in any case
@@ -112,6 +129,8 @@ func (p *planner) leaveKey(key registry.Key, token secret.Fingerprint, trouble s
 	case untilProbed:
 		left.state = report.StateMoving
 		p.count(token, 0, 1)
+	case untilRead:
+		left.state = report.StateMoving
 	default:
 		left.state = report.StateStranded
 	}
