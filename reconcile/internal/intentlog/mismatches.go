@@ -108,7 +108,7 @@ func (s *Syncer) judgeLeftovers(o *node.Observation) []problem.Problem {
 		return nil
 	}
 	return []problem.Problem{problem.New(problem.DataDir, "%s (%d in all), which is not registered, and which the agent's next reload "+
-		"may bring back; remove the file, unless you want that; regkeep has logged a warning with each path", slices.Min(lasting), len(lasting))}
+		"may bring back; unless you want that, remove each file that regkeep has logged as left over", slices.Min(lasting), len(lasting))}
 }
 
 // recordIfRunning is record, unless a service's file has changed to something that the agent does not run.
