@@ -79,6 +79,9 @@ type servers struct {
 
 	life              secret.Lifetime // of every token, as Consul sees it
 	agentRefusesUntil time.Time
+	// agentRefusesOne has the agent refuse only the first token that it is asked about, which is agentRefused.
+	agentRefusesOne bool
+	agentRefused    secret.Token
 
 	requests, mints, appRoleLogins, revocations, verifications, mostAlive, forbidden, hangUps int
 }

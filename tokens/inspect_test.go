@@ -1,6 +1,7 @@
 package tokens
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -16,9 +17,10 @@ func (s *servers) Lifetime(ctx context.Context, token secret.Token) (life secret
 	return life, s.Verify(ctx, token)
 }
 
-func (s *servers) Accepts(context.Context, secret.Token) (err error) {
+func (s *servers) Accepts(_ context.Context, token secret.Token) (err error) {
 	s.with(func() {
-		if time.Now().Before(s.agentRefusesUntil) {
+		if time.Now().Before(s.agentRefusesUntil) && (!s.agentRefusesOne || s.agentRefused.IsZero() || s.agentRefused == token) {
+			s.agentRefused = cmp.Or(s.agentRefused, token)
 			err = secret.ErrDead
 		}
 	})
@@ -49,6 +51,29 @@ func TestANewTokenWaitsForTheAgent(t *testing.T) {
 			r.t.Fatal("the new token is not used")
 		}
 	})
+}
+
+func TestATokenThatTheAgentRefusesIsExchangedOnceIfTheCurrentOneIsDead(t *testing.T) {
+	// An agent that refuses every token is waiting for replication, and more mints would not help.
+	for onlyOne, within := range map[bool]time.Duration{true: 3 * time.Second, false: 35 * time.Second} {
+		rigged(t, func(r *rig) {
+			r.start()
+			r.pass(time.Minute)
+			old := r.State().Current
+			r.with(func() { r.agentRefusesUntil, r.agentRefusesOne = time.Now().Add(30*time.Second), onlyOne })
+			r.kill(old)
+			r.Suspect()
+			r.pass(within)
+			if state := r.State(); state.Dead || state.Current == old {
+				r.t.Errorf("there is no valid token after %s", within)
+			}
+			r.pass(time.Minute)
+			r.wantCount("mints", &r.servers.mints, 3, 3)
+			var givenUp secret.Token
+			r.with(func() { givenUp = r.agentRefused })
+			r.wantAlive(givenUp, false, "after it was given up")
+		})
+	}
 }
 
 func TestAnExpiringTokenIsReportedInTime(t *testing.T) {

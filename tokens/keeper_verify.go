@@ -24,6 +24,8 @@ const (
 	// A leased one has only just been made; a file's is usually older.
 	leaseKnownWithin = 10 * time.Second
 	fileKnownWithin  = time.Second
+	// agentKnowsWithin is how long the agent may refuse a new token before it is taken to remember a refusal.
+	agentKnowsWithin = 500 * time.Millisecond
 )
 
 // checks paces the questions to the Consul servers.
@@ -35,6 +37,7 @@ type checks struct {
 	nextSuspicion    time.Time
 	askIssuer        bool  // if Consul cannot be asked about the current token
 	unasked          error // why Consul could not be asked about the pending token
+	exchanged        bool  // a pending token has been given up for the agent's refusal
 }
 
 // errAgentLags does not mean that the token is dead: an old agent remembers for 30 s that it was shown
@@ -150,6 +153,9 @@ func (k *Keeper) checkPending(ctx context.Context) {
 	if ctx.Err() == nil && !errors.Is(err, secret.ErrDead) && !errors.Is(err, errAgentLags) {
 		k.checks.unasked = err
 	}
+	if errors.Is(err, errAgentLags) && k.exchangePending() {
+		return
+	}
 	now := time.Now()
 	expired := lease.Passed(pending.expires(), now)
 	if ctx.Err() != nil || now.Before(knownBy(pending)) && !expired {
@@ -179,6 +185,19 @@ func (k *Keeper) checkPending(ctx context.Context) {
 	err = fmt.Errorf("%w %s from %s, so it is not used; %s", secret.ErrDead, pending.fingerprint(), pending.Source, next)
 	k.problems.Put(jobNewToken, problem.TokenInvalid, err.Error())
 	k.answer(false, err)
+}
+
+// exchangePending gives up a lease that the agent refuses while the current token is dead, since health
+// is frozen meanwhile and the agent may well accept the next. It does so once: if the agent refuses
+// that too, it is waiting for replication.
+func (k *Keeper) exchangePending() bool {
+	current, pending := k.tokens.Current, k.tokens.Pending
+	if current == nil || !current.Dead || !pending.leased() || k.checks.exchanged || time.Since(pending.Term.Start) < agentKnowsWithin {
+		return false
+	}
+	k.checks.exchanged = true
+	k.abandonPending("the Consul agent does not accept it")
+	return true
 }
 
 // setPending makes a new token the pending one, and forgets how the checks of the last one went.
